@@ -1,0 +1,212 @@
+//! A whole file: header, metadata, body (index and payload) and the body's checksums.
+
+use super::header::{MAGIC, VERSION};
+use super::index::Index;
+use super::{Error, Header, Image, Limits, Metadata, Mode, PixelType, Result, word_at};
+use std::ops::Range;
+
+const METADATA_LENGTH_AT: usize = Header::BYTES;
+const PAYLOAD_WORDS_AT: usize = 24;
+const HEAD_CHECKSUM_AT: usize = 28;
+const METADATA_AT: usize = 32;
+
+/// The body bytes under one checksum. Separate checksums let threads share an image's check, and
+/// let a reader of a few patches skip the rest.
+const CHECKSUM_BLOCK: usize = 16 << 10;
+
+/// What a file holds, read without decoding it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Info {
+    /// The version of the format that the file is written in.
+    pub version: u8,
+    /// How the patches are coded.
+    pub mode: Mode,
+    /// Width in pixels.
+    pub width: u32,
+    /// Height in pixels.
+    pub height: u32,
+    /// Channels and depth.
+    pub pixel_type: PixelType,
+    /// The width of a patch in pixels.
+    pub patch_width: u32,
+    /// The height of a patch in pixels.
+    pub patch_height: u32,
+    /// Whether red and blue may be coded as differences from green.
+    pub color_transform: bool,
+    /// Palette, colour space and the like.
+    pub metadata: Metadata,
+}
+
+impl Info {
+    /// The bytes that the decoded pixels take.
+    pub fn decoded_bytes(&self) -> u64 {
+        u64::from(self.width) * u64::from(self.height) * self.pixel_type.bytes_per_pixel() as u64
+    }
+}
+
+/// A file whose header, metadata, length and index are sound. The body's checksums are the
+/// decoder's to verify, so that it can share the work among threads.
+pub(crate) struct CodedImage<'a> {
+    pub header: Header,
+    pub metadata: Metadata,
+    pub index: Index<'a>,
+    pub payload: &'a [u8],
+    body: &'a [u8],
+    checksums: &'a [u8],
+}
+
+impl<'a> CodedImage<'a> {
+    pub fn parse(file: &'a [u8], limits: &Limits) -> Result<Self> {
+        let (head, rest) = split_head(file, limits)?;
+        let header = Header::parse(head)?;
+        limits.check_image(header.width, header.height, header.pixel_type)?;
+        let metadata = Metadata::from_sections(&head[METADATA_AT..], header.pixel_type)?;
+
+        let payload_words = word_at(head, PAYLOAD_WORDS_AT);
+        let index_bytes = Index::bytes_for(header.patch_count());
+        let body_bytes = index_bytes + 4 * u64::from(payload_words);
+        let length = head.len() as u64 + body_bytes + checksum_bytes(body_bytes);
+        require_length(file, length)?;
+        if file.len() as u64 > length {
+            let extra = file.len() as u64 - length;
+            return Err(Error::corrupt(format!("{extra} stray bytes follow the image")));
+        }
+        let (body, checksums) = rest.split_at(body_bytes as usize);
+        let (index, payload) = body.split_at(index_bytes as usize);
+        let index = Index::parse(index, payload_words)?;
+        Ok(Self { header, metadata, index, payload, body, checksums })
+    }
+
+    pub fn checksum_blocks(&self) -> Range<usize> {
+        0..self.checksums.len() / 4
+    }
+
+    pub fn verify_block(&self, block: usize) -> Result<()> {
+        let start = block * CHECKSUM_BLOCK;
+        let bytes = &self.body[start..self.body.len().min(start + CHECKSUM_BLOCK)];
+        if crc32fast::hash(bytes) != word_at(self.checksums, 4 * block) {
+            return Err(Error::corrupt(format!("checksum mismatch in data block {block}")));
+        }
+        Ok(())
+    }
+
+    pub fn stream(&self, patch: usize) -> &'a [u8] {
+        &self.payload[self.index.streams(patch..patch + 1)]
+    }
+
+    pub fn info(&self) -> Info {
+        Info {
+            version: VERSION,
+            mode: self.header.mode,
+            width: self.header.width,
+            height: self.header.height,
+            pixel_type: self.header.pixel_type,
+            patch_width: self.header.patch_width,
+            patch_height: self.header.patch_height,
+            color_transform: self.header.subtract_green,
+            metadata: self.metadata.clone(),
+        }
+    }
+
+    /// Joins decoded pixels with the file's metadata.
+    pub fn image_from(&self, pixels: Vec<u8>) -> Result<Image> {
+        let Header { width, height, pixel_type, .. } = self.header;
+        Image::new(width, height, pixel_type, pixels)?.with_metadata(self.metadata.clone())
+    }
+}
+
+/// Splits a file after its metadata, having checked magic, version and the head's checksum.
+fn split_head<'a>(file: &'a [u8], limits: &Limits) -> Result<(&'a [u8], &'a [u8])> {
+    if file.is_empty() {
+        return Err(Error::corrupt("the file is empty"));
+    }
+    if !file.starts_with(&MAGIC) && !MAGIC.starts_with(file) {
+        return Err(Error::corrupt("not an L3 image"));
+    }
+    // The version comes first, as a later one may move everything else.
+    if let Some(version) = file.get(4).filter(|&&version| version != VERSION) {
+        return Err(Error::unsupported(format!(
+            "format version {version} is unknown to this version of l3-codec"
+        )));
+    }
+    require_length(file, METADATA_AT as u64)?;
+    let metadata_bytes = u64::from(word_at(file, METADATA_LENGTH_AT));
+    require_length(file, METADATA_AT as u64 + metadata_bytes)?;
+    let (head, rest) = file.split_at(METADATA_AT + metadata_bytes as usize);
+    if head_checksum(head) != word_at(head, HEAD_CHECKSUM_AT) {
+        return Err(Error::corrupt("checksum mismatch in the header"));
+    }
+    limits.check_metadata(metadata_bytes)?;
+    Ok((head, rest))
+}
+
+fn require_length(file: &[u8], length: u64) -> Result<()> {
+    if (file.len() as u64) < length {
+        return Err(Error::corrupt(format!(
+            "the file is truncated: it has {} bytes and needs {length}",
+            file.len()
+        )));
+    }
+    Ok(())
+}
+
+fn head_checksum(head: &[u8]) -> u32 {
+    let mut checksum = crc32fast::Hasher::new();
+    checksum.update(&head[..HEAD_CHECKSUM_AT]);
+    checksum.update(&head[METADATA_AT..]);
+    checksum.finalize()
+}
+
+fn checksum_bytes(body_bytes: u64) -> u64 {
+    4 * body_bytes.div_ceil(CHECKSUM_BLOCK as u64)
+}
+
+/// The streams of consecutive patches, as an encoder produces them.
+#[derive(Default)]
+pub(crate) struct CodedPatches {
+    streams: Vec<u8>,
+    /// In bytes.
+    lengths: Vec<u32>,
+}
+
+impl CodedPatches {
+    /// Adds the stream that `write` appends to its argument.
+    pub fn push(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+        let start = self.streams.len();
+        write(&mut self.streams);
+        self.lengths.push((self.streams.len() - start) as u32);
+    }
+}
+
+/// Builds a file from all of an image's patches, in order.
+pub(crate) fn write_file(
+    header: &Header,
+    metadata: &Metadata,
+    parts: Vec<CodedPatches>,
+) -> Result<Vec<u8>> {
+    let sections = metadata.to_sections();
+    // What is written must open under the default limits.
+    Limits::default().check_metadata(sections.len() as u64)?;
+    let payload_bytes: u64 = parts.iter().map(|part| part.streams.len() as u64).sum();
+    let payload_words = u32::try_from(payload_bytes / 4)
+        .map_err(|_| Error::too_large("the coded image exceeds the format's 16 GiB"))?;
+
+    let mut file = header.to_bytes();
+    file.extend([sections.len() as u32, payload_words, 0].map(u32::to_le_bytes).as_flattened());
+    file.extend(sections);
+    let checksum = head_checksum(&file);
+    file[HEAD_CHECKSUM_AT..METADATA_AT].copy_from_slice(&checksum.to_le_bytes());
+
+    let body_at = file.len();
+    let body_bytes = Index::bytes_for(header.patch_count()) + payload_bytes;
+    file.try_reserve_exact((body_bytes + checksum_bytes(body_bytes)) as usize)
+        .map_err(|_| Error::too_large("not enough memory for the coded image"))?;
+    Index::write(parts.iter().flat_map(|part| part.lengths.iter().copied()), &mut file);
+    for part in parts {
+        file.extend(part.streams);
+    }
+    let checksums: Vec<u32> = file[body_at..].chunks(CHECKSUM_BLOCK).map(crc32fast::hash).collect();
+    file.extend(checksums.into_iter().flat_map(u32::to_le_bytes));
+    Ok(file)
+}

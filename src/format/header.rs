@@ -1,0 +1,149 @@
+use super::{Error, PixelType, Result, word_at};
+use std::fmt;
+use std::ops::Range;
+
+pub(crate) const MAGIC: [u8; 4] = *b"\x89L3\n";
+pub(super) const VERSION: u8 = 1;
+
+const FLAG_SUBTRACT_GREEN: u16 = 1;
+
+/// How an image's patches are coded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Mode {
+    /// The L3 method: a custom Paeth filter, then base-delta packing of each row.
+    #[default]
+    Paeth,
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(match self {
+            Self::Paeth => "paeth",
+        })
+    }
+}
+
+/// The pixels that a patch covers within its row of patches, cut to the image.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Rect {
+    pub left: usize,
+    pub width: usize,
+    pub height: usize,
+}
+
+/// What a decoder must know before it reads a patch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Header {
+    pub mode: Mode,
+    pub pixel_type: PixelType,
+    pub width: u32,
+    pub height: u32,
+    pub patch_width: u32,
+    pub patch_height: u32,
+    pub subtract_green: bool,
+}
+
+impl Header {
+    /// The bytes that these fields take at the start of a file, magic and version included.
+    pub(super) const BYTES: usize = 20;
+
+    pub(super) fn to_bytes(self) -> Vec<u8> {
+        let mode = match self.mode {
+            Mode::Paeth => 0,
+        };
+        let flags = if self.subtract_green { FLAG_SUBTRACT_GREEN } else { 0 };
+        [
+            &MAGIC[..],
+            &[VERSION, mode, self.pixel_type.channels(), self.pixel_type.depth()],
+            &self.width.to_le_bytes(),
+            &self.height.to_le_bytes(),
+            &[self.patch_width as u8, self.patch_height as u8],
+            &flags.to_le_bytes(),
+        ]
+        .concat()
+    }
+
+    /// Reads the fields after the magic and version, which the caller has checked.
+    pub(super) fn parse(bytes: &[u8]) -> Result<Self> {
+        let unknown = |what: String| {
+            Error::unsupported(format!("{what} is unknown to this version of l3-codec"))
+        };
+        let mode = match bytes[5] {
+            0 => Mode::Paeth,
+            other => return Err(unknown(format!("mode {other}"))),
+        };
+        let flags = u16::from_le_bytes([bytes[18], bytes[19]]);
+        if flags & !FLAG_SUBTRACT_GREEN != 0 {
+            return Err(unknown(format!("the flag word {flags:#06x}")));
+        }
+        let header = Self {
+            mode,
+            pixel_type: PixelType::new(bytes[6], bytes[7])?,
+            width: word_at(bytes, 8),
+            height: word_at(bytes, 12),
+            patch_width: bytes[16].into(),
+            patch_height: bytes[17].into(),
+            subtract_green: flags & FLAG_SUBTRACT_GREEN != 0,
+        };
+        header.check().map_err(Error::corrupt)?;
+        Ok(header)
+    }
+
+    /// Says which fields, if any, do not fit together.
+    pub fn check(&self) -> Result<(), String> {
+        let Self { mode, patch_width, patch_height, .. } = *self;
+        if !matches!((patch_width, patch_height), (32, 32) | (64, 64) | (128, 128)) {
+            return Err(format!("{mode} mode has no {patch_width}x{patch_height} patches"));
+        }
+        if self.subtract_green && self.channels() < 3 {
+            return Err(format!("a {} image has no green to subtract", self.pixel_type));
+        }
+        Ok(())
+    }
+
+    pub fn channels(&self) -> usize {
+        self.pixel_type.channels().into()
+    }
+
+    /// The bytes of one decoded row of pixels.
+    pub fn row_bytes(&self) -> usize {
+        self.width as usize * self.pixel_type.bytes_per_pixel()
+    }
+
+    /// The bytes of one decoded row of patches, unless it is the last.
+    pub fn patch_row_bytes(&self) -> usize {
+        self.row_bytes() * self.patch_height as usize
+    }
+
+    pub fn image_bytes(&self) -> usize {
+        self.row_bytes() * self.height as usize
+    }
+
+    pub fn patches_across(&self) -> usize {
+        self.width.div_ceil(self.patch_width) as usize
+    }
+
+    pub fn patch_rows(&self) -> usize {
+        self.height.div_ceil(self.patch_height) as usize
+    }
+
+    pub fn patch_count(&self) -> usize {
+        self.patches_across() * self.patch_rows()
+    }
+
+    /// The numbers of the patches in some rows of patches.
+    pub fn patches_in(&self, patch_rows: Range<usize>) -> Range<usize> {
+        patch_rows.start * self.patches_across()..patch_rows.end * self.patches_across()
+    }
+
+    pub fn patch_rect(&self, patch: usize) -> Rect {
+        let left = patch % self.patches_across() * self.patch_width as usize;
+        let top = patch / self.patches_across() * self.patch_height as usize;
+        Rect {
+            left,
+            width: (self.width as usize - left).min(self.patch_width as usize),
+            height: (self.height as usize - top).min(self.patch_height as usize),
+        }
+    }
+}

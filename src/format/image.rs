@@ -1,0 +1,81 @@
+use super::{Error, Metadata, PixelType, Result, limits};
+use std::fmt;
+
+/// Pixels in host memory, with their metadata.
+///
+/// Rows run top to bottom with no padding, and channels are interleaved. [`PixelType`] says how a
+/// sample is laid out.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Image {
+    width: u32,
+    height: u32,
+    pixel_type: PixelType,
+    pixels: Vec<u8>,
+    metadata: Metadata,
+}
+
+impl Image {
+    /// Wraps pixels. Fails if their length is wrong or a sample exceeds the depth.
+    pub fn new(width: u32, height: u32, pixel_type: PixelType, pixels: Vec<u8>) -> Result<Self> {
+        let expected = limits::image_bytes(width, height, pixel_type)?;
+        if pixels.len() as u64 != expected {
+            return Err(Error::invalid(format!(
+                "a {width}x{height} {pixel_type} image takes {expected} bytes, not {}",
+                pixels.len()
+            )));
+        }
+        if pixel_type.depth() < 8
+            && let Some(&largest) = pixels.iter().max()
+            && u32::from(largest) > pixel_type.max_sample()
+        {
+            return Err(Error::invalid(format!(
+                "the sample {largest} does not fit in {} bits",
+                pixel_type.depth()
+            )));
+        }
+        Ok(Self { width, height, pixel_type, pixels, metadata: Metadata::default() })
+    }
+
+    /// Attaches metadata. Fails if it does not suit the pixel type, as a palette does not suit RGB.
+    pub fn with_metadata(mut self, metadata: Metadata) -> Result<Self> {
+        metadata.check(self.pixel_type).map_err(Error::invalid)?;
+        self.metadata = metadata;
+        Ok(self)
+    }
+
+    /// Width in pixels.
+    pub fn width(&self) -> u32 {
+        self.width
+    }
+
+    /// Height in pixels.
+    pub fn height(&self) -> u32 {
+        self.height
+    }
+
+    /// Channels and depth.
+    pub fn pixel_type(&self) -> PixelType {
+        self.pixel_type
+    }
+
+    /// The samples as stored: a palette image gives its indices.
+    pub fn pixels(&self) -> &[u8] {
+        &self.pixels
+    }
+
+    /// Gives up the samples without copying them.
+    pub fn into_pixels(self) -> Vec<u8> {
+        self.pixels
+    }
+
+    /// Palette, colour space and the like. None of it has been applied to the pixels.
+    pub fn metadata(&self) -> &Metadata {
+        &self.metadata
+    }
+}
+
+impl fmt::Debug for Image {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Image({}x{} {})", self.width, self.height, self.pixel_type)
+    }
+}

@@ -1,0 +1,71 @@
+use super::{Error, PixelType, Result};
+
+/// The longest side that the format holds, in pixels.
+const MAX_SIDE: u32 = 1 << 20;
+
+/// What untrusted input may make a decoder allocate. Checked before allocating.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    pub(crate) image_bytes: u64,
+    pub(crate) metadata_bytes: u64,
+}
+
+impl Default for Limits {
+    /// 8 GiB of pixels (32768 x 32768 of 16-bit RGBA) and 64 MiB of metadata for each image.
+    fn default() -> Self {
+        Self { image_bytes: 8 << 30, metadata_bytes: 64 << 20 }
+    }
+}
+
+impl Limits {
+    /// Sets the most bytes that one image's decoded pixels may take.
+    #[must_use]
+    pub fn max_image_bytes(mut self, bytes: u64) -> Self {
+        self.image_bytes = bytes;
+        self
+    }
+
+    /// Sets the most bytes that one image's metadata may take.
+    #[must_use]
+    pub fn max_metadata_bytes(mut self, bytes: u64) -> Self {
+        self.metadata_bytes = bytes;
+        self
+    }
+
+    /// The bytes that such an image's pixels take, if it is allowed.
+    pub(crate) fn check_image(&self, width: u32, height: u32, pixel: PixelType) -> Result<usize> {
+        let bytes = image_bytes(width, height, pixel)?;
+        usize::try_from(bytes).ok().filter(|_| bytes <= self.image_bytes).ok_or_else(|| {
+            Error::too_large(format!(
+                "a {width}x{height} {pixel} image takes {bytes} bytes; the limit is {}",
+                self.image_bytes.min(usize::MAX as u64)
+            ))
+        })
+    }
+
+    pub(crate) fn check_metadata(&self, bytes: u64) -> Result<()> {
+        if bytes > self.metadata_bytes {
+            return Err(Error::too_large(format!(
+                "the metadata takes {bytes} bytes; the limit is {}",
+                self.metadata_bytes
+            )));
+        }
+        Ok(())
+    }
+}
+
+/// The bytes that such an image's pixels take, if the format can hold its sides.
+pub(super) fn image_bytes(width: u32, height: u32, pixel: PixelType) -> Result<u64> {
+    if !(1..=MAX_SIDE).contains(&width) || !(1..=MAX_SIDE).contains(&height) {
+        return Err(Error::unsupported(format!(
+            "the image is {width}x{height}; each side must be 1 to {MAX_SIDE} pixels"
+        )));
+    }
+    Ok(u64::from(width) * u64::from(height) * pixel.bytes_per_pixel() as u64)
+}
+
+/// Allocates for a size that came from a file: running out of memory is an error, not an abort.
+pub(crate) fn zeroed_bytes(length: usize) -> Result<Vec<u8>> {
+    bytemuck::try_zeroed_vec(length)
+        .map_err(|()| Error::too_large(format!("not enough memory for {length} bytes")))
+}

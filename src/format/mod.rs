@@ -1,0 +1,26 @@
+//! The container and the types that it describes: parse, validate, write. See `docs/format.md`.
+
+mod container;
+mod error;
+mod header;
+mod image;
+mod index;
+mod limits;
+mod metadata;
+mod pixel;
+
+pub use container::Info;
+pub(crate) use container::{CodedImage, CodedPatches, write_file};
+pub use error::{Error, ErrorKind, Result};
+pub use header::Mode;
+pub(crate) use header::{Header, MAGIC, Rect};
+pub use image::Image;
+pub use limits::Limits;
+pub(crate) use limits::zeroed_bytes;
+pub use metadata::Metadata;
+pub use pixel::PixelType;
+
+/// The little-endian word that starts at byte `at`.
+pub(crate) fn word_at(bytes: &[u8], at: usize) -> u32 {
+    u32::from_le_bytes(bytes[at..at + 4].try_into().expect("four bytes"))
+}
