@@ -1,0 +1,189 @@
+// Decodes `paeth` patches: base-delta unpacking, then the custom Paeth filter.
+// The scalar twin is src/reference/paeth.rs.
+
+const BLOCK_ROWS = 8u;
+const RUN = 32u;
+// A channel's widths and bases for one block.
+const HEAD_WORDS = 1u + BLOCK_ROWS * BITS / 32u;
+
+// For each lane and channel, the row above's first sample (low half) and last (high half).
+var<workgroup> edges: array<vec4<u32>, WORKGROUP_LANES>;
+
+// One channel of a lane, between two rows.
+struct Channel {
+    // The block's width codes and bases, shifted so that the next row's are lowest.
+    codes: u32,
+    bases: vec4<u32>,
+    above: Row,
+}
+
+struct Reader {
+    // The next row's place in `coded`, in words.
+    at: u32,
+    // The runs in a row of this patch, and which half of which run is the lane's.
+    runs: u32,
+    run: u32,
+    half: u32,
+    widest: u32,
+}
+var<private> reader: Reader;
+
+fn read_head(channel: ptr<function, Channel>) {
+    let at = reader.at;
+    (*channel).codes = coded[at];
+    (*channel).bases = vec4(coded[at + 1u], coded[at + 2u], 0u, 0u);
+    if BITS == 16u {
+        (*channel).bases = vec4((*channel).bases.xy, coded[at + 3u], coded[at + 4u]);
+    }
+    reader.at += HEAD_WORDS;
+}
+
+fn four_words(at: u32) -> vec4<u32> {
+    return vec4(coded[at], coded[at + 1u], coded[at + 2u], coded[at + 3u]);
+}
+
+// Word k holds bits 2k and 2k + 1 of sixteen numbers. Transposes that: word k of the result holds,
+// in byte j, the eight bits of number 4j + k.
+fn gather_bytes(words: vec4<u32>) -> vec4<u32> {
+    let pairs = blend(words.yyww << vec4(2u, 0u, 2u, 0u), words.xxzz >> vec4(0u, 2u, 0u, 2u), vec4(0x33333333u));
+    return blend(pairs.zwzw << vec4(4u, 4u, 0u, 0u), pairs.xyxy >> vec4(0u, 0u, 4u, 4u), vec4(0x0f0f0f0fu));
+}
+
+// The lane's deltas from the run at `at`. The run's second half starts `width` bits into each
+// number: half as many words on, and one bit more if the width is odd. Words read past the run's
+// end only give bits that the mask drops.
+fn read_deltas(at: u32, width: u32) -> Row {
+    let first = at + reader.half * (width / 2u);
+    let odd = reader.half & width;
+    let mask = vec4(((1u << width) - 1u) * BOTH);
+    let low = gather_bytes(four_words(first));
+    if BITS == 8u {
+        return Row((low >> vec4(odd)) & mask, (low >> vec4(odd + 8u)) & mask);
+    }
+    let high = gather_bytes(four_words(first + 4u));
+    let front = blend(high << vec4(8u), low, vec4(0x00ff00ffu));
+    let back = blend(high, low >> vec4(8u), vec4(0x00ff00ffu));
+    return Row((front >> vec4(odd)) & mask, (back >> vec4(odd)) & mask);
+}
+
+// Of the three samples above, the nearest to left + right - top, and the larger of two as near.
+//
+// With x = left - top and y = right - top, the lines x + 2y = 0, 2x + y = 0 and x = y cut the plane
+// into six sectors, each with one winner. So three signs decide, with no absolute values.
+fn nearest_wide(left: vec4<u32>, top: vec4<u32>, right: vec4<u32>) -> vec4<u32> {
+    let sum = left + right - 3u * top;
+    let side = select(left, right, bitcast<vec4<i32>>((left - right) ^ (sum + right)) < vec4(0));
+    return select(side, top, bitcast<vec4<i32>>((sum + left) ^ (sum + right)) < vec4(0));
+}
+
+// All ones in each byte-sized sample whose bit 10 is set.
+fn where_set(signs: vec4<u32>) -> vec4<u32> {
+    return ((signs >> vec4(10u)) & vec4(BOTH)) * 255u;
+}
+
+// `nearest_wide` for both halves of each word. With 8 bits, no term passes 765 either way, so after
+// adding 1024 bit 10 is its sign and nothing borrows from the other half.
+fn nearest(left: vec4<u32>, top: vec4<u32>, right: vec4<u32>) -> vec4<u32> {
+    if BITS == 16u {
+        let low = vec4(0xffffu);
+        let high = vec4(16u);
+        return nearest_wide(left & low, top & low, right & low)
+            + nearest_wide(left >> high, top >> high, right >> high) * 0x10000u;
+    }
+    let bias = 1024u * BOTH;
+    let sum = left + right + (bias - 3u * top);
+    let side = blend(left, right, where_set((left + bias - right) ^ (sum + right)));
+    return blend(side, top, where_set((sum + left) ^ (sum + right)));
+}
+
+// `beside` holds the samples above that are just left (low half) and right (high half) of the lane.
+fn decode_row(channel: ptr<function, Channel>, beside: u32) {
+    let code = (*channel).codes & 15u;
+    let width = code + select(0u, 1u, BITS == 16u && code == 15u);
+    let bases = (*channel).bases;
+    let base = vec4((bases.x & ((1u << BITS) - 1u)) * BOTH);
+    (*channel).codes >>= 4u;
+    (*channel).bases = (bases >> vec4(BITS)) | (vec4(bases.yzw, 0u) << vec4(32u - BITS));
+
+    let deltas = read_deltas(reader.at + reader.run * width, width);
+    reader.at += reader.runs * width;
+    reader.widest = max(reader.widest, width);
+
+    let above = (*channel).above;
+    let before = (beside & 0xffffu) | (above.back.w << 16u);
+    let after = (above.front.x >> 16u) | (beside & 0xffff0000u);
+    let front = nearest(vec4(before, above.front.xyz), above.front, vec4(above.front.yzw, above.back.x));
+    let back = nearest(vec4(above.front.w, above.back.xyz), above.back, vec4(above.back.yzw, after));
+    (*channel).above = Row(
+        add_halves(add_halves(front, base), deltas.front) & vec4(SAMPLE_MASK),
+        add_halves(add_halves(back, base), deltas.back) & vec4(SAMPLE_MASK),
+    );
+}
+
+fn outer_samples(row: Row) -> u32 {
+    return (row.front.x & 0xffffu) | (row.back.w & 0xffff0000u);
+}
+
+@compute @workgroup_size(WORKGROUP_LANES)
+fn main(
+    @builtin(workgroup_id) id: vec3<u32>,
+    @builtin(num_workgroups) grid: vec3<u32>,
+    @builtin(local_invocation_index) lane: u32,
+) {
+    let workgroup = id.y * grid.x + id.x;
+    let job = find_job(workgroup);
+    let rows = workgroup_rows(job, workgroup);
+    let place = locate(job, workgroup, lane);
+    let stream = find_stream(job, place);
+
+    let column = place.left % job.patch_width;
+    let runs = ceil_div(min(job.width - (place.left - column), job.patch_width), RUN);
+    reader = Reader(stream.x, runs, column / RUN, column / LANE_COLUMNS % 2u, 0u);
+    // At a patch's edge a lane is its own neighbour, and takes its other end.
+    let is_first = column == 0u;
+    let is_last = column + LANE_COLUMNS >= runs * RUN;
+    let left_lane = select(lane - 1u, lane, is_first);
+    let right_lane = select(lane + 1u, lane, is_last);
+    let left_shift = vec4(select(16u, 0u, is_first));
+    let right_shift = vec4(select(16u, 0u, is_last));
+
+    var red = Channel(0u, vec4(0u), Row(vec4(HALF_RANGE), vec4(HALF_RANGE)));
+    var green = red;
+    var blue = red;
+    var alpha = red;
+    var beside = vec4(HALF_RANGE);
+    for (var y = 0u; y < rows; y++) {
+        if y < place.rows {
+            if y % BLOCK_ROWS == 0u {
+                read_head(&red);
+                if CHANNELS > 1u { read_head(&green); }
+                if CHANNELS > 2u { read_head(&blue); }
+                if CHANNELS > 3u { read_head(&alpha); }
+            }
+            decode_row(&red, beside.x);
+            if CHANNELS > 1u { decode_row(&green, beside.y); }
+            if CHANNELS > 2u { decode_row(&blue, beside.z); }
+            if CHANNELS > 3u { decode_row(&alpha, beside.w); }
+        }
+        workgroupBarrier();
+        edges[lane] = vec4(
+            outer_samples(red.above),
+            outer_samples(green.above),
+            outer_samples(blue.above),
+            outer_samples(alpha.above),
+        );
+        if CHANNELS > 2u {
+            let true_red = add_green(red.above, green.above, job.subtract_green);
+            let true_blue = add_green(blue.above, green.above, job.subtract_green);
+            stage_row(job, lane, true_red, green.above, true_blue, alpha.above);
+        } else {
+            stage_row(job, lane, red.above, green.above, blue.above, alpha.above);
+        }
+        workgroupBarrier();
+        beside = blend(edges[right_lane] << right_shift, edges[left_lane] >> left_shift, vec4(0xffffu));
+        store_row(job, place, y);
+    }
+    if reader.at != stream.y || reader.widest > BITS {
+        report_damage(job, place);
+    }
+}

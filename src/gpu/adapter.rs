@@ -1,0 +1,65 @@
+//! Finding an adapter and opening a device on it.
+
+use super::{GpuDecoder, gpu_error};
+use crate::Result;
+use wgpu::DeviceType;
+
+/// The adapters that can run compute shaders, best first.
+///
+/// Follows wgpu's `WGPU_BACKEND`, `WGPU_ADAPTER_NAME` and `WGPU_POWER_PREF` variables.
+pub async fn adapters() -> Vec<wgpu::Adapter> {
+    let descriptor = wgpu::InstanceDescriptor::new_without_display_handle_from_env();
+    let backends = descriptor.backends;
+    let mut adapters = wgpu::Instance::new(descriptor).enumerate_adapters(backends).await;
+
+    // wgpu's own helper for this variable panics when nothing matches.
+    let wanted = std::env::var("WGPU_ADAPTER_NAME").unwrap_or_default().to_lowercase();
+    adapters.retain(|adapter| {
+        let flags = adapter.get_downlevel_capabilities().flags;
+        flags.contains(wgpu::DownlevelFlags::COMPUTE_SHADERS)
+            && adapter.get_info().name.to_lowercase().contains(&wanted)
+    });
+
+    let saves_power = wgpu::PowerPreference::from_env() == Some(wgpu::PowerPreference::LowPower);
+    adapters.sort_by_cached_key(|adapter| {
+        let info = adapter.get_info();
+        let rank = match info.device_type {
+            DeviceType::IntegratedGpu if saves_power => 0,
+            DeviceType::DiscreteGpu => 1,
+            DeviceType::IntegratedGpu => 2,
+            DeviceType::VirtualGpu | DeviceType::Other => 3,
+            DeviceType::Cpu => 4,
+        };
+        (rank, info.backend == wgpu::Backend::Gl)
+    });
+    adapters
+}
+
+/// Opens the best adapter that gives a device.
+pub(crate) async fn open(allow_software: bool) -> Result<GpuDecoder> {
+    let mut failure = match std::env::var("WGPU_ADAPTER_NAME") {
+        Ok(name) => format!("no GPU adapter matches WGPU_ADAPTER_NAME={name}"),
+        Err(_) => "no GPU adapter was found".into(),
+    };
+    for (rank, adapter) in adapters().await.into_iter().enumerate() {
+        let info = adapter.get_info();
+        if info.device_type == DeviceType::Cpu && !allow_software {
+            if rank == 0 {
+                failure = format!("no hardware GPU was found, only the software {}", info.name);
+            }
+            break;
+        }
+        let descriptor = wgpu::DeviceDescriptor {
+            label: Some("l3"),
+            // Neither is needed. Larger bindings mean fewer dispatches; timestamps serve benchmarks.
+            required_limits: adapter.limits(),
+            required_features: adapter.features() & wgpu::Features::TIMESTAMP_QUERY,
+            ..Default::default()
+        };
+        match adapter.request_device(&descriptor).await {
+            Ok((device, queue)) => return Ok(GpuDecoder::from_device(device, queue)),
+            Err(error) => failure = format!("{} did not open: {error}", info.name),
+        }
+    }
+    Err(gpu_error(failure))
+}

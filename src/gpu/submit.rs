@@ -1,0 +1,93 @@
+//! Talking to the device so that its failures come back as errors, not panics.
+
+use super::{GpuDecoder, gpu_error};
+use crate::Result;
+use futures::channel::oneshot;
+use wgpu::{BufferUsages as Usage, ErrorFilter};
+
+impl GpuDecoder {
+    pub(crate) fn buffer(&self, label: &str, size: u64, usage: Usage) -> wgpu::Buffer {
+        let label = Some(label);
+        let descriptor = wgpu::BufferDescriptor { label, size, usage, mapped_at_creation: false };
+        self.device.create_buffer(&descriptor)
+    }
+
+    /// Runs `work` and catches the wgpu errors that it raises.
+    pub(crate) async fn checked<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        // Scopes belong to a thread, so all are closed before the first await.
+        let (result, errors) = {
+            let scope = |filter| self.device.push_error_scope(filter);
+            let invalid = scope(ErrorFilter::Validation);
+            let internal = scope(ErrorFilter::Internal);
+            let memory = scope(ErrorFilter::OutOfMemory);
+            (work(), [memory.pop(), internal.pop(), invalid.pop()])
+        };
+        for error in errors {
+            if let Some(error) = error.await {
+                return Err(gpu_error(format!("the GPU failed: {error}")));
+            }
+        }
+        result
+    }
+
+    /// Submits what `record` encodes, and yields until the GPU has done it. Gives a host view of
+    /// each buffer range that `record` returns.
+    pub(crate) async fn run(
+        &self,
+        record: impl FnOnce(&mut wgpu::CommandEncoder) -> Result<Vec<Download>>,
+    ) -> Result<Vec<wgpu::BufferView>> {
+        let submit = || {
+            let mut encoder = self.device.create_command_encoder(&Default::default());
+            let mut copies = Vec::new();
+            for Download { buffer, bytes } in record(&mut encoder)? {
+                let size = bytes.end - bytes.start;
+                let copy = self.buffer("l3 download", size, Usage::MAP_READ | Usage::COPY_DST);
+                encoder.copy_buffer_to_buffer(&buffer, bytes.start, &copy, 0, size);
+                let (sender, mapped) = oneshot::channel();
+                encoder.map_buffer_on_submit(&copy, wgpu::MapMode::Read, .., |result| {
+                    // Nobody listens if the future was dropped.
+                    sender.send(result).ok();
+                });
+                copies.push((copy, mapped));
+            }
+            Ok((self.queue.submit([encoder.finish()]), copies))
+        };
+        let (submission, copies) = self.checked(submit).await?;
+        self.wait_for(submission).await?;
+        let mut views = Vec::new();
+        for (copy, mapped) in copies {
+            mapped.await.map_err(device_lost)?.map_err(device_lost)?;
+            views.push(copy.get_mapped_range(..).map_err(device_lost)?);
+        }
+        Ok(views)
+    }
+
+    /// Polls on a thread of its own: polling blocks, and panics if the driver fails.
+    async fn wait_for(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<()> {
+        let device = self.device.clone();
+        let (sender, finished) = oneshot::channel();
+        let wait = wgpu::PollType::Wait { submission_index, timeout: None };
+        std::thread::Builder::new()
+            .name("l3 poll".into())
+            .spawn(move || sender.send(device.poll(wait)).ok())
+            .map_err(|error| gpu_error(format!("no thread to wait for the GPU: {error}")))?;
+        finished.await.map_err(device_lost)?.map_err(device_lost)?;
+        Ok(())
+    }
+}
+
+fn device_lost(cause: impl std::fmt::Display) -> crate::Error {
+    gpu_error(format!("the GPU stopped answering: {cause}"))
+}
+
+/// Bytes to bring back to the host; both ends are multiples of 4.
+pub(crate) struct Download {
+    pub buffer: wgpu::Buffer,
+    pub bytes: std::ops::Range<u64>,
+}
+
+impl Download {
+    pub fn whole(buffer: &wgpu::Buffer) -> Self {
+        Self { buffer: buffer.clone(), bytes: 0..buffer.size() }
+    }
+}
