@@ -1,0 +1,149 @@
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
+use l3_codec::{Backend, Mode};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+/// A lossless image codec that decodes on any GPU
+#[derive(Parser)]
+#[command(name = "l3", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Encode PNG, TIFF, WebP, BMP, PNM, QOI or JPEG images as .l3
+    Encode(Encode),
+    /// Decode .l3 files to PNG or another lossless format
+    Decode(Decode),
+    /// Show what a file holds, without decoding it
+    Info(Info),
+    /// Check and fully decode files, naming every bad one
+    Verify(Verify),
+    /// List the GPU adapters, and say what `auto` picks
+    Devices,
+    /// Measure size and speed beside other codecs, verifying the output
+    Bench(Bench),
+}
+
+#[derive(Args)]
+pub struct Paths {
+    /// Files, or folders to search
+    #[arg(required = true, value_name = "IN")]
+    pub inputs: Vec<PathBuf>,
+    /// The output file, or the folder for several [default: beside each input]
+    #[arg(short, long, value_name = "OUT")]
+    pub output: Option<PathBuf>,
+    /// Replace outputs that exist
+    #[arg(short, long)]
+    pub force: bool,
+}
+
+#[derive(Args)]
+pub struct Encode {
+    #[command(flatten)]
+    pub paths: Paths,
+    /// How to code the pixels [default: paeth]
+    #[arg(long)]
+    pub mode: Option<ModeName>,
+    /// The side of a paeth patch [default: 32]
+    #[arg(long, value_parser = PossibleValuesParser::new(["32", "64", "128"]).try_map(|side| side.parse::<u32>()))]
+    pub patch: Option<u32>,
+    /// In paeth mode, do not code red and blue as differences from green
+    #[arg(long)]
+    pub no_color_transform: bool,
+}
+
+#[derive(Args)]
+pub struct Decode {
+    #[command(flatten)]
+    pub paths: Paths,
+    /// Where to decode
+    #[arg(long, default_value = "auto")]
+    pub backend: BackendName,
+    /// The extension of outputs that OUT does not name
+    #[arg(long, default_value = "png", ignore_case = true, value_parser = ["png", "tif", "tiff", "webp", "bmp", "qoi", "pbm", "pgm", "ppm", "pam", "pnm"])]
+    pub format: String,
+}
+
+#[derive(Args)]
+pub struct Info {
+    /// An .l3 file
+    pub file: PathBuf,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Verify {
+    /// Files, or folders to search
+    #[arg(required = true, value_name = "PATH")]
+    pub paths: Vec<PathBuf>,
+    /// Where to decode
+    #[arg(long, default_value = "auto")]
+    pub backend: BackendName,
+}
+
+#[derive(Args)]
+pub struct Bench {
+    /// Images, or folders to search
+    #[arg(required = true, value_name = "IMAGE_OR_FOLDER")]
+    pub inputs: Vec<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    /// What to measure; `auto` is the CPU and, if there is one, a hardware GPU
+    #[arg(long, default_value = "auto")]
+    pub backend: BackendName,
+    /// Host threads [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    pub threads: Option<u16>,
+    /// Images in one GPU call; the inputs are repeated to fill it
+    #[arg(long, value_name = "N", default_value = "64")]
+    pub batch: NonZeroUsize,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum ModeName {
+    /// The L3 paper's method
+    Paeth,
+}
+
+impl From<ModeName> for Mode {
+    fn from(name: ModeName) -> Self {
+        match name {
+            ModeName::Paeth => Self::Paeth,
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum BackendName {
+    /// What is fastest for the job; never a software adapter
+    Auto,
+    /// A wgpu adapter, a software one included, or fail
+    Gpu,
+    /// The CPU's threads
+    Cpu,
+    /// The plain scalar decoder
+    Reference,
+}
+
+impl From<BackendName> for Backend {
+    fn from(name: BackendName) -> Self {
+        match name {
+            BackendName::Auto => Self::Auto,
+            BackendName::Gpu => Self::Gpu,
+            BackendName::Cpu => Self::Cpu,
+            BackendName::Reference => Self::Reference,
+        }
+    }
+}
+
+/// Ends the program as clap does on wrong usage, with status 2.
+pub fn wrong_usage(message: &str) -> ! {
+    Cli::command().error(clap::error::ErrorKind::InvalidValue, crate::printable(message)).exit()
+}

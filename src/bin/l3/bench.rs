@@ -1,0 +1,72 @@
+//! `bench`.
+
+use crate::args::{self, BackendName};
+use crate::files::{self, Input, Wanted};
+use crate::{complain, say};
+use anyhow::{Context, Result};
+use l3_codec::bench::{Bench, Figure, Sample};
+use l3_codec::gpu::GpuDecoder;
+use l3_codec::{Backend, Decoder};
+use serde_json::json;
+use std::process::ExitCode;
+
+fn load(input: Result<Input>) -> Result<Sample> {
+    let path = input?.path;
+    let read = || -> Result<Sample> { Ok(Sample::from_file(files::read(&path)?)?) };
+    read().with_context(|| path.display().to_string())
+}
+
+pub fn run(args: &args::Bench) -> Result<ExitCode> {
+    let mut status = ExitCode::SUCCESS;
+    let mut samples = Vec::new();
+    for input in files::find(&args.inputs, Wanted::AnyImages).inputs {
+        match load(input) {
+            Ok(sample) => samples.push(sample),
+            Err(error) => {
+                complain(&format!("{error:#}"));
+                status = ExitCode::FAILURE;
+            }
+        }
+    }
+    if samples.is_empty() {
+        return Ok(status);
+    }
+
+    let (picked, place) = Decoder::new(args.backend.into())
+        .map(|decoder| (decoder.backend(), decoder.to_string()))?;
+    let gpu = (picked == Backend::Gpu).then(GpuDecoder::new).transpose()?;
+    let cpu = match args.backend {
+        BackendName::Gpu => None,
+        BackendName::Reference => Some(Backend::Reference),
+        BackendName::Auto | BackendName::Cpu => Some(Backend::Cpu),
+    };
+    if !args.json {
+        say(format_args!("measuring on {place}"))?;
+    }
+    let threads = args.threads.map_or(0, usize::from);
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build()?;
+    let bench = Bench { samples: &samples, batch: args.batch.get() };
+    let figures = pool.install(|| bench.run(gpu.as_ref(), cpu))?;
+
+    if args.json {
+        let to_json = |figure: &Figure| {
+            json!({
+                "codec": figure.codec,
+                "operation": figure.operation,
+                "backend": figure.backend.to_string(),
+                "adapter": (figure.backend == Backend::Gpu).then_some(&place),
+                "threads": figure.threads,
+                "batch": figure.batch,
+                "size": figure.size,
+                "gb_per_s": figure.gb_per_s(),
+                "seconds": figure.seconds,
+                "clock": figure.clock,
+            })
+        };
+        say(format_args!("{:#}", figures.iter().map(to_json).collect::<serde_json::Value>()))?;
+    } else {
+        say(Figure::HEADING)?;
+        figures.iter().try_for_each(say)?;
+    }
+    Ok(status)
+}

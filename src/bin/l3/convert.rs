@@ -1,0 +1,91 @@
+//! `encode`, `decode` and `verify`: the commands that work through files.
+
+use crate::args::{self, BackendName, wrong_usage};
+use crate::files::{self, Conversion, Found, Input, Wanted};
+use crate::runner::{self, Done, Totals};
+use anyhow::{Context, Result};
+use indicatif::DecimalBytes;
+use l3_codec::convert::{self, Format};
+use l3_codec::{Decoder, EncodeOptions, Limits};
+use std::process::ExitCode;
+
+/// Reads each input, lets `recode` give its output's bytes and any notes, and writes them.
+fn convert_all(
+    paths: &args::Paths,
+    inputs: Vec<Result<Input>>,
+    extension: &str,
+    recode: impl Fn(&[u8]) -> Result<(Vec<u8>, Vec<String>)> + Sync,
+) -> Result<Totals> {
+    runner::run(paths.pair(inputs, extension), |Conversion { input, output }| {
+        let convert = || -> Result<Done> {
+            let source = files::read(&input)?;
+            files::check_writable(&output, paths.force)?;
+            let (bytes, notes) = recode(&source)?;
+            files::write_whole(&output, &bytes, paths.force)?;
+            let notes = notes.iter().map(|note| format!("{}: note: {note}", input.display()));
+            Ok(Done { bytes_in: source.len(), bytes_out: bytes.len(), notes: notes.collect() })
+        };
+        convert().with_context(|| input.display().to_string())
+    })
+}
+
+pub fn encode(args: &args::Encode) -> Result<ExitCode> {
+    let mut options = EncodeOptions::default().color_transform(!args.no_color_transform);
+    if let Some(mode) = args.mode {
+        options = options.mode(mode.into());
+    }
+    if let Some(side) = args.patch {
+        options = options.patch_size(side);
+    }
+    let Found { inputs, passed_over } = files::find(&args.paths.inputs, Wanted::OtherImages);
+    let totals = convert_all(&args.paths, inputs, "l3", |source| {
+        if l3_codec::is_l3(source) {
+            return Ok((l3_codec::encode(&l3_codec::decode(source)?, &options)?, Vec::new()));
+        }
+        let image = convert::read(source, &Limits::default())?;
+        let note = (Format::from_content(source)? == Format::Jpeg).then(|| {
+            "JPEG is lossy, so storing its pixels exactly will grow it; keep the JPEG".to_string()
+        });
+        Ok((l3_codec::encode(&image, &options)?, note.into_iter().collect()))
+    })?;
+    let [before, after] =
+        [totals.bytes_in, totals.bytes_out].map(|bytes| DecimalBytes(bytes as u64));
+    totals.report("encoded", &format!(", {before} to {after}"), passed_over)
+}
+
+pub fn decode(args: &args::Decode) -> Result<ExitCode> {
+    let extension = args.format.to_lowercase();
+    let by_default = std::path::Path::new("image").with_extension(&extension);
+    let named = args.paths.output_file().filter(|file| file.extension().is_some());
+    let name = named.unwrap_or(&by_default);
+    let Some(format) = Format::from_path(name) else {
+        wrong_usage(&format!(
+            "{}: the extension must be png, tif, webp, bmp, qoi, pbm, pgm, ppm, pam or pnm",
+            name.display()
+        ))
+    };
+    let Found { inputs, passed_over } = files::find(&args.paths.inputs, Wanted::L3);
+    let decoder = open_decoder(args.backend, &args.paths.inputs)?;
+    let totals = convert_all(&args.paths, inputs, &extension, |source| {
+        let written = convert::write(&decoder.decode(source)?, format)?;
+        Ok((written.bytes, written.notes))
+    })?;
+    totals.report("decoded", &format!(" on {decoder}"), passed_over)
+}
+
+pub fn verify(args: &args::Verify) -> Result<ExitCode> {
+    let Found { inputs, passed_over } = files::find(&args.paths, Wanted::L3);
+    let decoder = open_decoder(args.backend, &args.paths)?;
+    let totals = runner::run(inputs, |Input { path, .. }| {
+        let verify = || -> Result<Done> {
+            decoder.decode(&files::read(&path)?)?;
+            Ok(Done::default())
+        };
+        verify().with_context(|| path.display().to_string())
+    })?;
+    totals.report("verified", &format!(" on {decoder}"), passed_over)
+}
+
+fn open_decoder(backend: BackendName, inputs: &[std::path::PathBuf]) -> Result<Decoder> {
+    Decoder::new(backend.into()).with_context(|| format!("{}: --backend gpu", inputs[0].display()))
+}

@@ -1,0 +1,189 @@
+//! Finding inputs, naming their outputs, and writing those whole or not at all.
+
+use crate::args::Paths;
+use anyhow::{Context, Result, anyhow, bail};
+use l3_codec::convert::Format;
+use std::collections::{HashMap, HashSet};
+use std::fs;
+use std::io::{ErrorKind, Read, Write};
+use std::path::{Path, PathBuf};
+
+/// What a search of a folder picks up. A file named on the command line is always taken.
+#[derive(Clone, Copy)]
+pub enum Wanted {
+    L3,
+    OtherImages,
+    AnyImages,
+}
+
+impl Wanted {
+    /// Goes by content and by name, so that neither a wrong extension nor damage hides a file.
+    fn matches(self, path: &Path) -> bool {
+        let mut head = Vec::new();
+        // If it cannot be read, its name decides, and the command will report the failure.
+        fs::File::open(path).and_then(|file| file.take(32).read_to_end(&mut head)).ok();
+        // The two letters that open BMP and Netpbm files also open many a text file.
+        let holds_other =
+            !matches!(Format::from_content(&head), Err(_) | Ok(Format::Bmp | Format::Pnm));
+        let is_named_other =
+            Format::from_path(path).is_some() || image::ImageFormat::from_path(path).is_ok();
+        let holds_l3 = l3_codec::is_l3(&head);
+        let is_named_l3 =
+            path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("l3"));
+        let is_unfinished = path.extension().is_some_and(|extension| extension == UNFINISHED);
+        let is_other = !holds_l3 && (holds_other || is_named_other);
+        !is_unfinished
+            && match self {
+                Self::L3 => holds_l3 || is_named_l3,
+                Self::OtherImages => is_other,
+                Self::AnyImages => holds_l3 || is_named_l3 || is_other,
+            }
+    }
+}
+
+/// The extension of a file that is being written. Only a kill leaves one behind.
+const UNFINISHED: &str = "l3-unfinished";
+
+pub struct Input {
+    pub path: PathBuf,
+    /// Its path under the folder that was searched, or else its name.
+    relative: PathBuf,
+}
+
+pub struct Found {
+    /// With the places that could not be searched as errors.
+    pub inputs: Vec<Result<Input>>,
+    /// Files in folders that were not wanted.
+    pub passed_over: usize,
+}
+
+pub fn find(paths: &[PathBuf], wanted: Wanted) -> Found {
+    let mut found = Found { inputs: Vec::new(), passed_over: 0 };
+    for root in paths {
+        if !root.is_dir() {
+            let relative = root.file_name().unwrap_or_default().into();
+            found.inputs.push(Ok(Input { path: root.clone(), relative }));
+            continue;
+        }
+        let before = found.inputs.len();
+        for entry in walkdir::WalkDir::new(root).follow_links(true).sort_by_file_name() {
+            match entry {
+                Err(error) => found.inputs.push(Err(anyhow!("{error}"))),
+                Ok(entry) if entry.file_type().is_dir() => {}
+                Ok(entry) if entry.file_type().is_file() && wanted.matches(entry.path()) => {
+                    let relative = entry.path().strip_prefix(root).expect("under the root").into();
+                    found.inputs.push(Ok(Input { path: entry.into_path(), relative }));
+                }
+                Ok(_) => found.passed_over += 1,
+            }
+        }
+        if found.inputs.len() == before {
+            let what = if let Wanted::L3 = wanted { "L3 files" } else { "images" };
+            found.inputs.push(Err(anyhow!("{}: the folder has no {what}", root.display())));
+        }
+    }
+    let mut seen = HashSet::new();
+    found
+        .inputs
+        .retain(|input| input.as_ref().map_or(true, |input| seen.insert(input.path.clone())));
+    found
+}
+
+/// An input and its output.
+pub struct Conversion {
+    pub input: PathBuf,
+    pub output: PathBuf,
+}
+
+impl Paths {
+    /// OUT, if it names a file and not a folder.
+    pub fn output_file(&self) -> Option<&Path> {
+        let output = self.output.as_deref()?;
+        let is_folder =
+            output.is_dir() || output.to_string_lossy().ends_with(std::path::is_separator);
+        let is_single = matches!(&self.inputs[..], [input] if !input.is_dir());
+        (is_single && !is_folder).then_some(output)
+    }
+
+    /// Gives each input its output. Inputs that would share one, or replace an input, are errors.
+    pub fn pair(&self, inputs: Vec<Result<Input>>, extension: &str) -> Vec<Result<Conversion>> {
+        let output_file = self.output_file();
+        let pair = |Input { path, relative }| {
+            let output = match (output_file, &self.output) {
+                (Some(file), _) => file.into(),
+                (None, Some(folder)) => folder.join(relative).with_extension(extension),
+                (None, None) => path.with_extension(extension),
+            };
+            Conversion { input: path, output }
+        };
+        let pairs: Vec<_> = inputs.into_iter().map(|input| input.map(pair)).collect();
+
+        let sources: HashSet<_> =
+            pairs.iter().flatten().flat_map(|pair| pair.input.canonicalize()).collect();
+        let mut claims = HashMap::<PathBuf, usize>::new();
+        for pair in pairs.iter().flatten() {
+            *claims.entry(resolved(&pair.output)).or_default() += 1;
+        }
+        let check = |pair: Conversion| {
+            let (input, output) = (pair.input.display(), pair.output.display());
+            let target = resolved(&pair.output);
+            if claims[&target] > 1 {
+                bail!("{input}: another input would also be written to {output}");
+            }
+            if sources.contains(&target) {
+                bail!("{input}: the output {output} is itself an input; name another with -o");
+            }
+            Ok(pair)
+        };
+        pairs.into_iter().map(|pair| pair.and_then(check)).collect()
+    }
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// One spelling for a file that may not exist yet.
+fn resolved(path: &Path) -> PathBuf {
+    let folder = folder_of(path).canonicalize();
+    folder.map_or(path.into(), |folder| folder.join(path.file_name().unwrap_or_default()))
+}
+
+/// Fails early, before any work is spent, if `write_whole` would refuse.
+pub fn check_writable(path: &Path, force: bool) -> Result<()> {
+    match path.symlink_metadata() {
+        Ok(_) if !force => bail!("{} exists; use --force to replace it", path.display()),
+        Ok(existing) if !existing.is_file() && !existing.is_symlink() => {
+            bail!("{} is not a regular file", path.display())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Writes under another name, flushes to disk, then renames.
+pub fn write_whole(path: &Path, bytes: &[u8], force: bool) -> Result<()> {
+    let write = || -> std::io::Result<()> {
+        fs::create_dir_all(folder_of(path))?;
+        // Opened as any new file is, so that its permissions follow the umask.
+        let mut file = tempfile::Builder::new()
+            .suffix(&format!(".{UNFINISHED}"))
+            .make_in(folder_of(path), |path| fs::File::create_new(path))?;
+        file.as_file_mut().write_all(bytes)?;
+        file.as_file().sync_all()?;
+        if force { file.persist(path) } else { file.persist_noclobber(path) }?;
+        Ok(())
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Reads a whole input, which may be a pipe but not an endless device.
+pub fn read(path: &Path) -> Result<Vec<u8>> {
+    #[cfg(unix)]
+    if std::os::unix::fs::FileTypeExt::is_char_device(&fs::metadata(path)?.file_type()) {
+        bail!("not a regular file");
+    }
+    fs::read(path).map_err(|error| match error.kind() {
+        ErrorKind::IsADirectory => anyhow!("a folder, not a file"),
+        _ => error.into(),
+    })
+}

@@ -1,0 +1,103 @@
+//! `info` and `devices`.
+
+use crate::{args, files, printable, say};
+use anyhow::{Context, Result};
+use l3_codec::{Backend, Decoder, Metadata};
+use serde_json::json;
+use std::process::ExitCode;
+
+const HOW_TO_GET_A_GPU: &str = "\
+To get a GPU adapter:
+  Linux      install the Vulkan loader (libvulkan1) and a driver: NVIDIA's own, or for AMD and
+             Intel mesa-vulkan-drivers, which also brings the software adapter lavapipe
+  Container  pass the GPU in; for NVIDIA add `graphics` to NVIDIA_DRIVER_CAPABILITIES
+  Windows    update the graphics driver (Direct3D 12 or Vulkan)
+  macOS      Metal is built in";
+
+fn metadata_names(metadata: &Metadata) -> Vec<String> {
+    let fields = [
+        ("palette", metadata.palette.is_some()),
+        ("palette_alpha", metadata.palette_alpha.is_some()),
+        ("transparent_color", metadata.transparent_color.is_some()),
+        ("icc_profile", metadata.icc_profile.is_some()),
+        ("gamma", metadata.gamma.is_some()),
+        ("srgb_intent", metadata.srgb_intent.is_some()),
+        ("exif", metadata.exif.is_some()),
+    ];
+    let present = fields.into_iter().filter(|&(_, is_set)| is_set).map(|(name, _)| name.into());
+    let chunks = metadata.png_chunks.iter().map(|(name, _)| format!("png:{}", name.escape_ascii()));
+    let mut names: Vec<String> = present.chain(chunks).collect();
+    names.dedup();
+    names
+}
+
+pub fn info(args: &args::Info) -> Result<ExitCode> {
+    let name = args.file.display().to_string();
+    let file = files::read(&args.file).context(name.clone())?;
+    let info = l3_codec::info(&file).context(name.clone())?;
+    let size = file.len() as f64 / info.decoded_bytes() as f64;
+    let metadata = metadata_names(&info.metadata);
+    let palette_entries = info.metadata.palette.as_ref().map(Vec::len);
+    if args.json {
+        say(format_args!(
+            "{:#}",
+            json!({
+                "file": name,
+                "version": info.version,
+                "mode": info.mode.to_string(),
+                "width": info.width,
+                "height": info.height,
+                "channels": info.pixel_type.channels(),
+                "depth": info.pixel_type.depth(),
+                "patch_width": info.patch_width,
+                "patch_height": info.patch_height,
+                "color_transform": info.color_transform,
+                "palette_entries": palette_entries,
+                "metadata": metadata,
+                "file_bytes": file.len(),
+                "raw_bytes": info.decoded_bytes(),
+                "size": size,
+            })
+        ))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let pixels = match palette_entries {
+        Some(entries) => format!("{}-bit indices into {entries} colours", info.pixel_type.depth()),
+        None => info.pixel_type.to_string(),
+    };
+    let transform = if info.color_transform { ", colour transform" } else { "" };
+    let patch = format!("{}x{}", info.patch_width, info.patch_height);
+    say(format_args!("{}: L3 image, format version {}", printable(&name), info.version))?;
+    say(format_args!("  pixels    {}x{}, {pixels}", info.width, info.height))?;
+    say(format_args!("  mode      {}, {patch} patches{transform}", info.mode))?;
+    say(format_args!(
+        "  size      {} bytes, {size:.3} of {} raw",
+        file.len(),
+        info.decoded_bytes()
+    ))?;
+    if !metadata.is_empty() {
+        say(format_args!("  metadata  {}", metadata.join(", ")))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn devices() -> Result<ExitCode> {
+    for adapter in pollster::block_on(l3_codec::gpu::adapters()) {
+        let info = adapter.get_info();
+        let kind = match info.device_type {
+            wgpu::DeviceType::DiscreteGpu => "discrete",
+            wgpu::DeviceType::IntegratedGpu => "integrated",
+            wgpu::DeviceType::VirtualGpu => "virtual",
+            wgpu::DeviceType::Cpu => "software",
+            wgpu::DeviceType::Other => "other",
+        };
+        let driver = format!("{} {}", info.driver, info.driver_info);
+        say(format_args!("{}: {kind}, {:?}, {}", info.name, info.backend, driver.trim()))?;
+    }
+    let auto = Decoder::new(Backend::Auto)?;
+    say(format_args!("auto picks {auto}"))?;
+    if auto.backend() != Backend::Gpu {
+        say(format_args!("\n{HOW_TO_GET_A_GPU}"))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,50 @@
+//! The `l3` command line.
+
+mod args;
+mod bench;
+mod convert;
+mod files;
+mod inspect;
+mod runner;
+
+use args::{Cli, Command};
+use clap::Parser;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    // Graphics drivers log their search for a display as errors, so wgpu is silent unless asked.
+    env_logger::init_from_env(env_logger::Env::default().default_filter_or("off,l3_codec=warn"));
+    let outcome = match Cli::parse().command {
+        Command::Encode(args) => convert::encode(&args),
+        Command::Decode(args) => convert::decode(&args),
+        Command::Verify(args) => convert::verify(&args),
+        Command::Info(args) => inspect::info(&args),
+        Command::Devices => inspect::devices(),
+        Command::Bench(args) => bench::run(&args),
+    };
+    outcome.unwrap_or_else(|error| {
+        complain(&format!("{error:#}"));
+        ExitCode::FAILURE
+    })
+}
+
+/// Prints a line on stdout. A reader that has gone, as `head` does, is no failure.
+fn say(line: impl std::fmt::Display) -> io::Result<()> {
+    match writeln!(io::stdout(), "{line}") {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result,
+    }
+}
+
+/// Prints one line on stderr, whatever a file's name holds.
+fn complain(message: &str) {
+    // There is nowhere left to report a failure to report.
+    writeln!(io::stderr(), "l3: {}", printable(message)).ok();
+}
+
+fn printable(text: &str) -> String {
+    let escaped =
+        |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
+    text.chars().map(escaped).collect()
+}

@@ -1,0 +1,78 @@
+//! Works through many files at once, with a progress bar. A bad one is named and the rest go on.
+
+use crate::complain;
+use anyhow::Result;
+use indicatif::{ProgressBar, ProgressStyle};
+use std::process::ExitCode;
+use std::sync::Mutex;
+
+/// What one file came to.
+#[derive(Default)]
+pub struct Done {
+    pub bytes_in: usize,
+    pub bytes_out: usize,
+    /// Lines for stderr that are not failures.
+    pub notes: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct Totals {
+    pub done: usize,
+    pub failed: usize,
+    pub bytes_in: usize,
+    pub bytes_out: usize,
+}
+
+impl Totals {
+    /// Prints `{verb} 3 files{detail}`, and what was left undone.
+    pub fn report(&self, verb: &str, detail: &str, passed_over: usize) -> Result<ExitCode> {
+        let files = |count: usize| format!("{count} file{}", if count == 1 { "" } else { "s" });
+        let mut line = format!("{verb} {}{detail}", files(self.done));
+        if self.failed > 0 {
+            line += &format!("; {} failed", self.failed);
+        }
+        if passed_over > 0 {
+            line += &format!("; passed over {} of other kinds", files(passed_over));
+        }
+        if self.done > 0 {
+            crate::say(line)?;
+        }
+        Ok(if self.failed > 0 { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    }
+}
+
+pub fn run<T: Send>(
+    tasks: Vec<Result<T>>,
+    work: impl Fn(T) -> Result<Done> + Sync,
+) -> Result<Totals> {
+    let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} files, {eta} left")?;
+    let bar = ProgressBar::new(tasks.len() as u64).with_style(style);
+    // Plain threads, not rayon's: a rayon thread that waits for an image's patches would start on
+    // another file, and the number of files in memory would have no bound.
+    let workers = rayon::current_num_threads().min(tasks.len());
+    let tasks = Mutex::new(tasks.into_iter());
+    let next_task = || tasks.lock().expect("no worker panics").next();
+    let totals = Mutex::new(Totals::default());
+    let worker = || {
+        while let Some(task) = next_task() {
+            let outcome = task.and_then(&work);
+            let mut totals = totals.lock().expect("no worker panics");
+            match outcome {
+                Ok(done) => {
+                    totals.done += 1;
+                    totals.bytes_in += done.bytes_in;
+                    totals.bytes_out += done.bytes_out;
+                    done.notes.iter().for_each(|note| bar.suspend(|| complain(note)));
+                }
+                Err(error) => {
+                    totals.failed += 1;
+                    bar.suspend(|| complain(&format!("{error:#}")));
+                }
+            }
+            bar.inc(1);
+        }
+    };
+    std::thread::scope(|scope| (0..workers).for_each(|_| drop(scope.spawn(worker))));
+    bar.finish_and_clear();
+    Ok(totals.into_inner().expect("no worker panics"))
+}

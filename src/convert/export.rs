@@ -1,0 +1,111 @@
+//! Writing the formats that hold less than PNG does.
+
+use super::{Format, Written, generic, pnm};
+use crate::format::{Error, Image, Metadata, PixelType, Result};
+use image::codecs::{bmp::BmpEncoder, qoi::QoiEncoder, tiff::TiffEncoder, webp::WebPEncoder};
+use image::{ExtendedColorType, ImageEncoder};
+use std::borrow::Cow;
+use std::io::Cursor;
+
+/// The pixel types that a format stores, narrowest first.
+fn pixel_types(format: Format) -> Vec<PixelType> {
+    use PixelType as P;
+    let low_gray = |depth| P::new(1, depth).expect("a valid depth");
+    let gray = vec![low_gray(1), low_gray(2), low_gray(4), P::GRAY8, P::GRAY16];
+    match format {
+        Format::Tiff => vec![P::GRAY8, P::RGB8, P::RGBA8, P::GRAY16, P::RGB16, P::RGBA16],
+        Format::Bmp => vec![P::GRAY8, P::RGB8, P::RGBA8],
+        Format::WebP | Format::Qoi => vec![P::RGB8, P::RGBA8],
+        Format::Pbm => vec![low_gray(1)],
+        Format::Pgm => gray,
+        Format::Ppm => vec![P::RGB8, P::RGB16],
+        Format::Pam | Format::Pnm | Format::Png => {
+            let others = [P::GRAY_ALPHA8, P::RGB8, P::RGBA8, P::GRAY_ALPHA16, P::RGB16, P::RGBA16];
+            [gray, others.to_vec()].concat()
+        }
+        Format::Jpeg => vec![],
+    }
+}
+
+fn has_alpha(pixel: PixelType) -> bool {
+    pixel.channels().is_multiple_of(2)
+}
+
+pub(super) fn write(image: &Image, format: Format) -> Result<Written> {
+    let (source, metadata) = (image.pixel_type(), image.metadata());
+    let is_color = source.channels() >= 3 || metadata.palette.is_some();
+    let needs_alpha = has_alpha(source) || metadata.palette_alpha.is_some();
+    let holds_image = |target: &PixelType| {
+        target.depth() >= source.depth()
+            && target.bytes_per_sample() == source.bytes_per_sample()
+            && (target.channels() >= 3 || !is_color)
+            && (has_alpha(*target) || !needs_alpha)
+    };
+    let name = if metadata.palette.is_some() { "palette".into() } else { source.to_string() };
+    let target = pixel_types(format).into_iter().find(holds_image).ok_or_else(|| {
+        Error::unsupported(format!("{format} cannot hold {name} pixels exactly; use PNG"))
+    })?;
+
+    let mut notes = Vec::new();
+    let mut image = Cow::Borrowed(image);
+    if target != source {
+        notes.push(format!("the {name} pixels are written to {format} as {target}"));
+        image = Cow::Owned(widen(&image, target)?);
+    }
+
+    // The encoders take out what they store.
+    let mut left = Metadata { palette: None, palette_alpha: None, ..metadata.clone() };
+    let mut bytes = Vec::new();
+    match format {
+        Format::Tiff => encode(TiffEncoder::new(Cursor::new(&mut bytes)), &image, &mut left)?,
+        Format::WebP => encode(WebPEncoder::new_lossless(&mut bytes), &image, &mut left)?,
+        Format::Bmp => encode(BmpEncoder::new(&mut bytes), &image, &mut left)?,
+        Format::Qoi => encode(QoiEncoder::new(&mut bytes), &image, &mut left)?,
+        _ => bytes = pnm::write(&image, format),
+    }
+    if left != Metadata::default() {
+        notes.push(format!("some metadata is not written to {format}; PNG keeps all of it"));
+    }
+    Ok(Written { bytes, notes })
+}
+
+/// The same colours with more channels, or in 8 bits instead of fewer.
+fn widen(image: &Image, target: PixelType) -> Result<Image> {
+    let (source, metadata) = (image.pixel_type(), image.metadata());
+    let size = source.bytes_per_sample();
+    let scale = (target.max_sample() / source.max_sample()) as u8;
+    let mut pixels = Vec::new();
+    for pixel in image.pixels().chunks(source.bytes_per_pixel()) {
+        let start = pixels.len();
+        if let Some(palette) = &metadata.palette {
+            let index = usize::from(pixel[0]);
+            pixels.extend(palette.get(index).unwrap_or(&[0; 3]));
+            pixels.extend(metadata.palette_alpha.as_ref().and_then(|alpha| alpha.get(index)));
+        } else {
+            let (gray, alpha) = pixel.split_at(size);
+            for _ in 0..target.channels().min(3) {
+                pixels.extend(gray.iter().map(|byte| byte * scale));
+            }
+            pixels.extend(alpha);
+        }
+        // Opaque, where there is no alpha to copy.
+        pixels.resize(start + target.bytes_per_pixel(), 255);
+    }
+    Image::new(image.width(), image.height(), target, pixels)
+}
+
+fn encode(mut encoder: impl ImageEncoder, image: &Image, left: &mut Metadata) -> Result<()> {
+    left.icc_profile.take_if(|profile| encoder.set_icc_profile(profile.clone()).is_ok());
+    left.exif.take_if(|exif| encoder.set_exif_metadata(exif.clone()).is_ok());
+    let color = match image.pixel_type() {
+        PixelType::GRAY8 => ExtendedColorType::L8,
+        PixelType::RGB8 => ExtendedColorType::Rgb8,
+        PixelType::RGBA8 => ExtendedColorType::Rgba8,
+        PixelType::GRAY16 => ExtendedColorType::L16,
+        PixelType::RGB16 => ExtendedColorType::Rgb16,
+        _ => ExtendedColorType::Rgba16,
+    };
+    encoder
+        .write_image(image.pixels(), image.width(), image.height(), color)
+        .map_err(generic::error)
+}

@@ -1,0 +1,218 @@
+//! The `l3` program, run as a user runs it.
+
+use crate::support::*;
+use l3_codec::convert::{self, Format};
+use l3_codec::{Image, PixelType};
+use serde_json::Value;
+use std::fs;
+use std::process::Command;
+
+struct Folder(tempfile::TempDir);
+
+struct Run {
+    status: i32,
+    stdout: String,
+    stderr: String,
+}
+
+impl Folder {
+    /// A folder with `picture()` as a PNG under each of these names.
+    fn with(names: &[&str]) -> Self {
+        let folder = Self(tempfile::tempdir().unwrap());
+        let png = convert::write(&picture(), Format::Png).unwrap().bytes;
+        names.iter().for_each(|name| folder.write(name, &png));
+        folder
+    }
+
+    fn write(&self, name: &str, bytes: &[u8]) {
+        let path = self.0.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, bytes).unwrap();
+    }
+
+    fn read(&self, name: &str) -> Vec<u8> {
+        fs::read(self.0.path().join(name)).unwrap()
+    }
+
+    fn image(&self, name: &str) -> Image {
+        convert::read(&self.read(name), &Default::default()).unwrap()
+    }
+
+    fn files(&self) -> Vec<String> {
+        let entries = walkdir::WalkDir::new(&self.0).sort_by_file_name().into_iter().flatten();
+        (entries.filter(|entry| entry.file_type().is_file()))
+            .map(|entry| {
+                entry.path().strip_prefix(&self.0).unwrap().to_string_lossy().replace('\\', "/")
+            })
+            .collect()
+    }
+
+    fn run_with(&self, args: &[&str], variables: &[(&str, &str)]) -> Run {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_l3"));
+        // Mesa's device-selection layer complains on stderr where this is unset.
+        command.env("XDG_RUNTIME_DIR", self.0.path()).envs(variables.iter().copied());
+        let output = command.current_dir(&self.0).args(args).output().unwrap();
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
+        Run { status: output.status.code().unwrap(), stdout, stderr }
+    }
+
+    fn run(&self, line: &str) -> Run {
+        self.run_with(&line.split(' ').collect::<Vec<_>>(), &[])
+    }
+
+    fn succeed(&self, line: &str) -> String {
+        let run = self.run(line);
+        assert_eq!(run.status, 0, "l3 {line}: {}", run.stderr);
+        run.stdout
+    }
+
+    /// The command must fail with one line that holds all of `words`.
+    fn fail(&self, line: &str, words: &[&str]) {
+        let Run { status, stderr, .. } = self.run(line);
+        assert_eq!((status, stderr.lines().count()), (1, 1), "l3 {line}: {stderr}");
+        assert!(words.iter().all(|word| stderr.contains(word)), "l3 {line}: {stderr}");
+    }
+}
+
+fn picture() -> Image {
+    image_from(70, 45, PixelType::RGB8, |x, y, channel| x * y / 7 + 50 * channel)
+}
+
+#[test]
+fn a_file_goes_there_and_back_on_every_backend() {
+    let folder = Folder::with(&["a.png"]);
+    folder.succeed("encode a.png --mode paeth --patch 64 --no-color-transform");
+    let info: Value = serde_json::from_str(&folder.succeed("info a.l3 --json")).unwrap();
+    assert_eq!((&info["width"], &info["mode"]), (&70.into(), &"paeth".into()));
+    assert_eq!((&info["patch_width"], &info["color_transform"]), (&64.into(), &false.into()));
+    assert!(folder.succeed("info a.l3").contains("70x45, rgb8"));
+
+    for backend in
+        decoders().iter().map(|decoder| decoder.backend().to_string()).chain(["auto".into()])
+    {
+        folder.succeed(&format!("decode a.l3 -o {backend}.png --backend {backend}"));
+        assert_eq!(folder.image(&format!("{backend}.png")), picture());
+    }
+    folder.succeed("decode a.l3 -o b.TIFF");
+    assert_eq!(Format::from_content(&folder.read("b.TIFF")), Ok(Format::Tiff));
+    assert_eq!(folder.image("b.TIFF"), picture());
+}
+
+#[test]
+fn a_folder_is_mirrored_and_one_bad_file_stops_no_other() {
+    let folder = Folder::with(&["in/A.PNG", "in/deep/é b.v2.png", "in/misnamed.jpg", "in/bare"]);
+    folder.write("in/cut.png", &folder.read("in/A.PNG")[..90]);
+    folder.write("in/calibration.txt", b"P2: 1 0 0");
+    folder.fail("encode in -o out", &["cut.png", "truncated"]);
+    let outputs: Vec<_> =
+        folder.files().into_iter().filter(|name| name.starts_with("out")).collect();
+    assert_eq!(outputs, ["out/A.l3", "out/bare.l3", "out/deep/é b.v2.l3", "out/misnamed.l3"]);
+
+    assert!(folder.succeed("verify out").contains("verified 4 files"));
+    folder.succeed("decode out -o back --format qoi");
+    assert_eq!(folder.image("back/deep/é b.v2.qoi"), picture());
+}
+
+#[test]
+fn verify_names_every_bad_file_and_decode_leaves_nothing_of_them() {
+    let folder = Folder::with(&["a.png"]);
+    folder.succeed("encode a.png -o set/good.l3");
+    let mut file = folder.read("set/good.l3");
+    folder.write("set/cut.l3", &file[..file.len() - 1]);
+    file[200] ^= 1;
+    folder.write("set/flipped.l3", &file);
+
+    let run = folder.run("verify set --backend cpu");
+    assert_eq!((run.status, run.stderr.lines().count()), (1, 2));
+    assert!(run.stderr.contains("cut.l3: the file is truncated"), "{}", run.stderr);
+    assert!(run.stderr.contains("flipped.l3: checksum mismatch"), "{}", run.stderr);
+    let before = folder.files();
+    folder.fail("decode set/flipped.l3", &["flipped.l3", "checksum"]);
+    folder.fail("info a.png", &["a.png", "not an L3 image"]);
+    folder.fail("decode missing.l3", &["missing.l3"]);
+    folder.fail("decode set/good.l3 -o lossy.jpg", &["good.l3", "JPEG"]);
+    assert_eq!(folder.files(), before);
+}
+
+#[test]
+fn nothing_is_replaced_without_force_and_never_an_input() {
+    let folder = Folder::with(&["a.png", "twins/b.png", "twins/b.tif"]);
+    folder.write("a.l3", b"precious");
+    folder.fail("encode a.png", &["a.l3", "--force"]);
+    assert_eq!(folder.read("a.l3"), b"precious");
+    folder.succeed("encode a.png --force");
+    assert_eq!(l3_codec::decode(&folder.read("a.l3")), Ok(picture()));
+    folder.fail("encode a.png -o ./a.png --force", &["itself an input"]);
+
+    let run = folder.run("encode twins --force");
+    assert!(run.status == 1 && run.stderr.contains("b.png") && run.stderr.contains("b.tif"));
+    assert_eq!(folder.files(), ["a.l3", "a.png", "twins/b.png", "twins/b.tif"]);
+}
+
+#[test]
+fn a_jpeg_is_taken_with_a_note() {
+    let folder = Folder::with(&["a.png"]);
+    image::load_from_memory(&folder.read("a.png"))
+        .unwrap()
+        .save(folder.0.path().join("b.jpg"))
+        .unwrap();
+    let run = folder.run("encode b.jpg");
+    assert!(run.status == 0 && run.stderr.contains("grow"), "{}", run.stderr);
+    assert_eq!(l3_codec::decode(&folder.read("b.l3")), Ok(folder.image("b.jpg")));
+}
+
+#[test]
+fn wrong_usage_exits_with_2() {
+    let folder = Folder::with(&["a.png"]);
+    for line in
+        ["encode", "encode a.png --patch 48", "decode a.l3 -o a.xyz", "bench a.png --batch 0"]
+    {
+        assert_eq!(folder.run(line).status, 2, "l3 {line}");
+    }
+}
+
+#[test]
+fn without_an_adapter_auto_says_why_and_gpu_fails() {
+    let folder = Folder::with(&["a.png"]);
+    folder.succeed("encode a.png");
+    let run = |args: &[&str]| folder.run_with(args, &[("WGPU_ADAPTER_NAME", "no such thing")]);
+    let auto = run(&["verify", "a.l3"]);
+    assert!(auto.status == 0 && auto.stdout.contains("the CPU (no GPU adapter"), "{}", auto.stdout);
+    let gpu = run(&["verify", "a.l3", "--backend", "gpu"]);
+    assert!(gpu.status == 1 && gpu.stderr.contains("no GPU adapter"), "{}", gpu.stderr);
+    let devices = run(&["devices"]);
+    assert!(devices.status == 0 && devices.stdout.contains("mesa-vulkan-drivers"));
+}
+
+#[cfg(unix)]
+#[test]
+fn an_odd_name_stays_text() {
+    let name = "a\"\n\x1b.png";
+    let folder = Folder::with(&[name]);
+    assert_eq!(folder.run_with(&["encode", name], &[]).status, 0);
+    let coded = name.replace("png", "l3");
+    let info: Value =
+        serde_json::from_str(&folder.run_with(&["info", &coded, "--json"], &[]).stdout).unwrap();
+    assert_eq!(info["file"], coded);
+    assert_eq!(
+        folder.run_with(&["info", name], &[]).stderr,
+        "l3: a\"\\n\\u{1b}.png: not an L3 image\n"
+    );
+}
+
+#[test]
+fn bench_gives_figures_for_the_codec_and_its_peers() {
+    let folder = Folder::with(&["a.png"]);
+    let backend = if gpu_decoder().is_some() { "gpu" } else { "cpu" };
+    let json =
+        folder.succeed(&format!("bench a.png --json --threads 1 --batch 2 --backend {backend}"));
+    let figures: Vec<Value> = serde_json::from_str(&json).unwrap();
+    for (codec, backend) in [("paeth", backend), ("png", "cpu")] {
+        let is_wanted =
+            |figure: &&Value| figure["codec"] == codec && figure["operation"] == "decode";
+        let figure = figures.iter().find(is_wanted).unwrap();
+        assert_eq!(figure["backend"], backend);
+        assert!(figure["gb_per_s"].as_f64() > Some(0.0) && figure["size"].as_f64() > Some(0.0));
+    }
+}

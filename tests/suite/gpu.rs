@@ -1,0 +1,145 @@
+//! What is particular to the GPU: buffers, device limits, async calls.
+
+use crate::support::*;
+use fastrand::Rng;
+use l3_codec::gpu::{GpuDecoder, GpuImage, wgpu};
+use l3_codec::{ErrorKind, Image, PixelType, encode};
+use pollster::block_on;
+
+/// A decoder on a device with no features and exactly these limits.
+fn decoder_with(required_limits: wgpu::Limits) -> Option<GpuDecoder> {
+    gpu_decoder()?;
+    let adapter = block_on(l3_codec::gpu::adapters()).remove(0);
+    let descriptor = wgpu::DeviceDescriptor { required_limits, ..Default::default() };
+    let (device, queue) = block_on(adapter.request_device(&descriptor)).unwrap();
+    Some(GpuDecoder::from_device(device, queue))
+}
+
+/// Limits small enough for small images to need bands, passes, buffers and two-dimensional grids.
+fn tiny_limits() -> wgpu::Limits {
+    wgpu::Limits {
+        max_storage_buffer_binding_size: 512 << 10,
+        max_buffer_size: 2 << 20,
+        max_compute_workgroups_per_dimension: 41,
+        ..wgpu::Limits::downlevel_defaults()
+    }
+}
+
+fn download(gpu: &GpuDecoder, image: &GpuImage) -> Vec<u8> {
+    let length = image.info().decoded_bytes();
+    let copy = gpu.device().create_buffer(&wgpu::BufferDescriptor {
+        label: None,
+        size: length.next_multiple_of(4),
+        usage: wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST,
+        mapped_at_creation: false,
+    });
+    let mut encoder = gpu.device().create_command_encoder(&Default::default());
+    encoder.copy_buffer_to_buffer(image.buffer(), image.offset(), &copy, 0, copy.size());
+    gpu.queue().submit([encoder.finish()]);
+    copy.map_async(wgpu::MapMode::Read, .., Result::unwrap);
+    gpu.device().poll(wgpu::PollType::wait_indefinitely()).unwrap();
+    copy.get_mapped_range(..).unwrap()[..length as usize].to_vec()
+}
+
+fn assert_decodes(gpu: &GpuDecoder, cases: &[(Image, Vec<u8>)]) -> Vec<GpuImage> {
+    let files: Vec<_> = cases.iter().map(|(_, file)| file).collect();
+    let on_host = gpu.decode_batch(&files);
+    let on_gpu: Vec<_> = gpu.decode_to_buffers(&files).into_iter().map(Result::unwrap).collect();
+    for (number, (image, _)) in cases.iter().enumerate() {
+        assert_eq!(on_host[number].as_ref(), Ok(image), "case {number}");
+        assert!(download(gpu, &on_gpu[number]) == image.pixels(), "case {number}");
+        assert_eq!(on_gpu[number].offset() % 256, 0);
+    }
+    on_gpu
+}
+
+#[test]
+fn a_mixed_batch_shares_one_buffer_under_the_default_limits() {
+    let Some(gpu) = decoder_with(wgpu::Limits::default()) else { return };
+    let mut random = Rng::with_seed(10);
+    let images =
+        assert_decodes(&gpu, &(0..80).map(|_| random_case(&mut random)).collect::<Vec<_>>());
+    assert!(images.iter().all(|image| image.buffer() == images[0].buffer()));
+}
+
+#[test]
+fn batches_and_images_are_split_to_fit_the_device() {
+    let Some(gpu) = decoder_with(tiny_limits()) else { return };
+    let mut random = Rng::with_seed(11);
+    let mut cases: Vec<_> = (0..60).map(|_| random_case(&mut random)).collect();
+    for options in all_options() {
+        for (width, height, pixel) in [(611, 1003, PixelType::RGB8), (9, 9001, PixelType::GRAY16)] {
+            let image = random_image(&mut random, width, height, pixel);
+            let file = encode(&image, &options).unwrap();
+            cases.push((image, file));
+        }
+    }
+    random.shuffle(&mut cases);
+    let images = assert_decodes(&gpu, &cases);
+    assert!(images.iter().any(|image| image.buffer() != images[0].buffer()));
+}
+
+#[test]
+fn an_image_that_does_not_fit_fails_alone() {
+    let Some(gpu) = decoder_with(tiny_limits()) else { return };
+    let images = [(1000, 1000), (20000, 40), (5, 5)]
+        .map(|(width, height)| image_from(width, height, PixelType::RGB8, |x, y, _| x ^ y));
+    let files = images.each_ref().map(|image| encode(image, &Default::default()).unwrap());
+    let kinds: Vec<_> = gpu
+        .decode_to_buffers(&files)
+        .iter()
+        .map(|result| result.as_ref().err().map(|e| e.kind()))
+        .collect();
+    assert_eq!(kinds, [Some(ErrorKind::TooLarge), Some(ErrorKind::TooLarge), None]);
+
+    // On the way to host memory, only a row of patches has to fit.
+    let on_host = gpu.decode_batch(&files);
+    assert_eq!(on_host[0].as_ref(), Ok(&images[0]));
+    assert_eq!(on_host[1].as_ref().unwrap_err().kind(), ErrorKind::TooLarge);
+    assert_eq!(on_host[2].as_ref(), Ok(&images[2]));
+}
+
+#[test]
+fn damage_in_a_late_band_is_reported_as_the_cpu_reports_it() {
+    let Some(gpu) = decoder_with(tiny_limits()) else { return };
+    let image = image_from(600, 1000, PixelType::RGB8, |x, y, channel| x * y + channel);
+    for options in all_options() {
+        let sound = encode(&image, &options).unwrap();
+        let mut parts = Parts::of(&sound);
+        let from = parts.payload.len() * 2 / 3;
+        parts.payload[from..].fill(0);
+        let files = [parts.sealed(), sound];
+        let expected = l3_codec::decode(&files[0]).unwrap_err();
+        assert_eq!(gpu.decode_batch(&files)[0], Err(expected.clone()));
+        let on_gpu = gpu.decode_to_buffers(&files);
+        assert_eq!(on_gpu[0].as_ref().unwrap_err(), &expected);
+        assert!(download(&gpu, on_gpu[1].as_ref().unwrap()) == image.pixels());
+    }
+}
+
+#[test]
+fn async_calls_interleave_and_move_between_threads() {
+    let Some(decoder) = gpu_decoder() else { return };
+    let mut random = Rng::with_seed(12);
+    let cases: Vec<_> = (0..8).map(|_| random_case(&mut random)).collect();
+    let calls =
+        || futures::future::join_all(cases.iter().map(|(_, file)| decoder.decode_async(file)));
+    std::thread::scope(|scope| {
+        let threads = [calls(), calls(), calls()].map(|calls| scope.spawn(|| block_on(calls)));
+        for thread in threads {
+            for (decoded, (image, _)) in thread.join().unwrap().iter().zip(&cases) {
+                assert_eq!(decoded.as_ref(), Ok(image));
+            }
+        }
+    });
+}
+
+#[test]
+fn a_destroyed_device_gives_errors() {
+    let Some(gpu) = decoder_with(wgpu::Limits::default()) else { return };
+    let (image, file) = random_case(&mut Rng::with_seed(13));
+    assert_eq!(gpu.decode_batch(&[&file]), [Ok(image)]);
+    gpu.device().destroy();
+    assert_eq!(gpu.decode_batch(&[&file])[0].as_ref().unwrap_err().kind(), ErrorKind::Gpu);
+    assert_eq!(gpu.decode_to_buffers(&[&file])[0].as_ref().unwrap_err().kind(), ErrorKind::Gpu);
+}

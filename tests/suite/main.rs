@@ -1,0 +1,13 @@
+//! The integration tests, as one program: they share a GPU device, and link once.
+
+#[cfg(feature = "cli")]
+mod cli;
+#[cfg(feature = "image")]
+mod convert;
+#[cfg(feature = "image")]
+mod corpus;
+mod damage;
+#[cfg(feature = "gpu")]
+mod gpu;
+mod round_trip;
+mod support;

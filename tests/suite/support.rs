@@ -1,0 +1,163 @@
+//! Backends, generated images and file surgery for the tests.
+
+use fastrand::Rng;
+use l3_codec::{Backend, Decoder, EncodeOptions, Image, Mode, PixelType};
+use std::io::Write;
+use std::sync::LazyLock;
+
+/// Says what was left out. It writes past the harness, which hides a passing test's output.
+pub fn skip(what: &str) {
+    let test = std::thread::current().name().unwrap_or_default().to_owned();
+    std::io::stderr().write_all(format!("SKIPPED in {test}: {what}\n").as_bytes()).unwrap();
+}
+
+/// A decoder that runs the shaders. Without an adapter the caller's GPU part is reported as
+/// skipped, or fails under `L3_REQUIRE_GPU=1`.
+pub fn gpu_decoder() -> Option<&'static Decoder> {
+    static GPU: LazyLock<l3_codec::Result<Decoder>> = LazyLock::new(|| Decoder::new(Backend::Gpu));
+    if let Err(error) = &*GPU {
+        let is_required = std::env::var("L3_REQUIRE_GPU").is_ok_and(|value| value == "1");
+        assert!(!(is_required && cfg!(feature = "gpu")), "L3_REQUIRE_GPU is set, but {error}");
+        skip(&format!("the GPU part: {error}"));
+    }
+    GPU.as_ref().ok()
+}
+
+/// Every backend that this machine has, the reference first.
+pub fn decoders() -> Vec<&'static Decoder> {
+    static CPU: LazyLock<[Decoder; 2]> = LazyLock::new(|| {
+        [Backend::Reference, Backend::Cpu].map(|backend| Decoder::new(backend).unwrap())
+    });
+    CPU.iter().chain(gpu_decoder()).collect()
+}
+
+pub fn pixel_types() -> Vec<PixelType> {
+    let whole_bytes = (1..=4).flat_map(|channels| [(channels, 8), (channels, 16)]);
+    (whole_bytes.chain([(1, 1), (1, 2), (1, 4)]))
+        .map(|(channels, depth)| PixelType::new(channels, depth).unwrap())
+        .collect()
+}
+
+pub fn all_options() -> Vec<EncodeOptions> {
+    let paeth = EncodeOptions::default().mode(Mode::Paeth);
+    ([32, 64, 128].into_iter())
+        .flat_map(|side| [true, false].map(|on| paeth.clone().patch_size(side).color_transform(on)))
+        .collect()
+}
+
+pub fn random_options(random: &mut Rng) -> EncodeOptions {
+    random.choice(all_options()).unwrap()
+}
+
+/// An image whose samples are `sample(x, y, channel)`, cut to the depth.
+pub fn image_from(
+    width: u32,
+    height: u32,
+    pixel: PixelType,
+    mut sample: impl FnMut(u32, u32, u32) -> u32,
+) -> Image {
+    let mut pixels = Vec::new();
+    for (y, x) in (0..height).flat_map(|y| (0..width).map(move |x| (y, x))) {
+        for channel in 0..pixel.channels() {
+            let [low, high, ..] =
+                (sample(x, y, channel.into()) % (1 << pixel.depth())).to_le_bytes();
+            pixels.push(low);
+            pixels.extend((pixel.depth() == 16).then_some(high));
+        }
+    }
+    Image::new(width, height, pixel, pixels).unwrap()
+}
+
+/// One of several kinds of content, which between them reach every width and coding tool.
+pub fn random_image(random: &mut Rng, width: u32, height: u32, pixel: PixelType) -> Image {
+    let depth = u32::from(pixel.depth());
+    let (kind, level, noise) = (random.u32(..8), random.u32(..1 << 16), 1 << random.u32(..=depth));
+    let (slope_x, slope_y, cell) = (random.u32(..9), random.u32(..9), random.u32(2..40));
+    let mut shared = 0;
+    image_from(width, height, pixel, |x, y, channel| match kind {
+        0 => random.u32(..),
+        1 => level * (channel + 1),
+        2 => level + x * slope_x + y * slope_y + channel * 40 + random.u32(..noise),
+        // Noise whose strength changes from row to row.
+        3 => level + random.u32(..1 << ((y + channel) % (depth + 1))),
+        4 => [0, u32::MAX][random.usize(..2)],
+        // Flat regions, as in a mask.
+        5 => ((x + y / 3) / cell * 7 + y / cell * 3) % 11 * (level | 1) * (channel + 1),
+        // Scattered points on an empty ground.
+        6 if random.u32(..cell) == 0 => level + random.u32(..noise),
+        6 => 0,
+        // Channels that move together, as in a photograph.
+        _ => {
+            if channel == 0 {
+                shared = random.u32(..noise);
+            }
+            level + x + y + shared + channel * 9 + random.u32(..2)
+        }
+    })
+}
+
+/// A side that is often tiny, or next to a multiple of the patch and strip sizes.
+pub fn random_side(random: &mut Rng) -> u32 {
+    match random.u32(..4) {
+        0 => random.u32(1..6),
+        1 => (16 << random.u32(..5)) + random.u32(..3) - 1,
+        _ => random.u32(1..300),
+    }
+}
+
+pub fn random_case(random: &mut Rng) -> (Image, Vec<u8>) {
+    let (width, height) = (random_side(random), random_side(random));
+    let pixel = random.choice(pixel_types()).unwrap();
+    let image = random_image(random, width, height, pixel);
+    let file = l3_codec::encode(&image, &random_options(random)).unwrap();
+    (image, file)
+}
+
+/// Decodes all files in one batch on every backend, and compares each with its source.
+pub fn assert_decode_everywhere(cases: &[(Image, Vec<u8>)]) {
+    let files: Vec<_> = cases.iter().map(|(_, file)| file).collect();
+    for decoder in decoders() {
+        let decoded = decoder.decode_batch(&files);
+        assert_eq!(decoded.len(), cases.len());
+        for (number, (decoded, (image, file))) in decoded.iter().zip(cases).enumerate() {
+            let info = l3_codec::info(file);
+            assert_eq!(decoded.as_ref(), Ok(image), "case {number} on {decoder}: {info:?}");
+        }
+    }
+}
+
+/// A file in pieces, following docs/format.md, to be altered and put together with sound checksums.
+#[derive(Clone)]
+pub struct Parts {
+    /// The header's first 20 bytes.
+    pub header: Vec<u8>,
+    pub metadata: Vec<u8>,
+    pub index: Vec<u8>,
+    pub payload: Vec<u8>,
+}
+
+impl Parts {
+    pub fn of(file: &[u8]) -> Self {
+        let word = |at: usize| u32::from_le_bytes(file[at..at + 4].try_into().unwrap()) as usize;
+        let patches = word(8).div_ceil(file[16].into()) * word(12).div_ceil(file[17].into());
+        let (metadata, rest) = file[32..].split_at(word(20));
+        let (index, rest) = rest.split_at(4 * (patches + 1));
+        Self {
+            header: file[..20].to_vec(),
+            metadata: metadata.to_vec(),
+            index: index.to_vec(),
+            payload: rest[..4 * word(24)].to_vec(),
+        }
+    }
+
+    pub fn sealed(&self) -> Vec<u8> {
+        let lengths =
+            [self.metadata.len() as u32, self.payload.len() as u32 / 4].map(u32::to_le_bytes);
+        let head = [&self.header[..], lengths.as_flattened()].concat();
+        let checksum = crc32fast::hash(&[&head[..], &self.metadata].concat()).to_le_bytes();
+        let body = [&self.index[..], &self.payload].concat();
+        let sums: Vec<u8> =
+            body.chunks(16384).flat_map(|block| crc32fast::hash(block).to_le_bytes()).collect();
+        [&head[..], &checksum, &self.metadata, &body, &sums].concat()
+    }
+}
