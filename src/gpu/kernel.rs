@@ -10,12 +10,15 @@ pub(super) struct Kernel {
     pub mode: Mode,
     pub channels: u8,
     pub bits: u32,
+    /// Whether every row starts at a multiple of 16 bytes, which allows wider stores.
+    pub aligned: bool,
 }
 
 impl Kernel {
     pub fn for_image(header: &Header) -> Self {
         let pixel = header.pixel_type;
-        Self { mode: header.mode, channels: pixel.channels(), bits: pixel.coded_bits() }
+        let aligned = header.row_bytes().is_multiple_of(16);
+        Self { mode: header.mode, channels: pixel.channels(), bits: pixel.coded_bits(), aligned }
     }
 
     pub fn source(self) -> String {
@@ -25,7 +28,11 @@ impl Kernel {
             constants.as_str(),
             include_str!("../../shaders/common.wgsl"),
             include_str!("../../shaders/row.wgsl"),
-            include_str!("../../shaders/store_packed.wgsl"),
+            include_str!("../../shaders/stage.wgsl"),
+            match self.aligned {
+                true => include_str!("../../shaders/store_vectors.wgsl"),
+                false => include_str!("../../shaders/store_words.wgsl"),
+            },
             match self.mode {
                 Mode::Paeth => include_str!("../../shaders/paeth.wgsl"),
             },
@@ -47,7 +54,7 @@ impl Pipelines {
 
 fn compile(device: &wgpu::Device, kernel: Kernel) -> wgpu::ComputePipeline {
     let started = std::time::Instant::now();
-    let label = format!("l3 {} {}x{}", kernel.mode, kernel.channels, kernel.bits);
+    let label = format!("{kernel:?}");
     let module = device.create_shader_module(wgpu::ShaderModuleDescriptor {
         label: Some(&label),
         source: wgpu::ShaderSource::Wgsl(kernel.source().into()),

@@ -9,7 +9,10 @@ use std::mem::offset_of;
 
 fn kernels() -> impl Iterator<Item = Kernel> {
     [Mode::Paeth].into_iter().flat_map(|mode| {
-        (1..=4).flat_map(move |channels| [8, 16].map(|bits| Kernel { mode, channels, bits }))
+        let layouts = [(8, false), (8, true), (16, false), (16, true)];
+        (1..=4).flat_map(move |channels| {
+            layouts.map(|(bits, aligned)| Kernel { mode, channels, bits, aligned })
+        })
     })
 }
 

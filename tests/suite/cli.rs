@@ -177,8 +177,11 @@ fn without_an_adapter_auto_says_why_and_gpu_fails() {
     let folder = Folder::with(&["a.png"]);
     folder.succeed("encode a.png");
     let run = |args: &[&str]| folder.run_with(args, &[("WGPU_ADAPTER_NAME", "no such thing")]);
-    let auto = run(&["verify", "a.l3"]);
-    assert!(auto.status == 0 && auto.stdout.contains("the CPU (no GPU adapter"), "{}", auto.stdout);
+    let small = run(&["verify", "a.l3"]);
+    assert!(small.status == 0 && small.stdout.contains("the CPU (too little"), "{}", small.stdout);
+    folder.write("large.l3", &vec![0; 64 << 20]);
+    let large = run(&["verify", "a.l3", "large.l3"]);
+    assert!(large.stdout.contains("1 file on the CPU (no GPU adapter"), "{}", large.stdout);
     let gpu = run(&["verify", "a.l3", "--backend", "gpu"]);
     assert!(gpu.status == 1 && gpu.stderr.contains("no GPU adapter"), "{}", gpu.stderr);
     let devices = run(&["devices"]);

@@ -25,7 +25,7 @@ fn every_type_with_every_option_at_every_row_alignment() {
     for pixel in pixel_types() {
         for options in all_options() {
             for (width, height) in
-                [(1, 1), (2, 9), (3, 5), (257, 35), (514, 3), (531, 10), (512, 8)]
+                [(1, 1), (2, 9), (3, 5), (257, 35), (514, 3), (531, 10), (272, 33)]
             {
                 cases.push(case(random_image(&mut random, width, height, pixel), &options));
             }

@@ -6,7 +6,7 @@ use crate::runner::{self, Done, Totals};
 use anyhow::{Context, Result};
 use indicatif::DecimalBytes;
 use l3_codec::convert::{self, Format};
-use l3_codec::{Decoder, EncodeOptions, Limits};
+use l3_codec::{Backend, Decoder, EncodeOptions, Limits};
 use std::process::ExitCode;
 
 /// Reads each input, lets `recode` give its output's bytes and any notes, and writes them.
@@ -65,17 +65,17 @@ pub fn decode(args: &args::Decode) -> Result<ExitCode> {
         ))
     };
     let Found { inputs, passed_over } = files::find(&args.paths.inputs, Wanted::L3);
-    let decoder = open_decoder(args.backend, &args.paths.inputs)?;
+    let (decoder, place) = open_decoder(args.backend, &inputs)?;
     let totals = convert_all(&args.paths, inputs, &extension, |source| {
         let written = convert::write(&decoder.decode(source)?, format)?;
         Ok((written.bytes, written.notes))
     })?;
-    totals.report("decoded", &format!(" on {decoder}"), passed_over)
+    totals.report("decoded", &format!(" on {place}"), passed_over)
 }
 
 pub fn verify(args: &args::Verify) -> Result<ExitCode> {
     let Found { inputs, passed_over } = files::find(&args.paths, Wanted::L3);
-    let decoder = open_decoder(args.backend, &args.paths)?;
+    let (decoder, place) = open_decoder(args.backend, &inputs)?;
     let totals = runner::run(inputs, |Input { path, .. }| {
         let verify = || -> Result<Done> {
             decoder.decode(&files::read(&path)?)?;
@@ -83,9 +83,23 @@ pub fn verify(args: &args::Verify) -> Result<ExitCode> {
         };
         verify().with_context(|| path.display().to_string())
     })?;
-    totals.report("verified", &format!(" on {decoder}"), passed_over)
+    totals.report("verified", &format!(" on {place}"), passed_over)
 }
 
-fn open_decoder(backend: BackendName, inputs: &[std::path::PathBuf]) -> Result<Decoder> {
-    Decoder::new(backend.into()).with_context(|| format!("{}: --backend gpu", inputs[0].display()))
+/// Under `auto`, less input than this is decoded sooner than a GPU driver starts.
+const BYTES_WORTH_A_GPU: u64 = 64 << 20;
+
+/// A decoder, and where it runs in words.
+fn open_decoder(backend: BackendName, inputs: &[Result<Input>]) -> Result<(Decoder, String)> {
+    let paths = || inputs.iter().flatten().map(|input| &input.path);
+    let bytes: u64 = paths().flat_map(|path| path.metadata()).map(|file| file.len()).sum();
+    if backend == BackendName::Auto && bytes < BYTES_WORTH_A_GPU {
+        let decoder = Decoder::new(Backend::Cpu)?;
+        let place = format!("{decoder} (too little work to start a GPU for)");
+        return Ok((decoder, place));
+    }
+    let first = paths().next().map_or("--backend gpu".into(), |path| path.display().to_string());
+    let decoder = Decoder::new(backend.into()).context(first)?;
+    let place = decoder.to_string();
+    Ok((decoder, place))
 }
