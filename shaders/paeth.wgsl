@@ -56,7 +56,11 @@ fn read_deltas(at: u32, width: u32) -> Row {
     let first = at + reader.half * (width / 2u);
     let odd = reader.half & width;
     let mask = vec4(((1u << width) - 1u) * BOTH);
-    let low = gather_bytes(four_words(first));
+    var words = vec4(coded[first], coded[first + 1u], 0u, 0u);
+    if BITS == 16u || odd + width > 4u {
+        words = vec4(words.xy, coded[first + 2u], coded[first + 3u]);
+    }
+    let low = gather_bytes(words);
     if BITS == 8u {
         return Row((low >> vec4(odd)) & mask, (low >> vec4(odd + 8u)) & mask);
     }
@@ -76,9 +80,10 @@ fn nearest_wide(left: vec4<u32>, top: vec4<u32>, right: vec4<u32>) -> vec4<u32> 
     return select(side, top, bitcast<vec4<i32>>((sum + left) ^ (sum + right)) < vec4(0));
 }
 
-// All ones in each byte-sized sample whose bit 10 is set.
+// Ones in the low ten bits of each half whose bit 10 is set.
 fn where_set(signs: vec4<u32>) -> vec4<u32> {
-    return ((signs >> vec4(10u)) & vec4(BOTH)) * 255u;
+    let flags = signs & vec4(1024u * BOTH);
+    return flags - (flags >> vec4(10u));
 }
 
 // `nearest_wide` for both halves of each word. With 8 bits, no term passes 765 either way, so after
