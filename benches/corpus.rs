@@ -88,6 +88,7 @@ fn patches(gpu: &GpuDecoder, samples: &[Sample]) -> Result<()> {
 fn sizes() -> Result<()> {
     let paeth = EncodeOptions::default().mode(Mode::Paeth);
     let settings = [
+        ("dense", EncodeOptions::default().mode(Mode::Dense)),
         ("paeth 32", paeth.clone().patch_size(32)),
         ("paeth 64", paeth.clone().patch_size(64)),
         ("paeth 128", paeth.clone().patch_size(128)),

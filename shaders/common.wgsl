@@ -28,17 +28,22 @@ struct Job {
     patch_height: u32,
     // The number in the image of the band's first patch.
     first_patch: u32,
-    // 1 if green is to be added back to red and blue.
+    // For `paeth`: 1 if green is to be added back to red and blue.
     subtract_green: u32,
     // The largest sample of the image's depth.
     max_sample: u32,
-    // The image's word in `status`.
+    // For `dense`: the bits of a sample that is written out in full, and the value table's place
+    // in `coded`, in words, and its entries.
+    sample_bits: u32,
+    values_at: u32,
+    value_count: u32,
+    // The band's word in `status`.
     status_at: u32,
 }
 
 @group(0) @binding(0) var<storage, read> jobs: array<Job>;
 @group(0) @binding(1) var<storage, read> coded: array<u32>;
-// For each image 0, or the complement of its first damaged patch's number.
+// For each band 0, or the complement of its first damaged patch's number.
 @group(0) @binding(2) var<storage, read_write> status: array<atomic<u32>>;
 
 // Where a lane works.
@@ -101,13 +106,6 @@ fn locate(job: Job, workgroup: u32, lane: u32) -> Place {
     place.has_patch = place.rows > 0u && patch_column < patches_across;
     place.patch_number = patch_row * patches_across + patch_column;
     return place;
-}
-
-// The start and end of the lane's patch in `coded`, in words. A lane with no patch gets the
-// band's first, so that it reads only memory that exists; nothing that it decodes is stored.
-fn find_stream(job: Job, place: Place) -> vec2<u32> {
-    let entry = job.index_at + select(0u, place.patch_number, place.has_patch);
-    return job.payload_at + vec2(coded[entry], coded[entry + 1u]);
 }
 
 fn report_damage(job: Job, place: Place) {

@@ -139,7 +139,10 @@ fn main(
     let job = find_job(workgroup);
     let rows = workgroup_rows(job, workgroup);
     let place = locate(job, workgroup, lane);
-    let stream = find_stream(job, place);
+    // The start and end of the patch in `coded`, in words. A lane with no patch gets the band's
+    // first, so that it reads only memory that exists; nothing that it decodes is stored.
+    let entry = job.index_at + select(0u, place.patch_number, place.has_patch);
+    let stream = job.payload_at + vec2(coded[entry], coded[entry + 1u]);
 
     let column = place.left % job.patch_width;
     let runs = ceil_div(min(job.width - (place.left - column), job.patch_width), RUN);

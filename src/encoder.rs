@@ -1,5 +1,5 @@
 use crate::cpu;
-use crate::format::{Error, Header, Image, Mode, Result};
+use crate::format::{Error, Header, Image, Mode, Result, dense};
 
 /// How to encode. Every choice is lossless, and every decoder reads all of them.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,7 +16,7 @@ impl Default for EncodeOptions {
 }
 
 impl EncodeOptions {
-    /// Sets how patches are coded.
+    /// Sets how patches are coded: [`Mode::Dense`] by default.
     #[must_use]
     pub fn mode(mut self, mode: Mode) -> Self {
         self.mode = mode;
@@ -38,14 +38,20 @@ impl EncodeOptions {
     }
 
     fn header_for(&self, image: &Image) -> Result<Header> {
+        let is_paeth = self.mode == Mode::Paeth;
+        let (patch_width, patch_height) = match self.mode {
+            Mode::Dense => (dense::PATCH_WIDTH as u32, dense::PATCH_HEIGHT as u32),
+            Mode::Paeth => (self.patch_size, self.patch_size),
+        };
         let header = Header {
             mode: self.mode,
             pixel_type: image.pixel_type(),
             width: image.width(),
             height: image.height(),
-            patch_width: self.patch_size,
-            patch_height: self.patch_size,
-            subtract_green: self.color_transform && image.pixel_type().channels() >= 3,
+            patch_width,
+            patch_height,
+            subtract_green: is_paeth && self.color_transform && image.pixel_type().channels() >= 3,
+            value_count: 0,
         };
         header.check().map_err(Error::invalid)?;
         Ok(header)

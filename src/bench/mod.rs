@@ -87,7 +87,7 @@ pub struct Bench<'a> {
 }
 
 /// The modes that a benchmark covers.
-pub const MODES: [Mode; 1] = [Mode::Paeth];
+pub const MODES: [Mode; 2] = [Mode::Dense, Mode::Paeth];
 
 impl Bench<'_> {
     /// Every mode on the GPU and on the CPU backend, where given, then the peers.

@@ -1,7 +1,8 @@
 //! Other lossless codecs, measured in the same run.
 
 use super::{Bench, Figure};
-use crate::{Image, convert};
+use crate::convert::{self, Format};
+use crate::{Image, Limits, PixelType};
 use anyhow::{Context, Result};
 use rayon::prelude::*;
 use std::io::Cursor;
@@ -11,50 +12,83 @@ use std::io::Cursor;
 pub enum Peer {
     /// The `png` crate at its default setting.
     Png,
+    /// Lossless WebP by the `image` crate, whose encoder is faster than libwebp's and less thorough.
+    WebP,
+    /// QOI by the `image` crate.
+    Qoi,
 }
 
 impl Peer {
-    pub(super) const ALL: [Self; 1] = [Self::Png];
+    pub(super) const ALL: [Self; 3] = [Self::Png, Self::WebP, Self::Qoi];
 
     fn name(self) -> &'static str {
         match self {
             Self::Png => "png",
+            Self::WebP => "webp",
+            Self::Qoi => "qoi",
+        }
+    }
+
+    /// Whether it stores this image's samples as they are.
+    fn holds(self, image: &Image) -> bool {
+        let is_color = matches!(image.pixel_type(), PixelType::RGB8 | PixelType::RGBA8);
+        let (width, height) = (u64::from(image.width()), u64::from(image.height()));
+        match self {
+            Self::Png => true,
+            Self::WebP => is_color && width.max(height) < 1 << 14,
+            Self::Qoi => is_color && width * height <= 400_000_000,
         }
     }
 
     fn encode(self, image: &Image) -> Result<Vec<u8>> {
-        let mut file = Vec::new();
-        let mut writer = convert::encoder_for(image, &mut file)?.write_header()?;
-        writer.write_image_data(&convert::packed_rows(image))?;
-        writer.finish()?;
-        Ok(file)
+        let format = match self {
+            Self::Png => return encode_png(image),
+            Self::WebP => Format::WebP,
+            Self::Qoi => Format::Qoi,
+        };
+        Ok(convert::write(image, format)?.bytes)
     }
 
     /// Decodes to the codec's own layout: converting it is not counted against the peer.
     fn decode(self, file: &[u8]) -> Result<Vec<u8>> {
+        if self != Self::Png {
+            return Ok(convert::read(file, &Limits::default())?.into_pixels());
+        }
         let mut reader = png::Decoder::new(Cursor::new(file)).read_info()?;
         let mut rows = vec![0; reader.output_buffer_size().context("the PNG is too large")?];
         reader.next_frame(&mut rows)?;
         Ok(rows)
     }
+}
 
-    fn is_same(self, decoded: &[u8], image: &Image) -> bool {
-        // Below 8 bits, a file may hold anything in the unused bits that end a row.
-        let expected = convert::packed_rows(image);
-        let row_bytes = expected.len() / image.height() as usize;
-        let used_bits = image.width() * u32::from(image.pixel_type().depth()) % 8;
-        let last_mask = if used_bits == 0 { 0xff } else { !(0xff >> used_bits) };
-        decoded.len() == expected.len()
-            && decoded.chunks(row_bytes).zip(expected.chunks(row_bytes)).all(|(row, expected)| {
-                let last = row_bytes - 1;
-                row[..last] == expected[..last] && row[last] & last_mask == expected[last]
-            })
-    }
+fn encode_png(image: &Image) -> Result<Vec<u8>> {
+    let mut file = Vec::new();
+    let mut writer = convert::encoder_for(image, &mut file)?.write_header()?;
+    writer.write_image_data(&convert::packed_rows(image))?;
+    writer.finish()?;
+    Ok(file)
+}
+
+/// Compares a peer's output with the image in PNG's layout, which for RGB8 and RGBA8 is everyone's.
+fn is_same(decoded: &[u8], image: &Image) -> bool {
+    // Below 8 bits, a file may hold anything in the unused bits that end a row.
+    let expected = convert::packed_rows(image);
+    let row_bytes = expected.len() / image.height() as usize;
+    let used_bits = image.width() * u32::from(image.pixel_type().depth()) % 8;
+    let last_mask = if used_bits == 0 { 0xff } else { !(0xff >> used_bits) };
+    decoded.len() == expected.len()
+        && decoded.chunks(row_bytes).zip(expected.chunks(row_bytes)).all(|(row, expected)| {
+            let last = row_bytes - 1;
+            row[..last] == expected[..last] && row[last] & last_mask == expected[last]
+        })
 }
 
 impl Bench<'_> {
     /// A peer's decoder, or nothing if the peer cannot hold these images.
     pub fn peer_decode(&self, peer: Peer) -> Result<Option<Figure>> {
+        if !self.samples.iter().all(|sample| peer.holds(&sample.image)) {
+            return Ok(None);
+        }
         let file_of = |sample: &super::Sample| match &sample.png {
             Some(original) if peer == Peer::Png => Ok(original.clone()),
             _ => peer.encode(&sample.image),
@@ -62,18 +96,21 @@ impl Bench<'_> {
         let files: Vec<_> = self.samples.par_iter().map(file_of).collect::<Result<_>>()?;
         let timing = self.on_threads(
             |sample| peer.decode(&files[sample]),
-            |sample, decoded| Ok(peer.is_same(&decoded, &self.samples[sample].image)),
+            |sample, decoded| Ok(is_same(&decoded, &self.samples[sample].image)),
         )?;
         Ok(Some(self.figure(peer.name(), "decode", &files, timing)))
     }
 
     /// A peer's encoder, or nothing if the peer cannot hold these images.
     pub fn peer_encode(&self, peer: Peer) -> Result<Option<Figure>> {
+        if !self.samples.iter().all(|sample| peer.holds(&sample.image)) {
+            return Ok(None);
+        }
         let encode = |sample: usize| peer.encode(&self.samples[sample].image);
         let files: Vec<_> =
             (0..self.samples.len()).into_par_iter().map(encode).collect::<Result<_>>()?;
         let timing = self.on_threads(encode, |sample, file| {
-            Ok(peer.is_same(&peer.decode(&file)?, &self.samples[sample].image))
+            Ok(is_same(&peer.decode(&file)?, &self.samples[sample].image))
         })?;
         Ok(Some(self.figure(peer.name(), "encode", &files, timing)))
     }

@@ -1,6 +1,10 @@
 //! Threaded encoding and decoding: one task for each row of patches, on rayon's current pool.
 
-use crate::format::{CodedImage, Header, Image, Limits, Result, write_file, zeroed_bytes};
+mod values;
+
+use crate::format::{
+    CodedImage, Header, Image, Limits, Mode, Pieces, Result, write_file, zeroed_bytes,
+};
 use crate::reference;
 use rayon::prelude::*;
 
@@ -8,10 +12,21 @@ use rayon::prelude::*;
 const BLOCKS_PER_TASK: usize = 16;
 
 pub(crate) fn encode(image: &Image, header: &Header) -> Result<Vec<u8>> {
-    let parts = (image.pixels().par_chunks(header.patch_row_bytes()).enumerate())
-        .map(|(patch_row, rows)| reference::encode_patch_row(header, patch_row, rows))
-        .collect();
+    let mut table = values::ValueTable::default();
+    let mut parts = vec![Pieces::default()];
+    if header.mode == Mode::Dense {
+        table = values::choose(image, header).unwrap_or_default();
+        parts[0].push(|piece| piece.extend(table.values.iter().flat_map(|v| v.to_le_bytes())));
+    }
+    let header = &Header { value_count: table.values.len(), ..*header };
+    let patch_rows = (0..header.patch_rows()).into_par_iter();
+    parts.par_extend(patch_rows.map(|row| encode_patch_row(image, header, &table.ranks, row)));
     write_file(header, image.metadata(), parts)
+}
+
+fn encode_patch_row(image: &Image, header: &Header, ranks: &[u16], patch_row: usize) -> Pieces {
+    let rows = &image.pixels()[header.bytes_in(patch_row..patch_row + 1)];
+    reference::encode_patch_row(header, ranks, patch_row, rows)
 }
 
 /// Parses a file and verifies all of its checksums.

@@ -52,6 +52,8 @@ pub(crate) struct CodedImage<'a> {
     pub metadata: Metadata,
     pub index: Index<'a>,
     pub payload: &'a [u8],
+    /// A `dense` image's value table, which is often empty.
+    pub values: &'a [[u8; 2]],
     body: &'a [u8],
     checksums: &'a [u8],
 }
@@ -59,12 +61,12 @@ pub(crate) struct CodedImage<'a> {
 impl<'a> CodedImage<'a> {
     pub fn parse(file: &'a [u8], limits: &Limits) -> Result<Self> {
         let (head, rest) = split_head(file, limits)?;
-        let header = Header::parse(head)?;
+        let mut header = Header::parse(head)?;
         limits.check_image(header.width, header.height, header.pixel_type)?;
         let metadata = Metadata::from_sections(&head[METADATA_AT..], header.pixel_type)?;
 
         let payload_words = word_at(head, PAYLOAD_WORDS_AT);
-        let index_bytes = Index::bytes_for(header.patch_count());
+        let index_bytes = Index::bytes_for(header.piece_count());
         let body_bytes = index_bytes + 4 * u64::from(payload_words);
         let length = head.len() as u64 + body_bytes + checksum_bytes(body_bytes);
         require_length(file, length)?;
@@ -75,7 +77,15 @@ impl<'a> CodedImage<'a> {
         let (body, checksums) = rest.split_at(body_bytes as usize);
         let (index, payload) = body.split_at(index_bytes as usize);
         let index = Index::parse(index, payload_words)?;
-        Ok(Self { header, metadata, index, payload, body, checksums })
+        let values = match header.mode {
+            Mode::Dense => payload[index.bytes_of(0..1)].as_chunks().0,
+            Mode::Paeth => &[],
+        };
+        if values.len() > 1 << header.pixel_type.depth() {
+            return Err(Error::corrupt("the value table has more entries than there are values"));
+        }
+        header.value_count = values.len();
+        Ok(Self { header, metadata, index, payload, values, body, checksums })
     }
 
     pub fn checksum_blocks(&self) -> Range<usize> {
@@ -91,8 +101,12 @@ impl<'a> CodedImage<'a> {
         Ok(())
     }
 
-    pub fn stream(&self, patch: usize) -> &'a [u8] {
-        &self.payload[self.index.streams(patch..patch + 1)]
+    pub fn paeth_patch(&self, patch: usize) -> &'a [u8] {
+        &self.payload[self.index.bytes_of(patch..patch + 1)]
+    }
+
+    pub fn dense_row(&self, patch_row: usize) -> &'a [u8] {
+        &self.payload[self.index.bytes_of(self.header.pieces_in(patch_row..patch_row + 1))]
     }
 
     pub fn info(&self) -> Info {
@@ -104,7 +118,8 @@ impl<'a> CodedImage<'a> {
             pixel_type: self.header.pixel_type,
             patch_width: self.header.patch_width,
             patch_height: self.header.patch_height,
-            color_transform: self.header.subtract_green,
+            color_transform: self.header.subtract_green
+                || (self.header.mode == Mode::Dense && self.header.channels() >= 3),
             metadata: self.metadata.clone(),
         }
     }
@@ -162,33 +177,37 @@ fn checksum_bytes(body_bytes: u64) -> u64 {
     4 * body_bytes.div_ceil(CHECKSUM_BLOCK as u64)
 }
 
-/// The streams of consecutive patches, as an encoder produces them.
+/// Consecutive pieces of a payload, as an encoder produces them.
 #[derive(Default)]
-pub(crate) struct CodedPatches {
-    streams: Vec<u8>,
+pub(crate) struct Pieces {
+    bytes: Vec<u8>,
     /// In bytes.
     lengths: Vec<u32>,
 }
 
-impl CodedPatches {
-    /// Adds the stream that `write` appends to its argument.
+impl Pieces {
+    /// Adds the piece, of whole words, that `write` appends to its argument.
     pub fn push(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
-        let start = self.streams.len();
-        write(&mut self.streams);
-        self.lengths.push((self.streams.len() - start) as u32);
+        let start = self.bytes.len();
+        write(&mut self.bytes);
+        self.lengths.push((self.bytes.len() - start) as u32);
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes.len()
     }
 }
 
-/// Builds a file from all of an image's patches, in order.
+/// Builds a file from all of an image's pieces, in order.
 pub(crate) fn write_file(
     header: &Header,
     metadata: &Metadata,
-    parts: Vec<CodedPatches>,
+    parts: Vec<Pieces>,
 ) -> Result<Vec<u8>> {
     let sections = metadata.to_sections();
     // What is written must open under the default limits.
     Limits::default().check_metadata(sections.len() as u64)?;
-    let payload_bytes: u64 = parts.iter().map(|part| part.streams.len() as u64).sum();
+    let payload_bytes: u64 = parts.iter().map(|part| part.bytes.len() as u64).sum();
     let payload_words = u32::try_from(payload_bytes / 4)
         .map_err(|_| Error::too_large("the coded image exceeds the format's 16 GiB"))?;
 
@@ -199,12 +218,12 @@ pub(crate) fn write_file(
     file[HEAD_CHECKSUM_AT..METADATA_AT].copy_from_slice(&checksum.to_le_bytes());
 
     let body_at = file.len();
-    let body_bytes = Index::bytes_for(header.patch_count()) + payload_bytes;
+    let body_bytes = Index::bytes_for(header.piece_count()) + payload_bytes;
     file.try_reserve_exact((body_bytes + checksum_bytes(body_bytes)) as usize)
         .map_err(|_| Error::too_large("not enough memory for the coded image"))?;
     Index::write(parts.iter().flat_map(|part| part.lengths.iter().copied()), &mut file);
     for part in parts {
-        file.extend(part.streams);
+        file.extend(part.bytes);
     }
     let checksums: Vec<u32> = file[body_at..].chunks(CHECKSUM_BLOCK).map(crc32fast::hash).collect();
     file.extend(checksums.into_iter().flat_map(u32::to_le_bytes));

@@ -1,4 +1,4 @@
-use super::{Error, PixelType, Result, word_at};
+use super::{Error, PixelType, Result, dense, word_at};
 use std::fmt;
 use std::ops::Range;
 
@@ -11,14 +11,18 @@ const FLAG_SUBTRACT_GREEN: u16 = 1;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Mode {
-    /// The L3 method: a custom Paeth filter, then base-delta packing of each row.
+    /// Smaller than PNG on most images, with coding tools chosen for each patch.
     #[default]
+    Dense,
+    /// The L3 method: a custom Paeth filter, then base-delta packing of each row. It is larger, and
+    /// the fastest to decode.
     Paeth,
 }
 
 impl fmt::Display for Mode {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.pad(match self {
+            Self::Dense => "dense",
             Self::Paeth => "paeth",
         })
     }
@@ -41,7 +45,10 @@ pub(crate) struct Header {
     pub height: u32,
     pub patch_width: u32,
     pub patch_height: u32,
+    /// For `paeth`; `dense` decides for each patch.
     pub subtract_green: bool,
+    /// The entries in a `dense` image's value table. It follows from the index.
+    pub value_count: usize,
 }
 
 impl Header {
@@ -51,6 +58,7 @@ impl Header {
     pub(super) fn to_bytes(self) -> Vec<u8> {
         let mode = match self.mode {
             Mode::Paeth => 0,
+            Mode::Dense => 1,
         };
         let flags = if self.subtract_green { FLAG_SUBTRACT_GREEN } else { 0 };
         [
@@ -71,6 +79,7 @@ impl Header {
         };
         let mode = match bytes[5] {
             0 => Mode::Paeth,
+            1 => Mode::Dense,
             other => return Err(unknown(format!("mode {other}"))),
         };
         let flags = u16::from_le_bytes([bytes[18], bytes[19]]);
@@ -85,6 +94,7 @@ impl Header {
             patch_width: bytes[16].into(),
             patch_height: bytes[17].into(),
             subtract_green: flags & FLAG_SUBTRACT_GREEN != 0,
+            value_count: 0,
         };
         header.check().map_err(Error::corrupt)?;
         Ok(header)
@@ -93,13 +103,39 @@ impl Header {
     /// Says which fields, if any, do not fit together.
     pub fn check(&self) -> Result<(), String> {
         let Self { mode, patch_width, patch_height, .. } = *self;
-        if !matches!((patch_width, patch_height), (32, 32) | (64, 64) | (128, 128)) {
+        let patch = (patch_width as usize, patch_height as usize);
+        let is_allowed = match mode {
+            Mode::Dense => patch == (dense::PATCH_WIDTH, dense::PATCH_HEIGHT),
+            Mode::Paeth => matches!(patch, (32, 32) | (64, 64) | (128, 128)),
+        };
+        if !is_allowed {
             return Err(format!("{mode} mode has no {patch_width}x{patch_height} patches"));
         }
-        if self.subtract_green && self.channels() < 3 {
-            return Err(format!("a {} image has no green to subtract", self.pixel_type));
+        if self.subtract_green && (self.channels() < 3 || mode != Mode::Paeth) {
+            return Err(format!("a {mode} {} image has no subtract-green flag", self.pixel_type));
         }
         Ok(())
+    }
+
+    /// The bits that a sample takes where `dense` writes it out in full.
+    pub fn sample_bits(&self) -> u32 {
+        match self.value_count {
+            0 => self.pixel_type.depth().into(),
+            count => (count - 1).ilog2() + 1,
+        }
+    }
+
+    /// The pieces that the index cuts the payload into.
+    pub(super) fn piece_count(&self) -> usize {
+        self.pieces_in(0..self.patch_rows()).end
+    }
+
+    /// The pieces that hold some rows of patches.
+    pub fn pieces_in(&self, patch_rows: Range<usize>) -> Range<usize> {
+        match self.mode {
+            Mode::Dense => patch_rows.start + 1..patch_rows.end + 1,
+            Mode::Paeth => self.patches_in(patch_rows),
+        }
     }
 
     pub fn channels(&self) -> usize {
@@ -128,8 +164,10 @@ impl Header {
         self.height.div_ceil(self.patch_height) as usize
     }
 
-    pub fn patch_count(&self) -> usize {
-        self.patches_across() * self.patch_rows()
+    /// The bytes of the decoded image that some rows of patches cover.
+    pub fn bytes_in(&self, patch_rows: Range<usize>) -> Range<usize> {
+        let at = |patch_row: usize| self.image_bytes().min(patch_row * self.patch_row_bytes());
+        at(patch_rows.start)..at(patch_rows.end)
     }
 
     /// The numbers of the patches in some rows of patches.

@@ -1,18 +1,18 @@
-//! The patch index: where each patch's stream lies in the payload.
+//! The index: where each piece lies in the payload.
 
 use super::{Error, Result, word_at};
 use std::ops::Range;
 
-/// One word offset for each patch, and one more for the payload's end.
+/// One word offset for each piece, and one more for the payload's end.
 #[derive(Clone, Copy)]
 pub(crate) struct Index<'a>(&'a [u8]);
 
 impl<'a> Index<'a> {
-    pub(super) fn bytes_for(patches: usize) -> u64 {
-        4 * (patches as u64 + 1)
+    pub(super) fn bytes_for(pieces: usize) -> u64 {
+        4 * (pieces as u64 + 1)
     }
 
-    /// Appends the index of streams with these lengths in bytes, which sum to under 16 GiB.
+    /// Appends the index of pieces with these lengths in bytes, which sum to under 16 GiB.
     pub(super) fn write(lengths: impl Iterator<Item = u32>, file: &mut Vec<u8>) {
         let mut offset = 0u32;
         file.extend(offset.to_le_bytes());
@@ -22,7 +22,7 @@ impl<'a> Index<'a> {
         }
     }
 
-    /// Checks that the streams follow one another and fill the payload.
+    /// Checks that the pieces follow one another and fill the payload.
     pub(super) fn parse(bytes: &'a [u8], payload_words: u32) -> Result<Self> {
         let offsets = bytes.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word));
         let last = word_at(bytes, bytes.len() - 4);
@@ -32,15 +32,15 @@ impl<'a> Index<'a> {
         Ok(Self(bytes))
     }
 
-    /// The payload bytes that hold these patches.
-    pub fn streams(&self, patches: Range<usize>) -> Range<usize> {
-        let start = |patch: usize| 4 * word_at(self.0, 4 * patch) as usize;
-        start(patches.start)..start(patches.end)
+    /// The payload bytes that hold these pieces.
+    pub fn bytes_of(&self, pieces: Range<usize>) -> Range<usize> {
+        let start = |piece: usize| 4 * word_at(self.0, 4 * piece) as usize;
+        start(pieces.start)..start(pieces.end)
     }
 
-    /// The part of the index that a shader needs to find these patches.
+    /// The part of the index that a shader needs to find these pieces.
     #[cfg(feature = "gpu")]
-    pub fn entries(&self, patches: Range<usize>) -> &'a [u8] {
-        &self.0[4 * patches.start..4 * (patches.end + 1)]
+    pub fn entries(&self, pieces: Range<usize>) -> &'a [u8] {
+        &self.0[4 * pieces.start..4 * (pieces.end + 1)]
     }
 }

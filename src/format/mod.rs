@@ -1,6 +1,7 @@
 //! The container and the types that it describes: parse, validate, write. See `docs/format.md`.
 
 mod container;
+pub(crate) mod dense;
 mod error;
 mod header;
 mod image;
@@ -10,7 +11,7 @@ mod metadata;
 mod pixel;
 
 pub use container::Info;
-pub(crate) use container::{CodedImage, CodedPatches, write_file};
+pub(crate) use container::{CodedImage, Pieces, write_file};
 pub use error::{Error, ErrorKind, Result};
 pub use header::Mode;
 pub(crate) use header::{Header, MAGIC, Rect};

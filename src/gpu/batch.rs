@@ -1,8 +1,9 @@
 //! Runs a plan's passes, to GPU buffers or through them to host memory.
 
-use super::pass::{COPY_PIECE, UploadedPass, verdict};
+use super::pass::{UploadedPass, verdict};
 use super::plan::{Budget, Pass, Placement, Plan};
 use super::submit::Download;
+use super::upload::COPY_PIECE;
 use super::{GpuDecoder, GpuImage};
 use crate::cpu;
 use crate::format::{CodedImage, Error, Image, Limits, Result, word_at, zeroed_bytes};

@@ -22,6 +22,9 @@ pub(super) struct Job {
     pub first_patch: u32,
     pub subtract_green: u32,
     pub max_sample: u32,
+    pub sample_bits: u32,
+    pub values_at: u32,
+    pub value_count: u32,
     pub status_at: u32,
 }
 

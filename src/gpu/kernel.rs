@@ -34,6 +34,12 @@ impl Kernel {
                 false => include_str!("../../shaders/store_words.wgsl"),
             },
             match self.mode {
+                Mode::Dense => concat!(
+                    include_str!("../../shaders/bits.wgsl"),
+                    include_str!("../../shaders/predicted.wgsl"),
+                    include_str!("../../shaders/painted.wgsl"),
+                    include_str!("../../shaders/dense.wgsl"),
+                ),
                 Mode::Paeth => include_str!("../../shaders/paeth.wgsl"),
             },
         ]

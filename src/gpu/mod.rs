@@ -20,6 +20,7 @@ mod plan;
 #[cfg(test)]
 mod shader_tests;
 mod submit;
+mod upload;
 
 pub use adapter::adapters;
 pub(crate) use adapter::open;

@@ -1,15 +1,12 @@
 //! One planned pass on the device: its upload, its dispatches and its verdicts.
 
+use super::GpuDecoder;
 use super::job::{Job, workgroups_for};
 use super::kernel::Kernel;
-use super::plan::{Band, Pass};
-use super::{GpuDecoder, gpu_error};
+use super::plan::Pass;
+use super::upload::upload_bands;
 use crate::format::{Error, Result};
-use rayon::prelude::*;
 use wgpu::BufferUsages as Usage;
-
-/// Bytes in one task of a threaded copy.
-pub(super) const COPY_PIECE: usize = 1 << 20;
 
 struct Dispatch {
     pipeline: wgpu::ComputePipeline,
@@ -94,27 +91,6 @@ pub(super) fn verdict(status: u32) -> Result<()> {
     }
 }
 
-/// Queues the bands' bytes, one band after another, for a new buffer.
-fn upload_bands(gpu: &GpuDecoder, pass: &Pass) -> Result<wgpu::Buffer> {
-    let buffer = gpu.buffer("l3 coded", pass.coded_bytes, Usage::STORAGE | Usage::COPY_DST);
-    let mut staging = wgpu::BufferSize::new(pass.coded_bytes)
-        .and_then(|size| gpu.queue.write_buffer_with(&buffer, 0, size))
-        .ok_or_else(|| gpu_error("the upload was refused"))?;
-    let mut rest = staging.slice(..);
-    let mut copies = Vec::new();
-    for source in pass.bands.iter().flat_map(Band::upload).flat_map(|part| part.chunks(COPY_PIECE))
-    {
-        let destination;
-        (destination, rest) = rest.split_at(source.len());
-        copies.push((destination, source));
-    }
-    rest.fill(0);
-    copies
-        .into_par_iter()
-        .for_each(|(mut destination, source)| destination.copy_from_slice(source));
-    Ok(buffer)
-}
-
 fn jobs_by_kernel(pass: &Pass) -> Vec<KernelJobs> {
     let mut groups: Vec<KernelJobs> = Vec::new();
     let mut coded_at = 0;
@@ -128,12 +104,13 @@ fn jobs_by_kernel(pass: &Pass) -> Vec<KernelJobs> {
             });
         let group = &mut groups[position];
 
-        let [index_words, stream_words] = band.upload().map(|part| (part.len() / 4) as u32);
-        let first_stream = (band.coded.index.streams(band.patches()).start / 4) as u32;
+        let [index_words, value_words, payload_words] = band.upload_words().map(|n| n as u32);
+        let values_at = coded_at + index_words;
+        let payload_start = (band.payload_bytes().start / 4) as u32;
         group.jobs.push(Job {
             first_workgroup: group.workgroups,
             index_at: coded_at,
-            payload_at: (coded_at + index_words).wrapping_sub(first_stream),
+            payload_at: (values_at + value_words).wrapping_sub(payload_start),
             pixels_at: (band.pixels_at - pass.window.start) as u32,
             width: header.width,
             height: (band.image_bytes().len() / header.row_bytes()) as u32,
@@ -142,10 +119,13 @@ fn jobs_by_kernel(pass: &Pass) -> Vec<KernelJobs> {
             first_patch: band.patches().start as u32,
             subtract_green: header.subtract_green.into(),
             max_sample: header.pixel_type.max_sample(),
+            sample_bits: header.sample_bits(),
+            values_at,
+            value_count: header.value_count as u32,
             status_at,
         });
         group.workgroups += workgroups_for(header, band.patch_rows.len());
-        coded_at += index_words + stream_words;
+        coded_at = values_at + value_words + payload_words;
     }
     groups
 }

@@ -1,6 +1,6 @@
 //! Cuts a batch into pieces that fit a device's limits. No GPU work happens here.
 
-use crate::format::{CodedImage, Error, Result};
+use crate::format::{CodedImage, Error, Mode, Result};
 use std::ops::Range;
 
 /// Bindings start at multiples of this on every device. Images do too, so each can be bound alone.
@@ -35,19 +35,29 @@ impl Band<'_> {
 
     /// The bytes of the decoded image that it covers.
     pub fn image_bytes(&self) -> Range<usize> {
-        let header = &self.coded.header;
-        let at = |patch_row: usize| header.image_bytes().min(patch_row * header.patch_row_bytes());
-        at(self.patch_rows.start)..at(self.patch_rows.end)
+        self.coded.header.bytes_in(self.patch_rows.clone())
     }
 
-    /// What goes to the GPU, as it is in the file: index entries, then streams.
-    pub fn upload(&self) -> [&[u8]; 2] {
-        let index = &self.coded.index;
-        [index.entries(self.patches()), &self.coded.payload[index.streams(self.patches())]]
+    pub fn pieces(&self) -> Range<usize> {
+        self.coded.header.pieces_in(self.patch_rows.clone())
+    }
+
+    /// The bytes of the file's payload that hold it.
+    pub fn payload_bytes(&self) -> Range<usize> {
+        self.coded.index.bytes_of(self.pieces())
+    }
+
+    /// The lengths in words of what goes to the GPU: its index, the value table, and its payload.
+    pub fn upload_words(&self) -> [usize; 3] {
+        let index = match self.coded.header.mode {
+            Mode::Dense => 2 * self.patches().len(),
+            Mode::Paeth => self.patches().len() + 1,
+        };
+        [index, self.coded.values.len() / 2, self.payload_bytes().len() / 4]
     }
 
     fn coded_bytes(&self) -> u64 {
-        self.upload().iter().map(|part| part.len() as u64).sum()
+        self.upload_words().iter().map(|&words| 4 * words as u64).sum()
     }
 
     fn fits(&self, binding: u64) -> bool {

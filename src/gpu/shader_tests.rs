@@ -8,7 +8,7 @@ use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 use std::mem::offset_of;
 
 fn kernels() -> impl Iterator<Item = Kernel> {
-    [Mode::Paeth].into_iter().flat_map(|mode| {
+    [Mode::Dense, Mode::Paeth].into_iter().flat_map(|mode| {
         let layouts = [(8, false), (8, true), (16, false), (16, true)];
         (1..=4).flat_map(move |channels| {
             layouts.map(|(bits, aligned)| Kernel { mode, channels, bits, aligned })
@@ -90,7 +90,7 @@ fn rust_and_wgsl_agree_on_layouts_and_constants() {
     #[rustfmt::skip]
     let rust_fields = fields![
         first_workgroup, index_at, payload_at, pixels_at, width, height, patch_width, patch_height,
-        first_patch, subtract_green, max_sample, status_at
+        first_patch, subtract_green, max_sample, sample_bits, values_at, value_count, status_at
     ];
     for kernel in kernels() {
         let (module, _) = validated(kernel);

@@ -1,13 +1,15 @@
 //! Plain scalar codecs: `docs/format.md` in code, and the oracle for every faster path.
 
+pub(crate) mod bits;
+pub(crate) mod dense;
 mod paeth;
 mod patch;
 
-use crate::format::{CodedImage, CodedPatches, Error, Header, Image, Mode, Result, zeroed_bytes};
+use crate::format::{CodedImage, Error, Header, Image, Mode, Pieces, Result, zeroed_bytes};
 use patch::Patch;
 
 /// A stream broke the rules of its mode.
-struct Damaged;
+pub(crate) struct Damaged;
 
 pub(crate) fn decode(coded: &CodedImage) -> Result<Image> {
     coded.checksum_blocks().try_for_each(|block| coded.verify_block(block))?;
@@ -25,24 +27,33 @@ pub(crate) fn decode_patch_row(
     rows: &mut [u8],
 ) -> Result<()> {
     let header = &coded.header;
-    for number in header.patches_in(patch_row..patch_row + 1) {
-        let rect = header.patch_rect(number);
-        let patch = match header.mode {
-            Mode::Paeth => paeth::decode(header, rect, coded.stream(number)),
-        };
-        patch.map_err(|Damaged| Error::damaged_patch(number))?.store(header, rect, rows);
+    match header.mode {
+        Mode::Dense => dense::decode_row(coded, patch_row, rows),
+        Mode::Paeth => header.patches_in(patch_row..patch_row + 1).try_for_each(|number| {
+            let rect = header.patch_rect(number);
+            let patch = paeth::decode(header, rect, coded.paeth_patch(number));
+            patch.map_err(|Damaged| Error::damaged_patch(number))?.store(header, rect, rows);
+            Ok(())
+        }),
     }
-    Ok(())
 }
 
-/// Encodes one row of patches from `rows`, the pixel rows that it covers.
-pub(crate) fn encode_patch_row(header: &Header, patch_row: usize, rows: &[u8]) -> CodedPatches {
-    let mut coded = CodedPatches::default();
-    for number in header.patches_in(patch_row..patch_row + 1) {
-        let rect = header.patch_rect(number);
-        coded.push(|stream| match header.mode {
-            Mode::Paeth => paeth::encode(header, rect, rows, stream),
-        });
+/// Encodes one row of patches from `rows`, the pixel rows that it covers. `ranks` gives each
+/// sample's place in the value table, if there is one.
+pub(crate) fn encode_patch_row(
+    header: &Header,
+    ranks: &[u16],
+    patch_row: usize,
+    rows: &[u8],
+) -> Pieces {
+    let mut pieces = Pieces::default();
+    match header.mode {
+        Mode::Dense => {
+            pieces.push(|piece| dense::encode_row(header, ranks, patch_row, rows, piece))
+        }
+        Mode::Paeth => header.patches_in(patch_row..patch_row + 1).for_each(|number| {
+            pieces.push(|piece| paeth::encode(header, header.patch_rect(number), rows, piece));
+        }),
     }
-    coded
+    pieces
 }

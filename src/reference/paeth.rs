@@ -1,5 +1,6 @@
 //! `paeth` mode: a custom Paeth filter, then base-delta packing of each row of each channel.
 
+use super::bits::{bit_length, signed};
 use super::{Damaged, Patch};
 use crate::format::{Header, Rect, word_at};
 use std::cmp::Reverse;
@@ -71,16 +72,14 @@ pub(super) fn encode(header: &Header, rect: Rect, rows: &[u8], stream: &mut Vec<
         stream.resize(heads_at + header.channels() * head_bytes, 0);
         for y in first_row..rect.height.min(first_row + BLOCK_ROWS) {
             for (channel, plane) in patch.planes.iter().enumerate() {
-                // Residuals are taken modulo 2^bits, as signed numbers.
-                let signed = |value: u32| (value << (32 - bits)) as i32 >> (32 - bits);
                 let residuals: Vec<i32> =
                     (plane[y].iter().zip(predict_row(plane, y, columns, bits)))
-                        .map(|(sample, prediction)| signed(sample.wrapping_sub(prediction)))
+                        .map(|(sample, prediction)| signed(sample.wrapping_sub(prediction), bits))
                         .collect();
                 let base = *residuals.iter().min().expect("a row has samples");
                 let deltas: Vec<u32> = residuals.iter().map(|value| value.abs_diff(base)).collect();
                 let largest = deltas.iter().max().expect("a row has samples");
-                let code = (32 - largest.leading_zeros()).min(15);
+                let code = bit_length(*largest).min(15);
                 let width = if code == 15 { 16 } else { code };
 
                 let head = &mut stream[heads_at + channel * head_bytes..];

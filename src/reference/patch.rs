@@ -42,6 +42,10 @@ impl Patch {
         }
     }
 
+    pub fn map_samples(&mut self, change: impl Fn(u32) -> u32) {
+        self.planes.iter_mut().flatten().flatten().for_each(|sample| *sample = change(*sample));
+    }
+
     /// Makes red and blue differences from green. Half the range is added so that small
     /// differences of either sign are neighbours, and do not lie at the range's two ends.
     pub fn subtract_green(&mut self, bits: u32) {

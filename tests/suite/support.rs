@@ -38,15 +38,20 @@ pub fn pixel_types() -> Vec<PixelType> {
         .collect()
 }
 
+/// `dense`, then every kind of `paeth`.
 pub fn all_options() -> Vec<EncodeOptions> {
     let paeth = EncodeOptions::default().mode(Mode::Paeth);
-    ([32, 64, 128].into_iter())
-        .flat_map(|side| [true, false].map(|on| paeth.clone().patch_size(side).color_transform(on)))
-        .collect()
+    let paeths = ([32, 64, 128].into_iter()).flat_map(|side| {
+        [true, false].map(|on| paeth.clone().patch_size(side).color_transform(on))
+    });
+    [EncodeOptions::default().mode(Mode::Dense)].into_iter().chain(paeths).collect()
 }
 
+/// `dense` more often than not.
 pub fn random_options(random: &mut Rng) -> EncodeOptions {
-    random.choice(all_options()).unwrap()
+    let mut options = all_options();
+    let choices = if random.bool() { 1 } else { options.len() };
+    options.swap_remove(random.usize(..choices))
 }
 
 /// An image whose samples are `sample(x, y, channel)`, cut to the depth.
@@ -71,7 +76,7 @@ pub fn image_from(
 /// One of several kinds of content, which between them reach every width and coding tool.
 pub fn random_image(random: &mut Rng, width: u32, height: u32, pixel: PixelType) -> Image {
     let depth = u32::from(pixel.depth());
-    let (kind, level, noise) = (random.u32(..8), random.u32(..1 << 16), 1 << random.u32(..=depth));
+    let (kind, level, noise) = (random.u32(..10), random.u32(..1 << 16), 1 << random.u32(..=depth));
     let (slope_x, slope_y, cell) = (random.u32(..9), random.u32(..9), random.u32(2..40));
     let mut shared = 0;
     image_from(width, height, pixel, |x, y, channel| match kind {
@@ -86,6 +91,15 @@ pub fn random_image(random: &mut Rng, width: u32, height: u32, pixel: PixelType)
         // Scattered points on an empty ground.
         6 if random.u32(..cell) == 0 => level + random.u32(..noise),
         6 => 0,
+        // Scaled data, which uses few of the values.
+        7 => (x / 3 + y / 2 + random.u32(..cell)) % 40 * ((1 << depth) / 41 + 1),
+        // Flat, smooth, noisy and striped regions side by side.
+        8 => match (x / 19 + y / 23) % 4 {
+            0 => level,
+            1 => x * x / 16 + y * slope_y + channel * y,
+            2 => random.u32(..),
+            _ => level * (y / 3),
+        },
         // Channels that move together, as in a photograph.
         _ => {
             if channel == 0 {
@@ -139,9 +153,11 @@ pub struct Parts {
 impl Parts {
     pub fn of(file: &[u8]) -> Self {
         let word = |at: usize| u32::from_le_bytes(file[at..at + 4].try_into().unwrap()) as usize;
-        let patches = word(8).div_ceil(file[16].into()) * word(12).div_ceil(file[17].into());
+        let (across, down) =
+            (word(8).div_ceil(file[16].into()), word(12).div_ceil(file[17].into()));
+        let pieces = if file[5] == 0 { across * down } else { 1 + down };
         let (metadata, rest) = file[32..].split_at(word(20));
-        let (index, rest) = rest.split_at(4 * (patches + 1));
+        let (index, rest) = rest.split_at(4 * (pieces + 1));
         Self {
             header: file[..20].to_vec(),
             metadata: metadata.to_vec(),

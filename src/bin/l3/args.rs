@@ -45,7 +45,7 @@ pub struct Paths {
 pub struct Encode {
     #[command(flatten)]
     pub paths: Paths,
-    /// How to code the pixels [default: paeth]
+    /// How to code the pixels [default: dense, or paeth if one of its flags is given]
     #[arg(long)]
     pub mode: Option<ModeName>,
     /// The side of a paeth patch [default: 32]
@@ -108,13 +108,16 @@ pub struct Bench {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum ModeName {
-    /// The L3 paper's method
+    /// Smaller than PNG on most images
+    Dense,
+    /// The L3 paper's method: larger, and the fastest to decode
     Paeth,
 }
 
 impl From<ModeName> for Mode {
     fn from(name: ModeName) -> Self {
         match name {
+            ModeName::Dense => Self::Dense,
             ModeName::Paeth => Self::Paeth,
         }
     }

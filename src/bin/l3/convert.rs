@@ -1,12 +1,12 @@
 //! `encode`, `decode` and `verify`: the commands that work through files.
 
-use crate::args::{self, BackendName, wrong_usage};
+use crate::args::{self, BackendName, ModeName, wrong_usage};
 use crate::files::{self, Conversion, Found, Input, Wanted};
 use crate::runner::{self, Done, Totals};
 use anyhow::{Context, Result};
 use indicatif::DecimalBytes;
 use l3_codec::convert::{self, Format};
-use l3_codec::{Backend, Decoder, EncodeOptions, Limits};
+use l3_codec::{Backend, Decoder, EncodeOptions, Limits, Mode};
 use std::process::ExitCode;
 
 /// Reads each input, lets `recode` give its output's bytes and any notes, and writes them.
@@ -30,10 +30,16 @@ fn convert_all(
 }
 
 pub fn encode(args: &args::Encode) -> Result<ExitCode> {
-    let mut options = EncodeOptions::default().color_transform(!args.no_color_transform);
-    if let Some(mode) = args.mode {
-        options = options.mode(mode.into());
-    }
+    let has_paeth_flag = args.patch.is_some() || args.no_color_transform;
+    let mode = match args.mode {
+        Some(ModeName::Dense) if has_paeth_flag => {
+            wrong_usage("--patch and --no-color-transform are for --mode paeth")
+        }
+        Some(mode) => mode.into(),
+        None if has_paeth_flag => Mode::Paeth,
+        None => Mode::default(),
+    };
+    let mut options = EncodeOptions::default().mode(mode).color_transform(!args.no_color_transform);
     if let Some(side) = args.patch {
         options = options.patch_size(side);
     }

@@ -1,0 +1,136 @@
+//! The pieces of a `dense` image: its value table, and its rows of patches.
+
+use super::{Header, Rect};
+use std::ops::Range;
+
+pub(crate) const PATCH_WIDTH: usize = 16;
+pub(crate) const PATCH_HEIGHT: usize = 32;
+
+/// How a patch's stream is to be read. The numbers are those of `shaders/dense.wgsl`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// One pixel, which fills the patch.
+    Flat = 0,
+    /// Every pixel as it is.
+    Raw = 1,
+    /// Rice-coded residuals of a predictor.
+    Predicted = 2,
+    /// Strokes of one colour over the row above.
+    Painted = 3,
+}
+
+/// The entry of a patch that has the kind and stream of the one before it.
+const REPEAT: usize = 0;
+const FLAT: usize = 1;
+const RAW: usize = 2;
+
+/// The bytes that `pixels` pixels take in a flat or raw stream.
+fn plain_bytes(header: &Header, pixels: usize) -> usize {
+    (pixels * header.channels() * header.sample_bits() as usize).div_ceil(8)
+}
+
+pub(crate) fn raw_bytes(header: &Header, rect: Rect) -> usize {
+    plain_bytes(header, rect.width * rect.height)
+}
+
+/// A patch's kind, and where its stream lies in the row's piece.
+#[derive(Clone, Debug)]
+pub(crate) struct Entry {
+    pub kind: Kind,
+    pub stream: Range<usize>,
+}
+
+/// A row's entries, with streams counted from where the entries end.
+#[derive(Clone)]
+struct Entries<'a> {
+    header: &'a Header,
+    rest: &'a [u8],
+    patches: Range<usize>,
+    last: Option<Entry>,
+}
+
+impl Iterator for Entries<'_> {
+    type Item = Entry;
+
+    fn next(&mut self) -> Option<Entry> {
+        let patch = self.patches.next()?;
+        let mut number = usize::from(*self.rest.split_off_first()?);
+        if number >= 128 {
+            number = number - 128 + 128 * usize::from(*self.rest.split_off_first()?);
+        }
+        let (kind, length) = match number {
+            REPEAT => return self.last.clone(),
+            FLAT => (Kind::Flat, plain_bytes(self.header, 1)),
+            RAW => (Kind::Raw, raw_bytes(self.header, self.header.patch_rect(patch))),
+            _ => ([Kind::Painted, Kind::Predicted][number % 2], (number - 1) / 2),
+        };
+        let start = self.last.as_ref().map_or(0, |last| last.stream.end);
+        self.last = Some(Entry { kind, stream: start..start + length });
+        self.last.clone()
+    }
+}
+
+/// The entry of each patch of a row, or nothing if they do not add up to its piece.
+pub(crate) fn entries<'a>(
+    header: &'a Header,
+    patch_row: usize,
+    piece: &'a [u8],
+) -> Option<impl Iterator<Item = Entry> + 'a> {
+    let patches = header.patches_in(patch_row..patch_row + 1);
+    let entries = Entries { header, rest: piece, patches, last: None };
+    let mut scan = entries.clone();
+    let count = scan.by_ref().count();
+    let padding = scan.rest.len().checked_sub(scan.last?.stream.end)?;
+    let first = piece.len() - scan.rest.len();
+    (count == header.patches_across() && padding < 4).then(|| {
+        entries.map(move |Entry { kind, stream }| Entry {
+            kind,
+            stream: first + stream.start..first + stream.end,
+        })
+    })
+}
+
+/// Builds the piece of one row of patches.
+#[derive(Default)]
+pub(crate) struct RowWriter {
+    entries: Vec<u8>,
+    streams: Vec<u8>,
+    last: Option<Entry>,
+}
+
+impl RowWriter {
+    /// Adds a patch. A stream is never longer than the raw one, so its entry fits two bytes.
+    pub fn push(&mut self, kind: Kind, stream: &[u8]) {
+        let is_repeat =
+            |last: &Entry| last.kind == kind && self.streams[last.stream.clone()] == *stream;
+        let number = match kind {
+            _ if self.last.as_ref().is_some_and(is_repeat) => {
+                return self.entries.push(REPEAT as u8);
+            }
+            Kind::Flat => FLAT,
+            Kind::Raw => RAW,
+            Kind::Predicted => 2 * stream.len() + 1,
+            Kind::Painted => 2 * stream.len() + 2,
+        };
+        match number {
+            ..128 => self.entries.push(number as u8),
+            _ => self.entries.extend([number as u8 | 128, (number / 128) as u8]),
+        }
+        let start = self.streams.len();
+        self.streams.extend_from_slice(stream);
+        self.last = Some(Entry { kind, stream: start..self.streams.len() });
+    }
+
+    pub fn finish(self, piece: &mut Vec<u8>) {
+        let length = self.entries.len() + self.streams.len();
+        piece.reserve_exact(length.next_multiple_of(4));
+        piece.extend(self.entries);
+        piece.extend(self.streams);
+        piece.resize(piece.len().next_multiple_of(4), 0);
+    }
+}
+
+/// What a decoded sample stands for, in an image whose value table `values` is not empty.
+pub(crate) fn look_up(values: &[[u8; 2]], sample: u16) -> u16 {
+    u16::from_le_bytes(values[usize::from(sample).min(values.len() - 1)])
+}
