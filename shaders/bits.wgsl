@@ -1,63 +1,43 @@
-// Reads streams of bits, each byte's least significant first.
+// Reads a lane's stream of bits, each byte's least significant first.
 //
-// Lanes read from unrelated places, so nearly every load from `coded` misses the cache in some
-// lane, and all wait. So a reader loads 16 bytes long before it needs them, and then keeps them in
-// a small ring in workgroup memory.
+// Lanes read from unrelated places, so a load costs by the lane and not by the byte. Hence few
+// loads of whole vectors, each giving a window on the next 128 bits.
 
-const RING_WORDS = 8u;
-// Two rings for each lane. A ring ends with a copy of its first word, so a pair never wraps.
-var<workgroup> rings: array<array<u32, WORKGROUP_LANES>, 2u * (RING_WORDS + 1u)>;
+@group(0) @binding(1) var<storage, read> coded: array<vec4<u32>>;
 
-struct Reader {
-    ring: u32,
-    lane: u32,
-    // The next bit's place in `coded`, modulo 2^32.
-    bit: u32,
-    // The first vector of `coded` that is not in the ring, and its content.
-    next: u32,
-    ahead: vec4<u32>,
+// The vector of `coded` that holds the stream's first byte. Positions count bits from its start.
+var<private> origin: u32;
+var<private> position: u32;
+
+// Any bit from BITS up means that the patch is damaged. So or-ing in a number checks that it fits a
+// sample, and or-ing in `a - b` checks that `a` is no less than `b`.
+var<private> faults: u32;
+
+fn coded_word(at: u32) -> u32 {
+    return coded[at / 4u][at % 4u];
 }
 
-fn coded_vector(at: u32) -> vec4<u32> {
-    return vec4(coded[4u * at], coded[4u * at + 1u], coded[4u * at + 2u], coded[4u * at + 3u]);
+// Drops a window's first `count` bits: 0 to 31.
+fn after(window: vec4<u32>, count: u32) -> vec4<u32> {
+    return funnel(window, vec4(window.yzw, 0u), count);
 }
 
-// Makes the next 128 bits ready. No more than that may be taken between two calls.
-fn refill(reader: ptr<private, Reader>) {
-    let r = *reader;
-    if i32(128u * r.next - r.bit) < 128 {
-        let slot = r.ring + (r.next & 1u) * 4u;
-        rings[slot][r.lane] = r.ahead.x;
-        rings[slot + 1u][r.lane] = r.ahead.y;
-        rings[slot + 2u][r.lane] = r.ahead.z;
-        rings[slot + 3u][r.lane] = r.ahead.w;
-        if (r.next & 1u) == 0u {
-            rings[r.ring + RING_WORDS][r.lane] = r.ahead.x;
-        }
-        (*reader).next = r.next + 1u;
-        (*reader).ahead = coded_vector(r.next + 1u);
-    }
+fn window_at(bit: u32) -> vec4<u32> {
+    let first = coded[origin + bit / 128u];
+    let second = coded[origin + bit / 128u + 1u];
+    let skips_two = (bit & 64u) != 0u;
+    let front = select(first, vec4(first.zw, second.xy), skips_two);
+    let back = select(second.xy, second.zw, skips_two);
+    let skips_one = (bit & 32u) != 0u;
+    let words = select(front, vec4(front.yzw, back.x), skips_one);
+    return funnel(words, vec4(words.yzw, select(back.x, back.y, skips_one)), bit % 32u);
 }
 
-// Starts a reader at a byte of `coded`, on the lane's ring 0 or 1.
-fn open(reader: ptr<private, Reader>, ring: u32, lane: u32, byte: u32) {
-    *reader = Reader(ring * (RING_WORDS + 1u), lane, 8u * byte, byte / 16u, coded_vector(byte / 16u));
-    refill(reader);
-    refill(reader);
-}
-
-// The next 32 bits.
-fn peek(reader: ptr<private, Reader>) -> u32 {
-    let r = *reader;
-    let slot = r.ring + (r.bit / 32u) % RING_WORDS;
-    // Two shifts, as one by 32 is undefined in SPIR-V.
-    return (rings[slot][r.lane] >> (r.bit & 31u)) | ((rings[slot + 1u][r.lane] << 1u) << (~r.bit & 31u));
-}
-
-// Takes a number of up to 31 bits.
-fn take(reader: ptr<private, Reader>, bits: u32) -> u32 {
-    let value = peek(reader) & ((1u << bits) - 1u);
-    (*reader).bit += bits;
+// Takes a number of up to 31 bits from the window at `position`.
+fn take(window: ptr<function, vec4<u32>>, count: u32) -> u32 {
+    let value = (*window).x & ((1u << count) - 1u);
+    *window = after(*window, count);
+    position += count;
     return value;
 }
 
@@ -68,9 +48,4 @@ fn low_zeros(bits: u32, most: u32) -> u32 {
 
 fn unzigzag(number: u32) -> u32 {
     return (number >> 1u) ^ (0u - (number & 1u));
-}
-
-// Whether the last bit taken lies in the byte before `end`.
-fn ended_at(reader: ptr<private, Reader>, end: u32) -> bool {
-    return 8u * end - (*reader).bit < 8u;
 }

@@ -42,7 +42,7 @@ struct Job {
 }
 
 @group(0) @binding(0) var<storage, read> jobs: array<Job>;
-@group(0) @binding(1) var<storage, read> coded: array<u32>;
+// Binding 1 is `coded`, the input, and binding 3 the output. The files that use them give their types.
 // For each band 0, or the complement of its first damaged patch's number.
 @group(0) @binding(2) var<storage, read_write> status: array<atomic<u32>>;
 
@@ -64,6 +64,12 @@ struct Place {
 
 fn ceil_div(value: u32, divisor: u32) -> u32 {
     return (value + divisor - 1u) / divisor;
+}
+
+// The 32 bits that start `shift` bits (0 to 31) into `low` and go on into `high`.
+fn funnel(low: vec4<u32>, high: vec4<u32>, shift: u32) -> vec4<u32> {
+    // A product, as a shift by 32 would be one by 0.
+    return (low >> vec4(shift)) + high * (2u << (31u - shift));
 }
 
 fn find_job(workgroup: u32) -> Job {

@@ -6,24 +6,15 @@ const RAW = 1u;
 const PREDICTED = 2u;
 const PAINTED = 3u;
 
-// The row decoded last, by channel. Gray is in `red`, and its alpha in `green`.
-var<private> red: Row;
-var<private> green: Row;
-var<private> blue: Row;
-var<private> alpha: Row;
+// The last row of each plane. With three or four channels the planes are green, red, blue and alpha.
+var<private> canvas: array<Row, 4>;
 
-// Reads all of a patch's stream but a predicted patch's low bits.
-var<private> stream: Reader;
-
-// Any bit from BITS up means that the patch is damaged. So or-ing in a number checks that it fits a
-// sample, and or-ing in `a - b` checks that `a` is no less than `b`.
-var<private> faults: u32;
-
-fn take_color(sample_bits: u32) -> vec4<u32> {
-    var color = vec4(take(&stream, sample_bits), 0u, 0u, 0u);
-    if CHANNELS > 1u { color.y = take(&stream, sample_bits); }
-    if CHANNELS > 2u { color.z = take(&stream, sample_bits); }
-    if CHANNELS > 3u { color.w = take(&stream, sample_bits); }
+// Takes a pixel, and gives it in plane order.
+fn take_color(window: ptr<function, vec4<u32>>, sample_bits: u32) -> vec4<u32> {
+    var color = vec4(take(window, sample_bits), 0u, 0u, 0u);
+    if CHANNELS > 1u { color.y = take(window, sample_bits); }
+    if CHANNELS > 2u { color = vec4(color.yx, take(window, sample_bits), 0u); }
+    if CHANNELS > 3u { color.w = take(window, sample_bits); }
     return color;
 }
 
@@ -31,45 +22,32 @@ fn flat_row(sample: u32) -> Row {
     return Row(vec4(sample * BOTH), vec4(sample * BOTH));
 }
 
-fn table_value(job: Job, sample: u32) -> u32 {
-    let rank = min(sample, job.value_count - 1u);
-    return (coded[job.values_at + rank / 2u] >> (rank % 2u * 16u)) & ((1u << BITS) - 1u);
-}
-
-fn table_values(job: Job, samples: vec4<u32>) -> vec4<u32> {
-    return vec4(
-        table_value(job, samples.x),
-        table_value(job, samples.y),
-        table_value(job, samples.z),
-        table_value(job, samples.w),
-    );
-}
-
-fn look_up(job: Job, row: Row) -> Row {
-    let low = vec4(0xffffu);
-    let high = vec4(16u);
-    return Row(
-        table_values(job, row.front & low) | (table_values(job, row.front >> high) << high),
-        table_values(job, row.back & low) | (table_values(job, row.back >> high) << high),
-    );
+// The value table's entry for the sample at bit `shift` of each word, moved to that bit.
+fn look_up(job: Job, words: vec4<u32>, shift: u32) -> vec4<u32> {
+    let ranks = min((words >> vec4(shift)) & vec4((1u << BITS) - 1u), vec4(job.value_count - 1u));
+    let at = job.values_at + ranks / 2u;
+    let pairs = vec4(coded_word(at.x), coded_word(at.y), coded_word(at.z), coded_word(at.w));
+    return ((pairs >> (ranks % 2u * 16u)) & vec4(0xffffu)) << vec4(shift);
 }
 
 fn stage_decoded_row(job: Job, lane: u32, subtract_green: u32) {
-    var r = red;
-    var g = green;
-    var b = blue;
-    var a = alpha;
     if CHANNELS > 2u {
-        r = add_green(r, g, subtract_green);
-        b = add_green(b, g, subtract_green);
+        let red = add_green(canvas[1], canvas[0], subtract_green);
+        let blue = add_green(canvas[2], canvas[0], subtract_green);
+        stage_row(job, lane, red, canvas[0], blue, canvas[3]);
+    } else {
+        stage_row(job, lane, canvas[0], canvas[1], Row(), Row());
     }
     if job.value_count != 0u {
-        r = look_up(job, r);
-        if CHANNELS > 1u { g = look_up(job, g); }
-        if CHANNELS > 2u { b = look_up(job, b); }
-        if CHANNELS > 3u { a = look_up(job, a); }
+        for (var at = lane * PIXEL_BYTES; at < (lane + 1u) * PIXEL_BYTES; at++) {
+            let ranks = staged[at];
+            var values = look_up(job, ranks, 0u) | look_up(job, ranks, 16u);
+            if BITS == 8u {
+                values |= look_up(job, ranks, 8u) | look_up(job, ranks, 24u);
+            }
+            staged[at] = values;
+        }
     }
-    stage_row(job, lane, r, g, b, a);
 }
 
 @compute @workgroup_size(WORKGROUP_LANES)
@@ -85,48 +63,52 @@ fn main(
 
     // Two words for each patch: its stream's place in bytes, and its kind below its length.
     let entry = job.index_at + 2u * select(0u, place.patch_number, place.has_patch);
-    let start = 4u * job.payload_at + coded[entry];
-    let kind = select(FLAT, coded[entry + 1u] % 4u, place.has_patch);
-    let end = start + coded[entry + 1u] / 4u;
+    let start = 4u * job.payload_at + coded_word(entry);
+    let kind = select(FLAT, coded_word(entry + 1u) % 4u, place.has_patch);
+    let length = coded_word(entry + 1u) / 4u;
+    origin = start / 16u;
+    position = start % 16u * 8u;
+    let end = position + 8u * length;
 
-    open(&stream, 0u, lane, start);
+    var window = window_at(position);
     var color = vec4(0u);
     var subtract_green = 0u;
     if kind != RAW {
-        color = take_color(job.sample_bits);
+        color = take_color(&window, job.sample_bits);
     }
     if CHANNELS > 2u && kind >= PREDICTED {
-        subtract_green = take(&stream, 1u);
-        let amount = subtract_green * (color.y ^ (1u << (BITS - 1u)));
-        color = (color - vec4(amount, 0u, amount, 0u)) & vec4((1u << BITS) - 1u);
+        subtract_green = take(&window, 1u);
+        let amount = subtract_green * (color.x ^ (1u << (BITS - 1u)));
+        color = (color - vec4(0u, amount, amount, 0u)) & vec4((1u << BITS) - 1u);
     }
-    red = flat_row(color.x);
-    green = flat_row(color.y);
-    blue = flat_row(color.z);
-    alpha = flat_row(color.w);
+    canvas = array(flat_row(color.x), flat_row(color.y), flat_row(color.z), flat_row(color.w));
 
-    var low_bytes = 0u;
+    low_position = end;
     if kind == PREDICTED {
-        low_bytes = start_predicting(end - start);
+        start_predicting(&window, length);
     } else if kind == PAINTED {
-        start_painting(color);
+        start_painting(&window, color);
     }
-    open(&low_bits, 1u, lane, end - low_bytes);
+    let low_start = low_position;
 
     for (var y = 0u; y < rows; y++) {
-        if y < place.rows {
-            if kind == PREDICTED {
-                predict_row(y);
-            } else if kind != FLAT {
-                paint_row(kind == RAW, job.width - place.left, job.sample_bits);
-            }
+        let task = select(FLAT, kind, y < place.rows);
+        if task == PREDICTED {
+            predict_row(y);
+        }
+        if task == PAINTED {
+            paint_row();
+        }
+        if task == RAW {
+            copy_row(min(job.width - place.left, LANE_COLUMNS), job.sample_bits);
         }
         workgroupBarrier();
         stage_decoded_row(job, lane, subtract_green);
         workgroupBarrier();
         store_row(job, place, y);
     }
-    if (faults >> BITS) != 0u || !ended_at(&stream, end - low_bytes) || !ended_at(&low_bits, end) {
+    // Each part of the stream must have ended in its last byte.
+    if ((faults >> BITS) | overflows) != 0u || low_start - position >= 8u || end - low_position >= 8u {
         report_damage(job, place);
     }
 }

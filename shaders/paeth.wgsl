@@ -1,6 +1,8 @@
 // Decodes `paeth` patches: base-delta unpacking, then the custom Paeth filter.
 // The scalar twin is src/reference/paeth.rs.
 
+@group(0) @binding(1) var<storage, read> coded: array<u32>;
+
 const BLOCK_ROWS = 8u;
 const RUN = 32u;
 // A channel's widths and bases for one block.

@@ -3,7 +3,7 @@
 // The most bits that follow the unary part of an Exp-Golomb number.
 const LONGEST_TAIL = 16u;
 
-// Colours hold two samples to a word.
+// Colours take two words, to spare registers.
 struct Colors {
     first: vec2<u32>,
     second: vec2<u32>,
@@ -16,48 +16,61 @@ var<private> colors: Colors;
 var<private> orders: u32;
 
 fn pack_color(color: vec4<u32>) -> vec2<u32> {
+    if CHANNELS < 3u {
+        return color.xy;
+    }
     return color.xz | (color.yw << vec2(16u));
 }
 
 fn unpack_color(color: vec2<u32>) -> vec4<u32> {
+    if CHANNELS < 3u {
+        return vec4(color, 0u, 0u);
+    }
     return (color.xxyy >> vec4(0u, 16u, 0u, 16u)) & vec4(0xffffu);
 }
 
-fn start_painting(color: vec4<u32>) {
+fn start_painting(window: ptr<function, vec4<u32>>, color: vec4<u32>) {
     let c = pack_color(color);
     colors = Colors(c, c, c, c, c);
-    orders = take(&stream, 4u * min(CHANNELS, 2u));
+    orders = take(window, 4u * min(CHANNELS, 2u));
 }
 
-fn take_difference(order: u32) -> u32 {
-    refill(&stream);
-    let zeros = low_zeros(peek(&stream), LONGEST_TAIL + 1u - order);
-    faults |= LONGEST_TAIL - order - zeros;
-    stream.bit += zeros + 1u;
-    return unzigzag((((1u << zeros) - 1u) << order) + take(&stream, zeros + order));
-}
-
-// `slot` is 0 for a new colour, or 1 to 4 for a recent one.
-fn take_paint(slot: u32) -> vec4<u32> {
-    let old = colors;
-    var color = select(select(old.first, old.second, slot == 2u), select(old.third, old.fourth, slot == 4u), slot > 2u);
-    if slot == 0u {
-        var differences = vec4(take_difference(orders % 16u), 0u, 0u, 0u);
-        if CHANNELS > 1u { differences.y = take_difference(orders / 16u); }
-        if CHANNELS > 2u { differences = vec4(differences.yx, take_difference(orders / 16u), 0u); }
-        if CHANNELS > 3u { differences.w = take_difference(orders / 16u); }
-        color = pack_color((unpack_color(old.newest) + differences) & vec4((1u << BITS) - 1u));
-        colors = Colors(old.first, color, old.second, old.third, color);
-    } else {
-        colors = Colors(
-            color,
-            select(old.second, old.first, slot > 1u),
-            select(old.third, old.second, slot > 2u),
-            select(old.fourth, old.third, slot > 3u),
-            old.newest,
-        );
+// An Exp-Golomb number takes 32 bits at most. Only a new colour has them.
+fn take_difference(window: ptr<function, vec4<u32>>, order: u32, is_new: bool) -> u32 {
+    let most = LONGEST_TAIL - max(order, 1u);
+    let zeros = low_zeros((*window).x, most + 1u);
+    if is_new {
+        faults |= most - zeros;
+        position += 2u * zeros + 1u + order;
     }
-    return unpack_color(color);
+    let range = 1u << (zeros + order);
+    let number = range - (1u << order) + (((*window).x >> (zeros + 1u)) & (range - 1u));
+    *window = after(after(*window, 1u), 2u * zeros + order);
+    return unzigzag(number);
+}
+
+// `slot` is 0 for a new colour, or 1 to 4 for a recent one. There is no branch, as some lane
+// nearly always takes each side.
+fn take_paint(window: ptr<function, vec4<u32>>, slot: u32) -> vec4<u32> {
+    let is_new = slot == 0u;
+    var differences = vec4(take_difference(window, orders % 16u, is_new), 0u, 0u, 0u);
+    if CHANNELS > 1u { differences.y = take_difference(window, orders / 16u, is_new); }
+    if CHANNELS > 2u { differences.z = take_difference(window, orders / 16u, is_new); }
+    if CHANNELS > 3u {
+        *window = window_at(position);
+        differences.w = take_difference(window, orders / 16u, is_new);
+    }
+    let old = colors;
+    let fresh = pack_color((unpack_color(old.newest) + differences) & vec4((1u << BITS) - 1u));
+    let recent = select(select(old.first, old.second, slot == 2u), select(old.third, old.fourth, slot == 4u), slot > 2u);
+    colors = Colors(
+        select(recent, old.first, is_new),
+        select(select(old.first, old.second, slot == 1u), fresh, is_new),
+        select(old.second, old.third, slot - 1u < 2u),
+        select(old.third, old.fourth, slot - 1u < 3u),
+        select(old.newest, fresh, is_new),
+    );
+    return unpack_color(select(recent, fresh, is_new));
 }
 
 fn paint_plane(row: Row, sample: u32, mask: Row) -> Row {
@@ -72,10 +85,12 @@ fn paint(first: u32, last: u32, color: vec4<u32>) {
         ((halves >> vec4(0u, 1u, 2u, 3u)) & vec4(BOTH)) * 0xffffu,
         ((halves >> vec4(4u, 5u, 6u, 7u)) & vec4(BOTH)) * 0xffffu,
     );
-    red = paint_plane(red, color.x, mask);
-    if CHANNELS > 1u { green = paint_plane(green, color.y, mask); }
-    if CHANNELS > 2u { blue = paint_plane(blue, color.z, mask); }
-    if CHANNELS > 3u { alpha = paint_plane(alpha, color.w, mask); }
+    canvas = array(
+        paint_plane(canvas[0], color.x, mask),
+        paint_plane(canvas[1], color.y, mask),
+        paint_plane(canvas[2], color.z, mask),
+        paint_plane(canvas[3], color.w, mask),
+    );
 }
 
 // Takes a flag and perhaps a column from `bits`, which are the stream's next. Never gives less than
@@ -85,37 +100,36 @@ fn take_column(bits: ptr<function, u32>, usual: u32) -> u32 {
     let column = select(usual, (*bits >> 1u) & 15u, is_given);
     let length = select(1u, 5u, is_given);
     *bits >>= length;
-    stream.bit += length;
+    position += length;
     faults |= column - usual;
     return max(column, usual);
 }
 
-// A raw row is a stroke for each of its pixels that lie in the image.
-fn paint_row(is_raw: bool, columns_in_image: u32, sample_bits: u32) {
-    let columns = select(LANE_COLUMNS, min(columns_in_image, LANE_COLUMNS), is_raw);
+fn paint_row() {
     var x = 0u;
-    while x < columns {
-        refill(&stream);
-        var first = x;
-        var last = x;
-        var color: vec4<u32>;
-        if is_raw {
-            color = take_color(sample_bits);
-        } else {
-            var bits = peek(&stream);
-            stream.bit += 1u;
-            if (bits & 1u) == 0u {
-                break;
-            }
-            bits >>= 1u;
-            first = take_column(&bits, x);
-            last = take_column(&bits, first);
-            let slot = low_zeros(bits, 5u);
-            stream.bit += slot + 1u;
-            faults |= 4u - slot;
-            color = take_paint(slot);
+    while x < LANE_COLUMNS {
+        let start = position;
+        var window = window_at(position);
+        position++;
+        if (window.x & 1u) == 0u {
+            break;
         }
-        paint(first, last, color);
+        var bits = window.x >> 1u;
+        let first = take_column(&bits, x);
+        let last = take_column(&bits, first);
+        let slot = low_zeros(bits, 5u);
+        position += slot + 1u;
+        faults |= 4u - slot;
+        window = after(window, position - start);
+        paint(first, last, take_paint(&window, slot));
         x = last + 1u;
+    }
+}
+
+// A row of a raw patch.
+fn copy_row(columns: u32, sample_bits: u32) {
+    for (var x = 0u; x < columns; x++) {
+        var window = window_at(position);
+        paint(x, x, take_color(&window, sample_bits));
     }
 }

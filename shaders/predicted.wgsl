@@ -1,60 +1,69 @@
 // Predicted `dense` patches. The scalar twin is src/reference/dense/predicted.rs.
 //
-// Work is written out four samples at a time, because wgpu's loop bounding keeps drivers from
-// unrolling a loop.
+// Work within a row is written out four samples at a time, because wgpu's loop bounding keeps
+// drivers from unrolling a loop. The planes do share a loop, which halves the time to compile.
 
 const FIRST_CODE = 2u;
 const ROUNDING = 5;
-// The median is the linear predictor west - northwest, held between west and north.
-const MEDIAN = 0x1880cu;
+// A predictor is four weights of 5 signed bits, and above them a 1 if it is linear. The median is
+// the weights 8, -8, 0 and 0, held between west and north.
+const LINEAR = 1u << 20u;
+const MEDIAN = 8u | (24u << 5u);
 
-// By plane: the four weights as they are stored, and above them a 1 for the median.
-var<private> predictors: vec4<u32>;
-// By plane: the codes of the left and right groups, a byte each.
-var<private> codes: vec4<u32>;
-var<private> low_bits: Reader;
+// For each plane, the next one first: its predictor, and from bit 24 the codes of its left and right
+// groups.
+var<private> planes: vec4<u32>;
+// The position in the stream's second part, and the windows on both parts.
+var<private> low_position: u32;
+var<private> unary_window: vec4<u32>;
+var<private> low_window: vec4<u32>;
+// Not 0 if a quotient was too large for an 8-bit residual.
+var<private> overflows: u32;
 
-// Eight residuals.
-struct Group {
-    front: vec4<i32>,
-    back: vec4<i32>,
-}
-
+// A row's residuals, four to each half of a vector: as the bytes of its first word, or with 16 bits
+// as the halves of both.
 struct Residuals {
-    left: Group,
-    right: Group,
+    left: vec4<u32>,
+    right: vec4<u32>,
 }
 
-fn take_predictor() -> u32 {
-    let bits = peek(&stream);
-    let is_linear = (bits & 1u) != 0u;
-    stream.bit += select(1u, 17u, is_linear);
-    return select(MEDIAN, (bits >> 1u) & 0xffffu, is_linear);
+fn load_windows() {
+    unary_window = window_at(position);
+    low_window = window_at(low_position);
 }
 
-// Reads the rest of the head, and gives the length of the stream's second part.
-fn start_predicting(length: u32) -> u32 {
-    let low_bytes = take(&stream, 10u + firstLeadingBit(PIXEL_BYTES));
-    refill(&stream);
-    predictors.x = take_predictor();
-    if CHANNELS > 1u { predictors.y = take_predictor(); }
-    if CHANNELS > 2u { predictors.z = take_predictor(); }
-    if CHANNELS > 3u { predictors.w = take_predictor(); }
-    codes = vec4(FIRST_CODE * 0x101u);
-    return min(low_bytes, length);
+fn take_predictor(window: ptr<function, vec4<u32>>) -> u32 {
+    let is_linear = take(window, 1u) != 0u;
+    let stored = vec4(take(window, select(0u, 16u, is_linear))) >> vec4(0u, 4u, 8u, 12u);
+    let weights = (((stored & vec4(15u)) - vec4(4u, 8u, 8u, 8u)) & vec4(31u)) << vec4(0u, 5u, 10u, 15u);
+    return select(MEDIAN, LINEAR | weights.x | weights.y | weights.z | weights.w, is_linear);
 }
 
-fn take_codes(previous: u32) -> u32 {
-    let bits = peek(&stream);
-    let left = low_zeros(bits, BITS);
-    let right = low_zeros(bits >> (left + 1u), BITS);
-    stream.bit += left + right + 2u;
+// Reads the rest of the head, and moves `low_position` back from the stream's end to its second part.
+fn start_predicting(window: ptr<function, vec4<u32>>, stream_bytes: u32) {
+    low_position -= 8u * min(take(window, 10u + firstLeadingBit(PIXEL_BYTES)), stream_bytes);
+    *window = window_at(position);
+    planes.x = take_predictor(window);
+    if CHANNELS > 1u { planes.y = take_predictor(window); }
+    if CHANNELS > 2u { planes.z = take_predictor(window); }
+    if CHANNELS > 3u { planes.w = take_predictor(window); }
+    planes |= vec4(FIRST_CODE * 0x11000000u);
+    load_windows();
+}
+
+fn take_codes(plane: u32) -> u32 {
+    let left = low_zeros(unary_window.x, BITS);
+    let right = low_zeros(unary_window.x >> (left + 1u), BITS);
+    position += left + right + 2u;
+    unary_window = after(after(unary_window, 2u), left + right);
     faults |= BITS - 1u - (left | right);
-    return (previous + unzigzag(left) % BITS + unzigzag(right) % BITS * 256u) & ((BITS - 1u) * 0x101u);
+    let left_code = (plane + (unzigzag(left) << 24u)) & ((BITS - 1u) << 24u);
+    let right_code = (plane + (unzigzag(right) << 28u)) & ((BITS - 1u) << 28u);
+    return (plane & 0xffffffu) | left_code | right_code;
 }
 
 // Clears the lowest four ones of `stops`. Subtracting 1 turns the lowest one off and the zeros
-// below it on, so each count exceeds the one before by the zeros between their ones.
+// below it on, so each count exceeds the one before by the zeros between their ones: a quotient.
 fn count_stops(stops: ptr<function, u32>) -> vec4<u32> {
     let a = *stops;
     let b = a & (a - 1u);
@@ -64,129 +73,143 @@ fn count_stops(stops: ptr<function, u32>) -> vec4<u32> {
     return countOneBits(vec4(a, b, c, d) - 1u);
 }
 
-fn take_low_bits(k: u32) -> vec4<u32> {
-    let mask = vec4((1u << k) - 1u);
-    let first = peek(&low_bits);
-    if BITS == 8u {
-        low_bits.bit += 4u * k;
-        return (vec4(first) >> (vec4(0u, 1u, 2u, 3u) * k)) & mask;
+// Four residuals, from their counts, the count before, and a window on their `k` low bits each.
+fn join_residuals(k: u32, before: u32, counts: vec4<u32>, low: vec4<u32>) -> vec2<u32> {
+    if BITS == 16u {
+        let second = after(after(low, k), k).x;
+        let low_bits = vec4(low.x, low.x >> k, second, second >> k) & vec4((1u << k) - 1u);
+        let numbers = ((counts - vec4(before, counts.xyz)) << vec4(k)) | low_bits;
+        faults |= numbers.x | numbers.y | numbers.z | numbers.w;
+        let pairs = numbers.xz + numbers.yw * 0x10000u;
+        return ((pairs >> vec2(1u)) & vec2(0x7fff7fffu)) ^ ((pairs & vec2(BOTH)) * 0xffffu);
     }
-    low_bits.bit += 2u * k;
-    let second = peek(&low_bits);
-    low_bits.bit += 2u * k;
-    return vec4(first, first >> k, second, second >> k) & mask;
+    let packed = counts.x + counts.y * 0x100u + counts.z * 0x10000u + counts.w * 0x1000000u;
+    let quotients = packed - packed * 256u - before;
+    let low_mask = (0x01010101u << k) - 0x01010101u;
+    overflows |= quotients & (low_mask << (8u - k));
+
+    let halves = (low.x & 0xffffu) | ((low.x >> (2u * k)) << 16u);
+    let bytes = (halves & 0x00ff00ffu) | ((halves << (8u - k)) & 0xff00ff00u);
+    let numbers = (quotients << k) | (bytes & low_mask);
+    return vec2(((numbers >> 1u) & 0x7f7f7f7fu) ^ ((numbers & 0x01010101u) * 255u), 0u);
 }
 
-fn take_residuals(quotients: vec4<u32>, k: u32) -> vec4<i32> {
-    let numbers = quotients * (1u << k) + take_low_bits(k);
-    faults |= numbers.x | numbers.y | numbers.z | numbers.w;
-    return bitcast<vec4<i32>>((numbers >> vec4(1u)) - numbers * (numbers & vec4(1u)));
+// Drops a window's first `count` bits: 0 to 64.
+fn long_after(window: vec4<u32>, count: u32) -> vec4<u32> {
+    let words = select(select(window, window.yzww, count >= 32u), window.zwww, count >= 64u);
+    return after(words, count % 32u);
 }
 
-fn take_group(code: u32) -> Group {
+fn take_group(code: u32) -> vec4<u32> {
     let is_rice = code - 1u < BITS - 2u;
     let k = select(select(BITS, 0u, code == 0u), code - 1u, is_rice);
-    var stops = select(255u, peek(&stream), is_rice);
+    var stops = select(255u, unary_window.x, is_rice);
     let start = countOneBits(stops) - 1u;
     let front = count_stops(&stops);
     let back = count_stops(&stops);
     faults |= start - 7u;
-    stream.bit += select(0u, back.w - start + 8u, is_rice);
-    let residuals = take_residuals(front - vec4(start, front.xyz), k);
-    return Group(residuals, take_residuals(back - vec4(front.w, back.xyz), k));
+    if is_rice {
+        position += back.w - start + 8u;
+        unary_window = after(after(unary_window, 8u), back.w - start);
+    }
+
+    let low = low_window;
+    var second: vec4<u32>;
+    low_position += 8u * k;
+    if BITS == 8u {
+        second = select(after(low, 4u * k), low.yzww, k == 8u);
+        low_window = long_after(low, 8u * k);
+    } else {
+        second = long_after(low, 4u * k);
+        low_window = window_at(low_position);
+    }
+    return vec4(join_residuals(k, start, front, low), join_residuals(k, front.w, back, second));
 }
 
 struct Predictor {
     west: i32,
     north_west: i32,
+    // Minus the sum of the two beside it, as their terms are differences from north.
+    north: i32,
     north_east: i32,
     earlier: i32,
-    // How far past north a prediction may go on the side away from west.
-    reach: i32,
+    // 0 to keep the prediction between north and west; far below 0 to leave it free.
+    floor: i32,
 }
 
-// What four samples need of the ones before them.
-struct Carry {
-    west: i32,
-    // North less northwest.
-    slope: i32,
-}
-
+// Only the residual's low BITS bits count.
 fn rebuild_sample(p: Predictor, west: i32, north: i32, sum: i32, residual: i32) -> i32 {
     let rise = west - north;
-    let offset = clamp((sum + p.west * rise) >> 3u, min(rise, -p.reach), max(rise, p.reach));
+    let lowest = min(rise, p.floor);
+    let offset = clamp((sum + p.west * rise) >> 3u, lowest, rise - lowest);
     return (north + offset + residual) & ((1i << BITS) - 1);
 }
 
-// `beyond` is the sample northeast of the fourth.
-fn rebuild(
-    p: Predictor,
-    carry: ptr<function, Carry>,
-    north: vec4<i32>,
-    beyond: i32,
-    earlier: vec4<i32>,
-    residuals: vec4<i32>,
-) -> vec4<i32> {
-    let slopes = vec4(north.yzw, beyond) - north;
-    let sums = ROUNDING + p.north_east * slopes - p.north_west * vec4((*carry).slope, slopes.xyz) + p.earlier * earlier;
-    let a = rebuild_sample(p, (*carry).west, north.x, sums.x, residuals.x);
-    let b = rebuild_sample(p, a, north.y, sums.y, residuals.y);
-    let c = rebuild_sample(p, b, north.z, sums.z, residuals.z);
-    let d = rebuild_sample(p, c, north.w, sums.w, residuals.w);
-    *carry = Carry(d, slopes.w);
-    return vec4(a, b, c, d);
+// Where four residuals lie in their words.
+const RESIDUAL_SHIFTS = vec4(0u, BITS, 2u * BITS, 3u * BITS) % 32u;
+
+fn residual_words(four: vec2<u32>) -> vec4<i32> {
+    return bitcast<vec4<i32>>(select(four.xxyy, four.xxxx, BITS == 8u));
 }
 
-// Decodes row `y` of a plane over `row`. `residuals` come in as the plane before's, and go out as
-// this one's. Gives the plane's codes.
-fn predict_plane(
-    row: ptr<private, Row>,
-    residuals: ptr<function, Residuals>,
-    y: u32,
-    predictor: u32,
-    previous_codes: u32,
-) -> u32 {
-    refill(&stream);
-    refill(&low_bits);
-    var pair = previous_codes;
+// `beside` holds the samples northwest of the first and northeast of the fourth.
+fn rebuild(
+    p: Predictor,
+    west: i32,
+    north: vec4<i32>,
+    beside: vec2<i32>,
+    earlier: vec2<u32>,
+    own: vec2<u32>,
+) -> vec4<i32> {
+    let signed_earlier = (residual_words(earlier) << (32u - BITS - RESIDUAL_SHIFTS)) >> vec4(32u - BITS);
+    let sums = ROUNDING + p.north * north + p.north_west * vec4(beside.x, north.xyz)
+        + p.north_east * vec4(north.yzw, beside.y) + p.earlier * signed_earlier;
+    let residuals = residual_words(own) >> RESIDUAL_SHIFTS;
+    let a = rebuild_sample(p, west, north.x, sums.x, residuals.x);
+    let b = rebuild_sample(p, a, north.y, sums.y, residuals.y);
+    let c = rebuild_sample(p, b, north.z, sums.z, residuals.z);
+    return vec4(a, b, c, rebuild_sample(p, c, north.w, sums.w, residuals.w));
+}
+
+// Decodes row `y` of the next plane from the row above. `residuals` come in as the plane before's,
+// and go out as this one's.
+fn predict_plane(above: Row, residuals: ptr<function, Residuals>, y: u32) -> Row {
+    var plane = planes.x;
     if y % 2u == 0u {
-        pair = take_codes(pair);
+        plane = take_codes(plane);
     }
-    let stored = select(predictor, MEDIAN, y == 0u);
-    let weights = vec4<i32>((vec4(stored) >> vec4(0u, 4u, 8u, 12u)) & vec4(15u)) - vec4(4, 8, 8, 8);
-    let p = Predictor(weights.x, weights.y, weights.z, weights.w, select(1i << 24u, 0, stored == MEDIAN));
-
-    let north0 = vec4<i32>((*row).front & vec4(0xffffu));
-    let north1 = vec4<i32>((*row).back & vec4(0xffffu));
-    let north2 = vec4<i32>((*row).front >> vec4(16u));
-    let north3 = vec4<i32>((*row).back >> vec4(16u));
+    planes = select(planes.yzww, vec4(plane), vec4(1u, 2u, 3u, 4u) == vec4(CHANNELS));
     let earlier = *residuals;
-    var carry = Carry(north0.x, 0);
-
-    let left = take_group(pair % 256u);
-    let row0 = rebuild(p, &carry, north0, north1.x, earlier.left.front, left.front);
-    let row1 = rebuild(p, &carry, north1, north2.x, earlier.left.back, left.back);
-    if BITS == 16u {
-        refill(&low_bits);
-    }
-    let right = take_group(pair / 256u);
-    let row2 = rebuild(p, &carry, north2, north3.x, earlier.right.front, right.front);
-    let row3 = rebuild(p, &carry, north3, north3.w, earlier.right.back, right.back);
-
-    *row = Row(vec4<u32>(row0) + vec4<u32>(row2) * 0x10000u, vec4<u32>(row1) + vec4<u32>(row3) * 0x10000u);
+    let left = take_group((plane >> 24u) % 16u);
+    let right = take_group(plane >> 28u);
     *residuals = Residuals(left, right);
-    return pair;
+    // Some lane nearly always misses the cache. Loading now lets the prediction hide the wait.
+    load_windows();
+
+    let predictor = bitcast<i32>(select(plane, MEDIAN, y == 0u));
+    let weights = (vec4(predictor) << vec4(27u, 22u, 17u, 12u)) >> vec4(27u);
+    let p = Predictor(weights.x, weights.y, -weights.y - weights.z, weights.z, weights.w, -(predictor & i32(LINEAR)));
+    let north0 = vec4<i32>(above.front & vec4(0xffffu));
+    let north1 = vec4<i32>(above.back & vec4(0xffffu));
+    let north2 = vec4<i32>(above.front >> vec4(16u));
+    let north3 = vec4<i32>(above.back >> vec4(16u));
+    let row0 = rebuild(p, north0.x, north0, vec2(north0.x, north1.x), earlier.left.xy, left.xy);
+    let row1 = rebuild(p, row0.w, north1, vec2(north0.w, north2.x), earlier.left.zw, left.zw);
+    let row2 = rebuild(p, row1.w, north2, vec2(north1.w, north3.x), earlier.right.xy, right.xy);
+    let row3 = rebuild(p, row2.w, north3, vec2(north2.w, north3.w), earlier.right.zw, right.zw);
+    return Row(vec4<u32>(row0) + vec4<u32>(row2) * 0x10000u, vec4<u32>(row1) + vec4<u32>(row3) * 0x10000u);
 }
 
 fn predict_row(y: u32) {
     var residuals = Residuals();
-    if CHANNELS > 2u {
-        codes.x = predict_plane(&green, &residuals, y, predictors.x, codes.x);
-        codes.y = predict_plane(&red, &residuals, y, predictors.y, codes.y);
-        codes.z = predict_plane(&blue, &residuals, y, predictors.z, codes.z);
-        if CHANNELS > 3u { codes.w = predict_plane(&alpha, &residuals, y, predictors.w, codes.w); }
-    } else {
-        codes.x = predict_plane(&red, &residuals, y, predictors.x, codes.x);
-        if CHANNELS > 1u { codes.y = predict_plane(&green, &residuals, y, predictors.y, codes.y); }
+    if CHANNELS == 1u {
+        canvas[0] = predict_plane(canvas[0], &residuals, y);
+        return;
+    }
+    // The planes rotate, as an array that is indexed by a variable cannot stay in registers.
+    for (var plane = 0u; plane < CHANNELS; plane++) {
+        let row = predict_plane(canvas[0], &residuals, y);
+        canvas = array(canvas[1], canvas[2], canvas[3], row);
+        canvas[CHANNELS - 1u] = row;
     }
 }

@@ -3,55 +3,59 @@
 // Atomic, because a word at a strip's end can hold bytes of another workgroup too.
 @group(0) @binding(3) var<storage, read_write> pixels: array<atomic<u32>>;
 
-fn staged_word(word: u32) -> u32 {
-    return staged[word / 4u][word % 4u];
+// A place in `staged`: the word that holds a byte, the word after, and the byte's first bit.
+struct Source {
+    vectors: vec2<u32>,
+    words: vec2<u32>,
+    shift: u32,
 }
 
-// The four staged bytes that start `skip` bytes (0 to 3) into a word.
-fn staged_bytes(word: u32, skip: u32) -> u32 {
-    // Two shifts, as one by 32 is undefined in SPIR-V.
-    return (staged_word(word) >> (8u * skip)) | ((staged_word(word + 1u) << 1u) << (31u - 8u * skip));
+fn source_at(byte: u32) -> Source {
+    let words = byte / 4u + vec2(0u, 1u);
+    return Source(words / 4u, words % 4u, 8u * (byte % 4u));
+}
+
+// The four staged bytes that lie `vectors` vectors after `source`.
+fn staged_bytes(source: Source, vectors: u32) -> u32 {
+    let at = source.vectors + vectors;
+    return funnel(vec4(staged[at.x][source.words.x]), vec4(staged[at.y][source.words.y]), source.shift).x;
 }
 
 // A lane's share of a copy of whole words: every STRIP_LANES-th from `source` and `destination`.
 struct Copy {
-    source: u32,
+    source: Source,
     destination: u32,
     // The words from the lane's first to the end of the copy.
     remaining: i32,
-    skip: u32,
 }
 
-fn copy_word(copy: Copy, step: u32, shifted: bool) {
+fn copy_word(copy: Copy, step: u32) {
     let offset = step * STRIP_LANES;
-    var word = staged_word(copy.source + offset);
-    if shifted {
-        word = staged_bytes(copy.source + offset, copy.skip);
-    }
+    let word = staged_bytes(copy.source, offset / 4u);
     if i32(offset) < copy.remaining {
         atomicStore(&pixels[copy.destination + offset], word);
     }
 }
 
-fn copy_four(copy: Copy, vector: u32, shifted: bool) {
+fn copy_four(copy: Copy, vector: u32) {
     if vector < PIXEL_BYTES {
-        copy_word(copy, 4u * vector, shifted);
-        copy_word(copy, 4u * vector + 1u, shifted);
-        copy_word(copy, 4u * vector + 2u, shifted);
-        copy_word(copy, 4u * vector + 3u, shifted);
+        copy_word(copy, 4u * vector);
+        copy_word(copy, 4u * vector + 1u);
+        copy_word(copy, 4u * vector + 2u);
+        copy_word(copy, 4u * vector + 3u);
     }
 }
 
 // Written out, because wgpu's loop bounding keeps drivers from unrolling a loop.
-fn copy_words(copy: Copy, shifted: bool) {
-    copy_four(copy, 0u, shifted);
-    copy_four(copy, 1u, shifted);
-    copy_four(copy, 2u, shifted);
-    copy_four(copy, 3u, shifted);
-    copy_four(copy, 4u, shifted);
-    copy_four(copy, 5u, shifted);
-    copy_four(copy, 6u, shifted);
-    copy_four(copy, 7u, shifted);
+fn copy_words(copy: Copy) {
+    copy_four(copy, 0u);
+    copy_four(copy, 1u);
+    copy_four(copy, 2u);
+    copy_four(copy, 3u);
+    copy_four(copy, 4u);
+    copy_four(copy, 5u);
+    copy_four(copy, 6u);
+    copy_four(copy, 7u);
 }
 
 // Stores the low `count` bytes of `value`, which lie within one word, and keeps its other bytes.
@@ -69,7 +73,7 @@ fn store_row(job: Job, place: Place, y: u32) {
         return;
     }
     let strip_lane = place.lane % STRIP_LANES;
-    let source = (place.lane - strip_lane) * PIXEL_BYTES * 4u;
+    let source = (place.lane - strip_lane) * PIXEL_BYTES * 16u;
     let start = job.pixels_at + ((place.top + y) * job.width + place.strip_left) * PIXEL_BYTES;
     let bytes = min(job.width - place.strip_left, STRIP_LANES * LANE_COLUMNS) * PIXEL_BYTES;
 
@@ -77,15 +81,11 @@ fn store_row(job: Job, place: Place, y: u32) {
     let head = min((0u - start) % 4u, bytes);
     let words = (bytes - head) / 4u;
     let tail = (bytes - head) % 4u;
-    let copy = Copy(source + strip_lane, (start + head) / 4u + strip_lane, i32(words) - i32(strip_lane), head);
-    if head == 0u {
-        copy_words(copy, false);
-    } else {
-        copy_words(copy, true);
-    }
+    let first = head + 4u * strip_lane;
+    copy_words(Copy(source_at(source + first), (start + first) / 4u, i32(words) - i32(strip_lane)));
     let loose = select(tail, head, strip_lane == 0u);
     if strip_lane < 2u && loose != 0u {
         let offset = select(bytes - tail, 0u, strip_lane == 0u);
-        store_bytes(start + offset, loose, staged_bytes(source + offset / 4u, offset % 4u));
+        store_bytes(start + offset, loose, staged_bytes(source_at(source + offset), 0u));
     }
 }

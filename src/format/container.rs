@@ -81,8 +81,10 @@ impl<'a> CodedImage<'a> {
             Mode::Dense => payload[index.bytes_of(0..1)].as_chunks().0,
             Mode::Paeth => &[],
         };
-        if values.len() > 1 << header.pixel_type.depth() {
-            return Err(Error::corrupt("the value table has more entries than there are values"));
+        let largest = header.pixel_type.max_sample();
+        let fits = |value: &[u8; 2]| u32::from(u16::from_le_bytes(*value)) <= largest;
+        if values.len() > largest as usize + 1 || !values.iter().all(fits) {
+            return Err(Error::corrupt("the value table does not suit the depth"));
         }
         header.value_count = values.len();
         Ok(Self { header, metadata, index, payload, values, body, checksums })

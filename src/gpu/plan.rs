@@ -6,7 +6,7 @@ use std::ops::Range;
 /// Bindings start at multiples of this on every device. Images do too, so each can be bound alone.
 const ALIGNMENT: u64 = 256;
 
-/// Shaders read a little past a sound stream's end, and drop what they find there.
+/// Shaders read a little past a sound stream's end, in whole vectors, and drop what they find there.
 pub(super) const CODED_PADDING: u64 = 256;
 
 /// Sizes in bytes that a plan must keep within.

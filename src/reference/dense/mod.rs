@@ -163,7 +163,8 @@ pub(super) fn decode_row(coded: &CodedImage, patch_row: usize, rows: &mut [u8]) 
         let mut patch = decode_patch(header, rect, entry.kind, &piece[entry.stream])
             .map_err(|Damaged| Error::damaged_patch(number))?;
         if !coded.values.is_empty() {
-            patch.map_samples(|sample| dense::look_up(coded.values, sample as u16).into());
+            let largest = header.pixel_type.max_sample();
+            patch.map_samples(|sample| dense::look_up(coded.values, (sample & largest) as u16).into());
         }
         patch.store(header, rect, rows);
     }

@@ -10,7 +10,8 @@ use std::ops::Range;
 
 const COLUMN_BITS: u32 = 4;
 const ORDER_BITS: u32 = 4;
-/// The most bits that follow the unary part of an Exp-Golomb number.
+/// The most bits that follow the unary part of an Exp-Golomb number. At order 0 it is one less, so
+/// that a whole number never passes 32 bits.
 const LONGEST_TAIL: u32 = 16;
 
 /// The colours that a stroke can name, and the one that a new colour is a difference from.
@@ -88,16 +89,16 @@ fn zeros_of(number: u32, order: u32) -> u32 {
 
 /// The Exp-Golomb order for these planes: the lowest that one more would not improve on.
 fn best_order(strokes: &[Stroke], planes: Range<usize>) -> u32 {
-    let bits_with = |order: u32| -> u32 {
-        let bits_of = |stroke: &Stroke| match &stroke.paint {
-            Paint::New(numbers) => {
-                numbers[planes.clone()].iter().map(|&n| 2 * zeros_of(n, order) + order).sum()
-            }
-            Paint::Recent(_) => 0,
-        };
-        strokes.iter().map(bits_of).sum()
+    let numbers = || {
+        strokes.iter().flat_map(|stroke| match &stroke.paint {
+            Paint::New(numbers) => &numbers[planes.clone()],
+            Paint::Recent(_) => &[],
+        })
     };
-    let (mut order, mut bits) = (0, bits_with(0));
+    let bits_with = |order| numbers().map(|&n| 2 * zeros_of(n, order) + order).sum::<u32>();
+    // The largest 16-bit number is too long for order 0.
+    let mut order = u32::from(numbers().any(|&number| number == 0xffff));
+    let mut bits = bits_with(order);
     while order < 15 {
         let next = bits_with(order + 1);
         if next >= bits {
@@ -179,7 +180,7 @@ pub(super) fn decode(
                     let mut color = colors.newest;
                     for (plane, &channel) in plane_order(header.channels()).iter().enumerate() {
                         let order = orders[plane.min(1)];
-                        let zeros = stream.take_unary(LONGEST_TAIL - order)?;
+                        let zeros = stream.take_unary(LONGEST_TAIL - order.max(1))?;
                         let number = (((1 << zeros) - 1) << order) + stream.take(zeros + order);
                         let sample = i32::from(color[channel]) + unzigzag(number);
                         color[channel] = (sample & mask) as u16;

@@ -19,8 +19,8 @@ pub(crate) fn choose_stream(
     paint: impl FnOnce() -> Vec<u8>,
 ) -> Option<(Kind, Vec<u8>)> {
     let mut best = (fresh > FEW_FRESH_PIXELS).then(|| (Kind::Predicted, predict()));
-    // Lanes that paint hold up those that predict beside them, so painting must win clearly.
-    let to_beat = best.as_ref().map_or(usize::MAX, |(_, stream)| stream.len() * 7 / 8);
+    // Lanes that paint hold up those that predict beside them, so a stroke counts 2 bits more.
+    let to_beat = best.as_ref().map_or(usize::MAX, |(_, stream)| stream.len().saturating_sub(fresh / 4));
     let is_sparse = 4 * fresh <= 3 * PATCH_WIDTH * rect.height;
     if best.is_none() || (is_sparse && fresh < to_beat) {
         let stream = paint();
