@@ -21,20 +21,19 @@ pub(super) fn read(mut decoder: impl ImageDecoder, limits: &Limits) -> Result<Im
         return Err(would_lose("float samples"));
     }
     let depth = match decoder.original_color_type() {
-        ExtendedColorType::Cmyk8 | ExtendedColorType::Cmyk16 => {
-            return Err(would_lose("CMYK colour"));
-        }
         ExtendedColorType::L1 => 1,
         _ => 8 * color.bytes_per_pixel() / color.channel_count(),
     };
     let pixel_type = PixelType::new(color.channel_count(), depth)?;
     let bytes = limits.check_image(width, height, pixel_type)?;
 
+    // First, since with its limits set the TIFF decoder drops a profile that dwarfs the pixels.
+    let metadata = read_metadata(&mut decoder).map_err(error)?;
+
     // Room for the pixels, a working copy, and metadata.
     let mut allowance = image::Limits::no_limits();
     allowance.max_alloc = Some((3 * bytes as u64).saturating_add(limits.metadata_bytes));
     decoder.set_limits(allowance).map_err(error)?;
-    let metadata = read_metadata(&mut decoder).map_err(error)?;
 
     let mut pixels = zeroed_bytes(bytes)?;
     decoder.read_image(&mut pixels).map_err(error)?;

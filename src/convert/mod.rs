@@ -103,8 +103,16 @@ impl fmt::Display for Format {
 /// A palette image gives its indices and palette, and a 1, 2 or 4-bit image keeps its depth. Float
 /// samples, animation, several pages and CMYK are refused.
 pub fn read(file: &[u8], limits: &Limits) -> Result<Image> {
+    let format = Format::from_content(file)?;
+    // The decoders are other crates', and some assert on layouts that they did not foresee.
+    std::panic::catch_unwind(|| read_as(format, file, limits)).unwrap_or_else(|_| {
+        Err(Error::unsupported(format!("the {format} decoder cannot read this file")))
+    })
+}
+
+fn read_as(format: Format, file: &[u8], limits: &Limits) -> Result<Image> {
     let reader = std::io::Cursor::new(file);
-    match Format::from_content(file)? {
+    match format {
         Format::Png => png::read(file, limits),
         Format::Tiff => tiff::read(file, limits),
         Format::Bmp => bmp::read(file, limits),

@@ -2,7 +2,7 @@
 
 use super::png::packed_rows;
 use super::{Format, generic, would_lose};
-use crate::format::{Image, Limits, PixelType, Result};
+use crate::format::{Error, Image, Limits, PixelType, Result};
 use image::codecs::pnm::PnmDecoder;
 
 pub(super) fn read(file: &[u8], limits: &Limits) -> Result<Image> {
@@ -22,7 +22,11 @@ pub(super) fn read(file: &[u8], limits: &Limits) -> Result<Image> {
             let pixel_type = PixelType::new(1, largest.count_ones() as u8)?;
             Image::new(image.width(), image.height(), pixel_type, samples)
         }
-        _ => Err(would_lose(format!("samples scaled to a maximum of {largest}"))),
+        _ => Err(Error::unsupported(format!(
+            "samples scaled to a maximum of {largest} are not supported; \
+             with {} in the header they are stored as they are",
+            pixel_type.max_sample()
+        ))),
     }
 }
 

@@ -6,7 +6,8 @@ use image::{ExtendedColorType, ImageEncoder};
 use l3_codec::convert::{self, Format};
 use l3_codec::{ErrorKind, Image, Limits, Metadata, PixelType};
 use std::io::Cursor;
-use tiff::encoder::{TiffEncoder, colortype};
+use tiff::encoder::{TiffEncoder, TiffValue, colortype};
+use tiff::tags::Tag;
 
 fn read(file: &[u8]) -> l3_codec::Result<Image> {
     convert::read(file, &Limits::default())
@@ -114,6 +115,7 @@ fn a_palette_bmp_keeps_its_indices() {
     let image = read(&file).unwrap();
     assert_eq!((image.pixels(), image.pixel_type().depth()), (&[1, 0, 2][..], 4));
     assert_eq!(image.metadata().palette, palette_image().metadata().palette);
+    assert_refused(&[&file[..66], &[0x10, 0x30, 0, 0]].concat(), "past the end");
 }
 
 #[test]
@@ -128,12 +130,7 @@ fn webp_carries_its_profile_and_exif_and_tiff_its_orientation() {
     assert_eq!(image.metadata().icc_profile, Some(vec![5; 40]));
     assert_eq!(read(&convert::write(&image, Format::WebP).unwrap().bytes), Ok(image));
 
-    let turned = tiff(|encoder| {
-        let mut page = encoder.new_image::<colortype::Gray8>(2, 1).unwrap();
-        page.encoder().write_tag(tiff::tags::Tag::Orientation, 6u16).unwrap();
-        page.write_data(&[1, 2])
-    });
-    let image = read(&turned).unwrap();
+    let image = read(&tagged_tiff(Tag::Orientation, 6u16)).unwrap();
     let orientation =
         image::metadata::Orientation::from_exif_chunk(image.metadata().exif.as_ref().unwrap());
     assert_eq!((image.width(), orientation), (2, Some(image::metadata::Orientation::Rotate90)));
@@ -145,6 +142,50 @@ fn tiff(
     let mut file = Vec::new();
     write(&mut TiffEncoder::new(Cursor::new(&mut file)).unwrap()).unwrap();
     file
+}
+
+/// The gray samples 1 and 2, with one more tag.
+fn tagged_tiff(tag: Tag, value: impl TiffValue) -> Vec<u8> {
+    tiff(|encoder| {
+        let mut page = encoder.new_image::<colortype::Gray8>(2, 1).unwrap();
+        page.encoder().write_tag(tag, value).unwrap();
+        page.write_data(&[1, 2])
+    })
+}
+
+#[test]
+fn a_tiff_keeps_a_large_profile_and_samples_that_count_from_white() {
+    let image = read(&tagged_tiff(Tag::IccProfile, &[7u8; 3000][..])).unwrap();
+    assert_eq!(image.metadata().icc_profile, Some(vec![7; 3000]));
+    let image = read(&tagged_tiff(Tag::PhotometricInterpretation, 0u16)).unwrap();
+    assert_eq!(image.pixels(), [1, 2]);
+    assert_eq!(image.metadata().palette.as_ref().unwrap()[1], [254; 3]);
+}
+
+#[test]
+fn tiffs_that_would_be_misread_are_refused() {
+    assert_refused(&tagged_tiff(Tag::ImageDescription, "ImageJ=1.5\nimages=5\n"), "several pages");
+    assert_refused(&tagged_tiff(Tag::Unknown(330), 8u32), "sub-images");
+    assert_refused(&tagged_tiff(Tag::FillOrder, 2u16), "bit order");
+    let mut twelve_bits = tagged_tiff(Tag::Artist, "");
+    let entry = twelve_bits.windows(4).position(|bytes| bytes == [2, 1, 3, 0]).unwrap();
+    twelve_bits[entry + 8] = 12;
+    assert_refused(&twelve_bits, "12-bit");
+}
+
+#[test]
+fn a_bmp_keeps_its_profile_and_hides_no_channel() {
+    let bmp = |header: &[u32], rest: &[u8]| {
+        let start = [0, 0, 14 + 4 * header.len() as u32];
+        [b"BM", bytemuck::cast_slice(&start), bytemuck::cast_slice(header), rest].concat()
+    };
+    let mut header = [0; 31];
+    header[..4].copy_from_slice(&[124, 2, 1, 0x0020_0001]);
+    assert_refused(&bmp(&header, &[1, 2, 3, 4, 5, 6, 7, 8]), "fourth channel");
+    (header[14], header[28], header[29]) = (u32::from_be_bytes(*b"MBED"), 132, 3);
+    let image = read(&bmp(&header, &[1, 2, 3, 0, 5, 6, 7, 0, 9, 9, 9])).unwrap();
+    assert_eq!(image.pixels(), [3, 2, 1, 7, 6, 5]);
+    assert_eq!(image.metadata().icc_profile, Some(vec![9; 3]));
 }
 
 #[test]
