@@ -94,6 +94,13 @@ fn a_file_goes_there_and_back_on_every_backend() {
         folder.succeed(&format!("decode a.l3 -o {backend}.png --backend {backend}"));
         assert_eq!(folder.image(&format!("{backend}.png")), picture());
     }
+    for (flags, mode) in
+        [("", "dense"), ("--mode paeth", "paeth"), ("--no-color-transform", "paeth")]
+    {
+        folder.succeed(format!("encode a.png -f {flags}").trim());
+        assert!(folder.succeed("info a.l3").contains(mode), "{flags}");
+    }
+    assert_eq!(folder.run("encode a.png -f --mode dense --patch 64").status, 2);
     folder.succeed("decode a.l3 -o b.TIFF");
     assert_eq!(Format::from_content(&folder.read("b.TIFF")), Ok(Format::Tiff));
     assert_eq!(folder.image("b.TIFF"), picture());

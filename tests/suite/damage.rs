@@ -78,20 +78,13 @@ fn damage_behind_sound_checksums_gets_one_verdict_and_spares_the_batch() {
         files.extend([parts.sealed(), file]);
         untouched.push(image);
     }
-    let decoders = decoders();
-    let expected = decoders[0].decode_batch(&files);
+    let expected = assert_same_verdicts(&files);
     let is_damaged_patch = |result: &&l3_codec::Result<_>| {
         result.as_ref().is_err_and(|error| error.to_string().ends_with("is damaged"))
     };
     assert!(expected.iter().filter(is_damaged_patch).count() > 150);
     for (result, image) in expected.iter().skip(1).step_by(2).zip(&untouched) {
         assert_eq!(result.as_ref(), Ok(image));
-    }
-    for decoder in &decoders[1..] {
-        for (number, result) in decoder.decode_batch(&files).iter().enumerate() {
-            let info = l3_codec::info(&files[number]);
-            assert_eq!(result, &expected[number], "file {number} on {decoder}: {info:?}");
-        }
     }
 }
 

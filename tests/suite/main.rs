@@ -7,6 +7,7 @@ mod convert;
 #[cfg(feature = "image")]
 mod corpus;
 mod damage;
+mod dense;
 #[cfg(feature = "gpu")]
 mod gpu;
 mod round_trip;

@@ -140,6 +140,19 @@ pub fn assert_decode_everywhere(cases: &[(Image, Vec<u8>)]) {
     }
 }
 
+/// Decodes all files in one batch on every backend, and gives the results, which must be the same.
+pub fn assert_same_verdicts(files: &[Vec<u8>]) -> Vec<l3_codec::Result<Image>> {
+    let decoders = decoders();
+    let expected = decoders[0].decode_batch(files);
+    for decoder in &decoders[1..] {
+        for (number, result) in decoder.decode_batch(files).iter().enumerate() {
+            let info = || l3_codec::info(&files[number]);
+            assert_eq!(result, &expected[number], "file {number} on {decoder}: {:?}", info());
+        }
+    }
+    expected
+}
+
 /// A file in pieces, following docs/format.md, to be altered and put together with sound checksums.
 #[derive(Clone)]
 pub struct Parts {

@@ -164,7 +164,9 @@ pub(super) fn decode_row(coded: &CodedImage, patch_row: usize, rows: &mut [u8]) 
             .map_err(|Damaged| Error::damaged_patch(number))?;
         if !coded.values.is_empty() {
             let largest = header.pixel_type.max_sample();
-            patch.map_samples(|sample| dense::look_up(coded.values, (sample & largest) as u16).into());
+            patch.map_samples(|sample| {
+                dense::look_up(coded.values, (sample & largest) as u16).into()
+            });
         }
         patch.store(header, rect, rows);
     }

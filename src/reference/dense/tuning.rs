@@ -19,8 +19,9 @@ pub(crate) fn choose_stream(
     paint: impl FnOnce() -> Vec<u8>,
 ) -> Option<(Kind, Vec<u8>)> {
     let mut best = (fresh > FEW_FRESH_PIXELS).then(|| (Kind::Predicted, predict()));
-    // Lanes that paint hold up those that predict beside them, so a stroke counts 2 bits more.
-    let to_beat = best.as_ref().map_or(usize::MAX, |(_, stream)| stream.len().saturating_sub(fresh / 4));
+    // Lanes that paint hold up those that predict beside them, so a stroke counts 4 bits more.
+    let to_beat =
+        best.as_ref().map_or(usize::MAX, |(_, stream)| stream.len().saturating_sub(fresh / 2));
     let is_sparse = 4 * fresh <= 3 * PATCH_WIDTH * rect.height;
     if best.is_none() || (is_sparse && fresh < to_beat) {
         let stream = paint();
@@ -72,5 +73,5 @@ pub(crate) fn prefers_linear(median_sum: u32, linear_sum: u32) -> bool {
 #[inline]
 pub(crate) fn likely_code(sum: u32, previous: u32, bits: u32) -> u32 {
     let code_at = |scale: u32| (1 + bit_length(((sum + 8) * scale) >> 10)).min(bits - 1);
-    if sum == 0 { 0 } else { previous.max(code_at(27)).min(code_at(36)) }
+    if sum == 0 { 0 } else { previous.max(code_at(28)).min(code_at(33)) }
 }
