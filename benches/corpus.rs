@@ -1,7 +1,7 @@
 //! The figures in docs/benchmarks.md: `L3_CORPUS=folder cargo bench [-- SECTION...]`.
 //!
-//! The sections are `kernels`, `patches`, `sizes` and `codecs`; all run by default. GPU figures
-//! need a hardware adapter, or `L3_REQUIRE_GPU=1` to take a software one.
+//! The sections are `kernels`, `patches`, `transfers`, `cpu`, `kinds` and `sizes`; all run by
+//! default. GPU figures need a hardware adapter, or `L3_REQUIRE_GPU=1` to take a software one.
 
 #[path = "../examples/support/scene.rs"]
 mod scene;
@@ -9,7 +9,7 @@ mod scene;
 use anyhow::{Context, Result};
 use l3_codec::bench::{Bench, Figure, MODES, Peer, Sample};
 use l3_codec::gpu::GpuDecoder;
-use l3_codec::{Backend, Decoder, EncodeOptions, Image, Mode, PixelType};
+use l3_codec::{Backend, EncodeOptions, Image, Mode, PixelType};
 use std::path::PathBuf;
 
 const PHOTO_BATCH: usize = 64;
@@ -117,6 +117,27 @@ fn sizes() -> Result<()> {
     Ok(())
 }
 
+fn print(input: &str, figures: impl IntoIterator<Item = Figure>) {
+    figures.into_iter().for_each(|figure| println!("{input:<20} {figure}"));
+}
+
+/// The CPU on the other kinds of image.
+fn kinds() -> Result<()> {
+    for folder in ["kitti", "gray", "depth", "masks", "screen"] {
+        let samples = &corpus_folder(folder)?;
+        if samples.is_empty() {
+            println!("{folder:<20} skipped: L3_CORPUS is not set");
+            continue;
+        }
+        let bench = Bench { samples, batch: 1 };
+        for mode in MODES {
+            print(folder, bench.cpu(Backend::Cpu, &EncodeOptions::default().mode(mode))?);
+        }
+        print(folder, bench.peer_decode(Peer::Png)?);
+    }
+    Ok(())
+}
+
 fn main() -> Result<()> {
     env_logger::init();
     let wanted: Vec<String> =
@@ -128,28 +149,38 @@ fn main() -> Result<()> {
         println!("L3_CORPUS is not set: a generated image stands in for the photographs");
         photos.push(Sample { image: scene::generate(2048, 1280), png: None });
     }
-    let auto = Decoder::new(Backend::Auto)?;
     let requires_gpu = std::env::var("L3_REQUIRE_GPU").is_ok_and(|value| value == "1");
-    let gpu = (requires_gpu || auto.backend() == Backend::Gpu).then(GpuDecoder::new).transpose()?;
+    let gpu = if requires_gpu { Ok(GpuDecoder::new()?) } else { GpuDecoder::on_hardware() };
     match &gpu {
-        Some(gpu) => println!("GPU: {gpu}"),
-        None => println!("GPU figures skipped: auto decodes on {auto}"),
+        Ok(gpu) => println!("GPU: {gpu}"),
+        Err(cause) => println!("GPU figures skipped: {cause}"),
     }
-    drop(auto);
+    let gpu = gpu.ok();
+    println!("CPU: {:?}", l3_codec::testing::cpu_levels().last());
 
     println!("{:<20} {}", "input", Figure::HEADING);
     let bench = Bench { samples: &photos, batch: PHOTO_BATCH };
     if let Some(gpu) = gpu.as_ref().filter(|_| wants("kernels")) {
         kernels(gpu, &photos)?;
-        bench.peer_decode(Peer::Png)?.inspect(|figure| println!("{:<20} {figure}", "photos"));
+        print("photos", bench.peer_decode(Peer::Png)?);
     }
     if let Some(gpu) = gpu.as_ref().filter(|_| wants("patches")) {
         patches(gpu, &photos)?;
     }
-    if wants("codecs") {
-        for figure in bench.run(gpu.as_ref(), Some(Backend::Cpu))? {
-            println!("{:<20} {figure}", "photos");
+    if let Some(gpu) = gpu.as_ref().filter(|_| wants("transfers")) {
+        for mode in MODES {
+            print("photos", bench.gpu_transfers(gpu, &EncodeOptions::default().mode(mode))?);
         }
+        print("photos in buffers", bench.gpu_encode(gpu, false)?);
+        print("photos in textures", bench.gpu_encode(gpu, true)?);
+    }
+    if wants("cpu") {
+        let one_core = rayon::ThreadPoolBuilder::new().num_threads(1).build()?;
+        print("photos", one_core.install(|| bench.run(None, Some(Backend::Cpu)))?);
+        print("photos", bench.run(None, Some(Backend::Cpu))?);
+    }
+    if wants("kinds") {
+        rayon::ThreadPoolBuilder::new().num_threads(1).build()?.install(kinds)?;
     }
     if wants("sizes") {
         sizes()?;

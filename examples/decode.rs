@@ -51,13 +51,16 @@ fn run(path: Option<&std::path::Path>) -> Result<(), Box<dyn Error>> {
     };
     report("PNG", &png, median_seconds(|| convert::read(&png, &Limits::default()))?);
     report("L3 to host memory", &l3, median_seconds(|| decoder.decode(&l3))?);
-    if decoder.backend() == Backend::Gpu {
-        let gpu = GpuDecoder::new()?;
-        report(
-            "L3 to a GPU buffer",
-            &l3,
-            median_seconds(|| gpu.decode_to_buffers(&[&l3]).remove(0))?,
-        );
+    match GpuDecoder::on_hardware() {
+        Ok(gpu) => {
+            if gpu.decode_batch(&[&l3]).remove(0)? != image {
+                return Err("the image that the GPU decoded differs from the original".into());
+            }
+            let seconds = median_seconds(|| gpu.decode_to_buffers(&[&l3]).remove(0))?;
+            report("L3 to a GPU buffer", &l3, seconds);
+            println!("Decoded exactly on {gpu} too");
+        }
+        Err(cause) => println!("Not decoded to a GPU buffer: {cause}"),
     }
     Ok(())
 }

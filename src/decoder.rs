@@ -1,38 +1,51 @@
 //! Decoding to host memory, and the choice of a backend for it.
 
-use crate::format::{CodedImage, Image, Info, Limits, MAGIC, Result};
+use crate::cpu::{self, Level};
+use crate::format::{
+    CodedImage, Error, ErrorKind, Image, Info, Limits, MAGIC, Result, zeroed_bytes,
+};
 #[cfg(feature = "gpu")]
 use crate::gpu::{self, GpuDecoder};
-use crate::{ErrorKind, cpu, reference};
+use crate::{lll, reference};
 use rayon::prelude::*;
 use std::fmt;
 
+/// With more threads than this, the CPU decodes sooner than a GPU can fetch the coded bytes and send
+/// back the pixels.
+#[cfg(feature = "gpu")]
+const THREADS_THAT_A_GPU_BEATS: usize = 2;
+
 /// Decodes a file on the CPU's threads, under the default [`Limits`].
 pub fn decode(file: &[u8]) -> Result<Image> {
-    cpu::decode(file, &Limits::default())
+    Decoder::on_cpu(Level::new(), None).decode(file)
 }
 
 /// Reads what a file holds. Checks its header, length and index, but not its pixel data.
 pub fn info(file: &[u8]) -> Result<Info> {
     // No pixels are allocated, so their number need not be limited.
-    Ok(CodedImage::parse(file, &Limits::default().max_image_bytes(u64::MAX))?.info())
+    let limits = Limits::default().max_image_bytes(u64::MAX);
+    if file.starts_with(&lll::MAGIC) {
+        return Ok(lll::parse(file, &limits)?.0);
+    }
+    Ok(CodedImage::parse(file, &limits)?.info())
 }
 
-/// Whether these bytes, a file or its first four, start as an L3 image does.
+/// Whether these bytes, a file or its first four, start as an L3 image or an `LLL.` file does.
 pub fn is_l3(file: &[u8]) -> bool {
-    file.starts_with(&MAGIC)
+    file.starts_with(&MAGIC) || file.starts_with(&lll::MAGIC)
 }
 
 /// Where decoding runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Backend {
-    /// A hardware GPU if there is one, and otherwise, or if it fails, the CPU.
+    /// What reaches host memory soonest. That is the CPU, unless it has only one or two threads and
+    /// there is a hardware GPU; if the GPU then fails, the CPU takes over.
     #[default]
     Auto,
     /// A wgpu adapter, a software one included. Never falls back.
     Gpu,
-    /// The CPU, on the current [rayon](https://docs.rs/rayon) pool.
+    /// The CPU's vector instructions, on the current [rayon](https://docs.rs/rayon) pool.
     Cpu,
     /// The plain scalar decoder that the others are tested against, on the calling thread.
     Reference,
@@ -57,6 +70,7 @@ enum Engine {
         falls_back: bool,
     },
     Cpu {
+        level: Level,
         why: Option<String>,
     },
     Reference,
@@ -74,40 +88,49 @@ pub struct Decoder {
 impl Decoder {
     /// Opens a backend. Only [`Backend::Gpu`] can fail.
     pub fn new(backend: Backend) -> Result<Self> {
-        let engine = match backend {
-            Backend::Cpu => Engine::Cpu { why: None },
-            Backend::Reference => Engine::Reference,
+        match backend {
+            Backend::Cpu => Ok(Self::on_cpu(Level::new(), None)),
+            Backend::Reference => Ok(Self { engine: Engine::Reference, limits: Limits::default() }),
             #[cfg(feature = "gpu")]
-            Backend::Auto | Backend::Gpu => return pollster::block_on(Self::new_async(backend)),
+            Backend::Auto | Backend::Gpu => pollster::block_on(Self::new_async(backend)),
             #[cfg(not(feature = "gpu"))]
             Backend::Auto | Backend::Gpu => {
                 let cause = "l3-codec was built without its `gpu` feature";
-                Self::without_gpu(backend, crate::Error::new(ErrorKind::Gpu, cause))?
+                Self::without_gpu(backend, Error::new(ErrorKind::Gpu, cause))
             }
-        };
-        Ok(Self { engine, limits: Limits::default() })
+        }
     }
 
     /// [`Self::new`] for async code.
     pub async fn new_async(backend: Backend) -> Result<Self> {
         #[cfg(feature = "gpu")]
         if let Backend::Auto | Backend::Gpu = backend {
-            let is_auto = backend == Backend::Auto;
-            let engine = match gpu::open(!is_auto).await {
-                Ok(gpu) => Engine::Gpu { gpu, falls_back: is_auto },
-                Err(error) => Self::without_gpu(backend, error)?,
+            let (is_auto, threads) = (backend == Backend::Auto, rayon::current_num_threads());
+            if is_auto && threads > THREADS_THAT_A_GPU_BEATS {
+                let why = format!("{threads} threads reach host memory sooner than a GPU");
+                return Ok(Self::on_cpu(Level::new(), Some(why)));
+            }
+            return match gpu::open(!is_auto).await {
+                Ok(link) => {
+                    let engine = Engine::Gpu { gpu: GpuDecoder::on(link), falls_back: is_auto };
+                    Ok(Self { engine, limits: Limits::default() })
+                }
+                Err(error) => Self::without_gpu(backend, error),
             };
-            return Ok(Self { engine, limits: Limits::default() });
         }
         Self::new(backend)
     }
 
-    fn without_gpu(backend: Backend, cause: crate::Error) -> Result<Engine> {
+    pub(crate) fn on_cpu(level: Level, why: Option<String>) -> Self {
+        Self { engine: Engine::Cpu { level, why }, limits: Limits::default() }
+    }
+
+    fn without_gpu(backend: Backend, cause: Error) -> Result<Self> {
         if backend == Backend::Gpu {
             return Err(cause);
         }
         log::info!("decoding on the CPU: {cause}");
-        Ok(Engine::Cpu { why: Some(cause.to_string()) })
+        Ok(Self::on_cpu(Level::new(), Some(cause.to_string())))
     }
 
     /// Replaces the default limits.
@@ -133,7 +156,54 @@ impl Decoder {
 
     /// Verifies and decodes one file.
     pub fn decode(&self, file: &[u8]) -> Result<Image> {
-        self.decode_batch(&[file]).remove(0)
+        match self.engine {
+            #[cfg(feature = "gpu")]
+            Engine::Gpu { .. } => pollster::block_on(self.decode_async(file)),
+            Engine::Cpu { level, .. } => self.decode_on_cpu(level, file),
+            Engine::Reference if file.starts_with(&lll::MAGIC) => lll::decode(file, &self.limits),
+            Engine::Reference => reference::decode(&CodedImage::parse(file, &self.limits)?),
+        }
+    }
+
+    fn decode_on_cpu(&self, level: Level, file: &[u8]) -> Result<Image> {
+        if file.starts_with(&lll::MAGIC) {
+            return lll::decode(file, &self.limits);
+        }
+        let coded = cpu::open(file, &self.limits)?;
+        let mut pixels = zeroed_bytes(coded.header.image_bytes())?;
+        cpu::decode_into(level, &coded, &mut pixels, coded.header.row_bytes())?;
+        coded.image_from(pixels)
+    }
+
+    /// Verifies one file and decodes it into `pixels`, laid out as in an [`Image`] but with rows that
+    /// start `row_stride` bytes apart. Bytes between and after the rows are left alone.
+    ///
+    /// [`info`] tells the size beforehand. The CPU backend allocates no image. A file that fails its
+    /// checksums leaves `pixels` untouched; one that is damaged behind them may leave some rows written.
+    ///
+    /// ```
+    /// # use l3_codec::{Backend, Decoder, Image, PixelType};
+    /// # let file = l3_codec::encode(&Image::new(3, 2, PixelType::GRAY8, vec![9; 6])?, &Default::default())?;
+    /// let mut pixels = [0; 8];
+    /// let info = Decoder::new(Backend::Cpu)?.decode_into(&file, &mut pixels, 4)?;
+    /// assert_eq!((info.width, pixels), (3, [9, 9, 9, 0, 9, 9, 9, 0]));
+    /// # Ok::<(), l3_codec::Error>(())
+    /// ```
+    pub fn decode_into(&self, file: &[u8], pixels: &mut [u8], row_stride: usize) -> Result<Info> {
+        if let (Engine::Cpu { level, .. }, true) = (&self.engine, file.starts_with(&MAGIC)) {
+            let coded = cpu::open(file, &self.limits)?;
+            let info = coded.info();
+            cpu::decode_into(*level, &coded, rows_of(&info, pixels, row_stride)?, row_stride)?;
+            return Ok(info);
+        }
+        let (image, info) = (self.decode(file)?, info(file)?);
+        let decoded = image.pixels().chunks(image.pixels().len() / info.height as usize);
+        for (row, decoded) in
+            rows_of(&info, pixels, row_stride)?.chunks_mut(row_stride).zip(decoded)
+        {
+            row[..decoded.len()].copy_from_slice(decoded);
+        }
+        Ok(info)
     }
 
     /// [`Self::decode`] for async code.
@@ -147,12 +217,8 @@ impl Decoder {
         match self.engine {
             #[cfg(feature = "gpu")]
             Engine::Gpu { .. } => pollster::block_on(self.decode_batch_async(files)),
-            Engine::Cpu { .. } => {
-                files.par_iter().map(|file| cpu::decode(file.as_ref(), &self.limits)).collect()
-            }
-            Engine::Reference => (files.iter())
-                .map(|file| reference::decode(&CodedImage::parse(file.as_ref(), &self.limits)?))
-                .collect(),
+            Engine::Cpu { .. } => files.par_iter().map(|file| self.decode(file.as_ref())).collect(),
+            Engine::Reference => files.iter().map(|file| self.decode(file.as_ref())).collect(),
         }
     }
 
@@ -171,8 +237,8 @@ impl Decoder {
                 if let Err(error) = image
                     && matches!(error.kind(), ErrorKind::Gpu | ErrorKind::TooLarge)
                 {
-                    log::warn!("decoding on the CPU: {error}");
-                    *image = cpu::decode(file.as_ref(), &self.limits);
+                    log::info!("decoding on the CPU: {error}");
+                    *image = self.decode_on_cpu(Level::new(), file.as_ref());
                 }
             }
             return images;
@@ -181,13 +247,30 @@ impl Decoder {
     }
 }
 
+/// `pixels` up to the end of the image's last row, if its rows fit.
+fn rows_of<'a>(info: &Info, pixels: &'a mut [u8], stride: usize) -> Result<&'a mut [u8]> {
+    let row_bytes = info.width as usize * info.pixel_type.bytes_per_pixel();
+    if stride < row_bytes {
+        return Err(Error::invalid(format!(
+            "a row takes {row_bytes} bytes, and the stride is {stride}"
+        )));
+    }
+    let needed = stride.saturating_mul(info.height as usize - 1).saturating_add(row_bytes);
+    let length = pixels.len();
+    pixels.get_mut(..needed).ok_or_else(|| {
+        Error::invalid(format!(
+            "the image takes {needed} bytes at this stride, and the slice has {length}"
+        ))
+    })
+}
+
 impl fmt::Display for Decoder {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.engine {
             #[cfg(feature = "gpu")]
             Engine::Gpu { gpu, .. } => gpu.fmt(formatter),
-            Engine::Cpu { why: None } => write!(formatter, "the CPU"),
-            Engine::Cpu { why: Some(why) } => write!(formatter, "the CPU ({why})"),
+            Engine::Cpu { why: None, .. } => write!(formatter, "the CPU"),
+            Engine::Cpu { why: Some(why), .. } => write!(formatter, "the CPU ({why})"),
             Engine::Reference => write!(formatter, "the reference decoder"),
         }
     }

@@ -1,10 +1,11 @@
-use crate::cpu;
-use crate::format::{Error, Header, Image, Mode, Result, dense};
+use crate::cpu::{self, Level, RowEncoder};
+use crate::format::{Error, Header, Image, Method, Mode, PixelType, Result, dense};
+use crate::lll;
 
-/// How to encode. Every choice is lossless, and every decoder reads all of them.
+/// How to encode. Every choice keeps every sample.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EncodeOptions {
-    mode: Mode,
+    pub(crate) mode: Mode,
     patch_size: u32,
     color_transform: bool,
 }
@@ -37,24 +38,42 @@ impl EncodeOptions {
         self
     }
 
-    fn header_for(&self, image: &Image) -> Result<Header> {
+    /// For a mode other than [`Mode::Lll`].
+    pub(crate) fn header_for(
+        &self,
+        width: u32,
+        height: u32,
+        pixel_type: PixelType,
+    ) -> Result<Header> {
         let is_paeth = self.mode == Mode::Paeth;
-        let (patch_width, patch_height) = match self.mode {
-            Mode::Dense => (dense::PATCH_WIDTH as u32, dense::PATCH_HEIGHT as u32),
-            Mode::Paeth => (self.patch_size, self.patch_size),
+        let (method, patch_width, patch_height) = match is_paeth {
+            true => (Method::Paeth, self.patch_size, self.patch_size),
+            false => (Method::Dense, dense::PATCH_WIDTH as u32, dense::PATCH_HEIGHT as u32),
         };
+        let subtract_green = is_paeth && self.color_transform && pixel_type.channels() >= 3;
         let header = Header {
-            mode: self.mode,
-            pixel_type: image.pixel_type(),
-            width: image.width(),
-            height: image.height(),
+            method,
+            pixel_type,
+            width,
+            height,
             patch_width,
             patch_height,
-            subtract_green: is_paeth && self.color_transform && image.pixel_type().channels() >= 3,
+            subtract_green,
             value_count: 0,
         };
         header.check().map_err(Error::invalid)?;
         Ok(header)
+    }
+
+    pub(crate) fn encode_with(&self, image: &Image, encode_row: RowEncoder) -> Result<Vec<u8>> {
+        if self.mode == Mode::Lll {
+            return lll::encode(image);
+        }
+        cpu::encode(
+            image,
+            &self.header_for(image.width(), image.height(), image.pixel_type())?,
+            encode_row,
+        )
     }
 }
 
@@ -63,5 +82,8 @@ impl EncodeOptions {
 /// The work runs on the current [rayon](https://docs.rs/rayon) pool. The bytes do not depend on
 /// the machine or the number of threads.
 pub fn encode(image: &Image, options: &EncodeOptions) -> Result<Vec<u8>> {
-    cpu::encode(image, &options.header_for(image)?)
+    let level = Level::new();
+    options.encode_with(image, &|header, ranks, row, rows| {
+        cpu::encode_patch_row(level, header, ranks, row, rows)
+    })
 }

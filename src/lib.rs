@@ -17,8 +17,8 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | none | [`encode`], [`decode`], [`info`] and [`Decoder`] on the CPU |
-//! | `gpu` | The `gpu` module, which can leave pixels in a `wgpu::Buffer` |
-//! | `image` | The `convert` module, for PNG and other formats |
+//! | `gpu` | The `gpu` module, which decodes to a `wgpu::Buffer` and encodes from a buffer or texture |
+//! | `image` | The `convert` module, for PNG and other formats, and `image_rs`, for the `image` crate |
 //! | `cli` | The `l3` program; implies the other two, and is on by default |
 
 #[cfg(feature = "cli")]
@@ -32,7 +32,12 @@ mod encoder;
 mod format;
 #[cfg(feature = "gpu")]
 pub mod gpu;
+#[cfg(feature = "image")]
+pub mod image_rs;
+mod lll;
 mod reference;
+#[doc(hidden)]
+pub mod testing;
 
 pub use decoder::{Backend, Decoder, decode, info, is_l3};
 pub use encoder::{EncodeOptions, encode};

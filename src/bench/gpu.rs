@@ -1,42 +1,80 @@
 //! GPU measurements: the kernels alone, and with the transfers around them.
 
-use super::{Bench, Figure, Timing, median, median_seconds};
-use crate::gpu::{Download, GpuDecoder, GpuImage, ResidentBatch};
-use crate::{Backend, EncodeOptions};
+use super::gpu_clock::{Timestamps, WARM_UP, clock, time_on_gpu};
+use super::{Bench, Figure, Timing, median_seconds};
+use crate::gpu::encoder::header_for;
+use crate::gpu::{Download, Frame, GpuDecoder, GpuEncoder, GpuImage, ResidentBatch};
+use crate::{Backend, EncodeOptions, Image, Mode, PixelType};
 use anyhow::{Result, ensure};
 use pollster::block_on;
-use std::time::{Duration, Instant};
 use wgpu::BufferUsages as Usage;
-
-/// An idle GPU clocks down, and then reads up to four times slower.
-const WARM_UP: Duration = Duration::from_secs(1);
-/// The most decodes in one submission.
-const MOST_REPEATS: u32 = 64;
+use wgpu::util::DeviceExt;
 
 impl Bench<'_> {
     /// Decoding with the coded bytes already on the GPU.
     pub fn gpu_resident(&self, gpu: &GpuDecoder, options: &EncodeOptions) -> Result<Figure> {
         let files = self.encode_all(options)?;
-        let has_timestamps = gpu.device().features().contains(wgpu::Features::TIMESTAMP_QUERY);
         let mut warm_up = WARM_UP;
         let figure = self.over_batches("decode", &files, |order, batch| {
             let resident = block_on(ResidentBatch::upload(gpu, batch));
-            // Submissions of about 50 ms keep a fast GPU busy, and a slow one answering.
-            time_decodes(gpu, &resident, 1, false)?;
-            let once = time_decodes(gpu, &resident, 1, false)?;
-            let repeats = ((0.05 / once) as u32).clamp(1, MOST_REPEATS);
-            let started = Instant::now();
-            while started.elapsed() < warm_up {
-                time_decodes(gpu, &resident, repeats, false)?;
-            }
+            let seconds = time_on_gpu(gpu, warm_up, &|encoder, timestamp_writes| {
+                let descriptor = wgpu::ComputePassDescriptor { label: None, timestamp_writes };
+                resident.record(&mut encoder.begin_compute_pass(&descriptor));
+            })?;
             warm_up = WARM_UP / 20;
-            let times = (0..5).map(|_| time_decodes(gpu, &resident, repeats, has_timestamps));
-            let seconds = median(times.collect::<Result<_>>()?);
             self.verify_buffers(gpu, order, block_on(resident.decode(gpu)))?;
             Ok(seconds)
         })?;
-        let clock = if has_timestamps { "gpu-timestamps" } else { "wall" };
-        Ok(Figure { threads: 0, clock, ..figure })
+        Ok(Figure { threads: 0, clock: clock(gpu), ..figure })
+    }
+
+    /// Encoding `paeth` from buffers or, as RGBA8 less its alpha, from textures: the GPU's share,
+    /// and whole calls, which end with a file in host memory. Nothing if it cannot take the images.
+    pub fn gpu_encode(&self, gpu: &GpuDecoder, from_textures: bool) -> Result<Vec<Figure>> {
+        let can_encode = |image: &Image| match from_textures {
+            true => image.pixel_type() == PixelType::RGB8,
+            false => image.pixel_type().depth() >= 8 && image.pixels().len() <= 128 << 20,
+        };
+        if !self.samples.iter().all(|sample| can_encode(&sample.image)) {
+            return Ok(Vec::new());
+        }
+        let options = &EncodeOptions::default().mode(Mode::Paeth);
+        let files = self.encode_all(options)?;
+        let encoder = GpuEncoder::from_device(gpu.device().clone(), gpu.queue().clone());
+        let mut figures = Vec::new();
+        for operation in ["encode", "encode+download"] {
+            let figure = self.over_batches(operation, &files, |order, expected| {
+                let images: Vec<_> =
+                    order.iter().map(|&sample| &self.samples[sample].image).collect();
+                let upload = || {
+                    Ok(images
+                        .iter()
+                        .map(|image| Uploaded::new(gpu, image, from_textures))
+                        .collect())
+                };
+                let uploads: Vec<_> = block_on(gpu.link.checked(upload))?;
+                let frames =
+                    uploads.iter().zip(images).map(|(uploaded, image)| uploaded.frame(image));
+                let frames = frames.collect::<Result<Vec<_>>>()?;
+                for (frame, file) in frames.iter().zip(expected) {
+                    ensure!(
+                        encoder.encode(frame, options)? == *file,
+                        "the GPU encoded other bytes"
+                    );
+                }
+                if operation == "encode" {
+                    return time_encodes(gpu, &encoder, &frames, options);
+                }
+                median_seconds(|| {
+                    Ok(frames
+                        .iter()
+                        .try_for_each(|frame| encoder.encode(frame, options).map(drop))?)
+                })
+            })?;
+            figures.push(figure);
+        }
+        (figures[0].threads, figures[0].clock) = (0, clock(gpu));
+        Ok(figures)
     }
 
     /// Decoding from host memory, checksums included: to GPU memory, and back to the host.
@@ -84,7 +122,7 @@ impl Bench<'_> {
             let (image, expected) = (image?, self.samples[sample].image.pixels());
             let bytes = image.offset()..image.offset() + expected.len().next_multiple_of(4) as u64;
             let download = Download { buffer: image.buffer().clone(), bytes };
-            let views = block_on(gpu.run(|_| Ok(vec![download])))?;
+            let views = block_on(gpu.link.run(|_| Ok(vec![download])))?;
             ensure!(views[0].starts_with(expected), "image {sample} came out wrong on the GPU");
         }
         Ok(())
@@ -95,42 +133,83 @@ fn all_decoded<T>(results: Vec<crate::Result<T>>) -> Result<()> {
     Ok(results.into_iter().try_for_each(|result| result.map(drop))?)
 }
 
-/// The seconds that one of `repeats` decodes takes: the median by timestamps, or else the mean by
-/// the wall clock.
-fn time_decodes(
-    gpu: &GpuDecoder,
-    batch: &ResidentBatch,
-    repeats: u32,
-    use_timestamps: bool,
-) -> Result<f64> {
-    let queries = use_timestamps.then(|| {
-        let (ty, count) = (wgpu::QueryType::Timestamp, 2 * repeats);
-        gpu.device().create_query_set(&wgpu::QuerySetDescriptor { label: None, ty, count })
-    });
-    let started = Instant::now();
-    let views = block_on(gpu.run(|encoder| {
-        for repeat in 0..repeats {
-            let timestamp_writes =
-                queries.as_ref().map(|query_set| wgpu::ComputePassTimestampWrites {
-                    query_set,
-                    beginning_of_pass_write_index: Some(2 * repeat),
-                    end_of_pass_write_index: Some(2 * repeat + 1),
-                });
-            let descriptor = wgpu::ComputePassDescriptor { label: None, timestamp_writes };
-            batch.record(&mut encoder.begin_compute_pass(&descriptor));
+enum Uploaded {
+    Buffer(wgpu::Buffer),
+    Texture(wgpu::Texture),
+}
+
+impl Uploaded {
+    fn new(gpu: &GpuDecoder, image: &Image, as_texture: bool) -> Self {
+        if !as_texture {
+            let descriptor = wgpu::util::BufferInitDescriptor {
+                label: None,
+                contents: image.pixels(),
+                usage: Usage::STORAGE,
+            };
+            return Self::Buffer(gpu.device().create_buffer_init(&descriptor));
         }
-        let Some(queries) = &queries else { return Ok(vec![]) };
-        let usage = Usage::QUERY_RESOLVE | Usage::COPY_SRC;
-        let ticks = gpu.buffer("timestamps", 16 * u64::from(repeats), usage);
-        encoder.resolve_query_set(queries, 0..2 * repeats, &ticks, 0);
-        Ok(vec![Download::whole(&ticks)])
-    }))?;
-    let Some(view) = views.first() else {
-        return Ok(started.elapsed().as_secs_f64() / f64::from(repeats));
-    };
-    let ticks: Vec<[u64; 2]> = bytemuck::pod_collect_to_vec(view);
-    let ticks =
-        median(ticks.iter().map(|[start, end]| end.saturating_sub(*start) as f64).collect());
-    ensure!(ticks > 0.0, "the GPU's timestamps do not advance");
-    Ok(ticks * f64::from(gpu.queue().get_timestamp_period()) / 1e9)
+        let descriptor = wgpu::TextureDescriptor {
+            label: None,
+            size: wgpu::Extent3d {
+                width: image.width(),
+                height: image.height(),
+                depth_or_array_layers: 1,
+            },
+            mip_level_count: 1,
+            sample_count: 1,
+            dimension: wgpu::TextureDimension::D2,
+            format: wgpu::TextureFormat::Rgba8Unorm,
+            usage: wgpu::TextureUsages::COPY_SRC,
+            view_formats: &[],
+            texture_binding_view_dimension: None,
+        };
+        let rgba: Vec<[u8; 4]> =
+            image.pixels().as_chunks().0.iter().map(|&[r, g, b]| [r, g, b, 255]).collect();
+        Self::Texture(gpu.device().create_texture_with_data(
+            gpu.queue(),
+            &descriptor,
+            Default::default(),
+            rgba.as_flattened(),
+        ))
+    }
+
+    fn frame(&self, image: &Image) -> Result<Frame<'_>> {
+        let stride = (image.pixels().len() / image.height() as usize) as u64;
+        let frame = match self {
+            Self::Buffer(buffer) => Frame::from_buffer(
+                buffer,
+                0,
+                stride,
+                (image.width(), image.height()),
+                image.pixel_type(),
+            )?,
+            Self::Texture(texture) => Frame::from_texture(texture, 0)?.without_alpha(),
+        };
+        Ok(frame.with_metadata(image.metadata().clone()))
+    }
+}
+
+fn time_encodes(
+    gpu: &GpuDecoder,
+    encoder: &GpuEncoder,
+    frames: &[Frame],
+    options: &EncodeOptions,
+) -> Result<f64> {
+    let mut bands = Vec::new();
+    for frame in frames {
+        let header = header_for(frame, options)?;
+        for rows in encoder.bands(frame, &header)? {
+            bands.push(block_on(gpu.link.checked(|| Ok(encoder.prepare(frame, &header, rows))))?);
+        }
+    }
+    time_on_gpu(gpu, WARM_UP, &|commands, writes| {
+        // An empty pass starts the clock, as a texture's copy comes before its band's pass.
+        let timestamp_writes =
+            writes.clone().map(|writes| Timestamps { end_of_pass_write_index: None, ..writes });
+        commands.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
+        let end = writes.map(|writes| Timestamps { beginning_of_pass_write_index: None, ..writes });
+        for (number, band) in bands.iter().enumerate() {
+            band.record(commands, end.clone().filter(|_| number + 1 == bands.len()));
+        }
+    })
 }

@@ -3,6 +3,7 @@
 //! Every figure is a median, and the output behind it has been compared with the source.
 
 mod gpu;
+mod gpu_clock;
 mod peers;
 
 use crate::gpu::GpuDecoder;
@@ -37,7 +38,7 @@ impl Sample {
 pub struct Figure {
     /// `paeth`, `png` and so on.
     pub codec: String,
-    /// `decode`, `encode`, `upload+decode` or `upload+decode+download`.
+    /// `decode` or `encode`, with `upload+` and `+download` if transfers are counted.
     pub operation: &'static str,
     /// `gpu`, `cpu` or `reference`.
     pub backend: Backend,
@@ -58,7 +59,7 @@ pub struct Figure {
 impl Figure {
     /// Column titles for the lines that figures display as.
     pub const HEADING: &str =
-        "codec    operation               backend   threads  batch   size      GB/s     ms/call";
+        "codec       operation               backend   threads  batch   size      GB/s     ms/call";
 
     /// Raw bytes a second, over 10^9.
     pub fn gb_per_s(&self) -> f64 {
@@ -72,7 +73,7 @@ impl fmt::Display for Figure {
         let (speed, milliseconds) = (self.gb_per_s(), 1e3 * self.seconds);
         write!(
             formatter,
-            "{codec:<8} {operation:<23} {backend:<9} {threads:>7} {batch:>6} {size:>6.3} \
+            "{codec:<11} {operation:<23} {backend:<9} {threads:>7} {batch:>6} {size:>6.3} \
              {speed:>9.3} {milliseconds:>11.3}"
         )
     }
@@ -103,6 +104,9 @@ impl Bench<'_> {
                 figures.extend(self.cpu(backend, &options)?);
             }
         }
+        if let Some(gpu) = gpu {
+            figures.extend(self.gpu_encode(gpu, false)?);
+        }
         for peer in Peer::ALL {
             figures.extend(self.peer_decode(peer)?);
             figures.extend(self.peer_encode(peer)?);
@@ -115,9 +119,12 @@ impl Bench<'_> {
         let files = self.encode_all(options)?;
         let codec = crate::info(&files[0])?.mode.to_string();
         let decoder = Decoder::new(backend)?;
-        let decode = self.on_threads(
-            |sample| Ok(decoder.decode(&files[sample])?),
-            |sample, image| Ok(image == self.samples[sample].image),
+        let decode = self.decode_on_threads(
+            |sample, pixels| {
+                let stride = pixels.len() / self.samples[sample].image.height() as usize;
+                Ok(decoder.decode_into(&files[sample], pixels, stride).map(drop)?)
+            },
+            |pixels, image| pixels == image.pixels(),
         )?;
         let encode = self.on_threads(
             |sample| Ok(crate::encode(&self.samples[sample].image, options)?),
@@ -138,6 +145,28 @@ impl Bench<'_> {
 
     fn raw_bytes(&self, samples: impl IntoIterator<Item = usize>) -> f64 {
         samples.into_iter().map(|sample| self.samples[sample].image.pixels().len() as f64).sum()
+    }
+
+    /// Times `decode` on all samples at once, each into a slice that is used again.
+    fn decode_on_threads(
+        &self,
+        decode: impl Fn(usize, &mut [u8]) -> Result<()> + Sync,
+        is_right: impl Fn(&[u8], &Image) -> bool,
+    ) -> Result<Timing> {
+        let order = self.repeated(rayon::current_num_threads());
+        let blank = |&sample: &usize| (sample, vec![0; self.samples[sample].image.pixels().len()]);
+        let mut outputs: Vec<_> = order.iter().map(blank).collect();
+        let seconds = median_seconds(|| {
+            let tasks = outputs.par_iter_mut().with_max_len(1);
+            tasks.try_for_each(|(sample, pixels)| decode(*sample, pixels))
+        })?;
+        for (sample, pixels) in outputs {
+            ensure!(
+                is_right(&pixels, &self.samples[sample].image),
+                "image {sample} came out wrong"
+            );
+        }
+        Ok(Timing { batch: order.len(), bytes: self.raw_bytes(order), seconds })
     }
 
     /// Times `work` on all samples at once, with as many tasks for each thread.

@@ -2,8 +2,10 @@
 
 use super::{Bench, Figure};
 use crate::convert::{self, Format};
-use crate::{Image, Limits, PixelType};
-use anyhow::{Context, Result};
+use crate::{Image, PixelType};
+use anyhow::Result;
+use image::ImageDecoder;
+use image::codecs::webp::WebPDecoder;
 use rayon::prelude::*;
 use std::io::Cursor;
 
@@ -12,29 +14,34 @@ use std::io::Cursor;
 pub enum Peer {
     /// The `png` crate at its default setting.
     Png,
+    /// The `png` crate at its fastest setting that compresses.
+    FastestPng,
     /// Lossless WebP by the `image` crate, whose encoder is faster than libwebp's and less thorough.
     WebP,
-    /// QOI by the `image` crate.
+    /// The `qoi` crate.
     Qoi,
 }
 
 impl Peer {
-    pub(super) const ALL: [Self; 3] = [Self::Png, Self::WebP, Self::Qoi];
+    /// Every peer.
+    pub const ALL: [Self; 4] = [Self::Png, Self::FastestPng, Self::WebP, Self::Qoi];
 
-    fn name(self) -> &'static str {
+    /// As in a [`Figure`].
+    pub fn name(self) -> &'static str {
         match self {
             Self::Png => "png",
+            Self::FastestPng => "png-fastest",
             Self::WebP => "webp",
             Self::Qoi => "qoi",
         }
     }
 
     /// Whether it stores this image's samples as they are.
-    fn holds(self, image: &Image) -> bool {
+    pub fn holds(self, image: &Image) -> bool {
         let is_color = matches!(image.pixel_type(), PixelType::RGB8 | PixelType::RGBA8);
         let (width, height) = (u64::from(image.width()), u64::from(image.height()));
         match self {
-            Self::Png => true,
+            Self::Png | Self::FastestPng => true,
             Self::WebP => is_color && width.max(height) < 1 << 14,
             Self::Qoi => is_color && width * height <= 400_000_000,
         }
@@ -42,7 +49,8 @@ impl Peer {
 
     fn encode(self, image: &Image) -> Result<Vec<u8>> {
         let format = match self {
-            Self::Png => return encode_png(image),
+            Self::Png => return encode_png(image, Default::default()),
+            Self::FastestPng => return encode_png(image, png::Compression::Fastest),
             Self::WebP => Format::WebP,
             Self::Qoi => Format::Qoi,
         };
@@ -50,20 +58,25 @@ impl Peer {
     }
 
     /// Decodes to the codec's own layout: converting it is not counted against the peer.
-    fn decode(self, file: &[u8]) -> Result<Vec<u8>> {
-        if self != Self::Png {
-            return Ok(convert::read(file, &Limits::default())?.into_pixels());
+    fn decode(self, file: &[u8], pixels: &mut [u8]) -> Result<()> {
+        let file = Cursor::new(file);
+        match self {
+            Self::Png | Self::FastestPng => {
+                png::Decoder::new(file).read_info()?.next_frame(pixels)?;
+            }
+            Self::WebP => WebPDecoder::new(file)?.read_image(pixels)?,
+            // Not through `image`, which would take the `qoi` crate's slower path for streams.
+            Self::Qoi => drop(qoi::decode_to_buf(pixels, file.into_inner())?),
         }
-        let mut reader = png::Decoder::new(Cursor::new(file)).read_info()?;
-        let mut rows = vec![0; reader.output_buffer_size().context("the PNG is too large")?];
-        reader.next_frame(&mut rows)?;
-        Ok(rows)
+        Ok(())
     }
 }
 
-fn encode_png(image: &Image) -> Result<Vec<u8>> {
+fn encode_png(image: &Image, compression: png::Compression) -> Result<Vec<u8>> {
     let mut file = Vec::new();
-    let mut writer = convert::encoder_for(image, &mut file)?.write_header()?;
+    let mut encoder = convert::encoder_for(image, &mut file)?;
+    encoder.set_compression(compression);
+    let mut writer = encoder.write_header()?;
     writer.write_image_data(&convert::packed_rows(image))?;
     writer.finish()?;
     Ok(file)
@@ -76,11 +89,10 @@ fn is_same(decoded: &[u8], image: &Image) -> bool {
     let row_bytes = expected.len() / image.height() as usize;
     let used_bits = image.width() * u32::from(image.pixel_type().depth()) % 8;
     let last_mask = if used_bits == 0 { 0xff } else { !(0xff >> used_bits) };
-    decoded.len() == expected.len()
-        && decoded.chunks(row_bytes).zip(expected.chunks(row_bytes)).all(|(row, expected)| {
-            let last = row_bytes - 1;
-            row[..last] == expected[..last] && row[last] & last_mask == expected[last]
-        })
+    decoded.chunks(row_bytes).zip(expected.chunks(row_bytes)).all(|(row, expected)| {
+        let last = row_bytes - 1;
+        row[..last] == expected[..last] && row[last] & last_mask == expected[last]
+    })
 }
 
 impl Bench<'_> {
@@ -94,10 +106,8 @@ impl Bench<'_> {
             _ => peer.encode(&sample.image),
         };
         let files: Vec<_> = self.samples.par_iter().map(file_of).collect::<Result<_>>()?;
-        let timing = self.on_threads(
-            |sample| peer.decode(&files[sample]),
-            |sample, decoded| Ok(is_same(&decoded, &self.samples[sample].image)),
-        )?;
+        let timing =
+            self.decode_on_threads(|sample, pixels| peer.decode(&files[sample], pixels), is_same)?;
         Ok(Some(self.figure(peer.name(), "decode", &files, timing)))
     }
 
@@ -110,7 +120,9 @@ impl Bench<'_> {
         let files: Vec<_> =
             (0..self.samples.len()).into_par_iter().map(encode).collect::<Result<_>>()?;
         let timing = self.on_threads(encode, |sample, file| {
-            Ok(is_same(&peer.decode(&file)?, &self.samples[sample].image))
+            let image = &self.samples[sample].image;
+            let mut pixels = vec![0; image.pixels().len()];
+            peer.decode(&file, &mut pixels).map(|()| is_same(&pixels, image))
         })?;
         Ok(Some(self.figure(peer.name(), "encode", &files, timing)))
     }

@@ -1,9 +1,9 @@
 //! Writing the formats that hold less than PNG does.
 
-use super::{Format, Written, generic, pnm};
+use super::{Format, Written, color_type, generic, pnm, widen};
 use crate::format::{Error, Image, Metadata, PixelType, Result};
+use image::ImageEncoder;
 use image::codecs::{bmp::BmpEncoder, qoi::QoiEncoder, tiff::TiffEncoder, webp::WebPEncoder};
-use image::{ExtendedColorType, ImageEncoder};
 use std::borrow::Cow;
 use std::io::Cursor;
 
@@ -69,42 +69,10 @@ pub(super) fn write(image: &Image, format: Format) -> Result<Written> {
     Ok(Written { bytes, notes })
 }
 
-/// The same colours with more channels, or in 8 bits instead of fewer.
-fn widen(image: &Image, target: PixelType) -> Result<Image> {
-    let (source, metadata) = (image.pixel_type(), image.metadata());
-    let size = source.bytes_per_sample();
-    let scale = (target.max_sample() / source.max_sample()) as u8;
-    let mut pixels = Vec::new();
-    for pixel in image.pixels().chunks(source.bytes_per_pixel()) {
-        let start = pixels.len();
-        if let Some(palette) = &metadata.palette {
-            let index = usize::from(pixel[0]);
-            pixels.extend(palette.get(index).unwrap_or(&[0; 3]));
-            pixels.extend(metadata.palette_alpha.as_ref().and_then(|alpha| alpha.get(index)));
-        } else {
-            let (gray, alpha) = pixel.split_at(size);
-            for _ in 0..target.channels().min(3) {
-                pixels.extend(gray.iter().map(|byte| byte * scale));
-            }
-            pixels.extend(alpha);
-        }
-        // Opaque, where there is no alpha to copy.
-        pixels.resize(start + target.bytes_per_pixel(), 255);
-    }
-    Image::new(image.width(), image.height(), target, pixels)
-}
-
 fn encode(mut encoder: impl ImageEncoder, image: &Image, left: &mut Metadata) -> Result<()> {
     left.icc_profile.take_if(|profile| encoder.set_icc_profile(profile.clone()).is_ok());
     left.exif.take_if(|exif| encoder.set_exif_metadata(exif.clone()).is_ok());
-    let color = match image.pixel_type() {
-        PixelType::GRAY8 => ExtendedColorType::L8,
-        PixelType::RGB8 => ExtendedColorType::Rgb8,
-        PixelType::RGBA8 => ExtendedColorType::Rgba8,
-        PixelType::GRAY16 => ExtendedColorType::L16,
-        PixelType::RGB16 => ExtendedColorType::Rgb16,
-        _ => ExtendedColorType::Rgba16,
-    };
+    let color = color_type(image.pixel_type()).into();
     encoder
         .write_image(image.pixels(), image.width(), image.height(), color)
         .map_err(generic::error)

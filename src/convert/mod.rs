@@ -7,6 +7,7 @@ mod export;
 mod generic;
 mod png;
 mod pnm;
+mod shown;
 mod tiff;
 
 use crate::format::{Error, Image, Limits, Result};
@@ -16,6 +17,7 @@ use std::path::Path;
 
 #[cfg(feature = "cli")]
 pub(crate) use png::{encoder_for, packed_rows};
+pub(crate) use shown::{color_type, shown_type, widen};
 
 /// A file format other than L3.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

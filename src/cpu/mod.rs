@@ -1,32 +1,85 @@
-//! Threaded encoding and decoding: one task for each row of patches, on rayon's current pool.
+//! Vectorised encoding and decoding, with one task for each row of patches on rayon's current pool.
 
+mod dense;
+mod depth;
+mod paeth;
+mod pixels;
 mod values;
 
-use crate::format::{
-    CodedImage, Header, Image, Limits, Mode, Pieces, Result, write_file, zeroed_bytes,
-};
-use crate::reference;
+use crate::format::{CodedImage, FileWriter, Header, Image, Limits, Method, Pieces, Result};
+use depth::{Eight, Sixteen};
+pub(crate) use fearless_simd::Level;
+use fearless_simd::dispatch;
 use rayon::prelude::*;
+use std::collections::BTreeMap;
+use std::sync::Mutex;
 
 /// Checksum blocks in a task: enough work to be worth handing to another thread.
 const BLOCKS_PER_TASK: usize = 16;
 
-pub(crate) fn encode(image: &Image, header: &Header) -> Result<Vec<u8>> {
-    let mut table = values::ValueTable::default();
-    let mut parts = vec![Pieces::default()];
-    if header.mode == Mode::Dense {
-        table = values::choose(image, header).unwrap_or_default();
-        parts[0].push(|piece| piece.extend(table.values.iter().flat_map(|v| v.to_le_bytes())));
+/// Encodes a row of patches from its pixel rows. The slice of ranks gives each sample's place in the
+/// value table, if there is one.
+pub(crate) type RowEncoder<'a> = &'a (dyn Fn(&Header, &[u16], usize, &[u8]) -> Pieces + Sync);
+
+pub(crate) fn encode_patch_row(
+    level: Level,
+    header: &Header,
+    ranks: &[u16],
+    patch_row: usize,
+    rows: &[u8],
+) -> Pieces {
+    match (header.method, header.pixel_type.bytes_per_sample()) {
+        (Method::Dense, 1) => {
+            dispatch!(level, simd => dense::encode_row::<_, Eight>(simd, header, ranks, patch_row, rows))
+        }
+        (Method::Dense, _) => {
+            dispatch!(level, simd => dense::encode_row::<_, Sixteen>(simd, header, ranks, patch_row, rows))
+        }
+        (Method::Paeth, 1) => {
+            dispatch!(level, simd => paeth::encode_row::<_, Eight>(simd, header, patch_row, rows))
+        }
+        (Method::Paeth, _) => {
+            dispatch!(level, simd => paeth::encode_row::<_, Sixteen>(simd, header, patch_row, rows))
+        }
     }
-    let header = &Header { value_count: table.values.len(), ..*header };
-    let patch_rows = (0..header.patch_rows()).into_par_iter();
-    parts.par_extend(patch_rows.map(|row| encode_patch_row(image, header, &table.ranks, row)));
-    write_file(header, image.metadata(), parts)
 }
 
-fn encode_patch_row(image: &Image, header: &Header, ranks: &[u16], patch_row: usize) -> Pieces {
-    let rows = &image.pixels()[header.bytes_in(patch_row..patch_row + 1)];
-    reference::encode_patch_row(header, ranks, patch_row, rows)
+pub(crate) fn encode(image: &Image, header: &Header, encode_row: RowEncoder) -> Result<Vec<u8>> {
+    let encode_row = |header: &Header, ranks: &[u16], patch_row: usize| {
+        let rows = &image.pixels()[header.bytes_in(patch_row..patch_row + 1)];
+        encode_row(header, ranks, patch_row, rows)
+    };
+    let mut file = FileWriter::new(header, image.metadata())?;
+    let mut table = values::ValueTable::default();
+    if header.method == Method::Dense {
+        table = values::choose(image, header, encode_row).unwrap_or_default();
+        file.append(
+            &table.values.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<_>>(),
+            [2 * table.values.len()],
+        )?;
+    }
+    let header = &Header { value_count: table.values.len(), ..*header };
+
+    // Rows are taken in order and written as soon as their turn comes, so few are held at once.
+    let progress = Mutex::new((file, 0, BTreeMap::new()));
+    (0..header.patch_rows()).par_bridge().try_for_each(|patch_row| {
+        let pieces = encode_row(header, &table.ranks, patch_row);
+        let (file, next, waiting) = &mut *progress.lock().expect("no task panics");
+        waiting.insert(patch_row, pieces);
+        while let Some(pieces) = waiting.remove(next) {
+            file.append(&pieces.bytes, pieces.lengths)?;
+            *next += 1;
+        }
+        Ok(())
+    })?;
+    finish(progress.into_inner().expect("no task panics").0)
+}
+
+/// Adds the checksums to a file that has all of its pieces.
+pub(crate) fn finish(file: FileWriter) -> Result<Vec<u8>> {
+    let blocks = file.checksum_blocks().into_par_iter().with_min_len(BLOCKS_PER_TASK);
+    let checksums: Vec<u32> = blocks.map(|block| file.checksum(block)).collect();
+    file.finish(&checksums)
 }
 
 /// Parses a file and verifies all of its checksums.
@@ -37,12 +90,23 @@ pub(crate) fn open<'a>(file: &'a [u8], limits: &Limits) -> Result<CodedImage<'a>
     Ok(coded)
 }
 
-pub(crate) fn decode(file: &[u8], limits: &Limits) -> Result<Image> {
-    let coded = open(file, limits)?;
-    let mut pixels = zeroed_bytes(coded.header.image_bytes())?;
-    let patch_rows = pixels.par_chunks_mut(coded.header.patch_row_bytes()).enumerate();
-    first_error(patch_rows.map(|(row, rows)| reference::decode_patch_row(&coded, row, rows)))?;
-    coded.image_from(pixels)
+/// Decodes to `pixels`, which runs from the first row's start to the last row's end.
+pub(crate) fn decode_into(
+    level: Level,
+    coded: &CodedImage,
+    pixels: &mut [u8],
+    stride: usize,
+) -> Result<()> {
+    let header = &coded.header;
+    let patch_rows = pixels.par_chunks_mut(stride.saturating_mul(header.patch_height as usize));
+    first_error(patch_rows.enumerate().map(|(row, rows)| {
+        match (header.method, header.pixel_type.bytes_per_sample()) {
+            (Method::Dense, 1) => dispatch!(level, simd => dense::decode_row::<_, Eight>(simd, coded, row, rows, stride)),
+            (Method::Dense, _) => dispatch!(level, simd => dense::decode_row::<_, Sixteen>(simd, coded, row, rows, stride)),
+            (Method::Paeth, 1) => dispatch!(level, simd => paeth::decode_row::<_, Eight>(simd, coded, row, rows, stride)),
+            (Method::Paeth, _) => dispatch!(level, simd => paeth::decode_row::<_, Sixteen>(simd, coded, row, rows, stride)),
+        }
+    }))
 }
 
 /// The earliest failure in order, not in time, so that the verdict is the same on every run.

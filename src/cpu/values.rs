@@ -1,8 +1,7 @@
 //! Whether a `dense` image is coded as ranks in a table of the values that it uses. That pays for
 //! scaled or quantised data, where most values never occur.
 
-use super::encode_patch_row;
-use crate::format::{Header, Image};
+use crate::format::{Header, Image, Pieces};
 use rayon::prelude::*;
 
 #[derive(Default)]
@@ -34,7 +33,11 @@ fn used_values(image: &Image) -> Option<Vec<u16>> {
 
 /// Tries a table on some rows of patches, and keeps it if the file shrinks by a sixteenth: it costs
 /// decoders a lookup for each sample.
-pub(super) fn choose(image: &Image, header: &Header) -> Option<ValueTable> {
+pub(super) fn choose(
+    image: &Image,
+    header: &Header,
+    encode_row: impl Fn(&Header, &[u16], usize) -> Pieces + Sync,
+) -> Option<ValueTable> {
     let mut values = used_values(image)?;
     let span = usize::from(values[values.len() - 1] - values[0]) + 1;
     // Without gaps, ranks only help by being shorter to write out.
@@ -51,8 +54,7 @@ pub(super) fn choose(image: &Image, header: &Header) -> Option<ValueTable> {
     let estimate = |value_count: usize, ranks: &[u16]| {
         let header = Header { value_count, ..*header };
         let rows = (step / 2..header.patch_rows()).into_par_iter().step_by(step);
-        let bytes: usize =
-            rows.map(|row| encode_patch_row(image, &header, ranks, row).bytes()).sum();
+        let bytes: usize = rows.map(|row| encode_row(&header, ranks, row).bytes.len()).sum();
         bytes * step + 2 * value_count
     };
     let (with, without) = (estimate(values.len(), &ranks), estimate(0, &[]));

@@ -2,23 +2,23 @@
 
 use super::header::{MAGIC, VERSION};
 use super::index::Index;
-use super::{Error, Header, Image, Limits, Metadata, Mode, PixelType, Result, word_at};
+use super::{Error, Header, Image, Limits, Metadata, Method, Mode, PixelType, Result, word_at};
 use std::ops::Range;
 
 const METADATA_LENGTH_AT: usize = Header::BYTES;
-const PAYLOAD_WORDS_AT: usize = 24;
-const HEAD_CHECKSUM_AT: usize = 28;
+pub(super) const PAYLOAD_WORDS_AT: usize = 24;
+pub(super) const HEAD_CHECKSUM_AT: usize = 28;
 const METADATA_AT: usize = 32;
 
 /// The body bytes under one checksum. Separate checksums let threads share an image's check, and
 /// let a reader of a few patches skip the rest.
-const CHECKSUM_BLOCK: usize = 16 << 10;
+pub(super) const CHECKSUM_BLOCK: usize = 16 << 10;
 
 /// What a file holds, read without decoding it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Info {
-    /// The version of the format that the file is written in.
+    /// The version of the format that the file is written in; 0 for an `LLL.` file.
     pub version: u8,
     /// How the patches are coded.
     pub mode: Mode,
@@ -77,9 +77,9 @@ impl<'a> CodedImage<'a> {
         let (body, checksums) = rest.split_at(body_bytes as usize);
         let (index, payload) = body.split_at(index_bytes as usize);
         let index = Index::parse(index, payload_words)?;
-        let values = match header.mode {
-            Mode::Dense => payload[index.bytes_of(0..1)].as_chunks().0,
-            Mode::Paeth => &[],
+        let values = match header.method {
+            Method::Dense => payload[index.bytes_of(0..1)].as_chunks().0,
+            Method::Paeth => &[],
         };
         let largest = header.pixel_type.max_sample();
         let fits = |value: &[u8; 2]| u32::from(u16::from_le_bytes(*value)) <= largest;
@@ -114,14 +114,14 @@ impl<'a> CodedImage<'a> {
     pub fn info(&self) -> Info {
         Info {
             version: VERSION,
-            mode: self.header.mode,
+            mode: self.header.method.into(),
             width: self.header.width,
             height: self.header.height,
             pixel_type: self.header.pixel_type,
             patch_width: self.header.patch_width,
             patch_height: self.header.patch_height,
             color_transform: self.header.subtract_green
-                || (self.header.mode == Mode::Dense && self.header.channels() >= 3),
+                || (self.header.method == Method::Dense && self.header.channels() >= 3),
             metadata: self.metadata.clone(),
         }
     }
@@ -168,7 +168,7 @@ fn require_length(file: &[u8], length: u64) -> Result<()> {
     Ok(())
 }
 
-fn head_checksum(head: &[u8]) -> u32 {
+pub(super) fn head_checksum(head: &[u8]) -> u32 {
     let mut checksum = crc32fast::Hasher::new();
     checksum.update(&head[..HEAD_CHECKSUM_AT]);
     checksum.update(&head[METADATA_AT..]);
@@ -177,57 +177,4 @@ fn head_checksum(head: &[u8]) -> u32 {
 
 fn checksum_bytes(body_bytes: u64) -> u64 {
     4 * body_bytes.div_ceil(CHECKSUM_BLOCK as u64)
-}
-
-/// Consecutive pieces of a payload, as an encoder produces them.
-#[derive(Default)]
-pub(crate) struct Pieces {
-    bytes: Vec<u8>,
-    /// In bytes.
-    lengths: Vec<u32>,
-}
-
-impl Pieces {
-    /// Adds the piece, of whole words, that `write` appends to its argument.
-    pub fn push(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
-        let start = self.bytes.len();
-        write(&mut self.bytes);
-        self.lengths.push((self.bytes.len() - start) as u32);
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.bytes.len()
-    }
-}
-
-/// Builds a file from all of an image's pieces, in order.
-pub(crate) fn write_file(
-    header: &Header,
-    metadata: &Metadata,
-    parts: Vec<Pieces>,
-) -> Result<Vec<u8>> {
-    let sections = metadata.to_sections();
-    // What is written must open under the default limits.
-    Limits::default().check_metadata(sections.len() as u64)?;
-    let payload_bytes: u64 = parts.iter().map(|part| part.bytes.len() as u64).sum();
-    let payload_words = u32::try_from(payload_bytes / 4)
-        .map_err(|_| Error::too_large("the coded image exceeds the format's 16 GiB"))?;
-
-    let mut file = header.to_bytes();
-    file.extend([sections.len() as u32, payload_words, 0].map(u32::to_le_bytes).as_flattened());
-    file.extend(sections);
-    let checksum = head_checksum(&file);
-    file[HEAD_CHECKSUM_AT..METADATA_AT].copy_from_slice(&checksum.to_le_bytes());
-
-    let body_at = file.len();
-    let body_bytes = Index::bytes_for(header.piece_count()) + payload_bytes;
-    file.try_reserve_exact((body_bytes + checksum_bytes(body_bytes)) as usize)
-        .map_err(|_| Error::too_large("not enough memory for the coded image"))?;
-    Index::write(parts.iter().flat_map(|part| part.lengths.iter().copied()), &mut file);
-    for part in parts {
-        file.extend(part.bytes);
-    }
-    let checksums: Vec<u32> = file[body_at..].chunks(CHECKSUM_BLOCK).map(crc32fast::hash).collect();
-    file.extend(checksums.into_iter().flat_map(u32::to_le_bytes));
-    Ok(file)
 }

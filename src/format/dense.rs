@@ -23,6 +23,8 @@ pub(crate) enum Kind {
 const REPEAT: usize = 0;
 const FLAT: usize = 1;
 const RAW: usize = 2;
+/// An entry of two bytes whose second is 0 stands for this many repeats and up to 127 more.
+const SHORTEST_RUN: usize = 3;
 
 /// The bytes that `pixels` pixels take in a flat or raw stream.
 fn plain_bytes(header: &Header, pixels: usize) -> usize {
@@ -47,6 +49,8 @@ struct Entries<'a> {
     rest: &'a [u8],
     patches: Range<usize>,
     last: Option<Entry>,
+    /// What is left of a run of repeats.
+    repeats: usize,
 }
 
 impl Iterator for Entries<'_> {
@@ -54,9 +58,16 @@ impl Iterator for Entries<'_> {
 
     fn next(&mut self) -> Option<Entry> {
         let patch = self.patches.next()?;
+        if self.repeats > 0 {
+            self.repeats -= 1;
+            return self.last.clone();
+        }
         let mut number = usize::from(*self.rest.split_off_first()?);
         if number >= 128 {
-            number = number - 128 + 128 * usize::from(*self.rest.split_off_first()?);
+            match usize::from(*self.rest.split_off_first()?) {
+                0 => (self.repeats, number) = (number - 128 + SHORTEST_RUN - 1, REPEAT),
+                high => number = number - 128 + 128 * high,
+            }
         }
         let (kind, length) = match number {
             REPEAT => return self.last.clone(),
@@ -77,12 +88,12 @@ pub(crate) fn entries<'a>(
     piece: &'a [u8],
 ) -> Option<impl Iterator<Item = Entry> + 'a> {
     let patches = header.patches_in(patch_row..patch_row + 1);
-    let entries = Entries { header, rest: piece, patches, last: None };
+    let entries = Entries { header, rest: piece, patches, last: None, repeats: 0 };
     let mut scan = entries.clone();
     let count = scan.by_ref().count();
     let padding = scan.rest.len().checked_sub(scan.last?.stream.end)?;
     let first = piece.len() - scan.rest.len();
-    (count == header.patches_across() && padding < 4).then(|| {
+    (count == header.patches_across() && scan.repeats == 0 && padding < 4).then(|| {
         entries.map(move |Entry { kind, stream }| Entry {
             kind,
             stream: first + stream.start..first + stream.end,
@@ -96,6 +107,8 @@ pub(crate) struct RowWriter {
     entries: Vec<u8>,
     streams: Vec<u8>,
     last: Option<Entry>,
+    /// Repeats of `last` that are not yet in `entries`.
+    repeats: usize,
 }
 
 impl RowWriter {
@@ -103,10 +116,12 @@ impl RowWriter {
     pub fn push(&mut self, kind: Kind, stream: &[u8]) {
         let is_repeat =
             |last: &Entry| last.kind == kind && self.streams[last.stream.clone()] == *stream;
+        if self.last.as_ref().is_some_and(is_repeat) {
+            self.repeats += 1;
+            return;
+        }
+        self.write_repeats();
         let number = match kind {
-            _ if self.last.as_ref().is_some_and(is_repeat) => {
-                return self.entries.push(REPEAT as u8);
-            }
             Kind::Flat => FLAT,
             Kind::Raw => RAW,
             Kind::Predicted => 2 * stream.len() + 1,
@@ -121,7 +136,17 @@ impl RowWriter {
         self.last = Some(Entry { kind, stream: start..self.streams.len() });
     }
 
-    pub fn finish(self, piece: &mut Vec<u8>) {
+    fn write_repeats(&mut self) {
+        while self.repeats >= SHORTEST_RUN {
+            let more = (self.repeats - SHORTEST_RUN).min(127);
+            self.entries.extend([128 + more as u8, 0]);
+            self.repeats -= SHORTEST_RUN + more;
+        }
+        self.entries.extend(std::iter::repeat_n(REPEAT as u8, std::mem::take(&mut self.repeats)));
+    }
+
+    pub fn finish(mut self, piece: &mut Vec<u8>) {
+        self.write_repeats();
         let length = self.entries.len() + self.streams.len();
         piece.reserve_exact(length.next_multiple_of(4));
         piece.extend(self.entries);

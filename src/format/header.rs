@@ -1,32 +1,10 @@
-use super::{Error, PixelType, Result, dense, word_at};
-use std::fmt;
+use super::{Error, Method, Mode, PixelType, Result, dense, word_at};
 use std::ops::Range;
 
 pub(crate) const MAGIC: [u8; 4] = *b"\x89L3\n";
 pub(super) const VERSION: u8 = 1;
 
 const FLAG_SUBTRACT_GREEN: u16 = 1;
-
-/// How an image's patches are coded.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Mode {
-    /// Smaller than PNG on most images, with coding tools chosen for each patch.
-    #[default]
-    Dense,
-    /// The L3 method: a custom Paeth filter, then base-delta packing of each row. It is larger, and
-    /// the fastest to decode.
-    Paeth,
-}
-
-impl fmt::Display for Mode {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.pad(match self {
-            Self::Dense => "dense",
-            Self::Paeth => "paeth",
-        })
-    }
-}
 
 /// The pixels that a patch covers within its row of patches, cut to the image.
 #[derive(Clone, Copy, Debug)]
@@ -36,10 +14,18 @@ pub(crate) struct Rect {
     pub height: usize,
 }
 
+impl Rect {
+    /// Its bytes within a row of pixels.
+    pub fn bytes(self, header: &Header) -> Range<usize> {
+        let size = header.pixel_type.bytes_per_pixel();
+        self.left * size..(self.left + self.width) * size
+    }
+}
+
 /// What a decoder must know before it reads a patch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Header {
-    pub mode: Mode,
+    pub method: Method,
     pub pixel_type: PixelType,
     pub width: u32,
     pub height: u32,
@@ -56,9 +42,9 @@ impl Header {
     pub(super) const BYTES: usize = 20;
 
     pub(super) fn to_bytes(self) -> Vec<u8> {
-        let mode = match self.mode {
-            Mode::Paeth => 0,
-            Mode::Dense => 1,
+        let mode = match self.method {
+            Method::Paeth => 0,
+            Method::Dense => 1,
         };
         let flags = if self.subtract_green { FLAG_SUBTRACT_GREEN } else { 0 };
         [
@@ -77,9 +63,9 @@ impl Header {
         let unknown = |what: String| {
             Error::unsupported(format!("{what} is unknown to this version of l3-codec"))
         };
-        let mode = match bytes[5] {
-            0 => Mode::Paeth,
-            1 => Mode::Dense,
+        let method = match bytes[5] {
+            0 => Method::Paeth,
+            1 => Method::Dense,
             other => return Err(unknown(format!("mode {other}"))),
         };
         let flags = u16::from_le_bytes([bytes[18], bytes[19]]);
@@ -87,7 +73,7 @@ impl Header {
             return Err(unknown(format!("the flag word {flags:#06x}")));
         }
         let header = Self {
-            mode,
+            method,
             pixel_type: PixelType::new(bytes[6], bytes[7])?,
             width: word_at(bytes, 8),
             height: word_at(bytes, 12),
@@ -102,16 +88,17 @@ impl Header {
 
     /// Says which fields, if any, do not fit together.
     pub fn check(&self) -> Result<(), String> {
-        let Self { mode, patch_width, patch_height, .. } = *self;
+        let Self { method, patch_width, patch_height, .. } = *self;
+        let mode = Mode::from(method);
         let patch = (patch_width as usize, patch_height as usize);
-        let is_allowed = match mode {
-            Mode::Dense => patch == (dense::PATCH_WIDTH, dense::PATCH_HEIGHT),
-            Mode::Paeth => matches!(patch, (32, 32) | (64, 64) | (128, 128)),
+        let is_allowed = match method {
+            Method::Dense => patch == (dense::PATCH_WIDTH, dense::PATCH_HEIGHT),
+            Method::Paeth => matches!(patch, (32, 32) | (64, 64) | (128, 128)),
         };
         if !is_allowed {
             return Err(format!("{mode} mode has no {patch_width}x{patch_height} patches"));
         }
-        if self.subtract_green && (self.channels() < 3 || mode != Mode::Paeth) {
+        if self.subtract_green && (self.channels() < 3 || method != Method::Paeth) {
             return Err(format!("a {mode} {} image has no subtract-green flag", self.pixel_type));
         }
         Ok(())
@@ -125,6 +112,13 @@ impl Header {
         }
     }
 
+    /// The bytes of a `paeth` patch whose deltas are as wide as samples. Each 8 rows of a channel
+    /// have a word of widths and 8 bases.
+    pub fn longest_paeth_patch(&self) -> usize {
+        let (side, size) = (self.patch_width as usize, self.pixel_type.bytes_per_sample());
+        self.channels() * (side * side * size + side / 8 * (4 + 8 * size))
+    }
+
     /// The pieces that the index cuts the payload into.
     pub(super) fn piece_count(&self) -> usize {
         self.pieces_in(0..self.patch_rows()).end
@@ -132,9 +126,9 @@ impl Header {
 
     /// The pieces that hold some rows of patches.
     pub fn pieces_in(&self, patch_rows: Range<usize>) -> Range<usize> {
-        match self.mode {
-            Mode::Dense => patch_rows.start + 1..patch_rows.end + 1,
-            Mode::Paeth => self.patches_in(patch_rows),
+        match self.method {
+            Method::Dense => patch_rows.start + 1..patch_rows.end + 1,
+            Method::Paeth => self.patches_in(patch_rows),
         }
     }
 

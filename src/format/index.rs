@@ -12,16 +12,6 @@ impl<'a> Index<'a> {
         4 * (pieces as u64 + 1)
     }
 
-    /// Appends the index of pieces with these lengths in bytes, which sum to under 16 GiB.
-    pub(super) fn write(lengths: impl Iterator<Item = u32>, file: &mut Vec<u8>) {
-        let mut offset = 0u32;
-        file.extend(offset.to_le_bytes());
-        for length in lengths {
-            offset += length / 4;
-            file.extend(offset.to_le_bytes());
-        }
-    }
-
     /// Checks that the pieces follow one another and fill the payload.
     pub(super) fn parse(bytes: &'a [u8], payload_words: u32) -> Result<Self> {
         let offsets = bytes.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word));

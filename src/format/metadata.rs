@@ -24,7 +24,7 @@ pub struct Metadata {
 
 impl Metadata {
     /// Says what, if anything, does not suit an image of this pixel type.
-    pub(super) fn check(&self, pixel: PixelType) -> Result<(), String> {
+    pub(crate) fn check(&self, pixel: PixelType) -> Result<(), String> {
         let entries = self.palette.as_ref().map(Vec::len);
         if entries.is_some() && pixel.bytes_per_pixel() != 1 {
             return Err(format!("a {pixel} image cannot have a palette"));

@@ -8,18 +8,22 @@ mod image;
 mod index;
 mod limits;
 mod metadata;
+mod mode;
 mod pixel;
+mod writer;
 
+pub(crate) use container::CodedImage;
 pub use container::Info;
-pub(crate) use container::{CodedImage, Pieces, write_file};
 pub use error::{Error, ErrorKind, Result};
-pub use header::Mode;
 pub(crate) use header::{Header, MAGIC, Rect};
 pub use image::Image;
 pub use limits::Limits;
 pub(crate) use limits::zeroed_bytes;
 pub use metadata::Metadata;
+pub(crate) use mode::Method;
+pub use mode::Mode;
 pub use pixel::PixelType;
+pub(crate) use writer::{FileWriter, Pieces};
 
 /// The little-endian word that starts at byte `at`.
 pub(crate) fn word_at(bytes: &[u8], at: usize) -> u32 {

@@ -1,6 +1,6 @@
 //! Finding an adapter and opening a device on it.
 
-use super::{GpuDecoder, gpu_error};
+use super::{gpu_error, submit::Link};
 use crate::Result;
 use wgpu::DeviceType;
 
@@ -36,7 +36,7 @@ pub async fn adapters() -> Vec<wgpu::Adapter> {
 }
 
 /// Opens the best adapter that gives a device.
-pub(crate) async fn open(allow_software: bool) -> Result<GpuDecoder> {
+pub(crate) async fn open(allow_software: bool) -> Result<Link> {
     let mut failure = match std::env::var("WGPU_ADAPTER_NAME") {
         Ok(name) => format!("no GPU adapter matches WGPU_ADAPTER_NAME={name}"),
         Err(_) => "no GPU adapter was found".into(),
@@ -57,7 +57,7 @@ pub(crate) async fn open(allow_software: bool) -> Result<GpuDecoder> {
             ..Default::default()
         };
         match adapter.request_device(&descriptor).await {
-            Ok((device, queue)) => return Ok(GpuDecoder::from_device(device, queue)),
+            Ok((device, queue)) => return Ok(Link { device, queue }),
             Err(error) => failure = format!("{} did not open: {error}", info.name),
         }
     }

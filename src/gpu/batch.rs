@@ -19,16 +19,15 @@ pub(super) fn open_all<'a>(
     files: &'a [impl AsRef<[u8]> + Sync],
     limits: &Limits,
 ) -> Vec<Result<CodedImage<'a>>> {
-    files.par_iter().map(|file| cpu::open(file.as_ref(), limits)).collect()
-}
-
-fn binding_limit(gpu: &GpuDecoder) -> u64 {
-    let limits = gpu.device.limits();
-    limits.max_storage_buffer_binding_size.min(limits.max_buffer_size)
+    let open = |file: &'a [u8]| match file.starts_with(&crate::lll::MAGIC) {
+        true => Err(super::gpu_error("LLL. files decode only on the CPU")),
+        false => cpu::open(file, limits),
+    };
+    files.par_iter().map(|file| open(file.as_ref())).collect()
 }
 
 fn pixel_buffer(gpu: &GpuDecoder, size: u64) -> wgpu::Buffer {
-    gpu.buffer("l3 pixels", size, Usage::STORAGE | Usage::COPY_SRC)
+    gpu.link.buffer("l3 pixels", size, Usage::STORAGE | Usage::COPY_SRC)
 }
 
 /// Keeps an image's first failure.
@@ -49,8 +48,8 @@ pub(crate) struct ResidentBatch {
 impl ResidentBatch {
     pub async fn upload(gpu: &GpuDecoder, files: &[impl AsRef<[u8]> + Sync]) -> Self {
         let batch = open_all(files, &gpu.limits);
-        let binding = binding_limit(gpu).min(LARGEST_PASS);
-        let budget = Budget { binding, buffer: gpu.device.limits().max_buffer_size };
+        let binding = gpu.link.binding_limit().min(LARGEST_PASS);
+        let budget = Budget { binding, buffer: gpu.link.device.limits().max_buffer_size };
         let plan = Plan::new(&batch, budget);
         let upload = || {
             let buffers: Vec<_> =
@@ -59,7 +58,7 @@ impl ResidentBatch {
                 .map(|pass| UploadedPass::new(gpu, pass, &buffers[pass.buffer], pass.window.start));
             Ok((passes.collect::<Result<Vec<_>>>()?, buffers))
         };
-        let uploaded = gpu.checked(upload).await;
+        let uploaded = gpu.link.checked(upload).await;
         let image = |(coded, placement): (&Result<CodedImage>, &Result<Placement>)| {
             let Placement { buffer, offset } = placement.clone()?;
             let (_, buffers) = uploaded.as_ref().map_err(Error::clone)?;
@@ -84,7 +83,7 @@ impl ResidentBatch {
             self.record(&mut encoder.begin_compute_pass(&Default::default()));
             Ok(self.passes.iter().map(|pass| Download::whole(&pass.status)).collect())
         };
-        match gpu.run(record).await {
+        match gpu.link.run(record).await {
             Ok(statuses) => {
                 for (owners, status) in self.owners.iter().zip(statuses) {
                     for (band, &image) in owners.iter().enumerate() {
@@ -105,7 +104,8 @@ pub(super) async fn decode_to_host(
     batch: &[Result<CodedImage<'_>>],
 ) -> Vec<Result<Image>> {
     // Each pass gets a buffer for just its window, so the buffer that the plan lays out is never made.
-    let budget = Budget { binding: binding_limit(gpu).min(LARGEST_HOST_PASS), buffer: u64::MAX };
+    let budget =
+        Budget { binding: gpu.link.binding_limit().min(LARGEST_HOST_PASS), buffer: u64::MAX };
     let plan = Plan::new(batch, budget);
     let mut images: Vec<Result<(&CodedImage, Vec<u8>)>> = (batch.iter().zip(&plan.placements))
         .map(|(coded, placement)| {
@@ -121,7 +121,7 @@ pub(super) async fn decode_to_host(
             uploaded.record(&mut encoder.begin_compute_pass(&Default::default()));
             Ok(vec![Download::whole(&uploaded.status), Download::whole(&output)])
         };
-        let views = gpu.run(record).await;
+        let views = gpu.link.run(record).await;
         for (number, band) in pass.bands.iter().enumerate() {
             let mut receive = || {
                 let views = views.as_ref().map_err(Error::clone)?;

@@ -1,13 +1,16 @@
 //! The shader variants, and their pipelines.
 
-use crate::format::{Header, Mode};
+use super::encoder::EncodePipelines;
+use crate::format::{Header, Method};
 use std::collections::HashMap;
+use std::fmt::Debug;
+use std::hash::Hash;
 use std::sync::{Mutex, PoisonError};
 
 /// One compiled shader: it serves every size and patch size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Kernel {
-    pub mode: Mode,
+    pub method: Method,
     pub channels: u8,
     pub bits: u32,
     /// Whether every row starts at a multiple of 16 bytes, which allows wider stores.
@@ -18,14 +21,17 @@ impl Kernel {
     pub fn for_image(header: &Header) -> Self {
         let pixel = header.pixel_type;
         let aligned = header.row_bytes().is_multiple_of(16);
-        Self { mode: header.mode, channels: pixel.channels(), bits: pixel.coded_bits(), aligned }
+        Self {
+            method: header.method,
+            channels: pixel.channels(),
+            bits: pixel.coded_bits(),
+            aligned,
+        }
     }
 
     pub fn source(self) -> String {
-        let constants =
-            format!("const CHANNELS = {}u;\nconst BITS = {}u;\n", self.channels, self.bits);
         [
-            constants.as_str(),
+            constants(self.channels, self.bits).as_str(),
             include_str!("../../shaders/common.wgsl"),
             include_str!("../../shaders/row.wgsl"),
             include_str!("../../shaders/stage.wgsl"),
@@ -33,50 +39,122 @@ impl Kernel {
                 true => include_str!("../../shaders/store_vectors.wgsl"),
                 false => include_str!("../../shaders/store_words.wgsl"),
             },
-            match self.mode {
-                Mode::Dense => concat!(
+            match self.method {
+                Method::Dense => concat!(
                     include_str!("../../shaders/bits.wgsl"),
                     include_str!("../../shaders/predicted.wgsl"),
                     include_str!("../../shaders/painted.wgsl"),
                     include_str!("../../shaders/dense.wgsl"),
                 ),
-                Mode::Paeth => include_str!("../../shaders/paeth.wgsl"),
+                Method::Paeth => concat!(
+                    include_str!("../../shaders/nearest.wgsl"),
+                    include_str!("../../shaders/paeth.wgsl")
+                ),
             },
         ]
         .concat()
     }
-}
 
-/// Pipelines, each compiled when first used.
-#[derive(Debug, Default)]
-pub(super) struct Pipelines(Mutex<HashMap<Kernel, wgpu::ComputePipeline>>);
-
-impl Pipelines {
-    pub fn get(&self, device: &wgpu::Device, kernel: Kernel) -> wgpu::ComputePipeline {
-        let mut pipelines = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        pipelines.entry(kernel).or_insert_with(|| compile(device, kernel)).clone()
+    pub fn compile(self, device: &wgpu::Device) -> wgpu::ComputePipeline {
+        pipeline(device, &module(device, self.source()), None, "main")
     }
 }
 
-fn compile(device: &wgpu::Device, kernel: Kernel) -> wgpu::ComputePipeline {
-    let started = std::time::Instant::now();
-    let label = format!("{kernel:?}");
-    let module = device.create_shader_module(wgpu::ShaderModuleDescriptor {
-        label: Some(&label),
-        source: wgpu::ShaderSource::Wgsl(kernel.source().into()),
-    });
-    let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-        label: Some(&label),
-        layout: None,
-        module: &module,
-        entry_point: Some("main"),
+/// The `paeth` encoder for one pixel type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct EncodeKernel {
+    pub channels: u8,
+    pub bits: u32,
+}
+
+impl EncodeKernel {
+    pub fn source(self) -> String {
+        constants(self.channels, self.bits)
+            + include_str!("../../shaders/nearest.wgsl")
+            + include_str!("../../shaders/encode_paeth.wgsl")
+    }
+
+    pub fn compile(self, device: &wgpu::Device) -> EncodePipelines {
+        use wgpu::BufferBindingType::{Storage, Uniform};
+        let types = [
+            Uniform,
+            Storage { read_only: true },
+            Storage { read_only: false },
+            Storage { read_only: false },
+        ];
+        let entries = [0, 1, 2, 3].map(|binding| wgpu::BindGroupLayoutEntry {
+            binding,
+            visibility: wgpu::ShaderStages::COMPUTE,
+            ty: wgpu::BindingType::Buffer {
+                ty: types[binding as usize],
+                has_dynamic_offset: false,
+                min_binding_size: None,
+            },
+            count: None,
+        });
+        let layout = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
+            label: Some("l3"),
+            entries: &entries,
+        });
+        let shared = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
+            bind_group_layouts: &[Some(&layout)],
+            ..Default::default()
+        });
+        let module = module(device, self.source());
+        let steps =
+            ["pack", "sum", "gather"].map(|step| pipeline(device, &module, Some(&shared), step));
+        EncodePipelines { layout, steps }
+    }
+}
+
+fn constants(channels: u8, bits: u32) -> String {
+    format!("const CHANNELS = {channels}u;\nconst BITS = {bits}u;\n")
+}
+
+/// Pipelines, each compiled when first used.
+#[derive(Debug)]
+pub(super) struct Pipelines<K, P>(Mutex<HashMap<K, P>>);
+
+impl<K, P> Default for Pipelines<K, P> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<K: Copy + Debug + Eq + Hash, P: Clone> Pipelines<K, P> {
+    pub fn get(&self, kernel: K, compile: impl FnOnce() -> P) -> P {
+        let mut pipelines = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let timed = || {
+            let started = std::time::Instant::now();
+            let compiled = compile();
+            log::debug!("compiled {kernel:?} in {:.0?}", started.elapsed());
+            compiled
+        };
+        pipelines.entry(kernel).or_insert_with(timed).clone()
+    }
+}
+
+fn module(device: &wgpu::Device, source: String) -> wgpu::ShaderModule {
+    let source = wgpu::ShaderSource::Wgsl(source.into());
+    device.create_shader_module(wgpu::ShaderModuleDescriptor { label: Some("l3"), source })
+}
+
+fn pipeline(
+    device: &wgpu::Device,
+    module: &wgpu::ShaderModule,
+    layout: Option<&wgpu::PipelineLayout>,
+    entry_point: &str,
+) -> wgpu::ComputePipeline {
+    device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+        label: Some("l3"),
+        layout,
+        module,
+        entry_point: Some(entry_point),
         compilation_options: wgpu::PipelineCompilationOptions {
             // No result depends on workgroup memory that the kernel has not written.
             zero_initialize_workgroup_memory: false,
             ..Default::default()
         },
         cache: None,
-    });
-    log::debug!("compiled {label} in {:.0?}", started.elapsed());
-    pipeline
+    })
 }

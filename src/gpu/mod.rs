@@ -1,4 +1,5 @@
-//! Decoding with WGSL compute shaders, to a GPU buffer or back to host memory.
+//! Decoding with WGSL compute shaders, to a GPU buffer or back to host memory; and encoding
+//! frames that are already on the GPU.
 //!
 //! ```no_run
 //! # let files: Vec<Vec<u8>> = vec![];
@@ -13,6 +14,8 @@
 
 mod adapter;
 mod batch;
+pub(crate) mod encoder;
+mod frame;
 mod job;
 mod kernel;
 mod pass;
@@ -24,6 +27,8 @@ mod upload;
 
 pub use adapter::adapters;
 pub(crate) use adapter::open;
+pub use encoder::GpuEncoder;
+pub use frame::Frame;
 /// The version of wgpu that this module's types come from.
 pub use wgpu;
 #[cfg(feature = "cli")]
@@ -45,9 +50,8 @@ fn gpu_error(message: impl fmt::Display) -> Error {
 /// It displays as its adapter's name and API.
 #[derive(Debug)]
 pub struct GpuDecoder {
-    device: wgpu::Device,
-    queue: wgpu::Queue,
-    pipelines: kernel::Pipelines,
+    pub(crate) link: submit::Link,
+    pipelines: kernel::Pipelines<kernel::Kernel, wgpu::ComputePipeline>,
     limits: Limits,
 }
 
@@ -59,12 +63,22 @@ impl GpuDecoder {
 
     /// [`Self::new`] for async code.
     pub async fn new_async() -> Result<Self> {
-        open(true).await
+        open(true).await.map(Self::on)
+    }
+
+    /// As [`Self::new`], but fails where there is only a software adapter, which is slower than the
+    /// CPU decoder.
+    pub fn on_hardware() -> Result<Self> {
+        pollster::block_on(open(false)).map(Self::on)
     }
 
     /// Uses the application's device, which needs no features and only the default limits.
     pub fn from_device(device: wgpu::Device, queue: wgpu::Queue) -> Self {
-        Self { device, queue, pipelines: Default::default(), limits: Limits::default() }
+        Self::on(submit::Link { device, queue })
+    }
+
+    pub(crate) fn on(link: submit::Link) -> Self {
+        Self { link, pipelines: Default::default(), limits: Limits::default() }
     }
 
     /// Replaces the default limits on input.
@@ -76,12 +90,12 @@ impl GpuDecoder {
 
     /// The device that owns the decoded buffers.
     pub fn device(&self) -> &wgpu::Device {
-        &self.device
+        &self.link.device
     }
 
     /// The device's queue.
     pub fn queue(&self) -> &wgpu::Queue {
-        &self.queue
+        &self.link.queue
     }
 
     /// Decodes to host memory. An image may be larger than the GPU's buffers.
@@ -114,8 +128,7 @@ impl GpuDecoder {
 
 impl fmt::Display for GpuDecoder {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let info = self.device.adapter_info();
-        write!(formatter, "{} ({:?})", info.name, info.backend)
+        self.link.fmt(formatter)
     }
 }
 

@@ -38,7 +38,7 @@ impl UploadedPass {
     ) -> Result<Self> {
         let coded = upload_bands(gpu, pass)?;
         let status_bytes = 4 * pass.bands.len() as u64;
-        let status = gpu.buffer("l3 status", status_bytes, Usage::STORAGE | Usage::COPY_SRC);
+        let status = gpu.link.buffer("l3 status", status_bytes, Usage::STORAGE | Usage::COPY_SRC);
         let pixels = wgpu::BufferBinding {
             buffer: output,
             offset: output_at,
@@ -47,8 +47,8 @@ impl UploadedPass {
         let dispatch = |KernelJobs { kernel, jobs, workgroups }| {
             let job_bytes: &[u8] = bytemuck::cast_slice(&jobs);
             let usage = Usage::STORAGE | Usage::COPY_DST;
-            let job_buffer = gpu.buffer("l3 jobs", job_bytes.len() as u64, usage);
-            gpu.queue.write_buffer(&job_buffer, 0, job_bytes);
+            let job_buffer = gpu.link.buffer("l3 jobs", job_bytes.len() as u64, usage);
+            gpu.link.queue.write_buffer(&job_buffer, 0, job_bytes);
 
             let resources = [
                 job_buffer.as_entire_binding(),
@@ -56,18 +56,11 @@ impl UploadedPass {
                 status.as_entire_binding(),
                 wgpu::BindingResource::Buffer(pixels.clone()),
             ];
-            let entries: Vec<_> = (resources.into_iter().zip(0..))
-                .map(|(resource, binding)| wgpu::BindGroupEntry { binding, resource })
-                .collect();
-            let pipeline = gpu.pipelines.get(&gpu.device, kernel);
-            let bind_group = gpu.device.create_bind_group(&wgpu::BindGroupDescriptor {
-                label: Some("l3"),
-                layout: &pipeline.get_bind_group_layout(0),
-                entries: &entries,
-            });
+            let pipeline = gpu.pipelines.get(kernel, || kernel.compile(&gpu.link.device));
+            let bind_group = gpu.link.bind_group(&pipeline.get_bind_group_layout(0), resources);
             // Workgroups past the count find no rows to decode.
             let rows =
-                workgroups.div_ceil(gpu.device.limits().max_compute_workgroups_per_dimension);
+                workgroups.div_ceil(gpu.link.device.limits().max_compute_workgroups_per_dimension);
             Dispatch { pipeline, bind_group, grid: [workgroups.div_ceil(rows), rows] }
         };
         let dispatches = jobs_by_kernel(pass).into_iter().map(dispatch).collect();

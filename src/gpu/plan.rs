@@ -1,6 +1,6 @@
 //! Cuts a batch into pieces that fit a device's limits. No GPU work happens here.
 
-use crate::format::{CodedImage, Error, Mode, Result};
+use crate::format::{CodedImage, Error, Method, Result};
 use std::ops::Range;
 
 /// Bindings start at multiples of this on every device. Images do too, so each can be bound alone.
@@ -49,9 +49,9 @@ impl Band<'_> {
 
     /// The lengths in words of what goes to the GPU: its index, the value table, and its payload.
     pub fn upload_words(&self) -> [usize; 3] {
-        let index = match self.coded.header.mode {
-            Mode::Dense => 2 * self.patches().len(),
-            Mode::Paeth => self.patches().len() + 1,
+        let index = match self.coded.header.method {
+            Method::Dense => 2 * self.patches().len(),
+            Method::Paeth => self.patches().len() + 1,
         };
         [index, self.coded.values.len() / 2, self.payload_bytes().len() / 4]
     }

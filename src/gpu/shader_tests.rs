@@ -1,36 +1,51 @@
 //! Checks on the shaders that need no adapter.
 
+use super::encoder::Band;
 use super::job::{self, Job};
-use super::kernel::Kernel;
-use crate::Mode;
+use super::kernel::{EncodeKernel, Kernel};
+use crate::format::Method;
 use naga::back::{glsl, hlsl, msl, spv};
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 use std::mem::offset_of;
 
 fn kernels() -> impl Iterator<Item = Kernel> {
-    [Mode::Dense, Mode::Paeth].into_iter().flat_map(|mode| {
+    [Method::Dense, Method::Paeth].into_iter().flat_map(|method| {
         let layouts = [(8, false), (8, true), (16, false), (16, true)];
         (1..=4).flat_map(move |channels| {
-            layouts.map(|(bits, aligned)| Kernel { mode, channels, bits, aligned })
+            layouts.map(|(bits, aligned)| Kernel { method, channels, bits, aligned })
         })
     })
 }
 
+/// The name and source of every decoder and encoder.
+fn sources() -> impl Iterator<Item = (String, String)> {
+    let encoders = (1..=4).flat_map(|channels| [8, 16].map(|bits| EncodeKernel { channels, bits }));
+    let decoders = kernels().map(|kernel| (format!("{kernel:?}"), kernel.source()));
+    decoders.chain(encoders.map(|kernel| (format!("{kernel:?}"), kernel.source())))
+}
+
+/// A struct's fields with their offsets, and its size.
+fn layout<'a>(module: &'a naga::Module, name: &str) -> (Vec<(&'a str, u32)>, usize) {
+    let (_, ty) = module.types.iter().find(|(_, ty)| ty.name.as_deref() == Some(name)).unwrap();
+    let naga::TypeInner::Struct { members, span } = &ty.inner else { panic!("no struct") };
+    let fields = members.iter().map(|member| (member.name.as_deref().unwrap(), member.offset));
+    (fields.collect(), *span as usize)
+}
+
 /// Parses and validates with no optional capability.
-fn validated(kernel: Kernel) -> (naga::Module, ModuleInfo) {
-    let source = kernel.source();
-    let module = naga::front::wgsl::parse_str(&source)
-        .unwrap_or_else(|error| panic!("{kernel:?}: {}", error.emit_to_string(&source)));
+fn validated(kernel: &str, source: &str) -> (naga::Module, ModuleInfo) {
+    let module = naga::front::wgsl::parse_str(source)
+        .unwrap_or_else(|error| panic!("{kernel:?}: {}", error.emit_to_string(source)));
     let info = Validator::new(ValidationFlags::all(), Capabilities::empty())
         .validate(&module)
-        .unwrap_or_else(|error| panic!("{kernel:?}: {}", error.emit_to_string(&source)));
+        .unwrap_or_else(|error| panic!("{kernel:?}: {}", error.emit_to_string(source)));
     (module, info)
 }
 
 #[test]
 fn every_kernel_translates_to_every_shading_language() {
-    for kernel in kernels() {
-        let (module, info) = validated(kernel);
+    for (kernel, source) in sources() {
+        let (module, info) = validated(&kernel, &source);
 
         let words = spv::write_vec(&module, &info, &Default::default(), None).unwrap();
         assert_eq!(words[0], 0x0723_0203, "{kernel:?}");
@@ -38,33 +53,41 @@ fn every_kernel_translates_to_every_shading_language() {
         let options = msl::Options { lang_version: (2, 0), ..Default::default() };
         let (metal, report) =
             msl::write_string(&module, &info, &options, &Default::default()).unwrap();
-        assert!(report.entry_point_names[0].is_ok() && metal.contains("kernel void"), "{kernel:?}");
+        assert!(
+            report.entry_point_names.iter().all(Result::is_ok) && metal.contains("kernel void"),
+            "{kernel:?}"
+        );
 
         let mut text = String::new();
         let report = hlsl::Writer::new(&mut text, &Default::default(), &Default::default())
             .write(&module, &info, None)
             .unwrap();
-        assert!(report.entry_point_names[0].is_ok() && text.contains("numthreads"), "{kernel:?}");
+        assert!(
+            report.entry_point_names.iter().all(Result::is_ok) && text.contains("numthreads"),
+            "{kernel:?}"
+        );
 
-        let mut text = String::new();
-        let entry = glsl::PipelineOptions {
-            shader_stage: naga::ShaderStage::Compute,
-            entry_point: "main".into(),
-            multiview: None,
-        };
-        let options = glsl::Options::default();
-        glsl::Writer::new(&mut text, &module, &info, &options, &entry, Default::default())
-            .and_then(|mut writer| writer.write())
-            .unwrap();
-        assert!(text.contains("local_size_x"), "{kernel:?}");
+        for entry_point in &module.entry_points {
+            let mut text = String::new();
+            let entry = glsl::PipelineOptions {
+                shader_stage: naga::ShaderStage::Compute,
+                entry_point: entry_point.name.clone(),
+                multiview: None,
+            };
+            let options = glsl::Options::default();
+            glsl::Writer::new(&mut text, &module, &info, &options, &entry, Default::default())
+                .and_then(|mut writer| writer.write())
+                .unwrap();
+            assert!(text.contains("local_size_x"), "{kernel:?}");
+        }
     }
 }
 
 #[test]
 fn every_kernel_fits_the_downlevel_limits() {
     let limits = wgpu::Limits::downlevel_defaults();
-    for kernel in kernels() {
-        let (module, _) = validated(kernel);
+    for (kernel, source) in sources() {
+        let (module, _) = validated(&kernel, &source);
         let (mut workgroup_bytes, mut storage_buffers) = (0, 0);
         for (_, variable) in module.global_variables.iter() {
             match variable.space {
@@ -77,31 +100,35 @@ fn every_kernel_fits_the_downlevel_limits() {
         }
         assert!(workgroup_bytes <= limits.max_compute_workgroup_storage_size, "{kernel:?}");
         assert!(storage_buffers <= limits.max_storage_buffers_per_shader_stage, "{kernel:?}");
-        let invocations: u32 = module.entry_points[0].workgroup_size.iter().product();
-        assert!(invocations <= limits.max_compute_invocations_per_workgroup, "{kernel:?}");
+        for entry_point in &module.entry_points {
+            let invocations: u32 = entry_point.workgroup_size.iter().product();
+            assert!(invocations <= limits.max_compute_invocations_per_workgroup, "{kernel:?}");
+        }
     }
 }
 
 #[test]
 fn rust_and_wgsl_agree_on_layouts_and_constants() {
     macro_rules! fields {
-        ($($name:ident),*) => { [$((stringify!($name), offset_of!(Job, $name) as u32)),*] };
+        ($type:ty: $($name:ident),*) => {
+            (vec![$((stringify!($name), offset_of!($type, $name) as u32)),*], size_of::<$type>())
+        };
     }
     #[rustfmt::skip]
-    let rust_fields = fields![
+    let job = fields![Job:
         first_workgroup, index_at, payload_at, pixels_at, width, height, patch_width, patch_height,
         first_patch, subtract_green, max_sample, sample_bits, values_at, value_count, status_at
     ];
+    #[rustfmt::skip]
+    let band = fields![Band:
+        source_at, row_stride, pixel_stride, is_bgr, width, height, side, subtract_green, patches,
+        slot_words
+    ];
+    let (encoder, _) = validated("encoder", &EncodeKernel { channels: 3, bits: 8 }.source());
+    assert_eq!(layout(&encoder, "Band"), band);
     for kernel in kernels() {
-        let (module, _) = validated(kernel);
-        let (_, job) =
-            module.types.iter().find(|(_, ty)| ty.name.as_deref() == Some("Job")).unwrap();
-        let naga::TypeInner::Struct { members, span } = &job.inner else { panic!("no struct") };
-        let wgsl_fields: Vec<_> =
-            members.iter().map(|member| (member.name.as_deref().unwrap(), member.offset)).collect();
-        assert_eq!(wgsl_fields, rust_fields);
-        assert_eq!(*span as usize, size_of::<Job>());
-
+        let (module, _) = validated(&format!("{kernel:?}"), &kernel.source());
+        assert_eq!(layout(&module, "Job"), job);
         for (name, value) in [
             ("LANE_COLUMNS", job::LANE_COLUMNS),
             ("STRIP_LANES", job::STRIP_LANES),

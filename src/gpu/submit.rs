@@ -1,19 +1,55 @@
 //! Talking to the device so that its failures come back as errors, not panics.
 
-use super::{GpuDecoder, gpu_error};
+use super::gpu_error;
 use crate::Result;
 use futures::channel::oneshot;
 use wgpu::{BufferUsages as Usage, ErrorFilter};
 
-impl GpuDecoder {
-    pub(crate) fn buffer(&self, label: &str, size: u64, usage: Usage) -> wgpu::Buffer {
+/// A device and its queue. It displays as its adapter's name and API.
+#[derive(Debug)]
+pub(crate) struct Link {
+    pub device: wgpu::Device,
+    pub queue: wgpu::Queue,
+}
+
+impl std::fmt::Display for Link {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let info = self.device.adapter_info();
+        write!(formatter, "{} ({:?})", info.name, info.backend)
+    }
+}
+
+impl Link {
+    /// The most bytes that a shader can be given in one binding.
+    pub fn binding_limit(&self) -> u64 {
+        let limits = self.device.limits();
+        limits.max_storage_buffer_binding_size.min(limits.max_buffer_size)
+    }
+
+    /// Binds the resources in order.
+    pub fn bind_group(
+        &self,
+        layout: &wgpu::BindGroupLayout,
+        resources: [wgpu::BindingResource; 4],
+    ) -> wgpu::BindGroup {
+        let entries: Vec<_> = (resources.into_iter().zip(0..))
+            .map(|(resource, binding)| wgpu::BindGroupEntry { binding, resource })
+            .collect();
+        self.device.create_bind_group(&wgpu::BindGroupDescriptor {
+            label: Some("l3"),
+            layout,
+            entries: &entries,
+        })
+    }
+
+    pub fn buffer(&self, label: &str, size: u64, usage: Usage) -> wgpu::Buffer {
         let label = Some(label);
         let descriptor = wgpu::BufferDescriptor { label, size, usage, mapped_at_creation: false };
         self.device.create_buffer(&descriptor)
     }
 
     /// Runs `work` and catches the wgpu errors that it raises.
-    pub(crate) async fn checked<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    pub async fn checked<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         // Scopes belong to a thread, so all are closed before the first await.
         let (result, errors) = {
             let scope = |filter| self.device.push_error_scope(filter);
@@ -32,7 +68,7 @@ impl GpuDecoder {
 
     /// Submits what `record` encodes, and yields until the GPU has done it. Gives a host view of
     /// each buffer range that `record` returns.
-    pub(crate) async fn run(
+    pub async fn run(
         &self,
         record: impl FnOnce(&mut wgpu::CommandEncoder) -> Result<Vec<Download>>,
     ) -> Result<Vec<wgpu::BufferView>> {

@@ -3,7 +3,7 @@
 use super::plan::{Band, Pass};
 use super::{GpuDecoder, gpu_error};
 use crate::format::dense::{self, Kind};
-use crate::format::{CodedImage, Mode, Result};
+use crate::format::{CodedImage, Method, Result};
 use rayon::prelude::*;
 use wgpu::{BufferUsages as Usage, WriteOnly};
 
@@ -51,9 +51,9 @@ impl Part<'_> {
 /// The parts whose lengths [`Band::upload_words`] gives.
 fn add_parts<'a>(band: &Band<'a>, parts: &mut Vec<Part<'a>>) {
     let coded = band.coded;
-    match coded.header.mode {
-        Mode::Dense => parts.extend(band.patch_rows.clone().map(|row| Part::Entries(coded, row))),
-        Mode::Paeth => parts.push(Part::Bytes(coded.index.entries(band.pieces()))),
+    match coded.header.method {
+        Method::Dense => parts.extend(band.patch_rows.clone().map(|row| Part::Entries(coded, row))),
+        Method::Paeth => parts.push(Part::Bytes(coded.index.entries(band.pieces()))),
     }
     parts.push(Part::Bytes(coded.values.as_flattened()));
     parts.extend(coded.payload[band.payload_bytes()].chunks(COPY_PIECE).map(Part::Bytes));
@@ -61,9 +61,9 @@ fn add_parts<'a>(band: &Band<'a>, parts: &mut Vec<Part<'a>>) {
 
 /// Queues the bands' bytes, one band after another, for a new buffer.
 pub(super) fn upload_bands(gpu: &GpuDecoder, pass: &Pass) -> Result<wgpu::Buffer> {
-    let buffer = gpu.buffer("l3 coded", pass.coded_bytes, Usage::STORAGE | Usage::COPY_DST);
+    let buffer = gpu.link.buffer("l3 coded", pass.coded_bytes, Usage::STORAGE | Usage::COPY_DST);
     let mut staging = wgpu::BufferSize::new(pass.coded_bytes)
-        .and_then(|size| gpu.queue.write_buffer_with(&buffer, 0, size))
+        .and_then(|size| gpu.link.queue.write_buffer_with(&buffer, 0, size))
         .ok_or_else(|| gpu_error("the upload was refused"))?;
     let mut parts = Vec::new();
     pass.bands.iter().for_each(|band| add_parts(band, &mut parts));

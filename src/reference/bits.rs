@@ -47,6 +47,11 @@ impl BitWriter {
         self.put(1 << zeros, zeros + 1);
     }
 
+    /// The bits so far.
+    pub fn len(&self) -> usize {
+        8 * self.bytes.len() + self.pending_bits as usize
+    }
+
     /// The stream, with zeros up to a whole byte.
     pub fn finish(mut self) -> Vec<u8> {
         self.bytes.extend(&self.pending.to_le_bytes()[..self.pending_bits.div_ceil(8) as usize]);

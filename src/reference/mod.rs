@@ -2,10 +2,10 @@
 
 pub(crate) mod bits;
 pub(crate) mod dense;
-mod paeth;
+pub(crate) mod paeth;
 mod patch;
 
-use crate::format::{CodedImage, Error, Header, Image, Mode, Pieces, Result, zeroed_bytes};
+use crate::format::{CodedImage, Error, Header, Image, Method, Pieces, Result, zeroed_bytes};
 use patch::Patch;
 
 /// A stream broke the rules of its mode.
@@ -21,15 +21,11 @@ pub(crate) fn decode(coded: &CodedImage) -> Result<Image> {
 }
 
 /// Decodes one row of patches into `rows`, the pixel rows that it covers.
-pub(crate) fn decode_patch_row(
-    coded: &CodedImage,
-    patch_row: usize,
-    rows: &mut [u8],
-) -> Result<()> {
+fn decode_patch_row(coded: &CodedImage, patch_row: usize, rows: &mut [u8]) -> Result<()> {
     let header = &coded.header;
-    match header.mode {
-        Mode::Dense => dense::decode_row(coded, patch_row, rows),
-        Mode::Paeth => header.patches_in(patch_row..patch_row + 1).try_for_each(|number| {
+    match header.method {
+        Method::Dense => dense::decode_row(coded, patch_row, rows),
+        Method::Paeth => header.patches_in(patch_row..patch_row + 1).try_for_each(|number| {
             let rect = header.patch_rect(number);
             let patch = paeth::decode(header, rect, coded.paeth_patch(number));
             patch.map_err(|Damaged| Error::damaged_patch(number))?.store(header, rect, rows);
@@ -47,11 +43,11 @@ pub(crate) fn encode_patch_row(
     rows: &[u8],
 ) -> Pieces {
     let mut pieces = Pieces::default();
-    match header.mode {
-        Mode::Dense => {
+    match header.method {
+        Method::Dense => {
             pieces.push(|piece| dense::encode_row(header, ranks, patch_row, rows, piece))
         }
-        Mode::Paeth => header.patches_in(patch_row..patch_row + 1).for_each(|number| {
+        Method::Paeth => header.patches_in(patch_row..patch_row + 1).for_each(|number| {
             pieces.push(|piece| paeth::encode(header, header.patch_rect(number), rows, piece));
         }),
     }

@@ -6,9 +6,9 @@ use crate::format::{Header, Rect, word_at};
 use std::cmp::Reverse;
 
 /// Rows whose widths and bases stand together, ahead of their deltas.
-const BLOCK_ROWS: usize = 8;
+pub(crate) const BLOCK_ROWS: usize = 8;
 /// Deltas packed together: a run of width `w` takes `w` words.
-const RUN: usize = 32;
+pub(crate) const RUN: usize = 32;
 
 /// Of the three samples above, the nearest to `left + right - top`, and the larger of two as near.
 fn nearest(left: u32, top: u32, right: u32) -> u32 {
@@ -29,7 +29,7 @@ fn predict_row(plane: &[Vec<u32>], y: usize, columns: usize, bits: u32) -> Vec<u
 
 /// The width that a 4-bit code stands for. Sixteen codes cannot name the widths 0 to 16, so in
 /// 16-bit images there is no width 15.
-fn width_of(code: u32, bits: u32) -> Result<u32, Damaged> {
+pub(crate) fn width_of(code: u32, bits: u32) -> Result<u32, Damaged> {
     match (bits, code) {
         (16, 15) => Ok(16),
         _ if code <= bits => Ok(code),

@@ -88,9 +88,7 @@ fn a_file_goes_there_and_back_on_every_backend() {
     assert_eq!((&info["patch_width"], &info["color_transform"]), (&64.into(), &false.into()));
     assert!(folder.succeed("info a.l3").contains("70x45, rgb8"));
 
-    for backend in
-        decoders().iter().map(|decoder| decoder.backend().to_string()).chain(["auto".into()])
-    {
+    for backend in ["auto", "cpu", "reference"].into_iter().chain(gpu_decoder().map(|_| "gpu")) {
         folder.succeed(&format!("decode a.l3 -o {backend}.png --backend {backend}"));
         assert_eq!(folder.image(&format!("{backend}.png")), picture());
     }
@@ -183,7 +181,8 @@ fn wrong_usage_exits_with_2() {
 fn without_an_adapter_auto_says_why_and_gpu_fails() {
     let folder = Folder::with(&["a.png"]);
     folder.succeed("encode a.png");
-    let run = |args: &[&str]| folder.run_with(args, &[("WGPU_ADAPTER_NAME", "no such thing")]);
+    let variables = [("WGPU_ADAPTER_NAME", "no such thing"), ("RAYON_NUM_THREADS", "1")];
+    let run = |args: &[&str]| folder.run_with(args, &variables);
     let small = run(&["verify", "a.l3"]);
     assert!(small.status == 0 && small.stdout.contains("the CPU (too little"), "{}", small.stdout);
     folder.write("large.l3", &vec![0; 64 << 20]);
@@ -193,6 +192,23 @@ fn without_an_adapter_auto_says_why_and_gpu_fails() {
     assert!(gpu.status == 1 && gpu.stderr.contains("no GPU adapter"), "{}", gpu.stderr);
     let devices = run(&["devices"]);
     assert!(devices.status == 0 && devices.stdout.contains("mesa-vulkan-drivers"));
+}
+
+#[test]
+fn lll_files_are_written_read_and_converted() {
+    let folder = Folder::with(&["odd.png"]);
+    folder.fail("encode odd.png --mode lll", &["odd.png", "multiples of 64"]);
+    let image = image_from(128, 64, l3_codec::PixelType::RGB8, |x, y, channel| x + y * channel);
+    folder.write("a.png", &convert::write(&image, Format::Png).unwrap().bytes);
+    folder.succeed("encode a.png --mode lll -o old/a.l3");
+    assert!(folder.read("old/a.l3").starts_with(b"LLL."));
+    assert!(folder.succeed("info old/a.l3").contains("LLL."));
+    for line in ["verify old", "decode old -o back", "encode old -o new"] {
+        let run = folder.run(line);
+        assert!(run.status == 0 && run.stderr.contains("no checksum"), "{line}: {}", run.stderr);
+    }
+    assert_eq!(folder.image("back/a.png"), image);
+    assert!(folder.succeed("info new/a.l3").contains("dense"));
 }
 
 #[cfg(unix)]

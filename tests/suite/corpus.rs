@@ -7,10 +7,7 @@ use std::path::PathBuf;
 
 /// The PNG files of these folders, or nothing, reported as a skip, without a corpus.
 fn png_files(folders: &[&str]) -> Vec<(PathBuf, Vec<u8>)> {
-    let Some(corpus) = std::env::var_os("L3_CORPUS").map(PathBuf::from) else {
-        skip("L3_CORPUS is not set");
-        return Vec::new();
-    };
+    let Some(corpus) = corpus() else { return Vec::new() };
     let mut files = Vec::new();
     for folder in folders {
         let paths =
@@ -37,7 +34,7 @@ fn real_images_decode_exactly() {
         for ((_, png), other) in png_files(&[folder]).iter().zip(options.iter().cycle()) {
             let image = read(png);
             for options in [&Default::default(), other] {
-                cases.push((image.clone(), encode(&image, options).unwrap()));
+                cases.push((image.clone(), encode_everywhere(&image, options)));
             }
         }
         if cases.is_empty() {

@@ -142,7 +142,10 @@ fn limits_are_checked_before_allocating() {
     assert_eq!(claiming(1 << 20), ErrorKind::TooLarge);
     assert_eq!(claiming(u32::MAX), ErrorKind::Unsupported);
 
-    for backend in decoders().iter().map(|decoder| decoder.backend()).chain([Backend::Auto]) {
+    for backend in [Backend::Auto, Backend::Cpu, Backend::Reference]
+        .into_iter()
+        .chain(gpu_decoder().map(|_| Backend::Gpu))
+    {
         let with = |limits| Decoder::new(backend).unwrap().with_limits(limits).decode(&file);
         let exact = Limits::default().max_image_bytes(37 * 34 * 3);
         assert!(with(exact).is_ok());

@@ -2,10 +2,10 @@
 
 use crate::support::*;
 use fastrand::Rng;
-use l3_codec::{Image, PixelType, decode, encode};
+use l3_codec::{Image, PixelType, decode};
 
 fn dense(image: &Image) -> Vec<u8> {
-    encode(image, &Default::default()).unwrap()
+    encode_everywhere(image, &Default::default())
 }
 
 /// Packs a stream that is written in reading order, such as `1 0100`. A number's lowest bit is first.
@@ -35,7 +35,11 @@ fn each_kind_of_patch_is_as_the_specification_says() {
     let plain = gray_file(35, 1, &[], &[1, 0, 2, 9, 4, 5, 6]);
     let plain_image = gray(35, [vec![9; 32], vec![4, 5, 6]].concat());
 
-    // The same with a table of four values, so 2 bits a sample: 3, then 0, 1 and 2.
+    // Flat, and a run of four repeats.
+    let run = (gray(80, vec![9; 80]), gray_file(80, 1, &[], &[1, 129, 0, 9]));
+    assert_eq!(dense(&run.0), run.1);
+
+    // The first with a table of four values, so 2 bits a sample: 3, then 0, 1 and 2.
     let table = [10, 0, 20, 0, 30, 0, 40, 0];
     let ranked = gray_file(35, 1, &table, &[1, 0, 2, 3, 0b10_01_00]);
     let ranked_image = gray(35, [vec![40; 32], vec![10, 20, 30]].concat());
@@ -56,6 +60,7 @@ fn each_kind_of_patch_is_as_the_specification_says() {
     assert_eq!(dense(&plain_image), plain);
     assert_decode_everywhere(&[
         (plain_image, plain),
+        run,
         (ranked_image, ranked),
         (painted_image, painted),
         (predicted_image, predicted),
@@ -64,7 +69,8 @@ fn each_kind_of_patch_is_as_the_specification_says() {
 
 #[test]
 fn rows_that_do_not_add_up_are_damaged() {
-    let rows: [&[u8]; 5] = [&[], &[0, 1, 7], &[1, 2], &[1, 1, 7, 7, 0, 0, 0, 0], &[1, 255, 255, 7]];
+    let rows: [&[u8]; 6] =
+        [&[], &[1, 128, 0, 7], &[0, 1, 7], &[1, 2], &[1, 1, 7, 7, 0, 0, 0, 0], &[1, 255, 255, 7]];
     let files = rows.map(|row| gray_file(20, 1, &[], row));
     for decoder in decoders() {
         for result in decoder.decode_batch(&files) {
@@ -154,6 +160,7 @@ fn sizes_keep_their_bounds() {
         assert!(size(&noise) < stored + 0.005, "{pixel}");
         assert!(size(&image_from(512, 256, pixel, |_, _, _| 77)) < 0.004, "{pixel}");
     }
+    assert!(dense(&image_from(4200, 64, PixelType::GRAY8, |_, _, _| 0)).len() < 100);
     // Scaled data costs what it did before the scaling, and its table.
     let narrow = image_from(256, 256, PixelType::RGB8, |x, y, _| x / 2 + y / 4 + random.u32(..8));
     let wide = narrow.pixels().iter().flat_map(|&sample| [sample; 2]).collect();

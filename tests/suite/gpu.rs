@@ -7,7 +7,7 @@ use l3_codec::{ErrorKind, Image, PixelType, encode};
 use pollster::block_on;
 
 /// A decoder on a device with no features and exactly these limits.
-fn decoder_with(required_limits: wgpu::Limits) -> Option<GpuDecoder> {
+pub fn decoder_with(required_limits: wgpu::Limits) -> Option<GpuDecoder> {
     gpu_decoder()?;
     let adapter = block_on(l3_codec::gpu::adapters()).remove(0);
     let descriptor = wgpu::DeviceDescriptor { required_limits, ..Default::default() };
@@ -16,7 +16,7 @@ fn decoder_with(required_limits: wgpu::Limits) -> Option<GpuDecoder> {
 }
 
 /// Limits small enough for small images to need bands, passes, buffers and two-dimensional grids.
-fn tiny_limits() -> wgpu::Limits {
+pub fn tiny_limits() -> wgpu::Limits {
     wgpu::Limits {
         max_storage_buffer_binding_size: 512 << 10,
         max_buffer_size: 2 << 20,

@@ -10,5 +10,10 @@ mod damage;
 mod dense;
 #[cfg(feature = "gpu")]
 mod gpu;
+#[cfg(feature = "gpu")]
+mod gpu_encode;
+#[cfg(feature = "image")]
+mod image_rs;
+mod lll;
 mod round_trip;
 mod support;

@@ -7,7 +7,7 @@ use l3_codec::{
 };
 
 fn case(image: Image, options: &EncodeOptions) -> (Image, Vec<u8>) {
-    let file = encode(&image, options).unwrap();
+    let file = encode_everywhere(&image, options);
     (image, file)
 }
 
@@ -162,5 +162,29 @@ fn auto_decodes_anywhere_and_an_empty_batch_is_no_error() {
     assert_eq!(auto.decode(&file), Ok(image));
     for decoder in decoders() {
         assert_eq!(decoder.decode_batch(&[] as &[&[u8]]), []);
+    }
+}
+
+#[test]
+fn decoding_into_a_slice_writes_the_rows_and_nothing_else() {
+    let mut random = Rng::with_seed(8);
+    for _ in 0..60 {
+        let (image, file) = random_case(&mut random);
+        let row_bytes = image.pixels().len() / image.height() as usize;
+        let stride = row_bytes + [0, 1, 77][random.usize(..3)];
+        let needed = stride * (image.height() as usize - 1) + row_bytes;
+        let mut expected = vec![0xa5; needed + [0, 300][random.usize(..2)]];
+        for (row, pixels) in expected.chunks_mut(stride).zip(image.pixels().chunks(row_bytes)) {
+            row[..row_bytes].copy_from_slice(pixels);
+        }
+        for decoder in decoders() {
+            let mut pixels = vec![0xa5; expected.len()];
+            for (length, stride) in [(needed - 1, stride), (needed, row_bytes - 1)] {
+                let error = decoder.decode_into(&file, &mut pixels[..length], stride).unwrap_err();
+                assert_eq!(error.kind(), ErrorKind::InvalidArgument);
+            }
+            assert_eq!(decoder.decode_into(&file, &mut pixels, stride), l3_codec::info(&file));
+            assert!(pixels == expected, "{image:?} on {decoder}");
+        }
     }
 }

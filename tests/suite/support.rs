@@ -1,6 +1,7 @@
 //! Backends, generated images and file surgery for the tests.
 
 use fastrand::Rng;
+use l3_codec::testing::{cpu_levels, encode_by_reference};
 use l3_codec::{Backend, Decoder, EncodeOptions, Image, Mode, PixelType};
 use std::io::Write;
 use std::sync::LazyLock;
@@ -9,6 +10,16 @@ use std::sync::LazyLock;
 pub fn skip(what: &str) {
     let test = std::thread::current().name().unwrap_or_default().to_owned();
     std::io::stderr().write_all(format!("SKIPPED in {test}: {what}\n").as_bytes()).unwrap();
+}
+
+/// The folder of real images, or nothing, reported as a skip.
+#[cfg(feature = "image")]
+pub fn corpus() -> Option<std::path::PathBuf> {
+    let folder = std::env::var_os("L3_CORPUS");
+    if folder.is_none() {
+        skip("L3_CORPUS is not set");
+    }
+    folder.map(Into::into)
 }
 
 /// A decoder that runs the shaders. Without an adapter the caller's GPU part is reported as
@@ -23,10 +34,11 @@ pub fn gpu_decoder() -> Option<&'static Decoder> {
     GPU.as_ref().ok()
 }
 
-/// Every backend that this machine has, the reference first.
+/// Every backend and instruction set that this machine has, the reference first.
 pub fn decoders() -> Vec<&'static Decoder> {
-    static CPU: LazyLock<[Decoder; 2]> = LazyLock::new(|| {
-        [Backend::Reference, Backend::Cpu].map(|backend| Decoder::new(backend).unwrap())
+    static CPU: LazyLock<Vec<Decoder>> = LazyLock::new(|| {
+        let levels = cpu_levels().into_iter().map(|level| level.decoder());
+        [Decoder::new(Backend::Reference).unwrap()].into_iter().chain(levels).collect()
     });
     CPU.iter().chain(gpu_decoder()).collect()
 }
@@ -123,8 +135,20 @@ pub fn random_case(random: &mut Rng) -> (Image, Vec<u8>) {
     let (width, height) = (random_side(random), random_side(random));
     let pixel = random.choice(pixel_types()).unwrap();
     let image = random_image(random, width, height, pixel);
-    let file = l3_codec::encode(&image, &random_options(random)).unwrap();
+    let file = encode_everywhere(&image, &random_options(random));
     (image, file)
+}
+
+/// Encodes with the reference and with every instruction set, which must all give the same bytes.
+pub fn encode_everywhere(image: &Image, options: &EncodeOptions) -> Vec<u8> {
+    let expected = encode_by_reference(image, options).unwrap();
+    for level in cpu_levels() {
+        assert!(
+            level.encode(image, options).unwrap() == expected,
+            "{image:?} {options:?} {level:?}"
+        );
+    }
+    expected
 }
 
 /// Decodes all files in one batch on every backend, and compares each with its source.

@@ -112,6 +112,8 @@ pub enum ModeName {
     Dense,
     /// The L3 paper's method: larger, and the fastest to decode
     Paeth,
+    /// For the paper's CUDA prototype: RGB8 with sides that are multiples of 64
+    Lll,
 }
 
 impl From<ModeName> for Mode {
@@ -119,6 +121,7 @@ impl From<ModeName> for Mode {
         match name {
             ModeName::Dense => Self::Dense,
             ModeName::Paeth => Self::Paeth,
+            ModeName::Lll => Self::Lll,
         }
     }
 }

@@ -4,9 +4,9 @@ use crate::args::{self, BackendName};
 use crate::files::{self, Input, Wanted};
 use crate::{complain, say};
 use anyhow::{Context, Result};
-use l3_codec::bench::{Bench, Figure, Sample};
+use l3_codec::Backend;
+use l3_codec::bench::{Bench, Figure, Peer, Sample};
 use l3_codec::gpu::GpuDecoder;
-use l3_codec::{Backend, Decoder};
 use serde_json::json;
 use std::process::ExitCode;
 
@@ -32,9 +32,15 @@ pub fn run(args: &args::Bench) -> Result<ExitCode> {
         return Ok(status);
     }
 
-    let (picked, place) = Decoder::new(args.backend.into())
-        .map(|decoder| (decoder.backend(), decoder.to_string()))?;
-    let gpu = (picked == Backend::Gpu).then(GpuDecoder::new).transpose()?;
+    let (gpu, mut place) = match args.backend {
+        BackendName::Gpu => (Some(GpuDecoder::new()?), String::new()),
+        BackendName::Auto => match GpuDecoder::on_hardware() {
+            Ok(gpu) => (Some(gpu), String::new()),
+            Err(cause) => (None, format!("the CPU ({cause})")),
+        },
+        BackendName::Cpu | BackendName::Reference => (None, "the CPU".into()),
+    };
+    place.extend(gpu.as_ref().map(GpuDecoder::to_string));
     let cpu = match args.backend {
         BackendName::Gpu => None,
         BackendName::Reference => Some(Backend::Reference),
@@ -67,6 +73,18 @@ pub fn run(args: &args::Bench) -> Result<ExitCode> {
     } else {
         say(Figure::HEADING)?;
         figures.iter().try_for_each(say)?;
+        for peer in Peer::ALL {
+            if !samples.iter().all(|sample| peer.holds(&sample.image)) {
+                say(format_args!(
+                    "{} is left out: it is measured only on RGB8 and RGBA8 within its size limits",
+                    peer.name()
+                ))?;
+            } else if peer == Peer::WebP {
+                say(
+                    "webp is the `image` crate's encoder; libwebp is slower, and makes smaller files",
+                )?;
+            }
+        }
     }
     Ok(status)
 }

@@ -29,10 +29,16 @@ fn convert_all(
     })
 }
 
+fn lll_note(file: &[u8]) -> Option<String> {
+    let note =
+        "an LLL. file has no checksum, and the prototype's encoder can damage one unnoticeably";
+    file.starts_with(b"LLL.").then(|| note.into())
+}
+
 pub fn encode(args: &args::Encode) -> Result<ExitCode> {
     let has_paeth_flag = args.patch.is_some() || args.no_color_transform;
     let mode = match args.mode {
-        Some(ModeName::Dense) if has_paeth_flag => {
+        Some(ModeName::Dense | ModeName::Lll) if has_paeth_flag => {
             wrong_usage("--patch and --no-color-transform are for --mode paeth")
         }
         Some(mode) => mode.into(),
@@ -45,14 +51,23 @@ pub fn encode(args: &args::Encode) -> Result<ExitCode> {
     }
     let Found { inputs, passed_over } = files::find(&args.paths.inputs, Wanted::OtherImages);
     let totals = convert_all(&args.paths, inputs, "l3", |source| {
-        if l3_codec::is_l3(source) {
-            return Ok((l3_codec::encode(&l3_codec::decode(source)?, &options)?, Vec::new()));
+        let mut notes = Vec::new();
+        let image = if l3_codec::is_l3(source) {
+            notes.extend(lll_note(source));
+            l3_codec::decode(source)?
+        } else {
+            if Format::from_content(source)? == Format::Jpeg {
+                notes.push(
+                    "JPEG is lossy, so storing its pixels exactly will grow it; keep the JPEG"
+                        .into(),
+                );
+            }
+            convert::read(source, &Limits::default())?
+        };
+        if mode == Mode::Lll && *image.metadata() != Default::default() {
+            notes.push("an LLL. file holds no metadata, so it is left out".into());
         }
-        let image = convert::read(source, &Limits::default())?;
-        let note = (Format::from_content(source)? == Format::Jpeg).then(|| {
-            "JPEG is lossy, so storing its pixels exactly will grow it; keep the JPEG".to_string()
-        });
-        Ok((l3_codec::encode(&image, &options)?, note.into_iter().collect()))
+        Ok((l3_codec::encode(&image, &options)?, notes))
     })?;
     let [before, after] =
         [totals.bytes_in, totals.bytes_out].map(|bytes| DecimalBytes(bytes as u64));
@@ -74,7 +89,7 @@ pub fn decode(args: &args::Decode) -> Result<ExitCode> {
     let (decoder, place) = open_decoder(args.backend, &inputs)?;
     let totals = convert_all(&args.paths, inputs, &extension, |source| {
         let written = convert::write(&decoder.decode(source)?, format)?;
-        Ok((written.bytes, written.notes))
+        Ok((written.bytes, written.notes.into_iter().chain(lll_note(source)).collect()))
     })?;
     totals.report("decoded", &format!(" on {place}"), passed_over)
 }
@@ -84,8 +99,10 @@ pub fn verify(args: &args::Verify) -> Result<ExitCode> {
     let (decoder, place) = open_decoder(args.backend, &inputs)?;
     let totals = runner::run(inputs, |Input { path, .. }| {
         let verify = || -> Result<Done> {
-            decoder.decode(&files::read(&path)?)?;
-            Ok(Done::default())
+            let file = files::read(&path)?;
+            decoder.decode(&file)?;
+            let notes = lll_note(&file).map(|note| format!("{}: note: {note}", path.display()));
+            Ok(Done { notes: notes.into_iter().collect(), ..Done::default() })
         };
         verify().with_context(|| path.display().to_string())
     })?;

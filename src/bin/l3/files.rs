@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 #[derive(Clone, Copy)]
 pub enum Wanted {
     L3,
+    /// What `encode` converts: other formats, and `LLL.` files.
     OtherImages,
     AnyImages,
 }
@@ -35,7 +36,7 @@ impl Wanted {
         !is_unfinished
             && match self {
                 Self::L3 => holds_l3 || is_named_l3,
-                Self::OtherImages => is_other,
+                Self::OtherImages => is_other || head.starts_with(b"LLL."),
                 Self::AnyImages => holds_l3 || is_named_l3 || is_other,
             }
     }

@@ -67,7 +67,11 @@ pub fn info(args: &args::Info) -> Result<ExitCode> {
     };
     let transform = if info.color_transform { ", colour transform" } else { "" };
     let patch = format!("{}x{}", info.patch_width, info.patch_height);
-    say(format_args!("{}: L3 image, format version {}", printable(&name), info.version))?;
+    let format = match info.mode {
+        l3_codec::Mode::Lll => "LLL. image of the L3 prototype, which has no checksum".into(),
+        _ => format!("L3 image, format version {}", info.version),
+    };
+    say(format_args!("{}: {format}", printable(&name)))?;
     say(format_args!("  pixels    {}x{}, {pixels}", info.width, info.height))?;
     say(format_args!("  mode      {}, {patch} patches{transform}", info.mode))?;
     say(format_args!(
@@ -94,10 +98,13 @@ pub fn devices() -> Result<ExitCode> {
         let driver = format!("{} {}", info.driver, info.driver_info);
         say(format_args!("{}: {kind}, {:?}, {}", info.name, info.backend, driver.trim()))?;
     }
-    let auto = Decoder::new(Backend::Auto)?;
-    say(format_args!("auto picks {auto}"))?;
-    if auto.backend() != Backend::Gpu {
-        say(format_args!("\n{HOW_TO_GET_A_GPU}"))?;
+    say(format_args!(
+        "auto picks {} for pixels that go to host memory",
+        Decoder::new(Backend::Auto)?
+    ))?;
+    match l3_codec::gpu::GpuDecoder::on_hardware() {
+        Ok(gpu) => say(format_args!("auto picks {gpu} for pixels that stay on the GPU"))?,
+        Err(cause) => say(format_args!("{cause}\n\n{HOW_TO_GET_A_GPU}"))?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -8,6 +8,7 @@ use super::bits::{BitReader, BitWriter};
 use super::{Damaged, Patch};
 use crate::format::dense::{self, Kind, PATCH_WIDTH, RowWriter};
 use crate::format::{CodedImage, Error, Header, Rect, Result};
+use std::ops::Range;
 
 /// A pixel's samples; those past the image's channels are 0.
 pub(crate) type Color = [u16; 4];
@@ -55,10 +56,16 @@ impl Opening {
 
     /// The colour as it is coded.
     pub fn above(self, header: &Header) -> Color {
-        let [red, green, blue, alpha] = self.color;
+        self.with_green(header, self.color, u16::wrapping_sub)
+    }
+
+    /// Subtracts green from a colour or adds it back, if this patch has it subtracted.
+    #[inline]
+    fn with_green(self, header: &Header, color: Color, combine: impl Fn(u16, u16) -> u16) -> Color {
+        let [red, green, blue, alpha] = color;
         let half = 1 << (header.pixel_type.coded_bits() - 1);
-        let subtract = |sample: u16| sample.wrapping_sub(green ^ half) & (half | (half - 1));
-        if self.subtract_green { [subtract(red), green, subtract(blue), alpha] } else { self.color }
+        let change = |sample: u16| combine(sample, green ^ half) & (half | (half - 1));
+        if self.subtract_green { [change(red), green, change(blue), alpha] } else { color }
     }
 }
 
@@ -108,14 +115,12 @@ fn encode_patch(header: &Header, rect: Rect, mut patch: Patch) -> (Kind, Vec<u8>
     if opening.subtract_green {
         patch.subtract_green(header.pixel_type.coded_bits());
     }
-    tuning::choose_stream(
-        header,
-        rect,
-        fresh_pixels(&pixels),
-        || predicted::encode(header, opening, &patch),
-        || painted::encode(header, opening, &color_rows(&patch)),
-    )
-    .unwrap_or_else(|| (Kind::Raw, encode_raw(header, rect, &pixels)))
+    let fresh = fresh_pixels(&pixels);
+    let predicted =
+        tuning::is_worth_predicting(fresh).then(|| predicted::encode(header, opening, &patch));
+    let paint = || painted::encode(header, opening, &color_rows(&patch));
+    tuning::choose_stream(header, rect, fresh, predicted, paint)
+        .unwrap_or_else(|| (Kind::Raw, encode_raw(header, rect, &pixels)))
 }
 
 pub(crate) fn encode_plain(header: &Header, colors: impl IntoIterator<Item = Color>) -> Vec<u8> {
@@ -174,39 +179,51 @@ pub(super) fn decode_row(coded: &CodedImage, patch_row: usize, rows: &mut [u8]) 
 }
 
 fn decode_patch(header: &Header, rect: Rect, kind: Kind, stream: &[u8]) -> Result<Patch, Damaged> {
-    let (mut patch, subtract_green) = if kind == Kind::Predicted {
-        predicted::decode(header, rect.height, stream)?
-    } else {
-        let mut pixels = vec![ColorRow::default(); rect.height];
-        let subtract_green = decode_colors(header, rect, kind, stream, &mut pixels)?;
-        (patch_of(header, &pixels), subtract_green)
-    };
-    if subtract_green {
-        patch.add_green(header.pixel_type.coded_bits());
+    if kind == Kind::Predicted {
+        return predicted::decode(header, rect.height, stream);
     }
-    Ok(patch)
+    let mut rows = vec![ColorRow::default()];
+    decode_colors(header, rect, kind, stream, &mut rows)?;
+    Ok(patch_of(header, &rows[..rect.height]))
 }
 
-/// Decodes a flat, raw or painted patch, and says whether green is still to be added.
+/// Receives a patch row by row. Each row starts as a copy of the one before.
+pub(crate) trait Canvas {
+    fn paint(&mut self, columns: Range<usize>, color: Color);
+    fn end_row(&mut self);
+}
+
+/// The last row is the one being painted.
+impl Canvas for Vec<ColorRow> {
+    fn paint(&mut self, columns: Range<usize>, color: Color) {
+        self.last_mut().expect("a row")[columns].fill(color);
+    }
+
+    fn end_row(&mut self) {
+        self.extend_from_within(self.len() - 1..);
+    }
+}
+
+/// Decodes a flat, raw or painted patch.
 pub(crate) fn decode_colors(
     header: &Header,
     rect: Rect,
     kind: Kind,
     stream: &[u8],
-    pixels: &mut [ColorRow],
-) -> Result<bool, Damaged> {
+    canvas: &mut impl Canvas,
+) -> Result<(), Damaged> {
     let mut stream = BitReader::new(stream);
-    let mut subtract_green = false;
     match kind {
-        Kind::Flat => pixels.fill([take_color(&mut stream, header); PATCH_WIDTH]),
-        Kind::Raw => (pixels.iter_mut())
-            .for_each(|row| row[..rect.width].fill_with(|| take_color(&mut stream, header))),
-        Kind::Painted => {
-            let opening = Opening::take(&mut stream, header);
-            painted::decode(header, opening, &mut stream, pixels)?;
-            subtract_green = opening.subtract_green;
+        Kind::Flat => {
+            canvas.paint(0..PATCH_WIDTH, take_color(&mut stream, header));
+            (0..rect.height).for_each(|_| canvas.end_row());
         }
+        Kind::Raw => (0..rect.height).for_each(|_| {
+            (0..rect.width).for_each(|x| canvas.paint(x..x + 1, take_color(&mut stream, header)));
+            canvas.end_row();
+        }),
+        Kind::Painted => painted::decode(header, rect.height, &mut stream, canvas)?,
         Kind::Predicted => unreachable!("predicted patches are decoded by plane"),
     }
-    stream.finish().map(|()| subtract_green)
+    stream.finish()
 }

@@ -1,7 +1,7 @@
 //! Painted patches: each row is the row above with strokes of one colour on it. They suit masks,
 //! screens and sparse depth.
 
-use super::{Color, ColorRow, Opening, plane_order};
+use super::{Canvas, Color, ColorRow, Opening, plane_order};
 use crate::format::Header;
 use crate::format::dense::PATCH_WIDTH;
 use crate::reference::Damaged;
@@ -57,7 +57,7 @@ fn find_strokes(header: &Header, color: Color, pixels: &[ColorRow]) -> Vec<Strok
     let mut colors = Colors::new(color);
     let mut above = &[color; PATCH_WIDTH];
     for (y, row) in pixels.iter().enumerate() {
-        let mut x = 0;
+        let mut x = if row == above { PATCH_WIDTH } else { 0 };
         while let Some(start) = (x..PATCH_WIDTH).find(|&x| row[x] != above[x]) {
             let color = row[start];
             let end = (start..PATCH_WIDTH).find(|&x| row[x] != color).unwrap_or(PATCH_WIDTH);
@@ -161,16 +161,17 @@ pub(crate) fn encode(header: &Header, opening: Opening, pixels: &[ColorRow]) -> 
 
 pub(super) fn decode(
     header: &Header,
-    opening: Opening,
+    height: usize,
     stream: &mut BitReader,
-    pixels: &mut [ColorRow],
+    canvas: &mut impl Canvas,
 ) -> Result<(), Damaged> {
+    let opening = Opening::take(stream, header);
     let mask = (1 << header.pixel_type.coded_bits()) - 1;
     let mut orders = [0; 2];
     orders[..header.channels().min(2)].fill_with(|| stream.take(ORDER_BITS));
     let mut colors = Colors::new(opening.above(header));
-    let mut row = [colors.newest; PATCH_WIDTH];
-    for output in pixels {
+    canvas.paint(0..PATCH_WIDTH, opening.color);
+    for _ in 0..height {
         let mut x = 0;
         while x < PATCH_WIDTH && stream.take_flag() {
             let start = take_column(stream, x)?;
@@ -189,9 +190,9 @@ pub(super) fn decode(
                 }
                 slot => colors.reuse(slot as usize - 1),
             };
-            row[start..x].fill(color);
+            canvas.paint(start..x, opening.with_green(header, color, u16::wrapping_add));
         }
-        *output = row;
+        canvas.end_row();
     }
     Ok(())
 }

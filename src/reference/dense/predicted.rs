@@ -202,12 +202,7 @@ fn take_group(
     Ok(())
 }
 
-/// Decodes a patch, and says whether green is still to be added.
-pub(super) fn decode(
-    header: &Header,
-    height: usize,
-    stream: &[u8],
-) -> Result<(Patch, bool), Damaged> {
+pub(super) fn decode(header: &Header, height: usize, stream: &[u8]) -> Result<Patch, Damaged> {
     let bits = header.pixel_type.coded_bits();
     let mut unary = BitReader::new(stream);
     let Head { opening, low_bytes, predictors } = Head::take(&mut unary, header);
@@ -240,5 +235,8 @@ pub(super) fn decode(
     if unary.position.div_ceil(8) != low_at {
         return Err(Damaged);
     }
-    low.finish().map(|()| (patch, opening.subtract_green))
+    if opening.subtract_green {
+        patch.add_green(bits);
+    }
+    low.finish().map(|()| patch)
 }

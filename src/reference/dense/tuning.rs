@@ -6,19 +6,20 @@ use crate::format::dense::{Kind, PATCH_WIDTH, raw_bytes};
 use crate::format::{Header, Rect};
 use crate::reference::bits::bit_length;
 
-/// With no more fresh pixels than this, predicting a patch is not worth a try.
-const FEW_FRESH_PIXELS: usize = 12;
+/// `fresh` counts the pixels that equal neither neighbour before them: each takes a stroke.
+pub(crate) fn is_worth_predicting(fresh: usize) -> bool {
+    fresh > 12
+}
 
-/// The better of a predicted and a painted stream, or nothing if the raw one is no longer. `fresh`
-/// counts the pixels that equal neither neighbour before them: each takes a stroke.
+/// The better of a predicted and a painted stream, or nothing if the raw one is no longer.
 pub(crate) fn choose_stream(
     header: &Header,
     rect: Rect,
     fresh: usize,
-    predict: impl FnOnce() -> Vec<u8>,
+    predicted: Option<Vec<u8>>,
     paint: impl FnOnce() -> Vec<u8>,
 ) -> Option<(Kind, Vec<u8>)> {
-    let mut best = (fresh > FEW_FRESH_PIXELS).then(|| (Kind::Predicted, predict()));
+    let mut best = predicted.map(|stream| (Kind::Predicted, stream));
     // Lanes that paint hold up those that predict beside them, so a stroke counts 4 bits more.
     let to_beat =
         best.as_ref().map_or(usize::MAX, |(_, stream)| stream.len().saturating_sub(fresh / 2));

@@ -1,0 +1,229 @@
+// Encodes `paeth` patches. The scalar twin is `encode` in src/reference/paeth.rs.
+//
+// `pack` writes each patch to a slot that has room for the longest. `sum` turns their lengths into
+// the index, and `gather` closes the gaps. The host puts CHANNELS and BITS ahead of this file.
+
+const LANES = 64u;
+const BLOCK_ROWS = 8u;
+const RUN = 32u;
+const HEAD_WORDS = 1u + BLOCK_ROWS * BITS / 32u;
+const SAMPLE_MASK = (1u << BITS) - 1u;
+const HALF_RANGE = 1u << (BITS - 1u);
+// A line is one channel's row of a patch, and a quad four samples of it.
+const LINES = BLOCK_ROWS * CHANNELS;
+const MOST_QUADS = 32u;
+
+// A band: whole rows of patches. Mirrors `Band` in src/gpu/encoder.rs.
+struct Band {
+    // In bytes: the first pixel's place in `source`, and the steps to the next row and pixel.
+    source_at: u32,
+    row_stride: u32,
+    pixel_stride: u32,
+    // 1 if blue comes first in `source`.
+    is_bgr: u32,
+    width: u32,
+    height: u32,
+    side: u32,
+    subtract_green: u32,
+    patches: u32,
+    slot_words: u32,
+}
+
+@group(0) @binding(0) var<uniform> band: Band;
+@group(0) @binding(1) var<storage, read> source: array<u32>;
+@group(0) @binding(2) var<storage, read_write> slots: array<u32>;
+// The index, which has a word for each patch and one more; then the payload.
+@group(0) @binding(3) var<storage, read_write> body: array<u32>;
+
+// A block's residuals plus half the range, which makes unsigned order their signed order. A word
+// holds two.
+var<workgroup> quads: array<vec2<u32>, LINES * MOST_QUADS>;
+var<workgroup> lowest: array<atomic<u32>, LINES>;
+var<workgroup> highest: array<atomic<u32>, LINES>;
+var<workgroup> widths: array<u32, LINES>;
+var<workgroup> totals: array<u32, 256>;
+
+// The pixel as it is coded. Words past it are loaded only where they cannot be past the source.
+fn load_pixel(x: u32, y: u32) -> vec4<u32> {
+    let at = band.source_at + y * band.row_stride + min(x, band.width - 1u) * band.pixel_stride;
+    let last = (at + CHANNELS * BITS / 8u - 1u) / 4u;
+    let words = vec3(source[at / 4u], source[min(at / 4u + 1u, last)], source[last]);
+    let shift = at % 4u * 8u;
+    let bytes = (words.xy >> vec2(shift)) + words.yz * (2u << (31u - shift));
+    var pixel = (select(bytes.xxyy, bytes.xxxx, BITS == 8u) >> (vec4(0u, 1u, 2u, 3u) * BITS % 32u)) & vec4(SAMPLE_MASK);
+    if CHANNELS > 2u {
+        pixel = select(pixel, pixel.zyxw, band.is_bgr != 0u);
+        let amount = band.subtract_green * (pixel.y ^ HALF_RANGE);
+        pixel = (pixel - vec4(amount, 0u, amount, 0u)) & vec4(SAMPLE_MASK);
+    }
+    return pixel;
+}
+
+// Four pixels' residuals plus half the range, for each channel.
+struct Residuals {
+    a: vec4<u32>,
+    b: vec4<u32>,
+    c: vec4<u32>,
+    d: vec4<u32>,
+}
+
+// `left` and `right` are the patch's first and last columns.
+fn residuals_at(x: u32, y: u32, is_top: bool, left: u32, right: u32) -> Residuals {
+    var r = Residuals(load_pixel(x, y), load_pixel(x + 1u, y), load_pixel(x + 2u, y), load_pixel(x + 3u, y));
+    if !is_top {
+        let before = load_pixel(max(x, left + 1u) - 1u, y - 1u);
+        let a = load_pixel(x, y - 1u);
+        let b = load_pixel(x + 1u, y - 1u);
+        let c = load_pixel(x + 2u, y - 1u);
+        let d = load_pixel(x + 3u, y - 1u);
+        let after = load_pixel(min(x + 4u, right), y - 1u);
+        r.a = (r.a + HALF_RANGE - nearest_wide(before, a, b)) & vec4(SAMPLE_MASK);
+        r.b = (r.b + HALF_RANGE - nearest_wide(a, b, c)) & vec4(SAMPLE_MASK);
+        r.c = (r.c + HALF_RANGE - nearest_wide(b, c, d)) & vec4(SAMPLE_MASK);
+        r.d = (r.d + HALF_RANGE - nearest_wide(c, d, after)) & vec4(SAMPLE_MASK);
+    }
+    return r;
+}
+
+fn keep_quad(row: u32, channel: u32, quad: u32, r: Residuals) {
+    if channel < CHANNELS {
+        let line = row * CHANNELS + channel;
+        let four = vec4(r.a[channel], r.b[channel], r.c[channel], r.d[channel]);
+        quads[quad * LINES + line] = four.xz | (four.yw << vec2(16u));
+        atomicMin(&lowest[line], min(min(four.x, four.y), min(four.z, four.w)));
+        atomicMax(&highest[line], max(max(four.x, four.y), max(four.z, four.w)));
+    }
+}
+
+fn deltas_of(line: u32, quad: u32, base: u32) -> vec4<u32> {
+    return ((quads[quad * LINES + line].xxyy >> vec4(0u, 16u, 0u, 16u)) & vec4(0xffffu)) - base;
+}
+
+// Numbers `4 * quad` to `4 * quad + 3` of a run: each is a delta and, above it, the one 16 further on.
+fn numbers_of(line: u32, quad: u32, base: u32, width: u32) -> vec4<u32> {
+    return deltas_of(line, quad, base) | (deltas_of(line, quad + 4u, base) << vec4(width));
+}
+
+fn pack_run(line: u32, run: u32, width: u32, at: u32) {
+    let base = atomicLoad(&lowest[line]);
+    let a = numbers_of(line, 8u * run, base, width);
+    let b = numbers_of(line, 8u * run + 1u, base, width);
+    let c = numbers_of(line, 8u * run + 2u, base, width);
+    let d = numbers_of(line, 8u * run + 3u, base, width);
+    for (var k = 0u; k < width; k++) {
+        let shift = vec4(2u * k);
+        let pairs = ((a >> shift) & vec4(3u)) + ((b >> shift) & vec4(3u)) * 0x100u
+            + ((c >> shift) & vec4(3u)) * 0x10000u + ((d >> shift) & vec4(3u)) * 0x1000000u;
+        slots[at + k] = pairs.x + pairs.y * 4u + pairs.z * 16u + pairs.w * 64u;
+    }
+}
+
+// Word `word` of a channel's head: its width codes, or some of its bases.
+fn head_word(channel: u32, word: u32, rows: u32) -> u32 {
+    let bits = select(BITS, 4u, word == 0u);
+    let first = select((word - 1u) * (32u / BITS), 0u, word == 0u);
+    var result = 0u;
+    for (var row = first; row < min(rows, first + 32u / bits); row++) {
+        let line = row * CHANNELS + channel;
+        let field = select(atomicLoad(&lowest[line]) ^ HALF_RANGE, min(widths[line], 15u), word == 0u);
+        result |= field << ((row - first) * bits);
+    }
+    return result;
+}
+
+@compute @workgroup_size(LANES)
+fn pack(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
+    let number = id.y * ((band.width + band.side - 1u) / band.side) + id.x;
+    let left = id.x * band.side;
+    let top = id.y * band.side;
+    let runs = (min(band.width - left, band.side) + RUN - 1u) / RUN;
+    let height = min(band.height - top, band.side);
+    var at = number * band.slot_words;
+    for (var first_row = 0u; first_row < height; first_row += BLOCK_ROWS) {
+        let rows = min(height - first_row, BLOCK_ROWS);
+        if lane < LINES {
+            atomicStore(&lowest[lane], SAMPLE_MASK);
+            atomicStore(&highest[lane], 0u);
+        }
+        workgroupBarrier();
+
+        let row = lane / 8u;
+        for (var quad = lane % 8u; quad < 8u * runs && row < rows; quad += 8u) {
+            let y = first_row + row;
+            let r = residuals_at(left + 4u * quad, top + y, y == 0u, left, left + runs * RUN - 1u);
+            keep_quad(row, 0u, quad, r);
+            keep_quad(row, 1u, quad, r);
+            keep_quad(row, 2u, quad, r);
+            keep_quad(row, 3u, quad, r);
+        }
+        workgroupBarrier();
+
+        if lane < LINES {
+            let range = atomicLoad(&highest[lane]) - atomicLoad(&lowest[lane]);
+            let width = 32u - countLeadingZeros(range);
+            widths[lane] = select(0u, select(width, 16u, width == 15u), lane < rows * CHANNELS);
+        }
+        workgroupBarrier();
+
+        // The first 32 lanes write the lines, and the others the heads.
+        var before = 0u;
+        var total = 0u;
+        for (var line = 0u; line < LINES; line += 4u) {
+            let four = vec4(widths[line], widths[line + 1u], widths[line + 2u], widths[line + 3u]);
+            before += dot(four, vec4<u32>(line + vec4(0u, 1u, 2u, 3u) < vec4(lane)));
+            total += dot(four, vec4(1u));
+        }
+        if lane < rows * CHANNELS {
+            let width = widths[lane];
+            for (var run = 0u; run < runs; run++) {
+                pack_run(lane, run, width, at + CHANNELS * HEAD_WORDS + before * runs + run * width);
+            }
+        } else if lane - 32u < CHANNELS * HEAD_WORDS {
+            slots[at + lane - 32u] = head_word((lane - 32u) / HEAD_WORDS, (lane - 32u) % HEAD_WORDS, rows);
+        }
+        at += CHANNELS * HEAD_WORDS + total * runs;
+        workgroupBarrier();
+    }
+    if lane == 0u {
+        body[number + 1u] = at - number * band.slot_words;
+    }
+}
+
+// One workgroup. Each lane sums a share of the lengths.
+@compute @workgroup_size(256)
+fn sum(@builtin(local_invocation_index) lane: u32) {
+    let share = (band.patches + 255u) / 256u;
+    let first = lane * share + 1u;
+    let end = min(first + share, band.patches + 1u);
+    var total = 0u;
+    for (var at = first; at < end; at++) {
+        total += body[at];
+    }
+    var offset = total;
+    for (var step = 1u; step < 256u; step *= 2u) {
+        totals[lane] = offset;
+        workgroupBarrier();
+        if lane >= step {
+            offset += totals[lane - step];
+        }
+        workgroupBarrier();
+    }
+    offset -= total;
+    for (var at = first; at < end; at++) {
+        offset += body[at];
+        body[at] = offset;
+    }
+    if lane == 0u {
+        body[0] = 0u;
+    }
+}
+
+@compute @workgroup_size(LANES)
+fn gather(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
+    let number = id.y * ((band.width + band.side - 1u) / band.side) + id.x;
+    let start = body[number];
+    let length = body[number + 1u] - start;
+    for (var word = lane; word < length; word += LANES) {
+        body[band.patches + 1u + start + word] = slots[number * band.slot_words + word];
+    }
+}

@@ -1,0 +1,54 @@
+//! `dense` mode with vectors. The oracle is `reference::dense`.
+//!
+//! Within a predicted patch each sample waits for the one to its left. So the decoder first expands
+//! the residuals of 16 patches, and then predicts them together, a patch in each lane.
+
+mod emit;
+mod encode;
+mod expand;
+mod paint;
+mod rebuild;
+
+pub(super) use encode::encode_row;
+
+use super::depth::Depth;
+use crate::format::dense::{self, Kind};
+use crate::format::{CodedImage, Error, Result};
+use crate::reference::Damaged;
+use expand::Expander;
+use fearless_simd::Simd;
+use rebuild::Batch;
+
+/// Decodes one row of patches into `rows`, whose rows start `stride` bytes apart.
+#[inline(always)]
+pub(super) fn decode_row<S: Simd, D: Depth>(
+    simd: S,
+    coded: &CodedImage,
+    patch_row: usize,
+    rows: &mut [u8],
+    stride: usize,
+) -> Result<()> {
+    let (header, piece) = (&coded.header, coded.dense_row(patch_row));
+    let numbers = header.patches_in(patch_row..patch_row + 1);
+    let entries = dense::entries(header, patch_row, piece);
+    let entries = entries.ok_or_else(|| Error::damaged_patch(numbers.start))?;
+    // Rows of masks and screens often have no use for these.
+    let mut predicted = None;
+    for (entry, number) in entries.zip(numbers.clone()) {
+        let (rect, stream) = (header.patch_rect(number), &piece[entry.stream]);
+        let decoded = if entry.kind == Kind::Predicted {
+            let (expander, batch) =
+                predicted.get_or_insert_with(|| (Expander::new(), Batch::new(header, rect.height)));
+            expander.expand::<S, D>(simd, header, rect, stream, batch)
+        } else {
+            paint::decode(coded, rect, entry.kind, stream, rows, stride)
+        };
+        decoded.map_err(|Damaged| Error::damaged_patch(number))?;
+        if let Some((_, batch)) = &mut predicted
+            && (batch.is_full() || number + 1 == numbers.end)
+        {
+            batch.rebuild::<S, D>(simd, coded, rows, stride);
+        }
+    }
+    Ok(())
+}

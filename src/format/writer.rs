@@ -1,0 +1,93 @@
+//! Builds a file as its pieces arrive.
+
+use super::container::{CHECKSUM_BLOCK, HEAD_CHECKSUM_AT, PAYLOAD_WORDS_AT, head_checksum};
+use super::index::Index;
+use super::{Error, Header, Limits, Metadata, Result};
+use std::ops::Range;
+
+/// Consecutive pieces of a payload, as an encoder produces them.
+#[derive(Default)]
+pub(crate) struct Pieces {
+    pub bytes: Vec<u8>,
+    /// In bytes.
+    pub lengths: Vec<usize>,
+}
+
+impl Pieces {
+    /// Adds the piece, of whole words, that `write` appends to its argument.
+    pub fn push(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+        let start = self.bytes.len();
+        write(&mut self.bytes);
+        self.lengths.push(self.bytes.len() - start);
+    }
+}
+
+pub(crate) struct FileWriter {
+    file: Vec<u8>,
+    index_at: usize,
+    payload_at: usize,
+    /// The pieces so far, and in all.
+    written: usize,
+    pieces: usize,
+}
+
+fn out_of_memory(_: std::collections::TryReserveError) -> Error {
+    Error::too_large("not enough memory for the coded image")
+}
+
+impl FileWriter {
+    pub fn new(header: &Header, metadata: &Metadata) -> Result<Self> {
+        let sections = metadata.to_sections();
+        // What is written must open under the default limits.
+        Limits::default().check_metadata(sections.len() as u64)?;
+        let mut file = header.to_bytes();
+        file.extend([sections.len() as u32, 0, 0].map(u32::to_le_bytes).as_flattened());
+        file.extend(sections);
+        let (index_at, pieces) = (file.len(), header.piece_count());
+        file.resize(index_at + Index::bytes_for(pieces) as usize, 0);
+        Ok(Self { payload_at: file.len(), file, index_at, written: 0, pieces })
+    }
+
+    /// Adds the next pieces, whose lengths in bytes sum to that of `bytes`.
+    pub fn append(&mut self, bytes: &[u8], lengths: impl IntoIterator<Item = usize>) -> Result<()> {
+        let mut payload_bytes = self.file.len() - self.payload_at;
+        for length in lengths {
+            (payload_bytes, self.written) = (payload_bytes + length, self.written + 1);
+            let offset = u32::try_from(payload_bytes / 4)
+                .map_err(|_| Error::too_large("the coded image exceeds the format's 16 GiB"))?;
+            self.put_word(self.index_at + 4 * self.written, offset);
+        }
+        if self.file.capacity() - self.file.len() < bytes.len() {
+            // Room for the rest at the rate so far and a little more, which doubling would overshoot.
+            let rest = payload_bytes / self.written * (self.pieces - self.written);
+            let wanted = bytes.len() + rest + (payload_bytes + rest) / 32;
+            self.file.try_reserve_exact(wanted).map_err(out_of_memory)?;
+        }
+        self.file.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    fn put_word(&mut self, at: usize, word: u32) {
+        self.file[at..at + 4].copy_from_slice(&word.to_le_bytes());
+    }
+
+    pub fn checksum_blocks(&self) -> Range<usize> {
+        0..(self.file.len() - self.index_at).div_ceil(CHECKSUM_BLOCK)
+    }
+
+    pub fn checksum(&self, block: usize) -> u32 {
+        let rest = &self.file[self.index_at + block * CHECKSUM_BLOCK..];
+        crc32fast::hash(&rest[..rest.len().min(CHECKSUM_BLOCK)])
+    }
+
+    /// Ends a file that has all of its pieces, given the checksum of each block.
+    pub fn finish(mut self, checksums: &[u32]) -> Result<Vec<u8>> {
+        assert_eq!(self.written, self.pieces, "a piece is missing");
+        self.put_word(PAYLOAD_WORDS_AT, ((self.file.len() - self.payload_at) / 4) as u32);
+        self.put_word(HEAD_CHECKSUM_AT, head_checksum(&self.file[..self.index_at]));
+        self.file.try_reserve_exact(4 * checksums.len()).map_err(out_of_memory)?;
+        self.file.extend(checksums.iter().flat_map(|checksum| checksum.to_le_bytes()));
+        self.file.shrink_to_fit();
+        Ok(self.file)
+    }
+}

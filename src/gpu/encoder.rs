@@ -1,0 +1,264 @@
+//! Encodes `paeth` on the GPU, a band of patches at a time.
+
+use super::frame::{Frame, Source};
+use super::kernel::{EncodeKernel, Pipelines};
+use super::submit::{Download, Link};
+use crate::format::{Error, FileWriter, Header, Mode, Result, word_at};
+use crate::{EncodeOptions, cpu};
+use std::fmt;
+use std::ops::Range;
+use wgpu::BufferUsages as Usage;
+
+/// The most that a band binds. It bounds the GPU memory that a call holds, and each loop's length.
+const LARGEST_BINDING: u64 = 128 << 20;
+/// Of a binding's start, and of the rows that a texture is copied to.
+const ALIGNMENT: u64 = 256;
+
+/// Twin of `Band` in `shaders/encode_paeth.wgsl`, which describes the fields.
+#[repr(C)]
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+pub(super) struct Band {
+    pub source_at: u32,
+    pub row_stride: u32,
+    pub pixel_stride: u32,
+    pub is_bgr: u32,
+    pub width: u32,
+    pub height: u32,
+    pub side: u32,
+    pub subtract_green: u32,
+    pub patches: u32,
+    pub slot_words: u32,
+}
+
+/// Encodes frames that are already on the GPU, such as captured or rendered ones, in
+/// [`Mode::Paeth`]. It gives the same bytes as [`encode`](crate::encode), and only those cross to
+/// the host, which adds the checksums.
+///
+/// ```no_run
+/// # fn save(device: wgpu::Device, queue: wgpu::Queue, texture: &wgpu::Texture) -> l3_codec::Result<()> {
+/// use l3_codec::gpu::{Frame, GpuEncoder};
+/// use l3_codec::{EncodeOptions, Mode};
+///
+/// let encoder = GpuEncoder::from_device(device, queue);
+/// let frame = Frame::from_texture(texture, 0)?.without_alpha();
+/// let file = encoder.encode(&frame, &EncodeOptions::default().mode(Mode::Paeth))?;
+/// # Ok(()) }
+/// ```
+#[derive(Debug)]
+pub struct GpuEncoder {
+    link: Link,
+    pipelines: Pipelines<EncodeKernel, EncodePipelines>,
+}
+
+/// The three steps, which share a layout.
+#[derive(Clone, Debug)]
+pub(super) struct EncodePipelines {
+    pub layout: wgpu::BindGroupLayout,
+    pub steps: [wgpu::ComputePipeline; 3],
+}
+
+impl GpuEncoder {
+    /// Uses the device that holds the frames. It needs no features and only the default limits.
+    pub fn from_device(device: wgpu::Device, queue: wgpu::Queue) -> Self {
+        Self { link: Link { device, queue }, pipelines: Pipelines::default() }
+    }
+
+    /// Encodes a frame as it stands after the work submitted so far, and waits for the result.
+    /// `options` must name [`Mode::Paeth`].
+    pub fn encode(&self, frame: &Frame, options: &EncodeOptions) -> Result<Vec<u8>> {
+        pollster::block_on(self.encode_async(frame, options))
+    }
+
+    /// [`Self::encode`] for async code. The frame must not change until it returns.
+    pub async fn encode_async(
+        &self,
+        frame: &Frame<'_>,
+        options: &EncodeOptions,
+    ) -> Result<Vec<u8>> {
+        let header = header_for(frame, options)?;
+        let mut file = FileWriter::new(&header, &frame.metadata)?;
+        for patch_rows in self.bands(frame, &header)? {
+            let band = self.link.checked(|| Ok(self.prepare(frame, &header, patch_rows))).await?;
+            let download = |bytes| Ok(vec![Download { buffer: band.body.clone(), bytes }]);
+            let index = self.link.run(|encoder| {
+                band.record(encoder, None);
+                download(0..band.index_bytes)
+            });
+            let index = index.await?.remove(0);
+            let offset = |at: usize| 4 * word_at(&index, at) as usize;
+            let end = band.index_bytes + offset(index.len() - 4) as u64;
+            let payload = self.link.run(|_| download(band.index_bytes..end)).await?.remove(0);
+            file.append(
+                &payload,
+                (4..index.len()).step_by(4).map(|at| offset(at) - offset(at - 4)),
+            )?;
+        }
+        cpu::finish(file)
+    }
+
+    /// The rows of patches of each band: as many as fit a binding.
+    pub(crate) fn bands(&self, frame: &Frame, header: &Header) -> Result<Vec<Range<usize>>> {
+        let limits = self.link.device.limits();
+        let binding = self.link.binding_limit().min(LARGEST_BINDING);
+        let coded = header.patches_across() as u64 * (header.longest_paeth_patch() as u64 + 4);
+        let pixels =
+            row_stride(frame).saturating_mul(header.patch_height.min(header.height).into());
+        let grid = limits.max_compute_workgroups_per_dimension as usize;
+        let step =
+            (binding.saturating_sub(ALIGNMENT + 4) / coded.max(pixels)).min(grid as u64) as usize;
+        if step == 0 || header.patches_across() > grid {
+            return Err(Error::too_large(format!(
+                "one row of the frame's patches exceeds the {binding} bytes that the GPU binds"
+            )));
+        }
+        let starts = (0..header.patch_rows()).step_by(step);
+        Ok(starts.map(|start| start..header.patch_rows().min(start + step)).collect())
+    }
+
+    pub(crate) fn prepare<'a>(
+        &self,
+        frame: &Frame<'a>,
+        header: &Header,
+        patch_rows: Range<usize>,
+    ) -> PreparedBand<'a> {
+        let link = &self.link;
+        let top = patch_rows.start as u32 * header.patch_height;
+        let height = (patch_rows.len() as u32 * header.patch_height).min(header.height - top);
+        let stride = row_stride(frame);
+        let pixel_bytes = u64::from(height - 1) * stride + frame.row_bytes();
+        let (source, start, copy) = match frame.source {
+            Source::Buffer { buffer, offset, .. } => {
+                (buffer.clone(), offset + u64::from(top) * stride, None)
+            }
+            Source::Texture { texture, layer } => {
+                let size = pixel_bytes.next_multiple_of(4);
+                let buffer = link.buffer("l3 frame", size, Usage::STORAGE | Usage::COPY_DST);
+                let origin = wgpu::Origin3d { x: 0, y: top, z: layer };
+                let copy = TextureCopy {
+                    from: wgpu::TexelCopyTextureInfo { origin, ..texture.as_image_copy() },
+                    to: buffer.clone(),
+                    bytes_per_row: stride as u32,
+                    size: wgpu::Extent3d { width: header.width, height, depth_or_array_layers: 1 },
+                };
+                (buffer, 0, Some(copy))
+            }
+        };
+
+        let patches = header.patches_in(patch_rows.clone()).len() as u64;
+        let (index_bytes, slot_bytes) = (4 * (patches + 1), header.longest_paeth_patch() as u64);
+        let band = Band {
+            source_at: (start % ALIGNMENT) as u32,
+            row_stride: stride as u32,
+            pixel_stride: frame.pixel_stride,
+            is_bgr: frame.is_bgr.into(),
+            width: header.width,
+            height,
+            side: header.patch_width,
+            subtract_green: header.subtract_green.into(),
+            patches: patches as u32,
+            slot_words: slot_bytes as u32 / 4,
+        };
+        let uniform =
+            link.buffer("l3 band", size_of::<Band>() as u64, Usage::UNIFORM | Usage::COPY_DST);
+        link.queue.write_buffer(&uniform, 0, bytemuck::bytes_of(&band));
+        let slots = link.buffer("l3 slots", patches * slot_bytes, Usage::STORAGE);
+        let body = link.buffer(
+            "l3 body",
+            index_bytes + patches * slot_bytes,
+            Usage::STORAGE | Usage::COPY_SRC,
+        );
+        let pixels = wgpu::BufferBinding {
+            buffer: &source,
+            offset: start - start % ALIGNMENT,
+            size: wgpu::BufferSize::new((start % ALIGNMENT + pixel_bytes).next_multiple_of(4)),
+        };
+
+        let kernel = EncodeKernel {
+            channels: header.pixel_type.channels(),
+            bits: header.pixel_type.coded_bits(),
+        };
+        let EncodePipelines { layout, steps } =
+            self.pipelines.get(kernel, || kernel.compile(&link.device));
+        let resources = [
+            uniform.as_entire_binding(),
+            wgpu::BindingResource::Buffer(pixels),
+            slots.as_entire_binding(),
+            body.as_entire_binding(),
+        ];
+        let bind_group = link.bind_group(&layout, resources);
+        let grid = [header.patches_across() as u32, patch_rows.len() as u32];
+        PreparedBand { copy, steps, bind_group, grid, body, index_bytes }
+    }
+}
+
+impl fmt::Display for GpuEncoder {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.link.fmt(formatter)
+    }
+}
+
+pub(crate) fn header_for(frame: &Frame, options: &EncodeOptions) -> Result<Header> {
+    if options.mode != Mode::Paeth {
+        return Err(Error::unsupported(format!(
+            "the GPU encodes only paeth mode, not {}",
+            options.mode
+        )));
+    }
+    frame.metadata.check(frame.pixel_type).map_err(Error::invalid)?;
+    options.header_for(frame.width, frame.height, frame.pixel_type)
+}
+
+fn row_stride(frame: &Frame) -> u64 {
+    match frame.source {
+        Source::Buffer { row_stride, .. } => row_stride,
+        Source::Texture { .. } => frame.row_bytes().next_multiple_of(ALIGNMENT),
+    }
+}
+
+/// A texture goes through a buffer, which gives its bits as they are in every format.
+struct TextureCopy<'a> {
+    from: wgpu::TexelCopyTextureInfo<'a>,
+    to: wgpu::Buffer,
+    bytes_per_row: u32,
+    size: wgpu::Extent3d,
+}
+
+/// A band with its buffers. It can be recorded any number of times.
+pub(crate) struct PreparedBand<'a> {
+    copy: Option<TextureCopy<'a>>,
+    steps: [wgpu::ComputePipeline; 3],
+    bind_group: wgpu::BindGroup,
+    grid: [u32; 2],
+    /// The band's index, then its payload.
+    body: wgpu::Buffer,
+    index_bytes: u64,
+}
+
+impl PreparedBand<'_> {
+    pub fn record(
+        &self,
+        encoder: &mut wgpu::CommandEncoder,
+        timestamp_writes: Option<wgpu::ComputePassTimestampWrites>,
+    ) {
+        if let Some(TextureCopy { from, to, bytes_per_row, size }) = &self.copy {
+            let layout = wgpu::TexelCopyBufferLayout {
+                bytes_per_row: Some(*bytes_per_row),
+                ..Default::default()
+            };
+            encoder.copy_texture_to_buffer(
+                *from,
+                wgpu::TexelCopyBufferInfo { buffer: to, layout },
+                *size,
+            );
+        }
+        let mut compute = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor {
+            label: Some("l3 encode"),
+            timestamp_writes,
+        });
+        compute.set_bind_group(0, &self.bind_group, &[]);
+        for (step, [x, y]) in self.steps.iter().zip([self.grid, [1, 1], self.grid]) {
+            compute.set_pipeline(step);
+            compute.dispatch_workgroups(x, y, 1);
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! The GPU encoder gives the CPU encoder's bytes.
+
+use crate::gpu::{decoder_with, tiny_limits};
+use crate::support::*;
+use fastrand::Rng;
+use l3_codec::gpu::wgpu::util::{BufferInitDescriptor, DeviceExt};
+use l3_codec::gpu::wgpu::{BufferUsages, TextureFormat as Format, TextureUsages};
+use l3_codec::gpu::{Frame, GpuDecoder, GpuEncoder, wgpu};
+use l3_codec::{EncodeOptions, ErrorKind, Image, Metadata, Mode, PixelType, encode};
+
+fn encoder_on(gpu: &GpuDecoder) -> GpuEncoder {
+    GpuEncoder::from_device(gpu.device().clone(), gpu.queue().clone())
+}
+
+fn random_paeth(random: &mut Rng) -> EncodeOptions {
+    random.choice(all_options().split_off(1)).unwrap()
+}
+
+fn buffer(gpu: &GpuDecoder, contents: &[u8], usage: BufferUsages) -> wgpu::Buffer {
+    gpu.device().create_buffer_init(&BufferInitDescriptor { label: None, contents, usage })
+}
+
+/// A texture whose second layer holds `pixels`.
+fn texture(
+    gpu: &GpuDecoder,
+    (width, height): (u32, u32),
+    format: Format,
+    pixels: &[u8],
+) -> wgpu::Texture {
+    let descriptor = wgpu::TextureDescriptor {
+        label: None,
+        size: wgpu::Extent3d { width, height, depth_or_array_layers: 2 },
+        mip_level_count: 1,
+        sample_count: 1,
+        dimension: wgpu::TextureDimension::D2,
+        format,
+        usage: TextureUsages::COPY_SRC,
+        view_formats: &[],
+        texture_binding_view_dimension: None,
+    };
+    let layers = [&vec![0; pixels.len()], pixels].concat();
+    gpu.device().create_texture_with_data(gpu.queue(), &descriptor, Default::default(), &layers)
+}
+
+#[test]
+fn buffers_at_any_offset_and_stride_in_one_band_or_many() {
+    let Some(gpu) = decoder_with(tiny_limits()) else { return };
+    let (encoder, mut random) = (encoder_on(&gpu), Rng::with_seed(60));
+    for case in 0..240 {
+        let pixel = pixel_types()[case % 8];
+        let size = if case < 16 {
+            (259, 700)
+        } else {
+            (random_side(&mut random), random_side(&mut random))
+        };
+        let mut metadata = Metadata::default();
+        metadata.gamma = random.bool().then_some(1);
+        let image = random_image(&mut random, size.0, size.1, pixel)
+            .with_metadata(metadata.clone())
+            .unwrap();
+        let (offset, gap) = (random.usize(..600), random.usize(..4));
+        let row_bytes = size.0 as usize * pixel.bytes_per_pixel();
+        let rows: Vec<_> = image.pixels().chunks(row_bytes).collect();
+        let bytes = [vec![0xee; offset], rows.join(&vec![0xee; gap][..])].concat();
+        let buffer = buffer(&gpu, &bytes, BufferUsages::STORAGE);
+        let frame =
+            Frame::from_buffer(&buffer, offset as u64, (row_bytes + gap) as u64, size, pixel)
+                .unwrap();
+        let options = random_paeth(&mut random);
+        let file = encoder.encode(&frame.with_metadata(metadata), &options).unwrap();
+        assert!(file == encode(&image, &options).unwrap(), "{image:?} {options:?}");
+    }
+}
+
+#[test]
+fn textures_of_each_format_with_and_without_alpha() {
+    let Some(gpu) = decoder_with(tiny_limits()) else { return };
+    let (encoder, mut random) = (encoder_on(&gpu), Rng::with_seed(61));
+    for (format, pixel) in [
+        (Format::R8Unorm, PixelType::GRAY8),
+        (Format::Rg8Uint, PixelType::GRAY_ALPHA8),
+        (Format::Rgba8UnormSrgb, PixelType::RGBA8),
+        (Format::Bgra8UnormSrgb, PixelType::RGBA8),
+        (Format::R16Uint, PixelType::GRAY16),
+        (Format::Rg16Uint, PixelType::GRAY_ALPHA16),
+        (Format::Rgba16Uint, PixelType::RGBA16),
+    ] {
+        let (width, height) = (random.u32(200..300), 700);
+        let image =
+            image_from(width, height, pixel, |x, y, channel| x * channel + y + random.u32(..9));
+        let mut stored = image.pixels().to_vec();
+        if format == Format::Bgra8UnormSrgb {
+            stored.chunks_mut(4).for_each(|pixel| pixel.swap(0, 2));
+        }
+        let texture = texture(&gpu, (width, height), format, &stored);
+        let (frame, options) =
+            (Frame::from_texture(&texture, 1).unwrap(), random_paeth(&mut random));
+        assert!(encoder.encode(&frame, &options) == encode(&image, &options), "{format:?}");
+
+        let opaque = PixelType::new((pixel.channels() - 1) | 1, pixel.depth()).unwrap();
+        let pixels = image.pixels().chunks(pixel.bytes_per_pixel());
+        let pixels = pixels.flat_map(|pixel| &pixel[..opaque.bytes_per_pixel()]).copied().collect();
+        let opaque = Image::new(width, height, opaque, pixels).unwrap();
+        assert!(
+            encoder.encode(&frame.without_alpha(), &options) == encode(&opaque, &options),
+            "{format:?}"
+        );
+    }
+}
+
+#[test]
+fn frames_that_cannot_be_encoded_are_refused() {
+    let Some(gpu) = decoder_with(wgpu::Limits::default()) else { return };
+    let kind = |frame: l3_codec::Result<Frame>| frame.unwrap_err().kind();
+    let storage = buffer(&gpu, &[0; 16], BufferUsages::STORAGE);
+    let gray = |buffer, offset, stride| {
+        Frame::from_buffer(buffer, offset, stride, (4, 4), PixelType::GRAY8)
+    };
+    let vertices = buffer(&gpu, &[0; 16], BufferUsages::VERTEX);
+    for frame in [
+        gray(&storage, 1, 4),
+        gray(&storage, 0, 3),
+        gray(&storage, 0, u64::MAX),
+        gray(&vertices, 0, 4),
+    ] {
+        assert_eq!(kind(frame), ErrorKind::InvalidArgument);
+    }
+    let floats = texture(&gpu, (1, 1), Format::R32Float, &[0; 4]);
+    assert_eq!(kind(Frame::from_texture(&floats, 0)), ErrorKind::Unsupported);
+
+    let (encoder, frame) = (encoder_on(&gpu), gray(&storage, 0, 4).unwrap());
+    assert_eq!(
+        encoder.encode(&frame, &Default::default()).unwrap_err().kind(),
+        ErrorKind::Unsupported
+    );
+    storage.destroy();
+    let paeth = EncodeOptions::default().mode(Mode::Paeth);
+    assert_eq!(encoder.encode(&frame, &paeth).unwrap_err().kind(), ErrorKind::Gpu);
+}
