@@ -17,6 +17,9 @@ use std::sync::Mutex;
 /// Checksum blocks in a task: enough work to be worth handing to another thread.
 const BLOCKS_PER_TASK: usize = 16;
 
+/// What a core's own cache can be expected to hold.
+const LARGEST_FETCH: usize = 512 << 10;
+
 /// Encodes a row of patches from its pixel rows. The slice of ranks gives each sample's place in the
 /// value table, if there is one.
 pub(crate) type RowEncoder<'a> = &'a (dyn Fn(&Header, &[u16], usize, &[u8]) -> Pieces + Sync);
@@ -28,6 +31,7 @@ pub(crate) fn encode_patch_row(
     patch_row: usize,
     rows: &[u8],
 ) -> Pieces {
+    fetch(rows);
     match (header.method, header.pixel_type.bytes_per_sample()) {
         (Method::Dense, 1) => {
             dispatch!(level, simd => dense::encode_row::<_, Eight>(simd, header, ranks, patch_row, rows))
@@ -107,6 +111,14 @@ pub(crate) fn decode_into(
             (Method::Paeth, _) => dispatch!(level, simd => paeth::decode_row::<_, Sixteen>(simd, coded, row, rows, stride)),
         }
     }))
+}
+
+/// Brings rows into the cache in the order in which memory is fastest. A patch walks down them, which
+/// a CPU's prefetcher does not foresee.
+fn fetch(rows: &[u8]) {
+    if rows.len() <= LARGEST_FETCH {
+        std::hint::black_box(rows.iter().step_by(64).fold(0, |bits, byte| bits | byte));
+    }
 }
 
 /// The earliest failure in order, not in time, so that the verdict is the same on every run.

@@ -1,18 +1,28 @@
 //! `paeth` mode with vectors: a run of 32 samples at a time. The oracle is `reference::paeth`.
 
 use super::depth::{Depth, SampleBytes};
-use super::pixels::{self, Rows, shuffle};
+use super::pixels::{self, Rows, shuffle, with_channels};
 use crate::format::{CodedImage, Error, Header, Pieces, Rect, Result, word_at};
 use crate::reference::Damaged;
 use crate::reference::bits::bit_length;
 use crate::reference::paeth::{BLOCK_ROWS, RUN, width_of};
 use fearless_simd::prelude::*;
-use fearless_simd::{u8x16, u8x32, u32x8};
+use fearless_simd::{u8x16, u8x32, u16x16, u32x8};
 
 /// Runs in a row of the widest patch.
 const MOST_RUNS: usize = 4;
 /// Reading or writing a run touches at most this many bytes from its start.
 const RUN_REACH: usize = 64;
+
+/// The low bits of each width. A load is the cheapest way to spread one over a vector.
+static MASKS: [u32; 32] = {
+    let (mut masks, mut width) = ([0; 32], 1);
+    while width < 32 {
+        masks[width] = 2 * masks[width - 1] + 1;
+        width += 1;
+    }
+    masks
+};
 
 /// A channel's row of one patch.
 type Row<S, D> = [<D as Depth>::Run<S>; MOST_RUNS];
@@ -39,11 +49,10 @@ fn predict<S: Simd, D: Depth>(
     runs: usize,
 ) -> D::Run<S> {
     let top = above[run % MOST_RUNS];
-    let before = if run == 0 { D::splat_run(top.token(), top[0].into()) } else { before };
-    let after = match above.get(run + 1) {
-        Some(&after) if run + 1 < runs => after,
-        _ => D::splat_run(top.token(), top[RUN - 1].into()),
-    };
+    // At an edge, the mirror image puts a sample beside itself.
+    let mirrored = top.reverse();
+    let before = if run == 0 { mirrored } else { before };
+    let after = if run + 1 < runs { above[(run + 1) % MOST_RUNS] } else { mirrored };
     nearest(before.slide::<{ RUN - 1 }>(top), top, top.slide::<1>(after))
 }
 
@@ -75,10 +84,17 @@ fn unpack_run<S: Simd, D: Depth>(simd: S, words: &[u8; RUN_REACH], width: u32) -
         let blocks = block.combine(u8x16::from_slice(simd, &words[second + 16 * byte..][..16]));
         *vector = transpose_pairs(transpose_bytes(blocks));
     }
-    let numbers = D::to_run(bytes);
+    // What a shift of 16-bit lanes moves from one 8-bit sample into the next, the mask drops.
+    let mask = D::splat_run(simd, MASKS[width as usize % 32]);
+    if D::BYTES == 1 {
+        let words: u16x16<S> = bytes[0].bitcast();
+        let shifted = words.split().0.combine((words >> (width % 2)).split().1);
+        return D::to_run([shifted.to_bytes(); 2]) & mask;
+    }
     let is_second =
         D::to_run([u8x32::from_fn(simd, |at| (at / 16) as u8); 2]).simd_ne(D::splat_run(simd, 0));
-    is_second.select(numbers >> (width % 2), numbers) & D::splat_run(simd, (1 << width) - 1)
+    let numbers = D::to_run(bytes);
+    is_second.select(numbers >> (width % 2), numbers) & mask
 }
 
 /// Writes a run's words, and other bytes after them.
@@ -115,24 +131,29 @@ pub(super) fn decode_row<S: Simd, D: Depth>(
                 padded = [&coded.payload[stream], &[0; RUN_REACH]].concat();
                 &padded
             });
-        decode_patch::<S, D>(simd, header, header.patch_rect(number), with_slack, rows, stride)
-            .map_err(|Damaged| Error::damaged_patch(number))?;
+        let rect = header.patch_rect(number);
+        // The default patch has one run, and then its rows stay in registers.
+        with_channels!(header.channels(), C => match rect.width.div_ceil(RUN).min(MOST_RUNS) {
+            1 => decode_patch::<S, D, C>(simd, header, rect, 1, with_slack, rows, stride),
+            runs => decode_patch::<S, D, C>(simd, header, rect, runs, with_slack, rows, stride),
+        })
+        .map_err(|Damaged| Error::damaged_patch(number))?;
     }
     Ok(())
 }
 
 /// `stream` is followed by [`RUN_REACH`] other bytes.
 #[inline(always)]
-fn decode_patch<S: Simd, D: Depth>(
+fn decode_patch<S: Simd, D: Depth, const CHANNELS: usize>(
     simd: S,
     header: &Header,
     rect: Rect,
+    runs: usize,
     mut stream: &[u8],
     rows: &mut [u8],
     stride: usize,
 ) -> Result<(), Damaged> {
-    let (channels, runs) = (header.channels().min(4), rect.width.div_ceil(RUN).min(MOST_RUNS));
-    let (pixel_bytes, head_bytes) = (channels * D::BYTES, 4 + BLOCK_ROWS * D::BYTES);
+    let (pixel_bytes, head_bytes) = (CHANNELS * D::BYTES, 4 + BLOCK_ROWS * D::BYTES);
     let half = D::splat_run(simd, 1 << (D::BITS - 1));
     let green_mask = D::splat_run(simd, if header.subtract_green { u32::MAX } else { 0 });
     let largest = D::splat_run(simd, header.pixel_type.max_sample());
@@ -141,9 +162,11 @@ fn decode_patch<S: Simd, D: Depth>(
     for y in 0..rect.height {
         let row = y % BLOCK_ROWS;
         if row == 0 {
-            heads = stream.split_off(..channels * head_bytes).ok_or(Damaged)?;
+            heads = stream.split_off(..CHANNELS * head_bytes).ok_or(Damaged)?;
         }
-        for (plane, head) in planes.iter_mut().zip(heads.chunks_exact(head_bytes)) {
+        let heads = &heads[..CHANNELS * head_bytes];
+        for (channel, plane) in planes[..CHANNELS].iter_mut().enumerate() {
+            let head = &heads[channel * head_bytes..];
             let width = width_of(word_at(head, 0) >> (4 * row) & 15, D::BITS)?;
             let base = &head[4 + row * D::BYTES..];
             let base = u32::from(base[0]) | u32::from(base[D::BYTES - 1]) << 8;
@@ -156,7 +179,8 @@ fn decode_patch<S: Simd, D: Depth>(
             }
         }
         let output = &mut rows[y * stride + rect.left * pixel_bytes..][..rect.width * pixel_bytes];
-        for (run, output) in (0..runs).zip(output.chunks_mut(RUN * pixel_bytes)) {
+        for run in 0..runs {
+            let output = &mut output[run * RUN * pixel_bytes..];
             let [red, green, blue, alpha] = &planes;
             let added = (green[run] ^ half) & green_mask;
             let samples = [
@@ -166,7 +190,7 @@ fn decode_patch<S: Simd, D: Depth>(
                 D::from_run(alpha[run]),
             ];
             let halves = output.split_at_mut(output.len().min(16 * pixel_bytes));
-            pixels::store::<S, D>(samples, channels, halves.into());
+            pixels::store::<S, D, CHANNELS>(samples, halves.into());
         }
     }
     if stream.len() == RUN_REACH { Ok(()) } else { Err(Damaged) }
@@ -182,6 +206,7 @@ pub(super) fn encode_row<S: Simd, D: Depth>(
 ) -> Pieces {
     let pixel_bytes = header.pixel_type.bytes_per_pixel();
     let mut pieces = Pieces::default();
+    pieces.bytes.reserve(rows.len() / 2);
     let mut widened = Vec::new();
     let mut stream = vec![0; header.longest_paeth_patch() + RUN_REACH];
     for number in header.patches_in(patch_row..patch_row + 1) {
@@ -193,7 +218,10 @@ pub(super) fn encode_row<S: Simd, D: Depth>(
             let bytes = pixels::widen_patch(header, rect, columns, rows, &mut widened);
             Rows { bytes, stride: columns * pixel_bytes }
         };
-        let length = encode_patch::<S, D>(simd, header, rect, source, &mut stream);
+        let length = with_channels!(header.channels(), C => match (columns / RUN).min(MOST_RUNS) {
+            1 => encode_patch::<S, D, C>(simd, header, rect, 1, source, &mut stream),
+            runs => encode_patch::<S, D, C>(simd, header, rect, runs, source, &mut stream),
+        });
         pieces.push(|piece| piece.extend_from_slice(&stream[..length]));
     }
     pieces
@@ -201,37 +229,38 @@ pub(super) fn encode_row<S: Simd, D: Depth>(
 
 /// Gives the length of the stream.
 #[inline(always)]
-fn encode_patch<S: Simd, D: Depth>(
+fn encode_patch<S: Simd, D: Depth, const CHANNELS: usize>(
     simd: S,
     header: &Header,
     rect: Rect,
+    runs: usize,
     source: Rows,
     stream: &mut [u8],
 ) -> usize {
-    let (channels, runs) = (header.channels().min(4), rect.width.div_ceil(RUN).min(MOST_RUNS));
-    let (pixel_bytes, head_bytes) = (channels * D::BYTES, 4 + BLOCK_ROWS * D::BYTES);
+    let (pixel_bytes, head_bytes) = (CHANNELS * D::BYTES, 4 + BLOCK_ROWS * D::BYTES);
     let half = D::splat_run(simd, 1 << (D::BITS - 1));
     let green_mask = D::splat_run(simd, if header.subtract_green { u32::MAX } else { 0 });
-    let mut planes = [[[half; MOST_RUNS]; 4]; 2];
+    let mut planes = [[half; MOST_RUNS]; 4];
     let mut residuals = [half; MOST_RUNS];
     let (mut at, mut heads_at) = (0, 0);
     for y in 0..rect.height {
+        let planes_above = planes;
         for run in 0..runs {
             let pixels = &source.bytes[y * source.stride + run * RUN * pixel_bytes..];
             let [a, b, c, d] =
-                pixels::load::<S, D>(simd, channels, pixels.split_at(16 * pixel_bytes).into());
+                pixels::load::<S, D, CHANNELS>(simd, pixels.split_at(16 * pixel_bytes).into());
             let subtracted = (D::to_run(b) ^ half) & green_mask;
-            let [red, green, blue, alpha] = &mut planes[y % 2];
+            let [red, green, blue, alpha] = &mut planes;
             (red[run], green[run]) = (D::to_run(a) - subtracted, D::to_run(b));
             (blue[run], alpha[run]) = (D::to_run(c) - subtracted, D::to_run(d));
         }
         let row = y % BLOCK_ROWS;
         if row == 0 {
-            (heads_at, at) = (at, at + channels * head_bytes);
+            (heads_at, at) = (at, at + CHANNELS * head_bytes);
             stream[heads_at..at].fill(0);
         }
-        for channel in 0..channels {
-            let (above, samples) = (&planes[(y + 1) % 2][channel], &planes[y % 2][channel]);
+        for channel in 0..CHANNELS {
+            let (above, samples) = (&planes_above[channel], &planes[channel]);
             // With half the range added, unsigned order is the residuals' signed order.
             let (mut lowest, mut highest) = (D::splat_run(simd, u32::MAX), D::splat_run(simd, 0));
             for run in 0..runs {

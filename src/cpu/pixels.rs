@@ -107,35 +107,25 @@ fn store_whole<S: Simd, D: Depth, const CHANNELS: usize>(
 
 /// Writes two runs of 16 pixels, or as much of each as its slice has room for.
 #[inline(always)]
-pub(super) fn store<S: Simd, D: Depth>(
+pub(super) fn store<S: Simd, D: Depth, const CHANNELS: usize>(
     samples: [SampleBytes<S>; 4],
-    channels: usize,
     [first, second]: [&mut [u8]; 2],
 ) {
-    let length = 16 * channels * D::BYTES;
-    let mut spare = None;
-    let runs = if first.len() >= length && second.len() >= length {
-        [&mut *first, &mut *second]
-    } else {
-        let [first, second] = spare.insert([[0; MOST_BYTES]; 2]);
-        [&mut first[..], &mut second[..]]
-    };
-    match channels {
-        1 => store_whole::<S, D, 1>(samples, runs),
-        2 => store_whole::<S, D, 2>(samples, runs),
-        3 => store_whole::<S, D, 3>(samples, runs),
-        _ => store_whole::<S, D, 4>(samples, runs),
+    let length = 16 * CHANNELS * D::BYTES;
+    if first.len() >= length && second.len() >= length {
+        return store_whole::<S, D, CHANNELS>(samples, [first, second]);
     }
-    if let Some(spare) = &spare {
-        for (run, spare) in [first, second].into_iter().zip(spare) {
-            let length = length.min(run.len());
-            run[..length].copy_from_slice(&spare[..length]);
-        }
+    let [mut a, mut b] = [[0; MOST_BYTES]; 2];
+    store_whole::<S, D, CHANNELS>(samples, [&mut a, &mut b]);
+    for (run, whole) in [(first, a), (second, b)] {
+        let length = length.min(run.len());
+        run[..length].copy_from_slice(&whole[..length]);
     }
 }
 
+/// Reads two runs of 16 pixels. Channels that the image lacks hold no meaning.
 #[inline(always)]
-fn load_whole<S: Simd, D: Depth, const CHANNELS: usize>(
+pub(super) fn load<S: Simd, D: Depth, const CHANNELS: usize>(
     simd: S,
     [first, second]: [&[u8]; 2],
 ) -> [SampleBytes<S>; 4] {
@@ -156,20 +146,22 @@ fn load_whole<S: Simd, D: Depth, const CHANNELS: usize>(
     [[low[0], high[0]], [low[1], high[1]], [low[2], high[2]], [low[3], high[3]]]
 }
 
-/// Reads two runs of 16 pixels. Channels that the image lacks hold no meaning.
-#[inline(always)]
-pub(super) fn load<S: Simd, D: Depth>(
-    simd: S,
-    channels: usize,
-    runs: [&[u8]; 2],
-) -> [SampleBytes<S>; 4] {
-    match channels {
-        1 => load_whole::<S, D, 1>(simd, runs),
-        2 => load_whole::<S, D, 2>(simd, runs),
-        3 => load_whole::<S, D, 3>(simd, runs),
-        _ => load_whole::<S, D, 4>(simd, runs),
-    }
+/// Evaluates an expression with the number of channels as a constant, so that loops over them unroll.
+macro_rules! with_channels {
+    ($channels:expr, $name:ident => $body:expr) => {
+        with_channels!($channels, $name => $body; 1 2 3 4)
+    };
+    ($channels:expr, $name:ident => $body:expr; $($count:literal)*) => {
+        match $channels {
+            $($count => {
+                const $name: usize = $count;
+                $body
+            })*
+            _ => unreachable!("an image has 1 to 4 channels"),
+        }
+    };
 }
+pub(super) use with_channels;
 
 /// Rows of pixels in the caller's memory.
 #[derive(Clone, Copy)]

@@ -2,7 +2,7 @@
 
 use super::emit;
 use crate::cpu::depth::{Depth, SampleBytes};
-use crate::cpu::pixels::{self, Rows};
+use crate::cpu::pixels::{self, Rows, with_channels};
 use crate::format::dense::{Kind, PATCH_HEIGHT, PATCH_WIDTH, RowWriter};
 use crate::format::{Header, Pieces, Rect};
 use crate::reference::dense::predicted::{Predictor, ROUNDING};
@@ -51,12 +51,12 @@ pub(in crate::cpu) fn encode_row<S: Simd, D: Depth>(
 /// Each sample's left neighbour, or at the edge itself.
 #[inline(always)]
 fn left_of<S: Simd, D: Depth>(row: D::Wide<S>) -> D::Wide<S> {
-    D::splat_wide(row.token(), row[0].into()).slide::<{ PATCH_WIDTH - 1 }>(row)
+    row.reverse().slide::<{ PATCH_WIDTH - 1 }>(row)
 }
 
 #[inline(always)]
 fn right_of<S: Simd, D: Depth>(row: D::Wide<S>) -> D::Wide<S> {
-    row.slide::<1>(D::splat_wide(row.token(), row[PATCH_WIDTH - 1].into()))
+    row.slide::<1>(row.reverse())
 }
 
 /// A difference modulo 2^BITS, as a signed number.
@@ -103,7 +103,8 @@ impl<S: Simd, D: Depth> Patch<S, D> {
         (self.channels, self.height) = (channels.min(4), height.min(PATCH_HEIGHT));
         for y in (0..self.height).step_by(2) {
             let row = |y: usize| &source.bytes[y.min(height - 1) * source.stride..];
-            let samples = pixels::load::<S, D>(simd, channels, [row(y), row(y + 1)]);
+            let samples =
+                with_channels!(channels, C => pixels::load::<S, D, C>(simd, [row(y), row(y + 1)]));
             for (plane, bytes) in self.planes[..self.channels].iter_mut().zip(samples) {
                 [plane[y], plane[y + 1]] = D::to_wide(bytes);
             }
@@ -238,7 +239,7 @@ impl<S: Simd, D: Depth> Patch<S, D> {
         let zero = D::splat_wide(simd, 0);
         let (mut north, mut sum) = (D::splat_wide(simd, above.into()), zero);
         for (y, &row) in self.planes[channel][..self.height].iter().enumerate() {
-            let corner = D::splat_wide(simd, north[0].into());
+            let corner = north.reverse();
             let west = corner.slide::<{ PATCH_WIDTH - 1 }>(row) - north;
             let north_west = corner.slide::<{ PATCH_WIDTH - 1 }>(north) - north;
             self.terms[y] = [west, north_west, right_of::<S, D>(north) - north, row - north];

@@ -1,7 +1,7 @@
 //! Predicts up to 16 patches at once, a patch in each lane and two rows at a time.
 
 use crate::cpu::depth::{Depth, SampleBytes};
-use crate::cpu::pixels::{self, zip};
+use crate::cpu::pixels::{self, with_channels, zip};
 use crate::format::dense::{self, PATCH_WIDTH};
 use crate::format::{CodedImage, Header, Rect};
 use crate::reference::dense::predicted::{Head, Predictor, ROUNDING};
@@ -42,38 +42,87 @@ struct Weights<V> {
     floor: V,
 }
 
-/// Swaps rows and columns within the first blocks of 16 vectors, and within the second.
+/// Two perfect shuffles, four vectors at a time so that they stay in registers.
 #[inline(always)]
-fn transpose<S: Simd>(mut vectors: [u8x32<S>; 16]) -> [u8x32<S>; 16] {
-    for _ in 0..4 {
-        let before = vectors;
-        for i in 0..8 {
-            [vectors[2 * i], vectors[2 * i + 1]] = zip(before[i], before[i + 8]);
-        }
+fn shuffle_twice<S: Simd>(input: impl Fn(usize) -> u8x32<S>, output: &mut [u8x32<S>; 16]) {
+    for (i, output) in output.as_chunks_mut().0.iter_mut().enumerate() {
+        let (even, odd) = (zip(input(i), input(i + 8)), zip(input(i + 4), input(i + 12)));
+        let (front, back) = (zip(even[0], odd[0]), zip(even[1], odd[1]));
+        *output = [front[0], front[1], back[0], back[1]];
     }
-    vectors
 }
 
-/// Gives column `x` of `row`, and puts its residual in the place of the plane before's.
+/// Swaps rows and columns within the first blocks of 16 vectors, and within the second.
 #[inline(always)]
-fn rebuild_sample<S: Simd, D: Depth>(
-    weights: &Weights<D::Wide<S>>,
-    above: &Columns<S, D>,
-    row: &Columns<S, D>,
-    x: usize,
-    number: D::Wide<S>,
-    earlier: &mut D::Wide<S>,
-) -> D::Wide<S> {
-    let (simd, north) = (number.token(), above[x]);
-    let rise = if x == 0 { D::splat_wide(simd, 0) } else { row[x - 1] - north };
-    let sum = weights.north_west * (above[x.saturating_sub(1)] - north)
-        + weights.north_east * (above[(x + 1).min(PATCH_WIDTH - 1)] - north)
-        + weights.earlier * *earlier
-        + D::splat_wide(simd, ROUNDING);
-    let lowest = rise.min(weights.floor);
-    let offset = ((sum + weights.west * rise) >> 3u32).max(lowest).min(rise - lowest);
-    *earlier = (number >> 1u32) ^ (D::splat_wide(simd, 0) - (number & D::splat_wide(simd, 1)));
-    (north + *earlier + offset) & D::splat_wide(simd, (1 << D::BITS) - 1)
+fn transpose<S: Simd>(input: impl Fn(usize) -> u8x32<S>, output: &mut [u8x32<S>; 16]) {
+    let mut halfway = [input(0); 16];
+    shuffle_twice(input, &mut halfway);
+    // Hidden from the optimiser, which would merge the steps into more values than there are registers.
+    let halfway = std::hint::black_box(&halfway);
+    shuffle_twice(|i| halfway[i], output);
+}
+
+/// Moves along a row of a plane.
+struct Walker<'a, V> {
+    weights: &'a Weights<V>,
+    west: V,
+    north_west: V,
+    north: V,
+}
+
+impl<'a, V: Copy> Walker<'a, V> {
+    #[inline(always)]
+    fn new(weights: &'a Weights<V>, north: V) -> Self {
+        Self { weights, west: north, north_west: north, north }
+    }
+
+    /// Gives the next sample, and puts its residual in the place of the plane before's.
+    #[inline(always)]
+    fn step<S: Simd, D: Depth<Wide<S> = V>>(
+        &mut self,
+        north_east: V,
+        number: V,
+        earlier: &mut V,
+    ) -> V
+    where
+        V: SimdInt<S>,
+    {
+        let Self { weights, west, north_west, north } = *self;
+        let (simd, rise) = (number.token(), west - north);
+        let sum = weights.north_west * (north_west - north)
+            + weights.north_east * (north_east - north)
+            + weights.earlier * *earlier
+            + D::splat_wide(simd, ROUNDING);
+        let lowest = rise.min(weights.floor);
+        let offset = ((sum + weights.west * rise) >> 3u32).max(lowest).min(rise - lowest);
+        *earlier = (number >> 1u32) ^ (D::splat_wide(simd, 0) - (number & D::splat_wide(simd, 1)));
+        let sample = (north + *earlier + offset) & D::splat_wide(simd, (1 << D::BITS) - 1);
+        (self.west, self.north_west, self.north) = (sample, north, north_east);
+        sample
+    }
+}
+
+/// Replaces two rows by the two below them. The lower follows one column behind the upper, so that
+/// their chains of dependent instructions overlap.
+#[inline(always)]
+fn rebuild_rows<S: Simd, D: Depth>(
+    weights: [&Weights<D::Wide<S>>; 2],
+    [low, high]: &[[u8x32<S>; 16]; 2],
+    [upper, lower]: &mut [Columns<S, D>; 2],
+    [upper_earlier, lower_earlier]: &mut [Columns<S, D>; 2],
+) {
+    const LAST: usize = PATCH_WIDTH - 1;
+    let [number, mut waiting] = D::to_wide([low[0], high[0]]);
+    let mut first = Walker::new(weights[0], lower[0]);
+    upper[0] = first.step::<S, D>(lower[1], number, &mut upper_earlier[0]);
+    let mut second = Walker::new(weights[1], upper[0]);
+    for x in 1..PATCH_WIDTH {
+        let [number, next] = D::to_wide([low[x], high[x]]);
+        upper[x] = first.step::<S, D>(lower[LAST.min(x + 1)], number, &mut upper_earlier[x]);
+        lower[x - 1] = second.step::<S, D>(upper[x], waiting, &mut lower_earlier[x - 1]);
+        waiting = next;
+    }
+    lower[LAST] = second.step::<S, D>(upper[LAST], waiting, &mut lower_earlier[LAST]);
 }
 
 impl Batch {
@@ -106,16 +155,38 @@ impl Batch {
     /// A plane's weights, or with no plane those of the first row.
     #[inline(always)]
     fn weights<S: Simd, D: Depth>(&self, simd: S, plane: Option<usize>) -> Weights<D::Wide<S>> {
-        let of = |lane: &Lane| match plane.map(|plane| lane.predictors[plane]) {
-            Some(Predictor::Linear([a, b, c, d])) => [a, b, c, d, -16 << D::BITS],
-            _ => [8, -8, 0, 0, 0],
-        };
+        let mut lanes = [[8, -8, 0, 0, 0]; LANES];
+        for (weights, lane) in lanes.iter_mut().zip(&self.lanes) {
+            if let Some(Predictor::Linear([a, b, c, d])) = plane.map(|plane| lane.predictors[plane])
+            {
+                *weights = [a, b, c, d, -16 << D::BITS];
+            }
+        }
         Weights {
-            west: self.gather::<S, D>(simd, |lane| of(lane)[0]),
-            north_west: self.gather::<S, D>(simd, |lane| of(lane)[1]),
-            north_east: self.gather::<S, D>(simd, |lane| of(lane)[2]),
-            earlier: self.gather::<S, D>(simd, |lane| of(lane)[3]),
-            floor: self.gather::<S, D>(simd, |lane| of(lane)[4]),
+            west: D::wide_from_fn(simd, |lane| lanes[lane][0]),
+            north_west: D::wide_from_fn(simd, |lane| lanes[lane][1]),
+            north_east: D::wide_from_fn(simd, |lane| lanes[lane][2]),
+            earlier: D::wide_from_fn(simd, |lane| lanes[lane][3]),
+            floor: D::wide_from_fn(simd, |lane| lanes[lane][4]),
+        }
+    }
+
+    /// Writes two rows of each patch, or one if `lower` is empty. `samples` go by channel, byte and lane.
+    #[inline(always)]
+    fn store<S: Simd, D: Depth, const CHANNELS: usize>(
+        &self,
+        samples: &[[[u8x32<S>; LANES]; 2]; 4],
+        upper: &mut [u8],
+        lower: &mut [u8],
+    ) {
+        for (lane, Lane { rect, .. }) in (0..LANES).zip(&self.lanes) {
+            let size = CHANNELS * D::BYTES;
+            let bytes = rect.left * size..(rect.left + rect.width) * size;
+            let of = |channel: usize| -> SampleBytes<S> {
+                [samples[channel][0][lane], samples[channel][1][lane]]
+            };
+            let runs = [&mut upper[bytes.clone()], lower.get_mut(bytes).unwrap_or_default()];
+            pixels::store::<S, D, CHANNELS>([of(0), of(1), of(2), of(3)], runs);
         }
     }
 
@@ -144,77 +215,39 @@ impl Batch {
 
         let blank = [u8x32::splat(simd, 0); 16];
         let (mut vectors, mut samples) = ([blank; 2], [[blank; 2]; 4]);
-        let mut added = [[zero; PATCH_WIDTH]; 2];
+        let [mut greens, mut earlier] = [[[zero; PATCH_WIDTH]; 2]; 2];
         for (pair, tiles) in self.numbers.chunks_exact(channels * D::BYTES).enumerate() {
-            let mut earlier = [[zero; PATCH_WIDTH]; 2];
-            for (plane, (weights, [upper, lower])) in planes.iter_mut().enumerate() {
+            earlier.as_flattened_mut().fill(zero);
+            for (plane, (weights, rows)) in planes.iter_mut().enumerate() {
                 for (byte, vectors) in vectors[..D::BYTES].iter_mut().enumerate() {
-                    let mut by_patch = blank;
-                    for (vector, bytes) in by_patch.iter_mut().zip(&tiles[plane * D::BYTES + byte])
-                    {
-                        *vector = u8x32::from_slice(simd, bytes);
-                    }
-                    *vectors = transpose(by_patch);
+                    let tile = &tiles[plane * D::BYTES + byte];
+                    transpose(|lane| u8x32::simd_from(simd, tile[lane]), vectors);
                 }
                 let upper_weights = if pair == 0 { &first_weights } else { &*weights };
-                // The lower row follows one column behind, so that the two chains overlap.
-                for x in 0..=PATCH_WIDTH {
-                    if x < PATCH_WIDTH {
-                        let [number, _] = D::to_wide([vectors[0][x], vectors[1][x]]);
-                        upper[x] = rebuild_sample::<S, D>(
-                            upper_weights,
-                            lower,
-                            upper,
-                            x,
-                            number,
-                            &mut earlier[0][x],
-                        );
-                    }
-                    if let Some(x) = x.checked_sub(1) {
-                        let [_, number] = D::to_wide([vectors[0][x], vectors[1][x]]);
-                        lower[x] = rebuild_sample::<S, D>(
-                            weights,
-                            upper,
-                            lower,
-                            x,
-                            number,
-                            &mut earlier[1][x],
-                        );
-                    }
-                }
+                rebuild_rows::<S, D>([upper_weights, weights], &vectors, rows, &mut earlier);
+                // Only red and blue get green added.
+                let mask = if plane == 1 || plane == 2 { green_mask } else { zero };
                 for x in 0..PATCH_WIDTH {
-                    let mut pair = [upper[x], lower[x]];
-                    for (sample, added) in pair.iter_mut().zip(&mut added) {
-                        match plane {
-                            0 => {
-                                (added[x], *sample) =
-                                    ((*sample ^ half) & green_mask, *sample & largest)
-                            }
-                            1 | 2 => *sample += added[x],
-                            _ => {}
-                        }
+                    let upper = (rows[0][x] + (greens[0][x] & mask)) & largest;
+                    let lower = (rows[1][x] + (greens[1][x] & mask)) & largest;
+                    [vectors[0][x], vectors[1][x]] = D::from_wide([upper, lower]);
+                }
+                if plane == 0 && channels >= 3 {
+                    for (green, &sample) in
+                        greens.as_flattened_mut().iter_mut().zip(rows.as_flattened())
+                    {
+                        *green = sample ^ half;
                     }
-                    [vectors[0][x], vectors[1][x]] = D::from_wide(pair);
                 }
                 for byte in 0..D::BYTES {
-                    samples[order[plane]][byte] = transpose(vectors[byte]);
+                    transpose(|x| vectors[byte][x], &mut samples[order[plane]][byte]);
                 }
             }
 
             let pair_rows = &mut rows[2 * pair * stride..];
             let (upper, lower) = pair_rows.split_at_mut(stride.min(pair_rows.len()));
-            for (lane, Lane { rect, .. }) in (0..LANES).zip(&self.lanes) {
-                let bytes = rect.bytes(header);
-                let lower = if 2 * pair + 1 < height { &mut lower[bytes.clone()] } else { &mut [] };
-                let of = |channel: usize| -> SampleBytes<S> {
-                    [samples[channel][0][lane], samples[channel][1][lane]]
-                };
-                pixels::store::<S, D>(
-                    [of(0), of(1), of(2), of(3)],
-                    channels,
-                    [&mut upper[bytes], lower],
-                );
-            }
+            let lower = if 2 * pair + 1 < height { lower } else { &mut [] };
+            with_channels!(channels, C => self.store::<S, D, C>(&samples, upper, lower));
         }
         for Lane { rect, .. } in self.lanes.drain(..).filter(|_| !coded.values.is_empty()) {
             for row in rows.chunks_mut(stride).take(height) {
