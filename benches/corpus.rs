@@ -156,7 +156,7 @@ fn main() -> Result<()> {
         Err(cause) => println!("GPU figures skipped: {cause}"),
     }
     let gpu = gpu.ok();
-    println!("CPU: {:?}", l3_codec::testing::cpu_levels().last());
+    println!("CPU: {:?}", l3_codec::testing::cpu_levels()[0]);
 
     println!("{:<20} {}", "input", Figure::HEADING);
     let bench = Bench { samples: &photos, batch: PHOTO_BATCH };

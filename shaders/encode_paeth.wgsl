@@ -15,11 +15,12 @@ const MOST_QUADS = 32u;
 
 // A band: whole rows of patches. Mirrors `Band` in src/gpu/encoder.rs.
 struct Band {
-    // In bytes: the first pixel's place in `source`, and the steps to the next row and pixel.
+    // In a buffer's bytes: the first pixel's place, and the steps to the next row and pixel. In a
+    // texture, the first is the band's first row.
     source_at: u32,
     row_stride: u32,
     pixel_stride: u32,
-    // 1 if blue comes first in `source`.
+    // 1 if blue comes first in a buffer.
     is_bgr: u32,
     width: u32,
     height: u32,
@@ -30,7 +31,7 @@ struct Band {
 }
 
 @group(0) @binding(0) var<uniform> band: Band;
-@group(0) @binding(1) var<storage, read> source: array<u32>;
+// Binding 1 is `source`, which the file with `read_pixel` declares.
 @group(0) @binding(2) var<storage, read_write> slots: array<u32>;
 // The index, which has a word for each patch and one more; then the payload.
 @group(0) @binding(3) var<storage, read_write> body: array<u32>;
@@ -43,16 +44,10 @@ var<workgroup> highest: array<atomic<u32>, LINES>;
 var<workgroup> widths: array<u32, LINES>;
 var<workgroup> totals: array<u32, 256>;
 
-// The pixel as it is coded. Words past it are loaded only where they cannot be past the source.
+// The pixel as it is coded.
 fn load_pixel(x: u32, y: u32) -> vec4<u32> {
-    let at = band.source_at + y * band.row_stride + min(x, band.width - 1u) * band.pixel_stride;
-    let last = (at + CHANNELS * BITS / 8u - 1u) / 4u;
-    let words = vec3(source[at / 4u], source[min(at / 4u + 1u, last)], source[last]);
-    let shift = at % 4u * 8u;
-    let bytes = (words.xy >> vec2(shift)) + words.yz * (2u << (31u - shift));
-    var pixel = (select(bytes.xxyy, bytes.xxxx, BITS == 8u) >> (vec4(0u, 1u, 2u, 3u) * BITS % 32u)) & vec4(SAMPLE_MASK);
+    var pixel = read_pixel(min(x, band.width - 1u), y);
     if CHANNELS > 2u {
-        pixel = select(pixel, pixel.zyxw, band.is_bgr != 0u);
         let amount = band.subtract_green * (pixel.y ^ HALF_RANGE);
         pixel = (pixel - vec4(amount, 0u, amount, 0u)) & vec4(SAMPLE_MASK);
     }

@@ -17,7 +17,7 @@ const THREADS_THAT_A_GPU_BEATS: usize = 2;
 
 /// Decodes a file on the CPU's threads, under the default [`Limits`].
 pub fn decode(file: &[u8]) -> Result<Image> {
-    Decoder::on_cpu(Level::new(), None).decode(file)
+    Decoder::on_cpu(Level::best(), None).decode(file)
 }
 
 /// Reads what a file holds. Checks its header, length and index, but not its pixel data.
@@ -89,7 +89,7 @@ impl Decoder {
     /// Opens a backend. Only [`Backend::Gpu`] can fail.
     pub fn new(backend: Backend) -> Result<Self> {
         match backend {
-            Backend::Cpu => Ok(Self::on_cpu(Level::new(), None)),
+            Backend::Cpu => Ok(Self::on_cpu(Level::best(), None)),
             Backend::Reference => Ok(Self { engine: Engine::Reference, limits: Limits::default() }),
             #[cfg(feature = "gpu")]
             Backend::Auto | Backend::Gpu => pollster::block_on(Self::new_async(backend)),
@@ -108,7 +108,7 @@ impl Decoder {
             let (is_auto, threads) = (backend == Backend::Auto, rayon::current_num_threads());
             if is_auto && threads > THREADS_THAT_A_GPU_BEATS {
                 let why = format!("{threads} threads reach host memory sooner than a GPU");
-                return Ok(Self::on_cpu(Level::new(), Some(why)));
+                return Ok(Self::on_cpu(Level::best(), Some(why)));
             }
             return match gpu::open(!is_auto).await {
                 Ok(link) => {
@@ -130,7 +130,7 @@ impl Decoder {
             return Err(cause);
         }
         log::info!("decoding on the CPU: {cause}");
-        Ok(Self::on_cpu(Level::new(), Some(cause.to_string())))
+        Ok(Self::on_cpu(Level::best(), Some(cause.to_string())))
     }
 
     /// Replaces the default limits.
@@ -197,12 +197,8 @@ impl Decoder {
             return Ok(info);
         }
         let (image, info) = (self.decode(file)?, info(file)?);
-        let decoded = image.pixels().chunks(image.pixels().len() / info.height as usize);
-        for (row, decoded) in
-            rows_of(&info, pixels, row_stride)?.chunks_mut(row_stride).zip(decoded)
-        {
-            row[..decoded.len()].copy_from_slice(decoded);
-        }
+        let row_bytes = image.pixels().len() / info.height as usize;
+        cpu::copy_rows(image.pixels(), row_bytes, rows_of(&info, pixels, row_stride)?, row_stride);
         Ok(info)
     }
 
@@ -238,7 +234,7 @@ impl Decoder {
                     && matches!(error.kind(), ErrorKind::Gpu | ErrorKind::TooLarge)
                 {
                     log::info!("decoding on the CPU: {error}");
-                    *image = self.decode_on_cpu(Level::new(), file.as_ref());
+                    *image = self.decode_on_cpu(Level::best(), file.as_ref());
                 }
             }
             return images;

@@ -1,4 +1,4 @@
-use crate::cpu::{self, Level, RowEncoder};
+use crate::cpu::{self, Level};
 use crate::format::{Error, Header, Image, Method, Mode, PixelType, Result, dense};
 use crate::lll;
 
@@ -65,14 +65,14 @@ impl EncodeOptions {
         Ok(header)
     }
 
-    pub(crate) fn encode_with(&self, image: &Image, encode_row: RowEncoder) -> Result<Vec<u8>> {
+    pub(crate) fn encode_on(&self, level: Level, image: &Image) -> Result<Vec<u8>> {
         if self.mode == Mode::Lll {
             return lll::encode(image);
         }
         cpu::encode(
+            level,
             image,
             &self.header_for(image.width(), image.height(), image.pixel_type())?,
-            encode_row,
         )
     }
 }
@@ -82,8 +82,5 @@ impl EncodeOptions {
 /// The work runs on the current [rayon](https://docs.rs/rayon) pool. The bytes do not depend on
 /// the machine or the number of threads.
 pub fn encode(image: &Image, options: &EncodeOptions) -> Result<Vec<u8>> {
-    let level = Level::new();
-    options.encode_with(image, &|header, ranks, row, rows| {
-        cpu::encode_patch_row(level, header, ranks, row, rows)
-    })
+    options.encode_on(Level::best(), image)
 }

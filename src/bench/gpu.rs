@@ -159,7 +159,7 @@ impl Uploaded {
             sample_count: 1,
             dimension: wgpu::TextureDimension::D2,
             format: wgpu::TextureFormat::Rgba8Unorm,
-            usage: wgpu::TextureUsages::COPY_SRC,
+            usage: wgpu::TextureUsages::TEXTURE_BINDING,
             view_formats: &[],
             texture_binding_view_dimension: None,
         };
@@ -198,18 +198,24 @@ fn time_encodes(
     let mut bands = Vec::new();
     for frame in frames {
         let header = header_for(frame, options)?;
+        let view = block_on(encoder.view_of(frame));
         for rows in encoder.bands(frame, &header)? {
-            bands.push(block_on(gpu.link.checked(|| Ok(encoder.prepare(frame, &header, rows))))?);
+            bands.push(block_on(
+                gpu.link.checked(|| Ok(encoder.prepare(frame, view.as_ref(), &header, rows))),
+            )?);
         }
     }
     time_on_gpu(gpu, WARM_UP, &|commands, writes| {
-        // An empty pass starts the clock, as a texture's copy comes before its band's pass.
-        let timestamp_writes =
-            writes.clone().map(|writes| Timestamps { end_of_pass_write_index: None, ..writes });
-        commands.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
-        let end = writes.map(|writes| Timestamps { beginning_of_pass_write_index: None, ..writes });
         for (number, band) in bands.iter().enumerate() {
-            band.record(commands, end.clone().filter(|_| number + 1 == bands.len()));
+            let (is_first, is_last) = (number == 0, number + 1 == bands.len());
+            let writes = writes.as_ref().filter(|_| is_first || is_last).map(|writes| Timestamps {
+                query_set: writes.query_set,
+                beginning_of_pass_write_index: writes
+                    .beginning_of_pass_write_index
+                    .filter(|_| is_first),
+                end_of_pass_write_index: writes.end_of_pass_write_index.filter(|_| is_last),
+            });
+            band.record(commands, writes);
         }
     })
 }

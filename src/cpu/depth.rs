@@ -1,7 +1,7 @@
 //! The vector types of 8 and 16-bit samples, so that each codec is written once for both.
 //!
-//! Every function that takes a vector is `#[inline(always)]`: only code that ends up inside a
-//! `dispatch!` may use the instructions of the CPU's level.
+//! Every function that takes a vector is `#[inline(always)]`: only code that ends up inside an
+//! `on_level!` may use the instructions of the CPU's level.
 
 use fearless_simd::prelude::*;
 use fearless_simd::{i16x16, i32x16, u8x32, u16x32};

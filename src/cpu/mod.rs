@@ -2,14 +2,18 @@
 
 mod dense;
 mod depth;
+mod level;
 mod paeth;
 mod pixels;
 mod values;
 
-use crate::format::{CodedImage, FileWriter, Header, Image, Limits, Method, Pieces, Result};
+use crate::format::{
+    CodedImage, FileWriter, Header, Image, Limits, Method, Pieces, Result, zeroed_bytes,
+};
+use crate::reference;
 use depth::{Eight, Sixteen};
-pub(crate) use fearless_simd::Level;
-use fearless_simd::dispatch;
+pub(crate) use level::Level;
+use level::on_level;
 use rayon::prelude::*;
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -20,11 +24,8 @@ const BLOCKS_PER_TASK: usize = 16;
 /// What a core's own cache can be expected to hold.
 const LARGEST_FETCH: usize = 512 << 10;
 
-/// Encodes a row of patches from its pixel rows. The slice of ranks gives each sample's place in the
-/// value table, if there is one.
-pub(crate) type RowEncoder<'a> = &'a (dyn Fn(&Header, &[u16], usize, &[u8]) -> Pieces + Sync);
-
-pub(crate) fn encode_patch_row(
+/// `ranks` gives each sample's place in the value table, if there is one.
+fn encode_patch_row(
     level: Level,
     header: &Header,
     ranks: &[u16],
@@ -32,26 +33,27 @@ pub(crate) fn encode_patch_row(
     rows: &[u8],
 ) -> Pieces {
     fetch(rows);
+    let scalar = || reference::encode_patch_row(header, ranks, patch_row, rows);
     match (header.method, header.pixel_type.bytes_per_sample()) {
         (Method::Dense, 1) => {
-            dispatch!(level, simd => dense::encode_row::<_, Eight>(simd, header, ranks, patch_row, rows))
+            on_level!(level, simd => dense::encode_row::<_, Eight>(simd, header, ranks, patch_row, rows), scalar())
         }
         (Method::Dense, _) => {
-            dispatch!(level, simd => dense::encode_row::<_, Sixteen>(simd, header, ranks, patch_row, rows))
+            on_level!(level, simd => dense::encode_row::<_, Sixteen>(simd, header, ranks, patch_row, rows), scalar())
         }
         (Method::Paeth, 1) => {
-            dispatch!(level, simd => paeth::encode_row::<_, Eight>(simd, header, patch_row, rows))
+            on_level!(level, simd => paeth::encode_row::<_, Eight>(simd, header, patch_row, rows), scalar())
         }
         (Method::Paeth, _) => {
-            dispatch!(level, simd => paeth::encode_row::<_, Sixteen>(simd, header, patch_row, rows))
+            on_level!(level, simd => paeth::encode_row::<_, Sixteen>(simd, header, patch_row, rows), scalar())
         }
     }
 }
 
-pub(crate) fn encode(image: &Image, header: &Header, encode_row: RowEncoder) -> Result<Vec<u8>> {
+pub(crate) fn encode(level: Level, image: &Image, header: &Header) -> Result<Vec<u8>> {
     let encode_row = |header: &Header, ranks: &[u16], patch_row: usize| {
         let rows = &image.pixels()[header.bytes_in(patch_row..patch_row + 1)];
-        encode_row(header, ranks, patch_row, rows)
+        encode_patch_row(level, header, ranks, patch_row, rows)
     };
     let mut file = FileWriter::new(header, image.metadata())?;
     let mut table = values::ValueTable::default();
@@ -103,14 +105,45 @@ pub(crate) fn decode_into(
 ) -> Result<()> {
     let header = &coded.header;
     let patch_rows = pixels.par_chunks_mut(stride.saturating_mul(header.patch_height as usize));
-    first_error(patch_rows.enumerate().map(|(row, rows)| {
-        match (header.method, header.pixel_type.bytes_per_sample()) {
-            (Method::Dense, 1) => dispatch!(level, simd => dense::decode_row::<_, Eight>(simd, coded, row, rows, stride)),
-            (Method::Dense, _) => dispatch!(level, simd => dense::decode_row::<_, Sixteen>(simd, coded, row, rows, stride)),
-            (Method::Paeth, 1) => dispatch!(level, simd => paeth::decode_row::<_, Eight>(simd, coded, row, rows, stride)),
-            (Method::Paeth, _) => dispatch!(level, simd => paeth::decode_row::<_, Sixteen>(simd, coded, row, rows, stride)),
+    first_error(
+        patch_rows.enumerate().map(|(row, rows)| decode_patch_row(level, coded, row, rows, stride)),
+    )
+}
+
+fn decode_patch_row(
+    level: Level,
+    coded: &CodedImage,
+    row: usize,
+    rows: &mut [u8],
+    stride: usize,
+) -> Result<()> {
+    let scalar = |rows: &mut [u8]| {
+        let mut packed = zeroed_bytes(coded.header.bytes_in(row..row + 1).len())?;
+        reference::decode_patch_row(coded, row, &mut packed)?;
+        copy_rows(&packed, coded.header.row_bytes(), rows, stride);
+        Ok(())
+    };
+    match (coded.header.method, coded.header.pixel_type.bytes_per_sample()) {
+        (Method::Dense, 1) => {
+            on_level!(level, simd => dense::decode_row::<_, Eight>(simd, coded, row, rows, stride), scalar(rows))
         }
-    }))
+        (Method::Dense, _) => {
+            on_level!(level, simd => dense::decode_row::<_, Sixteen>(simd, coded, row, rows, stride), scalar(rows))
+        }
+        (Method::Paeth, 1) => {
+            on_level!(level, simd => paeth::decode_row::<_, Eight>(simd, coded, row, rows, stride), scalar(rows))
+        }
+        (Method::Paeth, _) => {
+            on_level!(level, simd => paeth::decode_row::<_, Sixteen>(simd, coded, row, rows, stride), scalar(rows))
+        }
+    }
+}
+
+/// Copies tightly packed rows to rows that start `stride` bytes apart.
+pub(crate) fn copy_rows(packed: &[u8], row_bytes: usize, rows: &mut [u8], stride: usize) {
+    for (row, pixels) in rows.chunks_mut(stride).zip(packed.chunks(row_bytes)) {
+        row[..row_bytes].copy_from_slice(pixels);
+    }
 }
 
 /// Brings rows into the cache in the order in which memory is fastest. A patch walks down them, which

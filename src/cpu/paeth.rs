@@ -134,7 +134,7 @@ pub(super) fn decode_row<S: Simd, D: Depth>(
         let rect = header.patch_rect(number);
         // The default patch has one run, and then its rows stay in registers.
         with_channels!(header.channels(), C => match rect.width.div_ceil(RUN).min(MOST_RUNS) {
-            1 => decode_patch::<S, D, C>(simd, header, rect, 1, with_slack, rows, stride),
+            1 if D::BYTES == 1 => decode_patch::<S, D, C>(simd, header, rect, 1, with_slack, rows, stride),
             runs => decode_patch::<S, D, C>(simd, header, rect, runs, with_slack, rows, stride),
         })
         .map_err(|Damaged| Error::damaged_patch(number))?;
@@ -219,7 +219,7 @@ pub(super) fn encode_row<S: Simd, D: Depth>(
             Rows { bytes, stride: columns * pixel_bytes }
         };
         let length = with_channels!(header.channels(), C => match (columns / RUN).min(MOST_RUNS) {
-            1 => encode_patch::<S, D, C>(simd, header, rect, 1, source, &mut stream),
+            1 if D::BYTES == 1 => encode_patch::<S, D, C>(simd, header, rect, 1, source, &mut stream),
             runs => encode_patch::<S, D, C>(simd, header, rect, runs, source, &mut stream),
         });
         pieces.push(|piece| piece.extend_from_slice(&stream[..length]));

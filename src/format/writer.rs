@@ -87,7 +87,10 @@ impl FileWriter {
         self.put_word(HEAD_CHECKSUM_AT, head_checksum(&self.file[..self.index_at]));
         self.file.try_reserve_exact(4 * checksums.len()).map_err(out_of_memory)?;
         self.file.extend(checksums.iter().flat_map(|checksum| checksum.to_le_bytes()));
-        self.file.shrink_to_fit();
+        // Shrinking by a little would make the allocator map fresh pages for every like image.
+        if self.file.capacity() > self.file.len() + self.file.len() / 8 {
+            self.file.shrink_to_fit();
+        }
         Ok(self.file)
     }
 }

@@ -1,7 +1,7 @@
 //! Encodes `paeth` on the GPU, a band of patches at a time.
 
 use super::frame::{Frame, Source};
-use super::kernel::{EncodeKernel, Pipelines};
+use super::kernel::{EncodeKernel, Input, Pipelines};
 use super::submit::{Download, Link};
 use crate::format::{Error, FileWriter, Header, Mode, Result, word_at};
 use crate::{EncodeOptions, cpu};
@@ -77,8 +77,17 @@ impl GpuEncoder {
     ) -> Result<Vec<u8>> {
         let header = header_for(frame, options)?;
         let mut file = FileWriter::new(&header, &frame.metadata)?;
+        let view = self.view_of(frame).await;
+        if let (Source::Texture { texture, .. }, None) = (frame.source, &view)
+            && !texture.usage().contains(wgpu::TextureUsages::COPY_SRC)
+        {
+            return Err(Error::invalid(
+                "the texture needs the usage COPY_SRC, or TEXTURE_BINDING and a view format without sRGB",
+            ));
+        }
         for patch_rows in self.bands(frame, &header)? {
-            let band = self.link.checked(|| Ok(self.prepare(frame, &header, patch_rows))).await?;
+            let prepare = || Ok(self.prepare(frame, view.as_ref(), &header, patch_rows));
+            let band = self.link.checked(prepare).await?;
             let download = |bytes| Ok(vec![Download { buffer: band.body.clone(), bytes }]);
             let index = self.link.run(|encoder| {
                 band.record(encoder, None);
@@ -94,6 +103,28 @@ impl GpuEncoder {
             )?;
         }
         cpu::finish(file)
+    }
+
+    /// A view through which a shader reads the stored bits of a frame's texture, if it allows one.
+    /// wgpu does not tell a texture's view formats, except by refusing a view.
+    pub(crate) async fn view_of(&self, frame: &Frame<'_>) -> Option<wgpu::TextureView> {
+        let Source::Texture { texture, layer } = frame.source else { return None };
+        // OpenGL has no view of a single layer.
+        let is_gl = self.link.device.adapter_info().backend == wgpu::Backend::Gl;
+        if !texture.usage().contains(wgpu::TextureUsages::TEXTURE_BINDING)
+            || (is_gl && texture.depth_or_array_layers() > 1)
+        {
+            return None;
+        }
+        let descriptor = wgpu::TextureViewDescriptor {
+            format: Some(texture.format().remove_srgb_suffix()),
+            dimension: Some(wgpu::TextureViewDimension::D2),
+            usage: Some(wgpu::TextureUsages::TEXTURE_BINDING),
+            base_array_layer: layer,
+            array_layer_count: Some(1),
+            ..Default::default()
+        };
+        self.link.checked(|| Ok(texture.create_view(&descriptor))).await.ok()
     }
 
     /// The rows of patches of each band: as many as fit a binding.
@@ -118,6 +149,7 @@ impl GpuEncoder {
     pub(crate) fn prepare<'a>(
         &self,
         frame: &Frame<'a>,
+        view: Option<&wgpu::TextureView>,
         header: &Header,
         patch_rows: Range<usize>,
     ) -> PreparedBand<'a> {
@@ -126,28 +158,39 @@ impl GpuEncoder {
         let height = (patch_rows.len() as u32 * header.patch_height).min(header.height - top);
         let stride = row_stride(frame);
         let pixel_bytes = u64::from(height - 1) * stride + frame.row_bytes();
-        let (source, start, copy) = match frame.source {
-            Source::Buffer { buffer, offset, .. } => {
-                (buffer.clone(), offset + u64::from(top) * stride, None)
+        let window = |buffer, start: u64| {
+            let size = wgpu::BufferSize::new((start % ALIGNMENT + pixel_bytes).next_multiple_of(4));
+            let binding = wgpu::BufferBinding { buffer, offset: start - start % ALIGNMENT, size };
+            (Input::Buffer, wgpu::BindingResource::Buffer(binding), (start % ALIGNMENT) as u32)
+        };
+        let mut copy = None;
+        let (input, pixels, source_at) = match (frame.source, view) {
+            (Source::Buffer { buffer, offset, .. }, _) => {
+                window(buffer, offset + u64::from(top) * stride)
             }
-            Source::Texture { texture, layer } => {
+            (Source::Texture { texture, .. }, Some(view)) => {
+                let is_uint =
+                    texture.format().sample_type(None, None) == Some(wgpu::TextureSampleType::Uint);
+                let input = if is_uint { Input::UintTexture } else { Input::UnormTexture };
+                (input, wgpu::BindingResource::TextureView(view), top)
+            }
+            (Source::Texture { texture, layer }, None) => {
                 let size = pixel_bytes.next_multiple_of(4);
-                let buffer = link.buffer("l3 frame", size, Usage::STORAGE | Usage::COPY_DST);
                 let origin = wgpu::Origin3d { x: 0, y: top, z: layer };
-                let copy = TextureCopy {
+                let copy = copy.insert(TextureCopy {
                     from: wgpu::TexelCopyTextureInfo { origin, ..texture.as_image_copy() },
-                    to: buffer.clone(),
+                    to: link.buffer("l3 frame", size, Usage::STORAGE | Usage::COPY_DST),
                     bytes_per_row: stride as u32,
                     size: wgpu::Extent3d { width: header.width, height, depth_or_array_layers: 1 },
-                };
-                (buffer, 0, Some(copy))
+                });
+                window(&copy.to, 0)
             }
         };
 
         let patches = header.patches_in(patch_rows.clone()).len() as u64;
         let (index_bytes, slot_bytes) = (4 * (patches + 1), header.longest_paeth_patch() as u64);
         let band = Band {
-            source_at: (start % ALIGNMENT) as u32,
+            source_at,
             row_stride: stride as u32,
             pixel_stride: frame.pixel_stride,
             is_bgr: frame.is_bgr.into(),
@@ -167,21 +210,17 @@ impl GpuEncoder {
             index_bytes + patches * slot_bytes,
             Usage::STORAGE | Usage::COPY_SRC,
         );
-        let pixels = wgpu::BufferBinding {
-            buffer: &source,
-            offset: start - start % ALIGNMENT,
-            size: wgpu::BufferSize::new((start % ALIGNMENT + pixel_bytes).next_multiple_of(4)),
-        };
 
         let kernel = EncodeKernel {
             channels: header.pixel_type.channels(),
             bits: header.pixel_type.coded_bits(),
+            input,
         };
         let EncodePipelines { layout, steps } =
             self.pipelines.get(kernel, || kernel.compile(&link.device));
         let resources = [
             uniform.as_entire_binding(),
-            wgpu::BindingResource::Buffer(pixels),
+            pixels,
             slots.as_entire_binding(),
             body.as_entire_binding(),
         ];
@@ -215,7 +254,7 @@ fn row_stride(frame: &Frame) -> u64 {
     }
 }
 
-/// A texture goes through a buffer, which gives its bits as they are in every format.
+/// A texture that a shader cannot read as it is stored goes through a buffer.
 struct TextureCopy<'a> {
     from: wgpu::TexelCopyTextureInfo<'a>,
     to: wgpu::Buffer,

@@ -62,7 +62,10 @@ impl<'a> Frame<'a> {
         Ok(frame)
     }
 
-    /// The first mip level of one layer of a 2D texture with the usage `COPY_SRC`.
+    /// The first mip level of one layer of a 2D texture.
+    ///
+    /// With the usage `TEXTURE_BINDING` it is read in place; an sRGB texture must then list the
+    /// plain format among its `view_formats`. Otherwise it needs `COPY_SRC`, and a slower copy.
     ///
     /// Its format has 1, 2 or 4 channels of 8 or 16 bits, `Unorm` or `Uint`. Samples are taken as
     /// they are stored, so sRGB is not converted; BGRA is put in RGBA order.
@@ -79,9 +82,6 @@ impl<'a> Frame<'a> {
                 return Err(Error::unsupported(format!("{other:?} textures cannot be encoded")));
             }
         };
-        if !texture.usage().contains(wgpu::TextureUsages::COPY_SRC) {
-            return Err(Error::invalid("the texture lacks the usage COPY_SRC"));
-        }
         if texture.dimension() != wgpu::TextureDimension::D2 || texture.sample_count() != 1 {
             return Err(Error::unsupported(
                 "only 2D textures with one sample a pixel can be encoded",

@@ -65,6 +65,15 @@ impl Kernel {
 pub(super) struct EncodeKernel {
     pub channels: u8,
     pub bits: u32,
+    pub input: Input,
+}
+
+/// What an encoder reads its pixels from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Input {
+    Buffer,
+    UnormTexture,
+    UintTexture,
 }
 
 impl EncodeKernel {
@@ -72,24 +81,36 @@ impl EncodeKernel {
         constants(self.channels, self.bits)
             + include_str!("../../shaders/nearest.wgsl")
             + include_str!("../../shaders/encode_paeth.wgsl")
+            + match self.input {
+                Input::Buffer => include_str!("../../shaders/read_buffer.wgsl"),
+                Input::UnormTexture => include_str!("../../shaders/read_unorm.wgsl"),
+                Input::UintTexture => include_str!("../../shaders/read_uint.wgsl"),
+            }
     }
 
     pub fn compile(self, device: &wgpu::Device) -> EncodePipelines {
         use wgpu::BufferBindingType::{Storage, Uniform};
-        let types = [
-            Uniform,
-            Storage { read_only: true },
-            Storage { read_only: false },
-            Storage { read_only: false },
-        ];
+        let buffer = |ty| wgpu::BindingType::Buffer {
+            ty,
+            has_dynamic_offset: false,
+            min_binding_size: None,
+        };
+        let texture = |sample_type| wgpu::BindingType::Texture {
+            sample_type,
+            view_dimension: wgpu::TextureViewDimension::D2,
+            multisampled: false,
+        };
+        let input = match self.input {
+            Input::Buffer => buffer(Storage { read_only: true }),
+            Input::UnormTexture => texture(wgpu::TextureSampleType::Float { filterable: false }),
+            Input::UintTexture => texture(wgpu::TextureSampleType::Uint),
+        };
+        let output = buffer(Storage { read_only: false });
+        let types = [buffer(Uniform), input, output, output];
         let entries = [0, 1, 2, 3].map(|binding| wgpu::BindGroupLayoutEntry {
             binding,
             visibility: wgpu::ShaderStages::COMPUTE,
-            ty: wgpu::BindingType::Buffer {
-                ty: types[binding as usize],
-                has_dynamic_offset: false,
-                min_binding_size: None,
-            },
+            ty: types[binding as usize],
             count: None,
         });
         let layout = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {

@@ -2,7 +2,7 @@
 
 use super::encoder::Band;
 use super::job::{self, Job};
-use super::kernel::{EncodeKernel, Kernel};
+use super::kernel::{EncodeKernel, Input, Kernel};
 use crate::format::Method;
 use naga::back::{glsl, hlsl, msl, spv};
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
@@ -19,7 +19,12 @@ fn kernels() -> impl Iterator<Item = Kernel> {
 
 /// The name and source of every decoder and encoder.
 fn sources() -> impl Iterator<Item = (String, String)> {
-    let encoders = (1..=4).flat_map(|channels| [8, 16].map(|bits| EncodeKernel { channels, bits }));
+    let encoders =
+        [Input::Buffer, Input::UnormTexture, Input::UintTexture].into_iter().flat_map(|input| {
+            (1..=4).flat_map(move |channels| {
+                [8, 16].map(|bits| EncodeKernel { channels, bits, input })
+            })
+        });
     let decoders = kernels().map(|kernel| (format!("{kernel:?}"), kernel.source()));
     decoders.chain(encoders.map(|kernel| (format!("{kernel:?}"), kernel.source())))
 }
@@ -124,7 +129,8 @@ fn rust_and_wgsl_agree_on_layouts_and_constants() {
         source_at, row_stride, pixel_stride, is_bgr, width, height, side, subtract_green, patches,
         slot_words
     ];
-    let (encoder, _) = validated("encoder", &EncodeKernel { channels: 3, bits: 8 }.source());
+    let (encoder, _) =
+        validated("encoder", &EncodeKernel { channels: 3, bits: 8, input: Input::Buffer }.source());
     assert_eq!(layout(&encoder, "Band"), band);
     for kernel in kernels() {
         let (module, _) = validated(&format!("{kernel:?}"), &kernel.source());

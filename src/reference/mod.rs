@@ -21,7 +21,11 @@ pub(crate) fn decode(coded: &CodedImage) -> Result<Image> {
 }
 
 /// Decodes one row of patches into `rows`, the pixel rows that it covers.
-fn decode_patch_row(coded: &CodedImage, patch_row: usize, rows: &mut [u8]) -> Result<()> {
+pub(crate) fn decode_patch_row(
+    coded: &CodedImage,
+    patch_row: usize,
+    rows: &mut [u8],
+) -> Result<()> {
     let header = &coded.header;
     match header.method {
         Method::Dense => dense::decode_row(coded, patch_row, rows),

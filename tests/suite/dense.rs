@@ -100,7 +100,11 @@ fn random_streams_of_every_length_decode_alike() {
         let table = if random.bool() { vec![] } else { vec![1, 0, 0, 0] };
         for length in 1..stream.len() {
             let entry = 2 * length + 2;
-            let entry = [entry as u8 | 128, (entry / 128) as u8];
+            let entry = if entry < 128 {
+                vec![entry as u8]
+            } else {
+                vec![entry as u8 | 128, (entry / 128) as u8]
+            };
             parts.payload = [&table, &entry[..], &stream[..length]].concat();
             parts.payload.resize(parts.payload.len().next_multiple_of(4), 0);
             parts.index = [0, table.len(), parts.payload.len()]

@@ -25,6 +25,7 @@ fn texture(
     gpu: &GpuDecoder,
     (width, height): (u32, u32),
     format: Format,
+    (usage, view_formats): (TextureUsages, &[Format]),
     pixels: &[u8],
 ) -> wgpu::Texture {
     let descriptor = wgpu::TextureDescriptor {
@@ -34,8 +35,8 @@ fn texture(
         sample_count: 1,
         dimension: wgpu::TextureDimension::D2,
         format,
-        usage: TextureUsages::COPY_SRC,
-        view_formats: &[],
+        usage,
+        view_formats,
         texture_binding_view_dimension: None,
     };
     let layers = [&vec![0; pixels.len()], pixels].concat();
@@ -92,19 +93,26 @@ fn textures_of_each_format_with_and_without_alpha() {
         if format == Format::Bgra8UnormSrgb {
             stored.chunks_mut(4).for_each(|pixel| pixel.swap(0, 2));
         }
-        let texture = texture(&gpu, (width, height), format, &stored);
-        let (frame, options) =
-            (Frame::from_texture(&texture, 1).unwrap(), random_paeth(&mut random));
-        assert!(encoder.encode(&frame, &options) == encode(&image, &options), "{format:?}");
-
         let opaque = PixelType::new((pixel.channels() - 1) | 1, pixel.depth()).unwrap();
         let pixels = image.pixels().chunks(pixel.bytes_per_pixel());
         let pixels = pixels.flat_map(|pixel| &pixel[..opaque.bytes_per_pixel()]).copied().collect();
         let opaque = Image::new(width, height, opaque, pixels).unwrap();
-        assert!(
-            encoder.encode(&frame.without_alpha(), &options) == encode(&opaque, &options),
-            "{format:?}"
-        );
+
+        // Copied; read in place; and copied only if it is sRGB.
+        let (copied, bound) = (TextureUsages::COPY_SRC, TextureUsages::TEXTURE_BINDING);
+        for access in
+            [(copied, &[][..]), (bound, &[format.remove_srgb_suffix()]), (copied | bound, &[])]
+        {
+            let texture = texture(&gpu, (width, height), format, access, &stored);
+            let (frame, options) =
+                (Frame::from_texture(&texture, 1).unwrap(), random_paeth(&mut random));
+            assert!(
+                encoder.encode(&frame, &options) == encode(&image, &options),
+                "{format:?} {access:?}"
+            );
+            let file = encoder.encode(&frame.without_alpha(), &options);
+            assert!(file == encode(&opaque, &options), "{format:?} {access:?}");
+        }
     }
 }
 
@@ -125,7 +133,7 @@ fn frames_that_cannot_be_encoded_are_refused() {
     ] {
         assert_eq!(kind(frame), ErrorKind::InvalidArgument);
     }
-    let floats = texture(&gpu, (1, 1), Format::R32Float, &[0; 4]);
+    let floats = texture(&gpu, (1, 1), Format::R32Float, (TextureUsages::COPY_SRC, &[]), &[0; 4]);
     assert_eq!(kind(Frame::from_texture(&floats, 0)), ErrorKind::Unsupported);
 
     let (encoder, frame) = (encoder_on(&gpu), gray(&storage, 0, 4).unwrap());
@@ -133,7 +141,16 @@ fn frames_that_cannot_be_encoded_are_refused() {
         encoder.encode(&frame, &Default::default()).unwrap_err().kind(),
         ErrorKind::Unsupported
     );
-    storage.destroy();
     let paeth = EncodeOptions::default().mode(Mode::Paeth);
+    let srgb = texture(
+        &gpu,
+        (1, 1),
+        Format::Rgba8UnormSrgb,
+        (TextureUsages::TEXTURE_BINDING, &[]),
+        &[0; 4],
+    );
+    let error = encoder.encode(&Frame::from_texture(&srgb, 0).unwrap(), &paeth).unwrap_err();
+    assert!(error.to_string().contains("COPY_SRC"), "{error}");
+    storage.destroy();
     assert_eq!(encoder.encode(&frame, &paeth).unwrap_err().kind(), ErrorKind::Gpu);
 }
