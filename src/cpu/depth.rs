@@ -24,6 +24,8 @@ pub(super) trait Depth {
 
     fn wide_from_fn<S: Simd>(simd: S, value: impl Fn(usize) -> i32) -> Self::Wide<S>;
     fn to_wide<S: Simd>(bytes: SampleBytes<S>) -> [Self::Wide<S>; 2];
+    /// Reads the samples as two's complement.
+    fn to_signed_wide<S: Simd>(bytes: SampleBytes<S>) -> [Self::Wide<S>; 2];
     /// Keeps the low `BITS` bits.
     fn from_wide<S: Simd>(halves: [Self::Wide<S>; 2]) -> SampleBytes<S>;
     /// Holds differences of samples between `-largest` and `largest`, which is at least 255.
@@ -69,6 +71,11 @@ impl Depth for Eight {
     fn to_wide<S: Simd>(bytes: SampleBytes<S>) -> [i16x16<S>; 2] {
         let (first, second) = bytes[0].widen();
         [first.cast_signed(), second.cast_signed()]
+    }
+
+    #[inline(always)]
+    fn to_signed_wide<S: Simd>(bytes: SampleBytes<S>) -> [i16x16<S>; 2] {
+        bytes[0].cast_signed().widen().into()
     }
 
     #[inline(always)]
@@ -118,6 +125,11 @@ impl Depth for Sixteen {
     fn to_wide<S: Simd>(bytes: SampleBytes<S>) -> [i32x16<S>; 2] {
         let (first, second) = Self::to_run(bytes).widen();
         [first.cast_signed(), second.cast_signed()]
+    }
+
+    #[inline(always)]
+    fn to_signed_wide<S: Simd>(bytes: SampleBytes<S>) -> [i32x16<S>; 2] {
+        Self::to_run(bytes).cast_signed().widen().into()
     }
 
     #[inline(always)]

@@ -14,6 +14,19 @@ const MOST_BYTES: usize = 16 * 8;
 /// Interleaves the bytes of two vectors, within each block.
 #[inline(always)]
 pub(super) fn zip<S: Simd>(a: u8x32<S>, b: u8x32<S>) -> [u8x32<S>; 2] {
+    // From the portable form below, the compiler makes twice as many instructions of half the width.
+    #[cfg(target_arch = "x86_64")]
+    if let Some(avx2) = a.simd.level().as_avx2() {
+        use std::arch::x86_64::{__m256i, _mm256_unpackhi_epi8, _mm256_unpacklo_epi8};
+        fearless_simd::kernel!(
+            #[inline(always)]
+            fn unpack(avx2: Avx2, a: __m256i, b: __m256i) -> [__m256i; 2] {
+                [_mm256_unpacklo_epi8(a, b), _mm256_unpackhi_epi8(a, b)]
+            }
+        );
+        let [low, high] = unpack(avx2, a.into(), b.into());
+        return [low.simd_into(a.simd), high.simd_into(a.simd)];
+    }
     let ((a0, a1), (b0, b1)) = (a.split(), b.split());
     [a0.zip_low(b0).combine(a1.zip_low(b1)), a0.zip_high(b0).combine(a1.zip_high(b1))]
 }

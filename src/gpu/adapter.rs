@@ -2,15 +2,19 @@
 
 use super::{gpu_error, submit::Link};
 use crate::Result;
+use std::sync::LazyLock;
 use wgpu::DeviceType;
 
 /// The adapters that can run compute shaders, best first.
 ///
 /// Follows wgpu's `WGPU_BACKEND`, `WGPU_ADAPTER_NAME` and `WGPU_POWER_PREF` variables.
 pub async fn adapters() -> Vec<wgpu::Adapter> {
-    let descriptor = wgpu::InstanceDescriptor::new_without_display_handle_from_env();
-    let backends = descriptor.backends;
-    let mut adapters = wgpu::Instance::new(descriptor).enumerate_adapters(backends).await;
+    // One for the process: NVIDIA's driver can hang when one thread destroys an instance while
+    // another makes one.
+    static INSTANCE: LazyLock<wgpu::Instance> = LazyLock::new(|| {
+        wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env())
+    });
+    let mut adapters = INSTANCE.enumerate_adapters(wgpu::Backends::all()).await;
 
     // wgpu's own helper for this variable panics when nothing matches.
     let wanted = std::env::var("WGPU_ADAPTER_NAME").unwrap_or_default().to_lowercase();

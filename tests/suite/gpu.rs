@@ -5,13 +5,18 @@ use fastrand::Rng;
 use l3_codec::gpu::{GpuDecoder, GpuImage, wgpu};
 use l3_codec::{ErrorKind, Image, PixelType, encode};
 use pollster::block_on;
+use std::sync::Mutex;
 
 /// A decoder on a device with no features and exactly these limits.
 pub fn decoder_with(required_limits: wgpu::Limits) -> Option<GpuDecoder> {
+    // NVIDIA's driver can hang when devices are made and dropped on several threads at once.
+    static DEVICES: Mutex<Vec<wgpu::Device>> = Mutex::new(Vec::new());
     gpu_decoder()?;
+    let mut devices = DEVICES.lock().unwrap();
     let adapter = block_on(l3_codec::gpu::adapters()).remove(0);
     let descriptor = wgpu::DeviceDescriptor { required_limits, ..Default::default() };
     let (device, queue) = block_on(adapter.request_device(&descriptor)).unwrap();
+    devices.push(device.clone());
     Some(GpuDecoder::from_device(device, queue))
 }
 

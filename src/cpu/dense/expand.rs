@@ -1,88 +1,98 @@
-//! Turns a predicted patch's stream into the zigzag number of each residual.
+//! Turns a predicted patch's stream into its residuals.
 
 use super::emit::EACH_BYTE;
 use super::rebuild::{Batch, Tile};
-use crate::cpu::depth::Depth;
+use crate::cpu::depth::{Depth, Sixteen};
 use crate::format::{Header, Rect};
 use crate::reference::Damaged;
 use crate::reference::bits::BitReader;
 use crate::reference::dense::predicted::{FIRST_CODE, GROUP, Head, meaning};
 use fearless_simd::prelude::*;
-use fearless_simd::{u8x16, u8x32, u16x16, u64x2};
+use fearless_simd::{u8x16, u8x32, u16x16, u32x8, u64x4};
 use std::sync::LazyLock;
 
-/// More than a sound patch has of unary numbers, or of bytes of low bits. As a power of two it
+/// More than a sound patch has of unary numbers, or of bytes in either part. As a power of two it
 /// turns a check of bounds into a mask.
 const CAPACITY: usize = 8192;
 
-/// What one byte of unary numbers holds.
-#[derive(Clone, Copy)]
-struct UnaryByte {
-    /// The zeros before each of its ones, a byte each.
-    numbers: u64,
-    count: usize,
-    /// The zeros after its last one.
-    open_zeros: u64,
-    /// All ones if it has no one, so that the zeros before it stay open too.
-    keeps_open: u64,
-}
-
-static UNARY_BYTES: [UnaryByte; 256] = {
-    let mut table = [UnaryByte { numbers: 0, count: 0, open_zeros: 0, keeps_open: 0 }; 256];
-    let mut bit = 0;
-    while bit < 8 * 256 {
-        let entry = &mut table[bit / 8];
-        if (bit / 8) >> (bit % 8) & 1 == 1 {
-            entry.numbers |= entry.open_zeros << (8 * entry.count);
-            (entry.count, entry.open_zeros) = (entry.count + 1, 0);
-        } else {
-            entry.open_zeros += 1;
+/// For each of a word's four bytes and each value of it: the places of its ones, a byte each.
+static ONES: [[u64; 256]; 4] = {
+    let mut table = [[0; 256]; 4];
+    let mut at = 0;
+    while at < 32 * 256 {
+        let (place, value) = (31 - at % 32, at / 32);
+        if value >> (place % 8) & 1 == 1 {
+            table[place / 8][value] = table[place / 8][value] << 8 | place as u64;
         }
-        bit += 1;
+        at += 1;
     }
-    table[0].keeps_open = u64::MAX;
     table
 };
 
-/// How to read a row of a plane whose two groups have some pair of codes.
+/// How to read rows of a plane whose two groups have some pair of codes. A vector of numbers holds
+/// two rows with 8 bits, and one with 16. One of quotients always holds two.
 #[derive(Clone, Copy)]
-#[repr(C, align(256))]
+#[repr(C, align(64))]
 struct RowPlan {
-    /// For each sample, the two bytes in which its low bits start, and the factor that moves the
-    /// first of them to bit 8.
-    sources: [u8; 32],
-    factors: [u16; 16],
-    low_masks: [u16; 16],
-    /// What a quotient counts for, and the bits that it may not have. 0 where there is none.
+    /// For the low and for the high byte of each 16-bit lane: the two bytes in which its low bits
+    /// start, and the factor that moves the first of them to bit 8.
+    sources: [[u8; 32]; 2],
+    factors: [[u16; 16]; 2],
+    low_masks: [u8; 32],
+    /// What a quotient counts for.
     scales: [u16; 16],
-    overflow_masks: [u16; 16],
-    /// For each group: what sums its quotients into a word's top byte, or 0 if it has none; and the
-    /// unary numbers and bytes of low bits that it takes.
-    adders: [u64; 2],
-    quotients: [usize; 2],
-    low_bytes: [usize; 2],
+    /// For each sample: which of its row's unary numbers it takes, all ones if it takes one at all,
+    /// and the bits that this may not have.
+    quotient_sources: [u8; 32],
+    quotient_masks: [u8; 32],
+    overflow_masks: [u8; 32],
+    /// What a row takes.
+    quotients: usize,
+    low_bytes: usize,
+    left_low_bytes: usize,
 }
 
 impl RowPlan {
     fn new(codes: [u32; 2], bits: u32) -> Self {
-        let groups = codes.map(|code| meaning(code, bits));
-        let first_bit = |x: usize| x % GROUP * groups[x / GROUP].1 as usize;
-        let by_sample = |value: &dyn Fn(bool, u32) -> u32| {
-            std::array::from_fn(|x| value(groups[x / GROUP].0, groups[x / GROUP].1) as u16)
+        use std::array::from_fn;
+        let [(left_is_rice, left_k), (right_is_rice, right_k)] =
+            codes.map(|code| meaning(code, bits));
+        let is_right = |x: usize| x / GROUP % 2 == 1;
+        let is_rice = |x: usize| if is_right(x) { right_is_rice } else { left_is_rice };
+        let k = |x: usize| if is_right(x) { right_k } else { left_k } as usize;
+        let size = bits as usize / 8;
+        // With 16 bits, each group's low bits are loaded into a block of their own.
+        let first_bit = |byte: usize| {
+            let x = byte / size;
+            let skipped = if size == 1 && is_right(x) { GROUP * left_k as usize } else { 0 };
+            skipped + x % GROUP * k(x) + byte % size * 8
         };
         Self {
-            sources: std::array::from_fn(|at| (first_bit(at / 2) / 8 + at % 2) as u8),
-            factors: std::array::from_fn(|x| 256 >> (first_bit(x) % 8)),
-            low_masks: by_sample(&|_, k| (1 << k) - 1),
-            scales: by_sample(&|is_rice, k| u32::from(is_rice) << k),
-            // Under 32 too, so that the sum of eight fits a byte.
-            overflow_masks: by_sample(&|is_rice, k| {
-                if is_rice { 0xff << (bits - k).min(5) } else { 0 }
-            }),
-            adders: groups.map(|(is_rice, _)| u64::from(is_rice) * EACH_BYTE),
-            quotients: groups.map(|(is_rice, _)| usize::from(is_rice) * GROUP),
-            low_bytes: groups.map(|(_, k)| k as usize),
+            sources: [0, 1]
+                .map(|half| from_fn(|at| ((first_bit(at / 2 * 2 + half) / 8 + at % 2) % 16) as u8)),
+            factors: [0, 1].map(|half| from_fn(|lane| 256 >> (first_bit(2 * lane + half) % 8))),
+            low_masks: from_fn(|at| (((1u32 << k(at / size)) - 1) >> (at % size * 8)) as u8),
+            scales: from_fn(|lane| (1u32 << k(2 * lane / size)) as u16),
+            quotient_sources: from_fn(|x| (x % if left_is_rice { 16 } else { GROUP }) as u8),
+            quotient_masks: from_fn(|x| if is_rice(x) { 0xff } else { 0 }),
+            overflow_masks: from_fn(|x| (0xff_u32 << (bits as usize - k(x))) as u8),
+            quotients: GROUP * (usize::from(left_is_rice) + usize::from(right_is_rice)),
+            low_bytes: (left_k + right_k) as usize,
+            left_low_bytes: left_k as usize,
         }
+    }
+
+    /// Joins quotients with their low bits.
+    #[inline(always)]
+    fn numbers<S: Simd>(&self, quotients: u16x16<S>, low: u8x32<S>) -> u16x16<S> {
+        let simd = low.simd;
+        let first = low.swizzle_dyn_within_blocks(u8x32::simd_from(simd, self.sources[0]));
+        let second = low.swizzle_dyn_within_blocks(u8x32::simd_from(simd, self.sources[1]));
+        let first = first.bitcast::<u16x16<S>>() * u16x16::simd_from(simd, self.factors[0]);
+        let second = second.bitcast::<u16x16<S>>() * u16x16::simd_from(simd, self.factors[1]);
+        let masks: u16x16<S> = u8x32::simd_from(simd, self.low_masks).bitcast();
+        let low_bits = ((first >> 8u32) | (second & 0xff00)) & masks;
+        (quotients * u16x16::simd_from(simd, self.scales)) | low_bits
     }
 }
 
@@ -95,120 +105,140 @@ static ROW_PLANS: LazyLock<[Box<[RowPlan; 256]>; 2]> = LazyLock::new(|| {
     })
 });
 
-/// For each unary number, what it adds to a code modulo 16.
-const CHANGES: [u8; 16] = [0, 15, 1, 14, 2, 13, 3, 12, 4, 11, 5, 10, 6, 9, 7, 8];
+/// For two unary numbers in the nibbles of a byte, what each adds to its code modulo 16.
+static CHANGES: [u8; 256] = {
+    let changes = [0, 15, 1, 14, 2, 13, 3, 12, 4, 11, 5, 10, 6, 9, 7, 8];
+    let (mut table, mut at) = ([0; 256], 0);
+    while at < 256 {
+        table[at] = changes[at % 16] | changes[at / 16] << 4;
+        at += 1;
+    }
+    table
+};
 
-/// How far a patch has been read, and what was wrong so far.
-struct Progress<S: Simd> {
-    unary_at: usize,
-    low_at: usize,
-    /// Each of these is or-ed together from: the changes of codes; the sums of groups' quotients
-    /// plus 7, in the top byte; and the bits that quotients may not have.
-    changes: u8,
-    sums: u64,
-    overflows: u16x16<S>,
+/// A place in a patch's unary numbers and in its bytes of low bits.
+#[derive(Clone, Copy, Default)]
+struct Place {
+    unary: usize,
+    low: usize,
+}
+
+impl Place {
+    #[inline(always)]
+    fn pass(&mut self, row: &RowPlan) {
+        self.unary += row.quotients;
+        self.low += row.low_bytes;
+    }
+}
+
+/// What was wrong with a patch's quotients so far.
+struct Faults<S: Simd> {
+    /// The largest sum of a group.
+    sums: u32x8<S>,
+    /// The bits that quotients may not have.
+    overflows: u8x32<S>,
 }
 
 pub(super) struct Expander {
-    /// Both have room to read a whole vector from any place below `CAPACITY`.
-    unary: [u8; CAPACITY + 16],
-    low: [u8; CAPACITY + 16],
+    /// Both have room to work on whole vectors from any place below `CAPACITY`.
+    unary: [u8; CAPACITY + 80],
+    low: [u8; CAPACITY + 80],
+}
+
+#[inline(always)]
+fn load_blocks<S: Simd>(simd: S, bytes: &[u8; CAPACITY + 80], [a, b]: [usize; 2]) -> u8x32<S> {
+    u8x16::from_slice(simd, &bytes[a % CAPACITY..][..16])
+        .combine(u8x16::from_slice(simd, &bytes[b % CAPACITY..][..16]))
+}
+
+#[inline(always)]
+fn unzigzag<S: Simd, V: SimdInt<S>>(numbers: V) -> V {
+    let half = numbers >> 1u32;
+    half ^ (half + half - numbers)
 }
 
 impl Expander {
     pub fn new() -> Box<Self> {
-        Box::new(Self { unary: [0; CAPACITY + 16], low: [0; CAPACITY + 16] })
+        Box::new(Self { unary: [0; CAPACITY + 80], low: [0; CAPACITY + 80] })
     }
 
-    /// Reads all the unary numbers from bit `skipped` of `bytes` on. Gives the counts
-    /// of numbers taken after which a reader would be in the last byte.
+    /// Reads all the unary numbers in `bytes`, with a 0 for each of the `skipped` first bits. Gives
+    /// the counts of numbers taken after which a reader would be in the last byte.
     #[inline(always)]
-    fn read_unary(
+    fn read_unary<S: Simd>(
         &mut self,
+        simd: S,
         bytes: &[u8],
         skipped: usize,
     ) -> Result<std::ops::Range<usize>, Damaged> {
-        let (first, rest) = bytes.split_first().ok_or(Damaged)?;
-        let mut entry = &UNARY_BYTES[usize::from(first >> skipped)];
-        self.unary[..8].copy_from_slice(&entry.numbers.to_le_bytes());
-        let (mut count, mut open_zeros) = (entry.count, entry.open_zeros - skipped as u64);
-        let mut read = |byte: u8| {
-            entry = &UNARY_BYTES[usize::from(byte)];
-            let numbers = entry.numbers + open_zeros;
-            self.unary[count % CAPACITY..][..8].copy_from_slice(&numbers.to_le_bytes());
-            count += entry.count;
-            open_zeros = (open_zeros & entry.keeps_open) + entry.open_zeros;
-        };
-        let (words, last_bytes) = rest.as_chunks::<4>();
-        for word in words {
-            // No sound number is that long, and refusing it keeps every number within its byte.
-            if *word == [0; 4] {
-                return Err(Damaged);
-            }
-            word.iter().copied().for_each(&mut read);
-        }
-        last_bytes.iter().copied().for_each(read);
-        if count > CAPACITY {
+        // No sound number spans a whole word. Refusing that keeps them under 64, so the places of
+        // the ones need only be known modulo 64.
+        let has_gap =
+            bytes.as_chunks::<4>().0.iter().fold(false, |gap, word| gap | (*word == [0; 4]));
+        if bytes.is_empty() || bytes.len() > CAPACITY || has_gap {
             return Err(Damaged);
         }
-        Ok(count + 1 - entry.count..count + 1)
+        let padded = &mut self.low[..bytes.len() + 8];
+        padded[..bytes.len()].copy_from_slice(bytes);
+        padded[bytes.len()..].fill(0);
+        padded[0] |= (1 << skipped) - 1;
+
+        let mut count = 0;
+        self.unary[0] = 63;
+        for eight in padded.as_chunks::<8>().0 {
+            let places: &mut [u8; 72] = self.unary[1 + count..].first_chunk_mut().ok_or(Damaged)?;
+            let mut at = 0;
+            for (number, &byte) in eight.iter().enumerate() {
+                let ones = ONES[number % 4][usize::from(byte)] + number as u64 / 4 * 32 * EACH_BYTE;
+                places[at..at + 8].copy_from_slice(&ones.to_le_bytes());
+                at += u32::from(byte).count_ones() as usize;
+            }
+            count += at;
+        }
+        for at in (0..count.min(CAPACITY)).step_by(32) {
+            let places = &mut self.unary[at..at + 33];
+            let steps =
+                u8x32::from_slice(simd, &places[1..]) - u8x32::from_slice(simd, &places[..32]);
+            ((steps - 1) & 63).store_slice(&mut places[..32]);
+        }
+        let in_last_byte = padded[bytes.len() - 1].count_ones() as usize;
+        Ok(count + 1 - in_last_byte..count.min(CAPACITY) + 1)
     }
 
-    /// Reads the changes to a plane's two codes, which are the nibbles of `codes`.
+    /// Reads two rows of a plane into a lane of its tiles.
     #[inline(always)]
-    fn read_codes<S: Simd, D: Depth>(&self, progress: &mut Progress<S>, codes: u8) -> u8 {
-        let [left, right] =
-            *self.unary[progress.unary_at % CAPACITY..].first_chunk().expect("room");
-        progress.unary_at += 2;
-        progress.changes |= left | right;
-        let mask = D::BITS as u8 - 1;
-        let left = codes.wrapping_add(CHANGES[usize::from(left % 16)]) & mask;
-        left | codes.wrapping_add(CHANGES[usize::from(right % 16)] << 4) & mask << 4
-    }
-
-    /// Reads a plane's row into bytes `at` to `at + 15` of a lane of its tiles.
-    #[inline(always)]
-    fn read_row<S: Simd, D: Depth>(
+    fn read_rows<S: Simd, D: Depth>(
         &self,
-        progress: &mut Progress<S>,
+        faults: &mut Faults<S>,
         plan: &RowPlan,
-        tiles: &mut [Tile],
-        (lane, at): (usize, usize),
+        [upper, lower]: [Place; 2],
+        (tiles, lane): (&mut [Tile], usize),
     ) {
-        let simd = progress.overflows.simd;
-        let mut quotients = [0; 2];
-        let mut low = [u8x16::splat(simd, 0); 2];
-        for half in 0..2 {
-            let bytes = self.unary[progress.unary_at % CAPACITY..].first_chunk().expect("room");
-            quotients[half] = u64::from_le_bytes(*bytes);
-            progress.sums |= quotients[half].wrapping_mul(plan.adders[half]).wrapping_add(7 << 56);
-            low[half] = u8x16::from_slice(simd, &self.low[progress.low_at % CAPACITY..][..16]);
-            progress.unary_at += plan.quotients[half];
-            progress.low_at += plan.low_bytes[half];
-        }
-        let (low, sources) = (low[0].combine(low[1]), u8x32::simd_from(simd, plan.sources));
-        let factors = u16x16::simd_from(simd, plan.factors);
-        let pairs: u16x16<S> = low.swizzle_dyn_within_blocks(sources).bitcast();
-        let mut low_bits = (pairs * factors) >> 8u32;
-        if D::BYTES == 2 {
-            let pairs: u16x16<S> = low.swizzle_dyn_within_blocks(sources + 1).bitcast();
-            low_bits |= (pairs * factors) & 0xff00;
-        }
-        let (first, second) = u64x2::simd_from(simd, quotients).to_bytes().widen();
-        let quotients = first.combine(second);
-        progress.overflows |= quotients & u16x16::simd_from(simd, plan.overflow_masks);
-        let row = (quotients * u16x16::simd_from(simd, plan.scales))
-            | (low_bits & u16x16::simd_from(simd, plan.low_masks));
-        let (first, second) = row.split();
-        first.narrow(second).store_slice(&mut tiles[0][lane][at..at + 16]);
-        if D::BYTES == 2 {
-            (first >> 8u32).narrow(second >> 8u32).store_slice(&mut tiles[1][lane][at..at + 16]);
+        let simd = faults.sums.simd;
+        let quotients = load_blocks(simd, &self.unary, [upper.unary, lower.unary])
+            .swizzle_dyn_within_blocks(u8x32::simd_from(simd, plan.quotient_sources))
+            & u8x32::simd_from(simd, plan.quotient_masks);
+        faults.overflows |= quotients & u8x32::simd_from(simd, plan.overflow_masks);
+        let fours: u64x4<S> = quotients.pairwise_widening_add().pairwise_widening_add().bitcast();
+        faults.sums = faults.sums.max((fours + (fours >> 32u32)).bitcast::<u32x8<S>>());
+        if D::BYTES == 1 {
+            let low = load_blocks(simd, &self.low, [upper.low, lower.low]);
+            unzigzag(plan.numbers(quotients.bitcast(), low).to_bytes())
+                .store_slice(&mut tiles[0][lane]);
+        } else {
+            let (first, second) = quotients.widen();
+            let above = load_blocks(simd, &self.low, [upper.low, upper.low + plan.left_low_bytes]);
+            let below = load_blocks(simd, &self.low, [lower.low, lower.low + plan.left_low_bytes]);
+            let numbers = plan.numbers(first, above).combine(plan.numbers(second, below));
+            let [low, high] = Sixteen::from_run(unzigzag(numbers));
+            low.store_slice(&mut tiles[0][lane]);
+            high.store_slice(&mut tiles[1][lane]);
         }
     }
 
     /// Adds a patch to `batch`, which is not full.
     #[inline(always)]
-    pub fn expand<S: Simd, D: Depth>(
+    pub fn expand<S: Simd, D: Depth, const CHANNELS: usize>(
         &mut self,
         simd: S,
         header: &Header,
@@ -220,39 +250,48 @@ impl Expander {
         let head = Head::take(&mut reader, header);
         let low_at = stream.len().checked_sub(head.low_bytes).ok_or(Damaged)?;
         let unary = stream.get(reader.position / 8..low_at).ok_or(Damaged)?;
-        let sound_ends = self.read_unary(unary, reader.position % 8)?;
+        let sound_ends = self.read_unary(simd, unary, reader.position % 8)?;
         self.low[..head.low_bytes].copy_from_slice(&stream[low_at..]);
 
-        let (lane, numbers) = batch.add(header, rect, &head);
-        let (lane, plans) = (lane % 16, &*ROW_PLANS[D::BYTES - 1]);
-        let mut codes = [FIRST_CODE as u8 * 17; 4];
-        let overflows = u16x16::splat(simd, 0);
-        let mut progress = Progress { unary_at: 0, low_at: 0, changes: 0, sums: 0, overflows };
-        let (mut rest, channels) = (numbers, header.channels().min(4));
-        for y in (0..rect.height).step_by(2) {
-            let tiles =
-                rest.split_off_mut(..channels * D::BYTES).expect("tiles for each pair of rows");
-            for (codes, tiles) in codes.iter_mut().zip(tiles.chunks_exact_mut(D::BYTES)) {
-                *codes = self.read_codes::<S, D>(&mut progress, *codes);
-                self.read_row::<S, D>(&mut progress, &plans[usize::from(*codes)], tiles, (lane, 0));
+        let (lane, residuals) = batch.add(header, rect, &head);
+        let (lane, all_plans) = (lane % 16, &*ROW_PLANS[D::BYTES - 1]);
+        let mut faults = Faults { sums: u32x8::splat(simd, 0), overflows: u8x32::splat(simd, 0) };
+        let mut place = Place { unary: reader.position % 8, low: 0 };
+        // A plane's two codes are the nibbles of a byte.
+        let (mut codes, mut changes) = ([FIRST_CODE as u8 * 17; CHANNELS], 0);
+        for (pair, tiles) in residuals.chunks_exact_mut(CHANNELS * D::BYTES).enumerate() {
+            let mut uppers = [(place, &all_plans[0]); CHANNELS];
+            for (codes, upper) in codes.iter_mut().zip(&mut uppers) {
+                let two = *self.unary[place.unary % CAPACITY..].first_chunk().expect("room");
+                let two = u16::from_le_bytes(two);
+                changes |= two;
+                let change = CHANGES[usize::from((two | two >> 4) as u8)];
+                *codes = match D::BYTES {
+                    1 => codes.wrapping_add(change & 0x77) & 0x77,
+                    _ => {
+                        codes.wrapping_add(change) & 0x0f | codes.wrapping_add(change & 0xf0) & 0xf0
+                    }
+                };
+                place.unary += 2;
+                *upper = (place, &all_plans[usize::from(*codes)]);
+                place.pass(upper.1);
             }
-            if y + 1 < rect.height {
-                for (codes, tiles) in codes.iter().zip(tiles.chunks_exact_mut(D::BYTES)) {
-                    self.read_row::<S, D>(
-                        &mut progress,
-                        &plans[usize::from(*codes)],
-                        tiles,
-                        (lane, 16),
-                    );
+            let has_lower = 2 * pair + 1 < rect.height;
+            for ((upper, plan), tiles) in uppers.into_iter().zip(tiles.chunks_exact_mut(D::BYTES)) {
+                let mut lower = upper;
+                if has_lower {
+                    lower = place;
+                    place.pass(plan);
                 }
+                self.read_rows::<S, D>(&mut faults, plan, [upper, lower], (tiles, lane));
             }
         }
         // With their ones, quotients that sum to 24 take 32 bits.
-        let is_sound = u32::from(progress.changes) < D::BITS
-            && progress.sums >> 56 < 32
-            && progress.overflows.reduce_max() == 0
-            && sound_ends.contains(&progress.unary_at)
-            && progress.low_at == head.low_bytes;
+        let is_sound = u32::from(changes as u8 | (changes >> 8) as u8) < D::BITS
+            && faults.sums.reduce_max() <= 24
+            && faults.overflows.reduce_max() == 0
+            && sound_ends.contains(&place.unary)
+            && place.low == head.low_bytes;
         if is_sound { Ok(()) } else { Err(Damaged) }
     }
 }

@@ -12,6 +12,7 @@ mod rebuild;
 pub(super) use encode::encode_row;
 
 use super::depth::Depth;
+use super::pixels::with_channels;
 use crate::format::dense::{self, Kind};
 use crate::format::{CodedImage, Error, Result};
 use crate::reference::Damaged;
@@ -39,7 +40,7 @@ pub(super) fn decode_row<S: Simd, D: Depth>(
         let decoded = if entry.kind == Kind::Predicted {
             let (expander, batch) =
                 predicted.get_or_insert_with(|| (Expander::new(), Batch::new(header, rect.height)));
-            expander.expand::<S, D>(simd, header, rect, stream, batch)
+            with_channels!(header.channels(), C => expander.expand::<S, D, C>(simd, header, rect, stream, batch))
         } else {
             paint::decode(coded, rect, entry.kind, stream, rows, stride)
         };

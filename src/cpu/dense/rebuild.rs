@@ -28,8 +28,8 @@ struct Lane {
 
 pub(super) struct Batch {
     lanes: Vec<Lane>,
-    /// The zigzag numbers, by pair of rows, then plane, then byte.
-    numbers: Vec<Tile>,
+    /// By pair of rows, then plane, then byte.
+    residuals: Vec<Tile>,
 }
 
 /// The median is the weights 8, -8, 0 and 0, held between west and north.
@@ -54,11 +54,14 @@ fn shuffle_twice<S: Simd>(input: impl Fn(usize) -> u8x32<S>, output: &mut [u8x32
 
 /// Swaps rows and columns within the first blocks of 16 vectors, and within the second.
 #[inline(always)]
-fn transpose<S: Simd>(input: impl Fn(usize) -> u8x32<S>, output: &mut [u8x32<S>; 16]) {
-    let mut halfway = [input(0); 16];
-    shuffle_twice(input, &mut halfway);
+fn transpose<S: Simd>(
+    input: impl Fn(usize) -> u8x32<S>,
+    halfway: &mut [u8x32<S>; 16],
+    output: &mut [u8x32<S>; 16],
+) {
+    shuffle_twice(input, halfway);
     // Hidden from the optimiser, which would merge the steps into more values than there are registers.
-    let halfway = std::hint::black_box(&halfway);
+    let halfway = std::hint::black_box(&*halfway);
     shuffle_twice(|i| halfway[i], output);
 }
 
@@ -81,22 +84,22 @@ impl<'a, V: Copy> Walker<'a, V> {
     fn step<S: Simd, D: Depth<Wide<S> = V>>(
         &mut self,
         north_east: V,
-        number: V,
+        residual: V,
         earlier: &mut V,
     ) -> V
     where
         V: SimdInt<S>,
     {
         let Self { weights, west, north_west, north } = *self;
-        let (simd, rise) = (number.token(), west - north);
+        let (simd, rise) = (residual.token(), west - north);
         let sum = weights.north_west * (north_west - north)
             + weights.north_east * (north_east - north)
             + weights.earlier * *earlier
             + D::splat_wide(simd, ROUNDING);
         let lowest = rise.min(weights.floor);
         let offset = ((sum + weights.west * rise) >> 3u32).max(lowest).min(rise - lowest);
-        *earlier = (number >> 1u32) ^ (D::splat_wide(simd, 0) - (number & D::splat_wide(simd, 1)));
-        let sample = (north + *earlier + offset) & D::splat_wide(simd, (1 << D::BITS) - 1);
+        *earlier = residual;
+        let sample = (north + residual + offset) & D::splat_wide(simd, (1 << D::BITS) - 1);
         (self.west, self.north_west, self.north) = (sample, north, north_east);
         sample
     }
@@ -112,23 +115,26 @@ fn rebuild_rows<S: Simd, D: Depth>(
     [upper_earlier, lower_earlier]: &mut [Columns<S, D>; 2],
 ) {
     const LAST: usize = PATCH_WIDTH - 1;
-    let [number, mut waiting] = D::to_wide([low[0], high[0]]);
+    let [residual, mut waiting] = D::to_signed_wide([low[0], high[0]]);
     let mut first = Walker::new(weights[0], lower[0]);
-    upper[0] = first.step::<S, D>(lower[1], number, &mut upper_earlier[0]);
+    upper[0] = first.step::<S, D>(lower[1], residual, &mut upper_earlier[0]);
     let mut second = Walker::new(weights[1], upper[0]);
-    for x in 1..PATCH_WIDTH {
-        let [number, next] = D::to_wide([low[x], high[x]]);
-        upper[x] = first.step::<S, D>(lower[LAST.min(x + 1)], number, &mut upper_earlier[x]);
+    for x in 1..LAST {
+        let [residual, next] = D::to_signed_wide([low[x], high[x]]);
+        upper[x] = first.step::<S, D>(lower[x + 1], residual, &mut upper_earlier[x]);
         lower[x - 1] = second.step::<S, D>(upper[x], waiting, &mut lower_earlier[x - 1]);
         waiting = next;
     }
-    lower[LAST] = second.step::<S, D>(upper[LAST], waiting, &mut lower_earlier[LAST]);
+    let [residual, last] = D::to_signed_wide([low[LAST], high[LAST]]);
+    upper[LAST] = first.step::<S, D>(lower[LAST], residual, &mut upper_earlier[LAST]);
+    lower[LAST - 1] = second.step::<S, D>(upper[LAST], waiting, &mut lower_earlier[LAST - 1]);
+    lower[LAST] = second.step::<S, D>(upper[LAST], last, &mut lower_earlier[LAST]);
 }
 
 impl Batch {
     pub fn new(header: &Header, height: usize) -> Self {
         let tiles = height.div_ceil(2) * header.pixel_type.bytes_per_pixel();
-        Self { lanes: Vec::with_capacity(LANES), numbers: vec![Tile::default(); tiles] }
+        Self { lanes: Vec::with_capacity(LANES), residuals: vec![Tile::default(); tiles] }
     }
 
     pub fn is_full(&self) -> bool {
@@ -141,7 +147,7 @@ impl Batch {
         let Head { opening, predictors, .. } = *head;
         let (above, subtract_green) = (opening.above(header), opening.subtract_green);
         self.lanes.push(Lane { rect, above, subtract_green, predictors });
-        (self.lanes.len() - 1, &mut self.numbers)
+        (self.lanes.len() - 1, &mut self.residuals)
     }
 
     /// A value for each lane, and 0 in those that are not in use.
@@ -214,14 +220,14 @@ impl Batch {
         }
 
         let blank = [u8x32::splat(simd, 0); 16];
-        let (mut vectors, mut samples) = ([blank; 2], [[blank; 2]; 4]);
+        let (mut scratch, mut vectors, mut samples) = (blank, [blank; 2], [[blank; 2]; 4]);
         let [mut greens, mut earlier] = [[[zero; PATCH_WIDTH]; 2]; 2];
-        for (pair, tiles) in self.numbers.chunks_exact(channels * D::BYTES).enumerate() {
+        for (pair, tiles) in self.residuals.chunks_exact(channels * D::BYTES).enumerate() {
             earlier.as_flattened_mut().fill(zero);
             for (plane, (weights, rows)) in planes.iter_mut().enumerate() {
                 for (byte, vectors) in vectors[..D::BYTES].iter_mut().enumerate() {
                     let tile = &tiles[plane * D::BYTES + byte];
-                    transpose(|lane| u8x32::simd_from(simd, tile[lane]), vectors);
+                    transpose(|lane| u8x32::simd_from(simd, tile[lane]), &mut scratch, vectors);
                 }
                 let upper_weights = if pair == 0 { &first_weights } else { &*weights };
                 rebuild_rows::<S, D>([upper_weights, weights], &vectors, rows, &mut earlier);
@@ -240,7 +246,7 @@ impl Batch {
                     }
                 }
                 for byte in 0..D::BYTES {
-                    transpose(|x| vectors[byte][x], &mut samples[order[plane]][byte]);
+                    transpose(|x| vectors[byte][x], &mut scratch, &mut samples[order[plane]][byte]);
                 }
             }
 
