@@ -13,7 +13,7 @@ use std::fmt;
 /// With more threads than this, the CPU decodes sooner than a GPU can fetch the coded bytes and send
 /// back the pixels.
 #[cfg(feature = "gpu")]
-const THREADS_THAT_A_GPU_BEATS: usize = 2;
+const THREADS_THAT_A_GPU_BEATS: usize = 4;
 
 /// Decodes a file on the CPU's threads, under the default [`Limits`].
 pub fn decode(file: &[u8]) -> Result<Image> {
@@ -39,7 +39,7 @@ pub fn is_l3(file: &[u8]) -> bool {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Backend {
-    /// What reaches host memory soonest. That is the CPU, unless it has only one or two threads and
+    /// What reaches host memory soonest. That is the CPU, unless it has at most four threads and
     /// there is a hardware GPU; if the GPU then fails, the CPU takes over.
     #[default]
     Auto,

@@ -1,10 +1,12 @@
 //! The instruction sets that the codecs are compiled for.
 //!
-//! Each costs about a minute of compile time, so x86 gets two of fearless_simd's four: AVX-512
-//! machines run the AVX2 code, and those without SSE4.2, which lack a byte shuffle, the reference.
+//! Each costs most of a minute of compile time, so x86 gets three of fearless_simd's four: CPUs
+//! without SSE4.2, which lack a byte shuffle, run the reference.
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Level {
+    #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+    Avx512(fearless_simd::Avx512),
     #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
     Avx2(fearless_simd::Avx2),
     #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
@@ -20,7 +22,11 @@ impl Level {
     pub fn available() -> impl Iterator<Item = Self> {
         let detected = fearless_simd::Level::new();
         #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
-        let levels = [detected.as_avx2().map(Self::Avx2), detected.as_sse4_2().map(Self::Sse4_2)];
+        let levels = [
+            detected.as_avx512().map(Self::Avx512),
+            detected.as_avx2().map(Self::Avx2),
+            detected.as_sse4_2().map(Self::Sse4_2),
+        ];
         #[cfg(not(any(target_arch = "x86", target_arch = "x86_64")))]
         let levels = [Some(Self::Native(detected))];
         levels.into_iter().flatten().chain([Self::Scalar])
@@ -35,6 +41,8 @@ impl Level {
 macro_rules! on_level {
     ($level:expr, $simd:ident => $vector:expr, $scalar:expr) => {
         match $level {
+            #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+            Level::Avx512($simd) => fearless_simd::Simd::vectorize($simd, #[inline(always)] || $vector),
             #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
             Level::Avx2($simd) => fearless_simd::Simd::vectorize($simd, #[inline(always)] || $vector),
             #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
