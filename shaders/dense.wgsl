@@ -1,4 +1,5 @@
 // Decodes `dense` patches, one in each lane. The scalar twin is src/reference/dense/mod.rs.
+// An image's value table reaches it as part of the output's tables.
 
 // Twins of `Kind` in src/format/dense.rs.
 const FLAT = 0u;
@@ -22,32 +23,13 @@ fn flat_row(sample: u32) -> Row {
     return Row(vec4(sample * BOTH), vec4(sample * BOTH));
 }
 
-// The value table's entry for the sample at bit `shift` of each word, moved to that bit.
-fn look_up(job: Job, words: vec4<u32>, shift: u32) -> vec4<u32> {
-    let ranks = min((words >> vec4(shift)) & vec4((1u << BITS) - 1u), vec4(job.value_count - 1u));
-    let at = job.values_at + ranks / 2u;
-    let pairs = vec4(coded_word(at.x), coded_word(at.y), coded_word(at.z), coded_word(at.w));
-    return ((pairs >> (ranks % 2u * 16u)) & vec4(0xffffu)) << vec4(shift);
-}
-
-fn stage_decoded_row(job: Job, lane: u32, subtract_green: u32) {
+fn decoded_samples(subtract_green: u32) -> Samples {
     if CHANNELS > 2u {
         let red = add_green(canvas[1], canvas[0], subtract_green);
         let blue = add_green(canvas[2], canvas[0], subtract_green);
-        stage_row(job, lane, red, canvas[0], blue, canvas[3]);
-    } else {
-        stage_row(job, lane, canvas[0], canvas[1], Row(), Row());
+        return Samples(red, canvas[0], blue, canvas[3]);
     }
-    if job.value_count != 0u {
-        for (var at = lane * PIXEL_BYTES; at < (lane + 1u) * PIXEL_BYTES; at++) {
-            let ranks = staged[at];
-            var values = look_up(job, ranks, 0u) | look_up(job, ranks, 16u);
-            if BITS == 8u {
-                values |= look_up(job, ranks, 8u) | look_up(job, ranks, 24u);
-            }
-            staged[at] = values;
-        }
-    }
+    return Samples(canvas[0], canvas[1], Row(), Row());
 }
 
 @compute @workgroup_size(WORKGROUP_LANES)
@@ -62,10 +44,9 @@ fn main(
     let place = locate(job, workgroup, lane);
 
     // Two words for each patch: its stream's place in bytes, and its kind below its length.
-    let entry = job.index_at + 2u * select(0u, place.patch_number, place.has_patch);
-    let start = 4u * job.payload_at + coded_word(entry);
-    let kind = select(FLAT, coded_word(entry + 1u) % 4u, place.has_patch);
-    let length = coded_word(entry + 1u) / 4u;
+    let start = coded_word(place.entry);
+    let kind = select(FLAT, coded_word(place.entry + 1u) % 4u, place.has_patch);
+    let length = coded_word(place.entry + 1u) / 4u;
     origin = start / 16u;
     position = start % 16u * 8u;
     let end = position + 8u * length;
@@ -103,7 +84,7 @@ fn main(
             copy_row(min(job.width - place.left, LANE_COLUMNS), job.sample_bits);
         }
         workgroupBarrier();
-        stage_decoded_row(job, lane, subtract_green);
+        stage_row(job, lane, decoded_samples(subtract_green));
         workgroupBarrier();
         store_row(job, place, y);
     }

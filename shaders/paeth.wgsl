@@ -131,10 +131,8 @@ fn main(
     let job = find_job(workgroup);
     let rows = workgroup_rows(job, workgroup);
     let place = locate(job, workgroup, lane);
-    // The start and end of the patch in `coded`, in words. A lane with no patch gets the band's
-    // first, so that it reads only memory that exists; nothing that it decodes is stored.
-    let entry = job.index_at + select(0u, place.patch_number, place.has_patch);
-    let stream = job.payload_at + vec2(coded[entry], coded[entry + 1u]);
+    // The start and end of the patch in `coded`, in words.
+    let stream = vec2(coded[place.entry], coded[place.entry + 1u]);
 
     let column = place.left % job.patch_width;
     let runs = ceil_div(min(job.width - (place.left - column), job.patch_width), RUN);
@@ -175,9 +173,9 @@ fn main(
         if CHANNELS > 2u {
             let true_red = add_green(red.above, green.above, job.subtract_green);
             let true_blue = add_green(blue.above, green.above, job.subtract_green);
-            stage_row(job, lane, true_red, green.above, true_blue, alpha.above);
+            stage_row(job, lane, Samples(true_red, green.above, true_blue, alpha.above));
         } else {
-            stage_row(job, lane, red.above, green.above, blue.above, alpha.above);
+            stage_row(job, lane, Samples(red.above, green.above, blue.above, alpha.above));
         }
         workgroupBarrier();
         beside = blend(edges[right_lane] << right_shift, edges[left_lane] >> left_shift, vec4(0xffffu));

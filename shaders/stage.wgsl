@@ -1,10 +1,39 @@
-// Interleaves the lanes' pixels, side by side, in workgroup memory. From there `store_row` can
-// have neighbouring lanes store to neighbouring addresses, which memory systems serve best.
+// Lays the lanes' output pixels side by side in workgroup memory, one plane after another. From there
+// `store_row` can have neighbouring lanes store to neighbouring addresses, which memory serves best.
 
-// A lane's 16 pixels take PIXEL_BYTES vectors. One more lets the last word's neighbour be read.
-var<workgroup> staged: array<vec4<u32>, WORKGROUP_LANES * PIXEL_BYTES + 1u>;
+const OUTPUT_BYTES = OUTPUTS * ELEMENT_BYTES;
+// A pixel's numbers and bytes within one plane. A lane's 16 pixels take STEP vectors there.
+const INTERLEAVED = select(OUTPUTS, 1u, PLANAR);
+const STEP = INTERLEAVED * ELEMENT_BYTES;
+const PLANE_VECTORS = WORKGROUP_LANES * STEP;
 
-// Four words of a row for each channel, that is pixels i to i + 3 and 8 + i to 11 + i.
+// With an even step, lanes would write to the same banks. A gap after every 8 vectors spreads them.
+const GAPS = 1u - STEP % 2u;
+// One more vector lets the last word's neighbour be read.
+const LAST_STAGED = WORKGROUP_LANES * OUTPUT_BYTES * (8u + GAPS) / 8u;
+var<workgroup> staged: array<vec4<u32>, LAST_STAGED + 1u>;
+
+fn spaced(vector: u32) -> u32 {
+    return vector + GAPS * (vector / 8u);
+}
+
+fn stage_vector(at: u32, vector: vec4<u32>) {
+    staged[spaced(at)] = vector;
+}
+
+// The word that lies `vectors` vectors after word `at`, or any word if there is none.
+fn staged_word(at: u32, vectors: u32) -> u32 {
+    return staged[min(spaced(at / 4u + vectors % 8u) + spaced(vectors / 8u * 8u), LAST_STAGED)][at % 4u];
+}
+
+// A lane's 16 output numbers of one channel. Those of 1 or 2 bytes are the Row `near`. Those of 4
+// bytes take a word each: eight in `near`, and eight in `far`.
+struct Numbers {
+    near: Row,
+    far: Row,
+}
+
+// Four words for each channel.
 struct Quads {
     first: vec4<u32>,
     second: vec4<u32>,
@@ -12,13 +41,13 @@ struct Quads {
     fourth: vec4<u32>,
 }
 
-// The same words in memory order; the first CHANNELS vectors count.
+// The same words in memory order; the first INTERLEAVED vectors count.
 fn interleave(r: vec4<u32>, g: vec4<u32>, b: vec4<u32>, a: vec4<u32>) -> Quads {
-    if CHANNELS == 1u {
+    if INTERLEAVED == 1u {
         return Quads(r, r, r, r);
-    } else if CHANNELS == 2u {
+    } else if INTERLEAVED == 2u {
         return Quads(vec4(r.x, g.x, r.y, g.y), vec4(r.z, g.z, r.w, g.w), r, r);
-    } else if CHANNELS == 3u {
+    } else if INTERLEAVED == 3u {
         return Quads(vec4(r.x, g.x, b.x, r.y), vec4(g.y, b.y, r.z, g.z), vec4(b.z, r.w, g.w, b.w), r);
     }
     return Quads(
@@ -37,31 +66,43 @@ fn high_halves(even: vec4<u32>, odd: vec4<u32>) -> vec4<u32> {
     return (even >> vec4(16u)) | (odd & vec4(0xffff0000u));
 }
 
-// Packs eight words of 8-bit samples in memory order: two words of the lane's left half in `xy`,
+// Packs eight words of 1-byte numbers in memory order: two words of the lane's left half in `xy`,
 // and two of its right half in `zw`.
 fn pack_bytes(a: vec4<u32>, b: vec4<u32>) -> vec4<u32> {
     let pairs = vec4(a.xz, b.xz) + vec4(a.yw, b.yw) * 256u;
     return vec4(low_halves(pairs.xzxz, pairs.ywyw).xy, high_halves(pairs.xzxz, pairs.ywyw).xy);
 }
 
-// Stages eight words of 16-bit samples in memory order: a vector in each half of the lane.
+// Stages eight words of 2-byte numbers in memory order: a vector in each half of the lane.
 fn stage_wide(at: u32, a: vec4<u32>, b: vec4<u32>) {
-    staged[at] = low_halves(vec4(a.xz, b.xz), vec4(a.yw, b.yw));
-    staged[at + CHANNELS] = high_halves(vec4(a.xz, b.xz), vec4(a.yw, b.yw));
+    stage_vector(at, low_halves(vec4(a.xz, b.xz), vec4(a.yw, b.yw)));
+    stage_vector(at + INTERLEAVED, high_halves(vec4(a.xz, b.xz), vec4(a.yw, b.yw)));
 }
 
-// Puts the lane's row in workgroup memory. Channels past CHANNELS are ignored.
-fn stage_row(job: Job, lane: u32, red: Row, green: Row, blue: Row, alpha: Row) {
-    let f = interleave(red.front, green.front, blue.front, alpha.front);
-    let b = interleave(red.back, green.back, blue.back, alpha.back);
-    let at = lane * PIXEL_BYTES;
-    if BITS == 16u {
-        if CHANNELS == 1u {
+// Stages four pixels of 4-byte numbers.
+fn stage_quads(at: u32, quads: Quads) {
+    stage_vector(at, quads.first);
+    if INTERLEAVED > 1u { stage_vector(at + 1u, quads.second); }
+    if INTERLEAVED > 2u { stage_vector(at + 2u, quads.third); }
+    if INTERLEAVED > 3u { stage_vector(at + 3u, quads.fourth); }
+}
+
+// Stages a lane's pixels of one plane, from vector `at` on. Channels past INTERLEAVED are ignored.
+fn stage_pixels(at: u32, red: Numbers, green: Numbers, blue: Numbers, alpha: Numbers) {
+    let f = interleave(red.near.front, green.near.front, blue.near.front, alpha.near.front);
+    let b = interleave(red.near.back, green.near.back, blue.near.back, alpha.near.back);
+    if ELEMENT_BYTES == 4u {
+        stage_quads(at, f);
+        stage_quads(at + INTERLEAVED, b);
+        stage_quads(at + 2u * INTERLEAVED, interleave(red.far.front, green.far.front, blue.far.front, alpha.far.front));
+        stage_quads(at + 3u * INTERLEAVED, interleave(red.far.back, green.far.back, blue.far.back, alpha.far.back));
+    } else if ELEMENT_BYTES == 2u {
+        if INTERLEAVED == 1u {
             stage_wide(at, f.first, b.first);
-        } else if CHANNELS == 2u {
+        } else if INTERLEAVED == 2u {
             stage_wide(at, f.first, f.second);
             stage_wide(at + 1u, b.first, b.second);
-        } else if CHANNELS == 3u {
+        } else if INTERLEAVED == 3u {
             stage_wide(at, f.first, f.second);
             stage_wide(at + 1u, f.third, b.first);
             stage_wide(at + 2u, b.second, b.third);
@@ -71,28 +112,28 @@ fn stage_row(job: Job, lane: u32, red: Row, green: Row, blue: Row, alpha: Row) {
             stage_wide(at + 2u, b.first, b.second);
             stage_wide(at + 3u, b.third, b.fourth);
         }
-    } else if CHANNELS == 1u {
-        staged[at] = pack_bytes(f.first, b.first) & vec4(job.max_sample * 0x01010101u);
-    } else if CHANNELS == 2u {
+    } else if INTERLEAVED == 1u {
+        stage_vector(at, pack_bytes(f.first, b.first));
+    } else if INTERLEAVED == 2u {
         let p = pack_bytes(f.first, f.second);
         let q = pack_bytes(b.first, b.second);
-        staged[at] = vec4(p.xy, q.xy);
-        staged[at + 1u] = vec4(p.zw, q.zw);
-    } else if CHANNELS == 3u {
+        stage_vector(at, vec4(p.xy, q.xy));
+        stage_vector(at + 1u, vec4(p.zw, q.zw));
+    } else if INTERLEAVED == 3u {
         let p = pack_bytes(f.first, f.second);
         let q = pack_bytes(f.third, b.first);
         let r = pack_bytes(b.second, b.third);
-        staged[at] = vec4(p.xy, q.xy);
-        staged[at + 1u] = vec4(r.xy, p.zw);
-        staged[at + 2u] = vec4(q.zw, r.zw);
+        stage_vector(at, vec4(p.xy, q.xy));
+        stage_vector(at + 1u, vec4(r.xy, p.zw));
+        stage_vector(at + 2u, vec4(q.zw, r.zw));
     } else {
         let p = pack_bytes(f.first, f.second);
         let q = pack_bytes(f.third, f.fourth);
         let r = pack_bytes(b.first, b.second);
         let s = pack_bytes(b.third, b.fourth);
-        staged[at] = vec4(p.xy, q.xy);
-        staged[at + 1u] = vec4(r.xy, s.xy);
-        staged[at + 2u] = vec4(p.zw, q.zw);
-        staged[at + 3u] = vec4(r.zw, s.zw);
+        stage_vector(at, vec4(p.xy, q.xy));
+        stage_vector(at + 1u, vec4(r.xy, s.xy));
+        stage_vector(at + 2u, vec4(p.zw, q.zw));
+        stage_vector(at + 3u, vec4(r.zw, s.zw));
     }
 }

@@ -1,29 +1,21 @@
-// Output: tightly packed rows that may start and end at any byte.
+// Output to a buffer, where rows may start and end at any byte.
 
 // Atomic, because a word at a strip's end can hold bytes of another workgroup too.
 @group(0) @binding(3) var<storage, read_write> pixels: array<atomic<u32>>;
 
-// A place in `staged`: the word that holds a byte, the word after, and the byte's first bit.
-struct Source {
-    vectors: vec2<u32>,
-    words: vec2<u32>,
-    shift: u32,
+// A piece is four words for each lane.
+const PIECES = OUTPUT_BYTES;
+
+// The four staged bytes that lie `vectors` vectors after a byte.
+fn staged_bytes(byte: u32, vectors: u32) -> u32 {
+    let low = staged_word(byte / 4u, vectors);
+    let high = staged_word(byte / 4u + 1u, vectors);
+    return funnel(vec4(low), vec4(high), 8u * (byte % 4u)).x;
 }
 
-fn source_at(byte: u32) -> Source {
-    let words = byte / 4u + vec2(0u, 1u);
-    return Source(words / 4u, words % 4u, 8u * (byte % 4u));
-}
-
-// The four staged bytes that lie `vectors` vectors after `source`.
-fn staged_bytes(source: Source, vectors: u32) -> u32 {
-    let at = source.vectors + vectors;
-    return funnel(vec4(staged[at.x][source.words.x]), vec4(staged[at.y][source.words.y]), source.shift).x;
-}
-
-// A lane's share of a copy of whole words: every STRIP_LANES-th from `source` and `destination`.
+// A lane's share of a copy of whole words: every STRIP_LANES-th from a staged byte and an output word.
 struct Copy {
-    source: Source,
+    source: u32,
     destination: u32,
     // The words from the lane's first to the end of the copy.
     remaining: i32,
@@ -37,27 +29,6 @@ fn copy_word(copy: Copy, step: u32) {
     }
 }
 
-fn copy_four(copy: Copy, vector: u32) {
-    if vector < PIXEL_BYTES {
-        copy_word(copy, 4u * vector);
-        copy_word(copy, 4u * vector + 1u);
-        copy_word(copy, 4u * vector + 2u);
-        copy_word(copy, 4u * vector + 3u);
-    }
-}
-
-// Written out, because wgpu's loop bounding keeps drivers from unrolling a loop.
-fn copy_words(copy: Copy) {
-    copy_four(copy, 0u);
-    copy_four(copy, 1u);
-    copy_four(copy, 2u);
-    copy_four(copy, 3u);
-    copy_four(copy, 4u);
-    copy_four(copy, 5u);
-    copy_four(copy, 6u);
-    copy_four(copy, 7u);
-}
-
 // Stores the low `count` bytes of `value`, which lie within one word, and keeps its other bytes.
 fn store_bytes(byte_at: u32, count: u32, value: u32) {
     let shift = 8u * (byte_at % 4u);
@@ -66,26 +37,28 @@ fn store_bytes(byte_at: u32, count: u32, value: u32) {
     atomicOr(&pixels[byte_at / 4u], (value << shift) & mask);
 }
 
-// Copies the strip's staged row to row `y` of its patches. A barrier must separate this from
-// `stage_row`, before and after.
-fn store_row(job: Job, place: Place, y: u32) {
-    if y >= place.rows {
-        return;
-    }
+fn store_piece(job: Job, place: Place, row: u32, piece: u32) {
+    let plane = piece / STEP;
     let strip_lane = place.lane % STRIP_LANES;
-    let source = (place.lane - strip_lane) * PIXEL_BYTES * 16u;
-    let start = job.pixels_at + ((place.top + y) * job.width + place.strip_left) * PIXEL_BYTES;
-    let bytes = min(job.width - place.strip_left, STRIP_LANES * LANE_COLUMNS) * PIXEL_BYTES;
+    let source = 16u * staged_line(place, plane) + place.first_shown * STEP;
+    let start = output_line(job, place, row, plane);
+    let bytes = place.shown * STEP;
 
-    // The piece is a head up to the first word boundary, whole words, and a tail.
+    // A line is a head up to the first word boundary, whole words, and a tail.
     let head = min((0u - start) % 4u, bytes);
     let words = (bytes - head) / 4u;
     let tail = (bytes - head) % 4u;
     let first = head + 4u * strip_lane;
-    copy_words(Copy(source_at(source + first), (start + first) / 4u, i32(words) - i32(strip_lane)));
+    let copy = Copy(source + first, (start + first) / 4u, i32(words) - i32(strip_lane));
+    let step = piece % STEP * 4u;
+    copy_word(copy, step);
+    copy_word(copy, step + 1u);
+    copy_word(copy, step + 2u);
+    copy_word(copy, step + 3u);
+
     let loose = select(tail, head, strip_lane == 0u);
-    if strip_lane < 2u && loose != 0u {
+    if piece % STEP == STEP - 1u && strip_lane < 2u && loose != 0u {
         let offset = select(bytes - tail, 0u, strip_lane == 0u);
-        store_bytes(start + offset, loose, staged_bytes(source_at(source + offset), 0u));
+        store_bytes(start + offset, loose, staged_bytes(source + offset, 0u));
     }
 }

@@ -6,6 +6,7 @@ use crate::format::{
 };
 #[cfg(feature = "gpu")]
 use crate::gpu::{self, GpuDecoder};
+use crate::layout::{Layout, Shape, View};
 use crate::{lll, reference};
 use rayon::prelude::*;
 use std::fmt;
@@ -23,11 +24,14 @@ pub fn decode(file: &[u8]) -> Result<Image> {
 /// Reads what a file holds. Checks its header, length and index, but not its pixel data.
 pub fn info(file: &[u8]) -> Result<Info> {
     // No pixels are allocated, so their number need not be limited.
-    let limits = Limits::default().max_image_bytes(u64::MAX);
+    info_within(file, &Limits::default().max_image_bytes(u64::MAX))
+}
+
+fn info_within(file: &[u8], limits: &Limits) -> Result<Info> {
     if file.starts_with(&lll::MAGIC) {
-        return Ok(lll::parse(file, &limits)?.0);
+        return Ok(lll::parse(file, limits)?.0);
     }
-    Ok(CodedImage::parse(file, &limits)?.info())
+    Ok(CodedImage::parse(file, limits)?.info())
 }
 
 /// Whether these bytes, a file or its first four, start as an L3 image or an `LLL.` file does.
@@ -47,7 +51,7 @@ pub enum Backend {
     Gpu,
     /// The CPU's vector instructions, on the current [rayon](https://docs.rs/rayon) pool.
     Cpu,
-    /// The plain scalar decoder that the others are tested against, on the calling thread.
+    /// The plain scalar decoder that the others are tested against.
     Reference,
 }
 
@@ -66,7 +70,7 @@ impl fmt::Display for Backend {
 enum Engine {
     #[cfg(feature = "gpu")]
     Gpu {
-        gpu: GpuDecoder,
+        gpu: Box<GpuDecoder>,
         falls_back: bool,
     },
     Cpu {
@@ -92,7 +96,8 @@ impl Decoder {
             Backend::Cpu => Ok(Self::on_cpu(Level::best(), None)),
             Backend::Reference => Ok(Self { engine: Engine::Reference, limits: Limits::default() }),
             #[cfg(feature = "gpu")]
-            Backend::Auto | Backend::Gpu => pollster::block_on(Self::new_async(backend)),
+            Backend::Auto | Backend::Gpu => gpu::block_on(Self::new_async(backend))
+                .unwrap_or_else(|cause| Self::without_gpu(backend, cause)),
             #[cfg(not(feature = "gpu"))]
             Backend::Auto | Backend::Gpu => {
                 let cause = "l3-codec was built without its `gpu` feature";
@@ -110,9 +115,13 @@ impl Decoder {
                 let why = format!("{threads} threads reach host memory sooner than a GPU");
                 return Ok(Self::on_cpu(Level::best(), Some(why)));
             }
-            return match gpu::open(!is_auto).await {
-                Ok(link) => {
-                    let engine = Engine::Gpu { gpu: GpuDecoder::on(link), falls_back: is_auto };
+            if is_auto && cfg!(target_family = "wasm") {
+                let why = "in a browser, only async calls could use a GPU".into();
+                return Ok(Self::on_cpu(Level::best(), Some(why)));
+            }
+            return match GpuDecoder::open_best(!is_auto).await {
+                Ok(gpu) => {
+                    let engine = Engine::Gpu { gpu: Box::new(gpu), falls_back: is_auto };
                     Ok(Self { engine, limits: Limits::default() })
                 }
                 Err(error) => Self::without_gpu(backend, error),
@@ -139,7 +148,7 @@ impl Decoder {
         self.limits = limits;
         #[cfg(feature = "gpu")]
         if let Engine::Gpu { gpu, falls_back } = self.engine {
-            self.engine = Engine::Gpu { gpu: gpu.with_limits(limits), falls_back };
+            self.engine = Engine::Gpu { gpu: Box::new(gpu.with_limits(limits)), falls_back };
         }
         self
     }
@@ -158,7 +167,7 @@ impl Decoder {
     pub fn decode(&self, file: &[u8]) -> Result<Image> {
         match self.engine {
             #[cfg(feature = "gpu")]
-            Engine::Gpu { .. } => pollster::block_on(self.decode_async(file)),
+            Engine::Gpu { .. } => gpu::block_on(self.decode_async(file))?,
             Engine::Cpu { level, .. } => self.decode_on_cpu(level, file),
             Engine::Reference if file.starts_with(&lll::MAGIC) => lll::decode(file, &self.limits),
             Engine::Reference => reference::decode(&CodedImage::parse(file, &self.limits)?),
@@ -196,10 +205,118 @@ impl Decoder {
             cpu::decode_into(*level, &coded, rows_of(&info, pixels, row_stride)?, row_stride)?;
             return Ok(info);
         }
-        let (image, info) = (self.decode(file)?, info(file)?);
-        let row_bytes = image.pixels().len() / info.height as usize;
-        cpu::copy_rows(image.pixels(), row_bytes, rows_of(&info, pixels, row_stride)?, row_stride);
+        let info = info_within(file, &self.limits)?;
+        let layout = Layout::of(&info).row_stride(row_stride as u64);
+        let pixels = rows_of(&info, pixels, row_stride)?;
+        self.decode_batch_into(&[View::new(file)], &layout, pixels)?.remove(0)?;
         Ok(info)
+    }
+
+    /// Decodes `width` by `height` pixels from column `x` and row `y`, which must lie within the
+    /// image. Only the patches under them are verified and decoded. The metadata is kept.
+    pub fn decode_crop(
+        &self,
+        file: &[u8],
+        x: u32,
+        y: u32,
+        width: u32,
+        height: u32,
+    ) -> Result<Image> {
+        let info = info_within(file, &self.limits)?;
+        let is_within =
+            |start: u32, length, side| length > 0 && start.saturating_add(length) <= side;
+        if !is_within(x, width, info.width) || !is_within(y, height, info.height) {
+            return Err(Error::invalid(format!(
+                "the crop of {width}x{height} at {x},{y} does not lie within the {}x{} image",
+                info.width, info.height
+            )));
+        }
+        let mut pixels = zeroed_bytes(self.limits.check_image(width, height, info.pixel_type)?)?;
+        let view = View::new(file).crop(x as i32, y as i32, width, height);
+        let layout = Layout::stored(width, height, info.pixel_type);
+        self.decode_batch_into(&[view], &layout, &mut pixels)?.remove(0)?;
+        Image::new(width, height, info.pixel_type, pixels)?.with_metadata(info.metadata)
+    }
+
+    /// Decodes each view into its slot of `output`, with the same bytes on every backend.
+    ///
+    /// It fails as a whole, with nothing written, if the layout is unsound or `output` too short.
+    /// Otherwise it gives a result for each view in order. A view that fails its checksums or does not
+    /// suit the layout leaves its slot untouched; one that is damaged behind them may leave it partly
+    /// written.
+    ///
+    /// ```
+    /// # use l3_codec::{Backend, Channels, Decoder, Element, Image, Layout, PixelType, View};
+    /// # let file = l3_codec::encode(&Image::new(3, 1, PixelType::GRAY8, vec![1, 2, 3])?, &Default::default())?;
+    /// // The file holds one row of gray: 1, 2, 3.
+    /// let views = [View::new(&file).flip(true), View::new(&file).crop(1, 0, 3, 1)];
+    /// let layout = Layout::new(3, 1, Channels::Gray, Element::U8).pad(&[9.0]);
+    /// let mut output = [0; 6];
+    /// for result in Decoder::new(Backend::Cpu)?.decode_batch_into(&views, &layout, &mut output)? {
+    ///     result?;
+    /// }
+    /// assert_eq!(output, [3, 2, 1, 2, 3, 9]);
+    /// # Ok::<(), l3_codec::Error>(())
+    /// ```
+    pub fn decode_batch_into(
+        &self,
+        views: &[View<impl AsRef<[u8]> + Sync>],
+        layout: &Layout,
+        output: &mut [u8],
+    ) -> Result<Vec<Result<()>>> {
+        let level = match self.engine {
+            #[cfg(feature = "gpu")]
+            Engine::Gpu { .. } => {
+                return gpu::block_on(self.decode_batch_into_async(views, layout, output))?;
+            }
+            Engine::Cpu { level, .. } => level,
+            Engine::Reference => Level::Scalar,
+        };
+        let shape = layout.shape()?;
+        let slots = views.par_iter().zip(shape.slots(views.len(), output)?);
+        Ok(slots.map(|(view, slot)| self.decode_view(level, view, layout, &shape, slot)).collect())
+    }
+
+    /// [`Self::decode_batch_into`] for async code.
+    pub async fn decode_batch_into_async(
+        &self,
+        views: &[View<impl AsRef<[u8]> + Sync>],
+        layout: &Layout,
+        output: &mut [u8],
+    ) -> Result<Vec<Result<()>>> {
+        #[cfg(feature = "gpu")]
+        if let Engine::Gpu { gpu, falls_back } = &self.engine {
+            let mut results = gpu.decode_batch_into(views, layout, output).await?;
+            let shape = layout.shape()?;
+            let slots = views.iter().zip(shape.slots(views.len(), output)?);
+            for (result, (view, slot)) in results.iter_mut().zip(slots) {
+                if *falls_back && needs_cpu(result) {
+                    *result = self.decode_view(Level::best(), view, layout, &shape, slot);
+                }
+            }
+            return Ok(results);
+        }
+        self.decode_batch_into(views, layout, output)
+    }
+
+    fn decode_view(
+        &self,
+        level: Level,
+        view: &View<impl AsRef<[u8]>>,
+        layout: &Layout,
+        shape: &Shape,
+        slot: &mut [u8],
+    ) -> Result<()> {
+        let file = view.source.as_ref();
+        if file.starts_with(&lll::MAGIC) {
+            let image = lll::decode(file, &self.limits)?;
+            let size = (image.width(), image.height());
+            let mapping = layout.map(view, size, image.pixel_type(), image.metadata())?;
+            cpu::lay_out(&image, &mapping, shape, slot);
+            return Ok(());
+        }
+        let coded = CodedImage::parse(file, &self.limits)?;
+        cpu::decode_view(level, &coded, &layout.map_coded(view, &coded)?, shape, slot)
     }
 
     /// [`Self::decode`] for async code.
@@ -212,7 +329,9 @@ impl Decoder {
     pub fn decode_batch(&self, files: &[impl AsRef<[u8]> + Sync]) -> Vec<Result<Image>> {
         match self.engine {
             #[cfg(feature = "gpu")]
-            Engine::Gpu { .. } => pollster::block_on(self.decode_batch_async(files)),
+            Engine::Gpu { .. } => {
+                gpu::per_image(files.len(), gpu::block_on(self.decode_batch_async(files)))
+            }
             Engine::Cpu { .. } => files.par_iter().map(|file| self.decode(file.as_ref())).collect(),
             Engine::Reference => files.iter().map(|file| self.decode(file.as_ref())).collect(),
         }
@@ -229,11 +348,8 @@ impl Decoder {
         #[cfg(feature = "gpu")]
         if let Engine::Gpu { gpu, falls_back } = &self.engine {
             let mut images = gpu.decode_batch_async(files).await;
-            for (image, file) in images.iter_mut().zip(files).filter(|_| *falls_back) {
-                if let Err(error) = image
-                    && matches!(error.kind(), ErrorKind::Gpu | ErrorKind::TooLarge)
-                {
-                    log::info!("decoding on the CPU: {error}");
+            for (image, file) in images.iter_mut().zip(files) {
+                if *falls_back && needs_cpu(image) {
                     *image = self.decode_on_cpu(Level::best(), file.as_ref());
                 }
             }
@@ -241,6 +357,14 @@ impl Decoder {
         }
         self.decode_batch(files)
     }
+}
+
+/// Whether the GPU failed where the CPU may not.
+#[cfg(feature = "gpu")]
+fn needs_cpu<T>(result: &Result<T>) -> bool {
+    let error = result.as_ref().err();
+    let error = error.filter(|error| matches!(error.kind(), ErrorKind::Gpu | ErrorKind::TooLarge));
+    error.inspect(|error| log::info!("decoding on the CPU: {error}")).is_some()
 }
 
 /// `pixels` up to the end of the image's last row, if its rows fit.

@@ -17,9 +17,10 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | none | [`encode`], [`decode`], [`info`] and [`Decoder`] on the CPU |
-//! | `gpu` | The `gpu` module, which decodes to a `wgpu::Buffer` and encodes from a buffer or texture |
+//! | `gpu` or `wgpu-31` | The `gpu` module, also named `gpu31`: to and from wgpu 31's buffers and textures |
+//! | `wgpu-30` | The `gpu30` module: the same on wgpu 30 |
 //! | `image` | The `convert` module, for PNG and other formats, and `image_rs`, for the `image` crate |
-//! | `cli` | The `l3` program; implies the other two, and is on by default |
+//! | `cli` | The `l3` program; implies `gpu` and `image`, and is on by default |
 
 #[cfg(feature = "cli")]
 #[doc(hidden)]
@@ -30,15 +31,42 @@ mod cpu;
 mod decoder;
 mod encoder;
 mod format;
-#[cfg(feature = "gpu")]
-pub mod gpu;
 #[cfg(feature = "image")]
 pub mod image_rs;
+#[cfg_attr(
+    not(feature = "gpu"),
+    allow(dead_code, unused_imports, reason = "parts serve only shaders")
+)]
+mod layout;
 mod lll;
 mod reference;
 #[doc(hidden)]
 pub mod testing;
 
+// The same source is compiled once for each version of wgpu, which it names as `super::wgpu`.
+#[cfg(feature = "gpu")]
+#[path = "."]
+mod on_wgpu_31 {
+    pub use ::wgpu;
+    pub mod gpu;
+}
+#[cfg(all(feature = "wgpu-30", not(doctest)))]
+#[path = "."]
+#[allow(clippy::duplicate_mod, dead_code, reason = "`Decoder` and the benchmark use only `gpu`")]
+mod on_wgpu_30 {
+    pub use ::wgpu_30 as wgpu;
+    pub mod gpu;
+}
+
+#[cfg(feature = "gpu")]
+#[doc(no_inline)]
+pub use gpu as gpu31;
+#[cfg(all(feature = "wgpu-30", not(doctest)))]
+pub use on_wgpu_30::gpu as gpu30;
+#[cfg(feature = "gpu")]
+pub use on_wgpu_31::gpu;
+
 pub use decoder::{Backend, Decoder, decode, info, is_l3};
 pub use encoder::{EncodeOptions, encode};
 pub use format::{Error, ErrorKind, Image, Info, Limits, Metadata, Mode, PixelType, Result};
+pub use layout::{Channels, Element, Layout, View};

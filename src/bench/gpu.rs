@@ -1,9 +1,10 @@
 //! GPU measurements: the kernels alone, and with the transfers around them.
 
-use super::gpu_clock::{Timestamps, WARM_UP, clock, time_on_gpu};
+use super::gpu_clock::{Timestamps, WARM_UP, clock, time_on_gpu, time_work};
 use super::{Bench, Figure, Timing, median_seconds};
 use crate::gpu::encoder::header_for;
-use crate::gpu::{Download, Frame, GpuDecoder, GpuEncoder, GpuImage, ResidentBatch};
+use crate::gpu::submit::Download;
+use crate::gpu::{Frame, GpuDecoder, GpuEncoder, GpuImage};
 use crate::{Backend, EncodeOptions, Image, Mode, PixelType};
 use anyhow::{Result, ensure};
 use pollster::block_on;
@@ -16,13 +17,10 @@ impl Bench<'_> {
         let files = self.encode_all(options)?;
         let mut warm_up = WARM_UP;
         let figure = self.over_batches("decode", &files, |order, batch| {
-            let resident = block_on(ResidentBatch::upload(gpu, batch));
-            let seconds = time_on_gpu(gpu, warm_up, &|encoder, timestamp_writes| {
-                let descriptor = wgpu::ComputePassDescriptor { label: None, timestamp_writes };
-                resident.record(&mut encoder.begin_compute_pass(&descriptor));
-            })?;
+            let (work, images) = gpu.prepare_buffers(batch)?;
+            let seconds = time_work(gpu, warm_up, work)?;
             warm_up = WARM_UP / 20;
-            self.verify_buffers(gpu, order, block_on(resident.decode(gpu)))?;
+            self.verify_buffers(gpu, order, images)?;
             Ok(seconds)
         })?;
         Ok(Figure { threads: 0, clock: clock(gpu), ..figure })
@@ -201,7 +199,7 @@ fn time_encodes(
         let view = block_on(encoder.view_of(frame));
         for rows in encoder.bands(frame, &header)? {
             bands.push(block_on(
-                gpu.link.checked(|| Ok(encoder.prepare(frame, view.as_ref(), &header, rows))),
+                gpu.link.checked(|| encoder.prepare(frame, view.as_ref(), &header, rows)),
             )?);
         }
     }

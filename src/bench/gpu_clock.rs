@@ -1,7 +1,8 @@
 //! Times work on the GPU.
 
 use super::median;
-use crate::gpu::{Download, GpuDecoder};
+use crate::gpu::GpuDecoder;
+use crate::gpu::submit::Download;
 use anyhow::{Result, ensure};
 use std::time::{Duration, Instant};
 use wgpu::BufferUsages as Usage;
@@ -21,6 +22,23 @@ fn has_timestamps(gpu: &GpuDecoder) -> bool {
 
 pub(super) fn clock(gpu: &GpuDecoder) -> &'static str {
     if has_timestamps(gpu) { "gpu-timestamps" } else { "wall" }
+}
+
+/// The seconds that a batch takes once its coded bytes are on the GPU. Every image must be sound.
+pub(super) fn time_work(
+    gpu: &GpuDecoder,
+    warm_up: Duration,
+    work: crate::gpu::work::Work,
+) -> Result<f64> {
+    let encoder = || gpu.device().create_command_encoder(&Default::default());
+    let (mut before, mut after) = (encoder(), encoder());
+    work.begin(&mut before);
+    gpu.queue().submit([before.finish()]);
+    let seconds = time_on_gpu(gpu, warm_up, &|encoder, timestamps| work.run(encoder, timestamps))?;
+    let status = work.finish(&mut after);
+    gpu.queue().submit([after.finish()]);
+    status.wait().into_iter().collect::<crate::Result<()>>()?;
+    Ok(seconds)
 }
 
 /// The median of the seconds that the work takes.

@@ -6,6 +6,7 @@ mod level;
 mod paeth;
 mod pixels;
 mod values;
+mod view;
 
 use crate::format::{
     CodedImage, FileWriter, Header, Image, Limits, Method, Pieces, Result, zeroed_bytes,
@@ -16,7 +17,9 @@ pub(crate) use level::Level;
 use level::on_level;
 use rayon::prelude::*;
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Mutex;
+pub(crate) use view::{decode_view, lay_out, verify_window};
 
 /// Checksum blocks in a task: enough work to be worth handing to another thread.
 const BLOCKS_PER_TASK: usize = 16;
@@ -104,9 +107,12 @@ pub(crate) fn decode_into(
     stride: usize,
 ) -> Result<()> {
     let header = &coded.header;
+    let columns = &header.window().columns;
     let patch_rows = pixels.par_chunks_mut(stride.saturating_mul(header.patch_height as usize));
     first_error(
-        patch_rows.enumerate().map(|(row, rows)| decode_patch_row(level, coded, row, rows, stride)),
+        patch_rows
+            .enumerate()
+            .map(|(row, rows)| decode_patch_row(level, coded, row, columns, rows, stride)),
     )
 }
 
@@ -114,35 +120,34 @@ fn decode_patch_row(
     level: Level,
     coded: &CodedImage,
     row: usize,
+    columns: &Range<usize>,
     rows: &mut [u8],
     stride: usize,
 ) -> Result<()> {
     let scalar = |rows: &mut [u8]| {
-        let mut packed = zeroed_bytes(coded.header.bytes_in(row..row + 1).len())?;
-        reference::decode_patch_row(coded, row, &mut packed)?;
-        copy_rows(&packed, coded.header.row_bytes(), rows, stride);
+        let header = &coded.header;
+        let mut packed = zeroed_bytes(header.bytes_in(row..row + 1).len())?;
+        reference::decode_patch_row(coded, row, columns, &mut packed)?;
+        let (pixels, size) = (header.pixel_columns(columns), header.pixel_type.bytes_per_pixel());
+        for (row, whole) in rows.chunks_mut(stride).zip(packed.chunks(header.row_bytes())) {
+            row[..pixels.len() * size]
+                .copy_from_slice(&whole[pixels.start * size..pixels.end * size]);
+        }
         Ok(())
     };
     match (coded.header.method, coded.header.pixel_type.bytes_per_sample()) {
         (Method::Dense, 1) => {
-            on_level!(level, simd => dense::decode_row::<_, Eight>(simd, coded, row, rows, stride), scalar(rows))
+            on_level!(level, simd => dense::decode_row::<_, Eight>(simd, coded, row, columns, rows, stride), scalar(rows))
         }
         (Method::Dense, _) => {
-            on_level!(level, simd => dense::decode_row::<_, Sixteen>(simd, coded, row, rows, stride), scalar(rows))
+            on_level!(level, simd => dense::decode_row::<_, Sixteen>(simd, coded, row, columns, rows, stride), scalar(rows))
         }
         (Method::Paeth, 1) => {
-            on_level!(level, simd => paeth::decode_row::<_, Eight>(simd, coded, row, rows, stride), scalar(rows))
+            on_level!(level, simd => paeth::decode_row::<_, Eight>(simd, coded, row, columns, rows, stride), scalar(rows))
         }
         (Method::Paeth, _) => {
-            on_level!(level, simd => paeth::decode_row::<_, Sixteen>(simd, coded, row, rows, stride), scalar(rows))
+            on_level!(level, simd => paeth::decode_row::<_, Sixteen>(simd, coded, row, columns, rows, stride), scalar(rows))
         }
-    }
-}
-
-/// Copies tightly packed rows to rows that start `stride` bytes apart.
-pub(crate) fn copy_rows(packed: &[u8], row_bytes: usize, rows: &mut [u8], stride: usize) {
-    for (row, pixels) in rows.chunks_mut(stride).zip(packed.chunks(row_bytes)) {
-        row[..row_bytes].copy_from_slice(pixels);
     }
 }
 

@@ -8,6 +8,7 @@ use crate::reference::bits::bit_length;
 use crate::reference::paeth::{BLOCK_ROWS, RUN, width_of};
 use fearless_simd::prelude::*;
 use fearless_simd::{u8x16, u8x32, u16x16, u32x8};
+use std::ops::Range;
 
 /// Runs in a row of the widest patch.
 const MOST_RUNS: usize = 4;
@@ -113,25 +114,27 @@ fn pack_run<S: Simd, D: Depth>(deltas: D::Run<S>, width: u32, words: &mut [u8; R
     a.1.combine(b.1).store_slice(&mut words[32..]);
 }
 
-/// Decodes one row of patches into `rows`, whose rows start `stride` bytes apart.
+/// Decodes some patches of one row into `rows`, whose rows start with the first of those patches,
+/// `stride` bytes apart.
 #[inline(always)]
 pub(super) fn decode_row<S: Simd, D: Depth>(
     simd: S,
     coded: &CodedImage,
     patch_row: usize,
+    columns: &Range<usize>,
     rows: &mut [u8],
     stride: usize,
 ) -> Result<()> {
     let header = &coded.header;
     let mut padded = Vec::new();
-    for number in header.patches_in(patch_row..patch_row + 1) {
+    for number in header.patches_at(patch_row, columns) {
         let stream = coded.index.bytes_of(number..number + 1);
         let with_slack =
             coded.payload.get(stream.start..stream.end + RUN_REACH).unwrap_or_else(|| {
                 padded = [&coded.payload[stream], &[0; RUN_REACH]].concat();
                 &padded
             });
-        let rect = header.patch_rect(number);
+        let rect = header.rect_within(number, columns);
         // The default patch has one run, and then its rows stay in registers.
         with_channels!(header.channels(), C => match rect.width.div_ceil(RUN).min(MOST_RUNS) {
             1 if D::BYTES == 1 => decode_patch::<S, D, C>(simd, header, rect, 1, with_slack, rows, stride),

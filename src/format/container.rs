@@ -90,6 +90,11 @@ impl<'a> CodedImage<'a> {
         Ok(Self { header, metadata, index, payload, values, body, checksums })
     }
 
+    /// Where the payload starts in the body.
+    pub(super) fn payload_at(&self) -> usize {
+        self.body.len() - self.payload.len()
+    }
+
     pub fn checksum_blocks(&self) -> Range<usize> {
         0..self.checksums.len() / 4
     }

@@ -1,4 +1,4 @@
-use super::{Error, Method, Mode, PixelType, Result, dense, word_at};
+use super::{Error, Method, Mode, PixelType, Result, Window, dense, word_at};
 use std::ops::Range;
 
 pub(crate) const MAGIC: [u8; 4] = *b"\x89L3\n";
@@ -167,6 +167,11 @@ impl Header {
     /// The numbers of the patches in some rows of patches.
     pub fn patches_in(&self, patch_rows: Range<usize>) -> Range<usize> {
         patch_rows.start * self.patches_across()..patch_rows.end * self.patches_across()
+    }
+
+    /// Every patch.
+    pub fn window(&self) -> Window {
+        Window { columns: 0..self.patches_across(), rows: 0..self.patch_rows() }
     }
 
     pub fn patch_rect(&self, patch: usize) -> Rect {

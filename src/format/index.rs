@@ -27,10 +27,4 @@ impl<'a> Index<'a> {
         let start = |piece: usize| 4 * word_at(self.0, 4 * piece) as usize;
         start(pieces.start)..start(pieces.end)
     }
-
-    /// The part of the index that a shader needs to find these pieces.
-    #[cfg(feature = "gpu")]
-    pub fn entries(&self, pieces: Range<usize>) -> &'a [u8] {
-        &self.0[4 * pieces.start..4 * (pieces.end + 1)]
-    }
 }

@@ -1,7 +1,7 @@
 use super::{Error, PixelType, Result};
 
 /// The longest side that the format holds, in pixels.
-const MAX_SIDE: u32 = 1 << 20;
+pub(crate) const MAX_SIDE: u32 = 1 << 20;
 
 /// What untrusted input may make a decoder allocate. Checked before allocating.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

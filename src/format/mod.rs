@@ -10,6 +10,7 @@ mod limits;
 mod metadata;
 mod mode;
 mod pixel;
+mod window;
 mod writer;
 
 pub(crate) use container::CodedImage;
@@ -18,11 +19,12 @@ pub use error::{Error, ErrorKind, Result};
 pub(crate) use header::{Header, MAGIC, Rect};
 pub use image::Image;
 pub use limits::Limits;
-pub(crate) use limits::zeroed_bytes;
+pub(crate) use limits::{MAX_SIDE, zeroed_bytes};
 pub use metadata::Metadata;
 pub(crate) use mode::Method;
 pub use mode::Mode;
 pub use pixel::PixelType;
+pub(crate) use window::{RowBytes, Verifier, Window};
 pub(crate) use writer::{FileWriter, Pieces};
 
 /// The little-endian word that starts at byte `at`.

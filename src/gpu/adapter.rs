@@ -1,6 +1,6 @@
 //! Finding an adapter and opening a device on it.
 
-use super::{gpu_error, submit::Link};
+use super::{gpu_error, submit::Link, wgpu};
 use crate::Result;
 use std::sync::LazyLock;
 use wgpu::DeviceType;
@@ -53,15 +53,20 @@ pub(crate) async fn open(allow_software: bool) -> Result<Link> {
             }
             break;
         }
+        // None is needed. Larger bindings mean fewer dispatches, timestamps serve benchmarks, and a
+        // GPU that shares the host's memory can decode from a mapped buffer.
+        let mut features = wgpu::Features::TIMESTAMP_QUERY;
+        if matches!(info.device_type, DeviceType::IntegratedGpu | DeviceType::Cpu) {
+            features |= wgpu::Features::MAPPABLE_PRIMARY_BUFFERS;
+        }
         let descriptor = wgpu::DeviceDescriptor {
             label: Some("l3"),
-            // Neither is needed. Larger bindings mean fewer dispatches; timestamps serve benchmarks.
             required_limits: adapter.limits(),
-            required_features: adapter.features() & wgpu::Features::TIMESTAMP_QUERY,
+            required_features: adapter.features() & features,
             ..Default::default()
         };
         match adapter.request_device(&descriptor).await {
-            Ok((device, queue)) => return Ok(Link { device, queue }),
+            Ok((device, queue)) => return Ok(Link::new(device, queue)),
             Err(error) => failure = format!("{} did not open: {error}", info.name),
         }
     }

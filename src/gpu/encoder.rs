@@ -3,6 +3,7 @@
 use super::frame::{Frame, Source};
 use super::kernel::{EncodeKernel, Input, Pipelines};
 use super::submit::{Download, Link};
+use super::wgpu;
 use crate::format::{Error, FileWriter, Header, Mode, Result, word_at};
 use crate::{EncodeOptions, cpu};
 use std::fmt;
@@ -60,13 +61,13 @@ pub(super) struct EncodePipelines {
 impl GpuEncoder {
     /// Uses the device that holds the frames. It needs no features and only the default limits.
     pub fn from_device(device: wgpu::Device, queue: wgpu::Queue) -> Self {
-        Self { link: Link { device, queue }, pipelines: Pipelines::default() }
+        Self { link: Link::new(device, queue), pipelines: Pipelines::default() }
     }
 
     /// Encodes a frame as it stands after the work submitted so far, and waits for the result.
     /// `options` must name [`Mode::Paeth`].
     pub fn encode(&self, frame: &Frame, options: &EncodeOptions) -> Result<Vec<u8>> {
-        pollster::block_on(self.encode_async(frame, options))
+        super::block_on(self.encode_async(frame, options))?
     }
 
     /// [`Self::encode`] for async code. The frame must not change until it returns.
@@ -86,7 +87,7 @@ impl GpuEncoder {
             ));
         }
         for patch_rows in self.bands(frame, &header)? {
-            let prepare = || Ok(self.prepare(frame, view.as_ref(), &header, patch_rows));
+            let prepare = || self.prepare(frame, view.as_ref(), &header, patch_rows);
             let band = self.link.checked(prepare).await?;
             let download = |bytes| Ok(vec![Download { buffer: band.body.clone(), bytes }]);
             let index = self.link.run(|encoder| {
@@ -129,7 +130,7 @@ impl GpuEncoder {
 
     /// The rows of patches of each band: as many as fit a binding.
     pub(crate) fn bands(&self, frame: &Frame, header: &Header) -> Result<Vec<Range<usize>>> {
-        let limits = self.link.device.limits();
+        let limits = &self.link.limits;
         let binding = self.link.binding_limit().min(LARGEST_BINDING);
         let coded = header.patches_across() as u64 * (header.longest_paeth_patch() as u64 + 4);
         let pixels =
@@ -152,7 +153,7 @@ impl GpuEncoder {
         view: Option<&wgpu::TextureView>,
         header: &Header,
         patch_rows: Range<usize>,
-    ) -> PreparedBand<'a> {
+    ) -> Result<PreparedBand<'a>> {
         let link = &self.link;
         let top = patch_rows.start as u32 * header.patch_height;
         let height = (patch_rows.len() as u32 * header.patch_height).min(header.height - top);
@@ -217,7 +218,7 @@ impl GpuEncoder {
             input,
         };
         let EncodePipelines { layout, steps } =
-            self.pipelines.get(kernel, || kernel.compile(&link.device));
+            self.pipelines.get(kernel, || link.guarded(|| kernel.compile(&link.device)))?;
         let resources = [
             uniform.as_entire_binding(),
             pixels,
@@ -226,7 +227,7 @@ impl GpuEncoder {
         ];
         let bind_group = link.bind_group(&layout, resources);
         let grid = [header.patches_across() as u32, patch_rows.len() as u32];
-        PreparedBand { copy, steps, bind_group, grid, body, index_bytes }
+        Ok(PreparedBand { copy, steps, bind_group, grid, body, index_bytes })
     }
 }
 

@@ -1,5 +1,6 @@
 //! Pixels on the GPU that are to be encoded.
 
+use super::wgpu;
 use crate::format::{Error, Limits, Metadata, PixelType, Result};
 use wgpu::TextureFormat as Format;
 

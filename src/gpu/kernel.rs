@@ -1,52 +1,113 @@
 //! The shader variants, and their pipelines.
 
 use super::encoder::EncodePipelines;
-use crate::format::{Header, Method};
+use super::plan::{Output, Place};
+use super::texel::Texels;
+use super::wgpu;
+use crate::format::{Header, Method, Result};
+use crate::layout::OutputPixel;
 use std::collections::HashMap;
 use std::fmt::Debug;
 use std::hash::Hash;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
-/// One compiled shader: it serves every size and patch size.
+/// One compiled shader: it serves every size, patch size, crop and stride.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Kernel {
-    pub method: Method,
+    /// Nothing for the kernel that writes padding.
+    pub method: Option<Method>,
+    /// Of the coded samples.
     pub channels: u8,
     pub bits: u32,
-    /// Whether every row starts at a multiple of 16 bytes, which allows wider stores.
-    pub aligned: bool,
+    pub pixel: OutputPixel,
+    /// Whether samples are looked up in tables.
+    pub is_tabled: bool,
+    /// Whether a job may be mirrored.
+    pub flips: bool,
+    /// Whether red and blue change places.
+    pub is_bgr: bool,
+    pub store: Store,
+}
+
+/// How a kernel writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Store {
+    /// To a buffer, where every row starts and ends at a multiple of 16 bytes.
+    Vectors,
+    /// To a buffer, at any byte.
+    Words,
+    Texels(Texels),
 }
 
 impl Kernel {
-    pub fn for_image(header: &Header) -> Self {
-        let pixel = header.pixel_type;
-        let aligned = header.row_bytes().is_multiple_of(16);
+    pub fn for_padding(place: Place) -> Self {
         Self {
-            method: header.method,
-            channels: pixel.channels(),
-            bits: pixel.coded_bits(),
-            aligned,
+            method: None,
+            channels: 1,
+            bits: 8,
+            pixel: place.shape.pixel,
+            is_tabled: true,
+            flips: false,
+            is_bgr: place.is_bgr,
+            store: match place.output {
+                Output::Buffer(..) => Store::Words,
+                Output::Texture(_, texels, _) => Store::Texels(texels),
+            },
         }
     }
 
+    /// The kernel that decodes an image to the same output.
+    pub fn for_image(self, header: &Header, is_tabled: bool, flips: bool) -> Self {
+        let (channels, bits) = (header.pixel_type.channels(), header.pixel_type.coded_bits());
+        Self { method: Some(header.method), channels, bits, is_tabled, flips, ..self }
+    }
+
+    /// A kernel that does the jobs of both, if there is one. It is a little slower than each, but
+    /// one dispatch fills the GPU better than two.
+    pub fn joined(self, other: Self) -> Option<Self> {
+        let store = match (self.store, other.store) {
+            (Store::Vectors, Store::Words) | (Store::Words, Store::Vectors) => Store::Words,
+            (one, other) if one == other => one,
+            _ => return None,
+        };
+        let flips = self.flips || other.flips;
+        let joined = Self { store, flips, ..self };
+        (joined == Self { store, flips, ..other }).then_some(joined)
+    }
+
     pub fn source(self) -> String {
+        let Self { pixel, is_tabled, flips, is_bgr, .. } = self;
+        let OutputPixel { channels: outputs, element_bytes, planar } = pixel;
+        let output = format!(
+            "const OUTPUTS = {outputs}u;\nconst ELEMENT_BYTES = {element_bytes}u;\n\
+             const PLANAR = {planar};\nconst TABLED = {is_tabled};\n\
+             const FLIPS = {flips};\nconst BGR = {is_bgr};\n"
+        );
+        let store = match self.store {
+            Store::Vectors => include_str!("../../shaders/store_vectors.wgsl").into(),
+            Store::Words => include_str!("../../shaders/store_words.wgsl").into(),
+            Store::Texels(texels) => {
+                texels.source() + include_str!("../../shaders/store_texels.wgsl")
+            }
+        };
         [
             constants(self.channels, self.bits).as_str(),
+            &output,
             include_str!("../../shaders/common.wgsl"),
             include_str!("../../shaders/row.wgsl"),
             include_str!("../../shaders/stage.wgsl"),
-            match self.aligned {
-                true => include_str!("../../shaders/store_vectors.wgsl"),
-                false => include_str!("../../shaders/store_words.wgsl"),
-            },
+            include_str!("../../shaders/convert.wgsl"),
+            include_str!("../../shaders/store.wgsl"),
+            &store,
             match self.method {
-                Method::Dense => concat!(
+                None => include_str!("../../shaders/fill.wgsl"),
+                Some(Method::Dense) => concat!(
                     include_str!("../../shaders/bits.wgsl"),
                     include_str!("../../shaders/predicted.wgsl"),
                     include_str!("../../shaders/painted.wgsl"),
                     include_str!("../../shaders/dense.wgsl"),
                 ),
-                Method::Paeth => concat!(
+                Some(Method::Paeth) => concat!(
                     include_str!("../../shaders/nearest.wgsl"),
                     include_str!("../../shaders/paeth.wgsl")
                 ),
@@ -55,8 +116,17 @@ impl Kernel {
         .concat()
     }
 
-    pub fn compile(self, device: &wgpu::Device) -> wgpu::ComputePipeline {
-        pipeline(device, &module(device, self.source()), None, "main")
+    pub fn compile(self, device: &wgpu::Device) -> (wgpu::BindGroupLayout, wgpu::ComputePipeline) {
+        let output = match self.store {
+            Store::Vectors | Store::Words => WRITTEN,
+            Store::Texels(texels) => wgpu::BindingType::StorageTexture {
+                access: wgpu::StorageTextureAccess::WriteOnly,
+                format: texels.format,
+                view_dimension: texels.dimension(),
+            },
+        };
+        let (group, layout) = layouts(device, [READ, READ, WRITTEN, output]);
+        (group, pipeline(device, &module(device, self.source()), &layout, "main"))
     }
 }
 
@@ -89,41 +159,20 @@ impl EncodeKernel {
     }
 
     pub fn compile(self, device: &wgpu::Device) -> EncodePipelines {
-        use wgpu::BufferBindingType::{Storage, Uniform};
-        let buffer = |ty| wgpu::BindingType::Buffer {
-            ty,
-            has_dynamic_offset: false,
-            min_binding_size: None,
-        };
         let texture = |sample_type| wgpu::BindingType::Texture {
             sample_type,
             view_dimension: wgpu::TextureViewDimension::D2,
             multisampled: false,
         };
         let input = match self.input {
-            Input::Buffer => buffer(Storage { read_only: true }),
+            Input::Buffer => READ,
             Input::UnormTexture => texture(wgpu::TextureSampleType::Float { filterable: false }),
             Input::UintTexture => texture(wgpu::TextureSampleType::Uint),
         };
-        let output = buffer(Storage { read_only: false });
-        let types = [buffer(Uniform), input, output, output];
-        let entries = [0, 1, 2, 3].map(|binding| wgpu::BindGroupLayoutEntry {
-            binding,
-            visibility: wgpu::ShaderStages::COMPUTE,
-            ty: types[binding as usize],
-            count: None,
-        });
-        let layout = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
-            label: Some("l3"),
-            entries: &entries,
-        });
-        let shared = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
-            bind_group_layouts: &[Some(&layout)],
-            ..Default::default()
-        });
+        let uniform = buffer(wgpu::BufferBindingType::Uniform);
+        let (layout, shared) = layouts(device, [uniform, input, WRITTEN, WRITTEN]);
         let module = module(device, self.source());
-        let steps =
-            ["pack", "sum", "gather"].map(|step| pipeline(device, &module, Some(&shared), step));
+        let steps = ["pack", "sum", "gather"].map(|step| pipeline(device, &module, &shared, step));
         EncodePipelines { layout, steps }
     }
 }
@@ -134,7 +183,7 @@ fn constants(channels: u8, bits: u32) -> String {
 
 /// Pipelines, each compiled when first used.
 #[derive(Debug)]
-pub(super) struct Pipelines<K, P>(Mutex<HashMap<K, P>>);
+pub(super) struct Pipelines<K, P>(Mutex<HashMap<K, Arc<Mutex<Option<P>>>>>);
 
 impl<K, P> Default for Pipelines<K, P> {
     fn default() -> Self {
@@ -143,16 +192,43 @@ impl<K, P> Default for Pipelines<K, P> {
 }
 
 impl<K: Copy + Debug + Eq + Hash, P: Clone> Pipelines<K, P> {
-    pub fn get(&self, kernel: K, compile: impl FnOnce() -> P) -> P {
-        let mut pipelines = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let timed = || {
-            let started = std::time::Instant::now();
-            let compiled = compile();
-            log::debug!("compiled {kernel:?} in {:.0?}", started.elapsed());
-            compiled
-        };
-        pipelines.entry(kernel).or_insert_with(timed).clone()
+    pub fn get(&self, kernel: K, compile: impl FnOnce() -> Result<P>) -> Result<P> {
+        let lock = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        // A lock for each kernel, so that compiling one holds up no thread that wants another.
+        let entry = lock().entry(kernel).or_default().clone();
+        let mut entry = entry.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(compiled) = &*entry {
+            return Ok(compiled.clone());
+        }
+        log::debug!("compiling {kernel:?}");
+        Ok(entry.insert(compile()?).clone())
     }
+}
+
+const fn buffer(ty: wgpu::BufferBindingType) -> wgpu::BindingType {
+    wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None }
+}
+
+const READ: wgpu::BindingType = buffer(wgpu::BufferBindingType::Storage { read_only: true });
+const WRITTEN: wgpu::BindingType = buffer(wgpu::BufferBindingType::Storage { read_only: false });
+
+fn layouts(
+    device: &wgpu::Device,
+    types: [wgpu::BindingType; 4],
+) -> (wgpu::BindGroupLayout, wgpu::PipelineLayout) {
+    let entries = [0, 1, 2, 3].map(|binding| wgpu::BindGroupLayoutEntry {
+        binding,
+        visibility: wgpu::ShaderStages::COMPUTE,
+        ty: types[binding as usize],
+        count: None,
+    });
+    let descriptor = wgpu::BindGroupLayoutDescriptor { label: Some("l3"), entries: &entries };
+    let group = device.create_bind_group_layout(&descriptor);
+    let layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
+        bind_group_layouts: &[Some(&group)],
+        ..Default::default()
+    });
+    (group, layout)
 }
 
 fn module(device: &wgpu::Device, source: String) -> wgpu::ShaderModule {
@@ -163,12 +239,12 @@ fn module(device: &wgpu::Device, source: String) -> wgpu::ShaderModule {
 fn pipeline(
     device: &wgpu::Device,
     module: &wgpu::ShaderModule,
-    layout: Option<&wgpu::PipelineLayout>,
+    layout: &wgpu::PipelineLayout,
     entry_point: &str,
 ) -> wgpu::ComputePipeline {
     device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
         label: Some("l3"),
-        layout,
+        layout: Some(layout),
         module,
         entry_point: Some(entry_point),
         compilation_options: wgpu::PipelineCompilationOptions {

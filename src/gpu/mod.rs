@@ -1,44 +1,76 @@
-//! Decoding with WGSL compute shaders, to a GPU buffer or back to host memory; and encoding
-//! frames that are already on the GPU.
+//! Decoding with WGSL compute shaders, to the application's buffers and textures or back to host
+//! memory; and encoding frames that are already on the GPU.
 //!
 //! ```no_run
-//! # let files: Vec<Vec<u8>> = vec![];
-//! let gpu = l3_codec::gpu::GpuDecoder::new()?;
-//! for image in gpu.decode_to_buffers(&files) {
-//!     let image = image?;
-//!     // `image.binding()` is ready for a bind group on `gpu.device()`.
-//!     println!("{}x{}", image.info().width, image.info().height);
-//! }
-//! # Ok::<(), l3_codec::Error>(())
+//! # fn show(device: wgpu::Device, queue: wgpu::Queue, texture: &wgpu::Texture, file: &[u8]) -> l3_codec::Result<()> {
+//! use l3_codec::View;
+//! use l3_codec::gpu::{GpuDecoder, Target};
+//!
+//! let gpu = GpuDecoder::from_device(device.clone(), queue.clone());
+//! let target = Target::texture(texture)?;
+//!
+//! let mut encoder = device.create_command_encoder(&Default::default());
+//! let status = gpu.record(&mut encoder, &[View::new(file)], &target)?;
+//! // Passes that are recorded here see the pixels.
+//! queue.submit([encoder.finish()]);
+//! status.wait().remove(0)?;
+//! # Ok(()) }
 //! ```
 
 mod adapter;
-mod batch;
+mod buffers;
 pub(crate) mod encoder;
 mod frame;
+mod host;
 mod job;
 mod kernel;
-mod pass;
+mod pieces;
 mod plan;
+mod record;
+mod ring;
 #[cfg(test)]
 mod shader_tests;
-mod submit;
+mod status;
+pub(crate) mod submit;
+mod target;
+mod texel;
 mod upload;
+pub(crate) mod work;
 
+/// The version of wgpu that this module's types come from.
+pub use super::wgpu;
 pub use adapter::adapters;
-pub(crate) use adapter::open;
+pub use buffers::GpuImage;
 pub use encoder::GpuEncoder;
 pub use frame::Frame;
-/// The version of wgpu that this module's types come from.
-pub use wgpu;
-#[cfg(feature = "cli")]
-pub(crate) use {batch::ResidentBatch, submit::Download};
+pub use record::ResidentImage;
+pub use status::Status;
+pub use target::Target;
 
-use crate::format::{Error, ErrorKind, Image, Info, Limits, Result};
+use crate::format::{Error, ErrorKind, Limits, Result};
+use ring::{Ring, Route};
 use std::fmt;
+use std::sync::{Mutex, PoisonError};
+use submit::{Download, Link};
 
 fn gpu_error(message: impl fmt::Display) -> Error {
     Error::new(ErrorKind::Gpu, message)
+}
+
+pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> Result<T> {
+    if cfg!(target_family = "wasm") {
+        return Err(gpu_error("a browser cannot wait for the GPU; use the async call"));
+    }
+    Ok(pollster::block_on(future))
+}
+
+fn borrowed<T>(result: &Result<T>) -> Result<&T> {
+    result.as_ref().map_err(Error::clone)
+}
+
+/// Makes a batch's failure that of each of its images.
+pub(crate) fn per_image<T>(images: usize, batch: Result<Vec<Result<T>>>) -> Vec<Result<T>> {
+    batch.unwrap_or_else(|error| (0..images).map(|_| Err(error.clone())).collect())
 }
 
 /// Decodes on one wgpu device. Make one and reuse it, from any number of threads.
@@ -47,38 +79,58 @@ fn gpu_error(message: impl fmt::Display) -> Error {
 /// result for each in order. A bad file does not affect the others. The async calls work on any
 /// executor: they yield while the GPU works, and do the checksums and copies while polled.
 ///
+/// A shader is compiled the first time that a mode and pixel type meet a kind of output.
+///
 /// It displays as its adapter's name and API.
 #[derive(Debug)]
 pub struct GpuDecoder {
-    pub(crate) link: submit::Link,
-    pipelines: kernel::Pipelines<kernel::Kernel, wgpu::ComputePipeline>,
+    pub(crate) link: Link,
+    pipelines: kernel::Pipelines<kernel::Kernel, (wgpu::BindGroupLayout, wgpu::ComputePipeline)>,
     limits: Limits,
+    coded: Ring,
+    plans: Ring,
+    statuses: Ring,
+    scratch: Mutex<Option<wgpu::Buffer>>,
 }
 
 impl GpuDecoder {
     /// Opens the first of [`adapters`] that works, which may be a software one.
     pub fn new() -> Result<Self> {
-        pollster::block_on(Self::new_async())
+        block_on(Self::new_async())?
     }
 
     /// [`Self::new`] for async code.
     pub async fn new_async() -> Result<Self> {
-        open(true).await.map(Self::on)
+        Self::open_best(true).await
     }
 
     /// As [`Self::new`], but fails where there is only a software adapter, which is slower than the
     /// CPU decoder.
     pub fn on_hardware() -> Result<Self> {
-        pollster::block_on(open(false)).map(Self::on)
+        block_on(Self::open_best(false))?
     }
 
-    /// Uses the application's device, which needs no features and only the default limits.
+    pub(crate) async fn open_best(allow_software: bool) -> Result<Self> {
+        let Link { device, queue, .. } = adapter::open(allow_software).await?;
+        Ok(Self::from_device(device, queue))
+    }
+
+    /// Uses the application's device, which needs no features and only the downlevel limits. Its
+    /// error and device-lost handlers stay as they are.
+    ///
+    /// If it has `MAPPABLE_PRIMARY_BUFFERS`, shaders read coded bytes where the host wrote them, which
+    /// saves a copy on a GPU that shares the host's memory.
     pub fn from_device(device: wgpu::Device, queue: wgpu::Queue) -> Self {
-        Self::on(submit::Link { device, queue })
-    }
-
-    pub(crate) fn on(link: submit::Link) -> Self {
-        Self { link, pipelines: Default::default(), limits: Limits::default() }
+        let is_direct = device.features().contains(wgpu::Features::MAPPABLE_PRIMARY_BUFFERS);
+        Self {
+            link: Link::new(device, queue),
+            pipelines: Default::default(),
+            limits: Limits::default(),
+            coded: Ring::new("l3 coded", if is_direct { Route::UpDirectly } else { Route::Up }),
+            plans: Ring::new("l3 plan", Route::Up),
+            statuses: Ring::new("l3 status", Route::Down),
+            scratch: Mutex::default(),
+        }
     }
 
     /// Replaces the default limits on input.
@@ -88,7 +140,7 @@ impl GpuDecoder {
         self
     }
 
-    /// The device that owns the decoded buffers.
+    /// The device that it decodes on.
     pub fn device(&self) -> &wgpu::Device {
         &self.link.device
     }
@@ -98,68 +150,30 @@ impl GpuDecoder {
         &self.link.queue
     }
 
-    /// Decodes to host memory. An image may be larger than the GPU's buffers.
-    pub fn decode_batch(&self, files: &[impl AsRef<[u8]> + Sync]) -> Vec<Result<Image>> {
-        pollster::block_on(self.decode_batch_async(files))
+    /// Frees the buffers that are kept for later calls. They are as large as the largest batch needed.
+    pub fn release_memory(&self) {
+        [&self.coded, &self.plans, &self.statuses].into_iter().for_each(Ring::clear);
+        self.scratch.lock().unwrap_or_else(PoisonError::into_inner).take();
     }
 
-    /// [`Self::decode_batch`] for async code.
-    pub async fn decode_batch_async(
+    /// Submits work, and gives its verdicts and the downloads.
+    async fn run(
         &self,
-        files: &[impl AsRef<[u8]> + Sync],
-    ) -> Vec<Result<Image>> {
-        batch::decode_to_host(self, &batch::open_all(files, &self.limits)).await
-    }
-
-    /// Decodes to GPU memory, and returns when the pixels are there. The images share as few
-    /// buffers as the device's `max_buffer_size` allows, and each must fit in one.
-    pub fn decode_to_buffers(&self, files: &[impl AsRef<[u8]> + Sync]) -> Vec<Result<GpuImage>> {
-        pollster::block_on(self.decode_to_buffers_async(files))
-    }
-
-    /// [`Self::decode_to_buffers`] for async code.
-    pub async fn decode_to_buffers_async(
-        &self,
-        files: &[impl AsRef<[u8]> + Sync],
-    ) -> Vec<Result<GpuImage>> {
-        batch::ResidentBatch::upload(self, files).await.decode(self).await
+        work: work::Work,
+        downloads: Vec<Download>,
+    ) -> Result<(Vec<Result<()>>, Vec<wgpu::BufferView>)> {
+        let mut status = None;
+        let record = |encoder: &mut wgpu::CommandEncoder| {
+            status = Some(work.record(encoder));
+            Ok(downloads)
+        };
+        let views = self.link.run(record).await?;
+        Ok((status.expect("it was recorded").wait_async().await, views))
     }
 }
 
 impl fmt::Display for GpuDecoder {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.link.fmt(formatter)
-    }
-}
-
-/// Decoded pixels in GPU memory, laid out as in an [`Image`].
-#[derive(Clone, Debug)]
-pub struct GpuImage {
-    buffer: wgpu::Buffer,
-    offset: u64,
-    info: Info,
-}
-
-impl GpuImage {
-    /// The buffer that holds the pixels, with the usages `STORAGE` and `COPY_SRC`.
-    pub fn buffer(&self) -> &wgpu::Buffer {
-        &self.buffer
-    }
-
-    /// Where the pixels start in the buffer, in bytes: a multiple of 256.
-    pub fn offset(&self) -> u64 {
-        self.offset
-    }
-
-    /// The pixels, rounded up to a whole word, as a resource for a bind group.
-    pub fn binding(&self) -> wgpu::BindingResource<'_> {
-        let size = wgpu::BufferSize::new(self.info.decoded_bytes().next_multiple_of(4));
-        let binding = wgpu::BufferBinding { buffer: &self.buffer, offset: self.offset, size };
-        wgpu::BindingResource::Buffer(binding)
-    }
-
-    /// Size, pixel type and metadata.
-    pub fn info(&self) -> &Info {
-        &self.info
     }
 }

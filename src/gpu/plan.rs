@@ -1,182 +1,269 @@
-//! Cuts a batch into pieces that fit a device's limits. No GPU work happens here.
+//! Cuts slots into jobs that fit a device's limits, and gathers the jobs into few dispatches.
+//! No GPU work happens here.
 
-use crate::format::{CodedImage, Error, Method, Result};
+use super::job::{JOB_WORDS, JOBS_AT, Job};
+use super::kernel::{Kernel, Store};
+use super::submit::Link;
+use super::texel::Texels;
+use super::upload::Uploaded;
+use super::wgpu;
+use crate::format::{Error, Result};
+use crate::layout::{Area, Cut, Shape, Tables};
+use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::Arc;
 
-/// Bindings start at multiples of this on every device. Images do too, so each can be bound alone.
-const ALIGNMENT: u64 = 256;
+/// Bindings start at multiples of this on every device.
+pub(super) const ALIGNMENT: u64 = 256;
+/// It keeps a dispatch short, as a display driver resets a GPU that is busy for seconds.
+const MOST_WORKGROUPS: u32 = 1 << 16;
 
-/// Shaders read a little past a sound stream's end, in whole vectors, and drop what they find there.
-pub(super) const CODED_PADDING: u64 = 256;
-
-/// Sizes in bytes that a plan must keep within.
+/// Where a slot starts.
 #[derive(Clone, Copy)]
-pub(super) struct Budget {
-    /// One pass's coded data, and its pixels.
-    pub binding: u64,
-    /// A buffer of whole decoded images.
-    pub buffer: u64,
+pub(super) enum Output<'a> {
+    Buffer(&'a wgpu::Buffer, u64),
+    Texture(&'a wgpu::TextureView, Texels, wgpu::Origin3d),
 }
 
-/// Whole rows of patches of one image.
-pub(super) struct Band<'a> {
-    /// The image's number in the batch.
-    pub image: usize,
-    pub coded: &'a CodedImage<'a>,
-    pub patch_rows: Range<usize>,
-    /// Where its pixels go in the pass's output buffer.
-    pub pixels_at: u64,
-}
-
-impl Band<'_> {
-    pub fn patches(&self) -> Range<usize> {
-        self.coded.header.patches_in(self.patch_rows.clone())
-    }
-
-    /// The bytes of the decoded image that it covers.
-    pub fn image_bytes(&self) -> Range<usize> {
-        self.coded.header.bytes_in(self.patch_rows.clone())
-    }
-
-    pub fn pieces(&self) -> Range<usize> {
-        self.coded.header.pieces_in(self.patch_rows.clone())
-    }
-
-    /// The bytes of the file's payload that hold it.
-    pub fn payload_bytes(&self) -> Range<usize> {
-        self.coded.index.bytes_of(self.pieces())
-    }
-
-    /// The lengths in words of what goes to the GPU: its index, the value table, and its payload.
-    pub fn upload_words(&self) -> [usize; 3] {
-        let index = match self.coded.header.method {
-            Method::Dense => 2 * self.patches().len(),
-            Method::Paeth => self.patches().len() + 1,
-        };
-        [index, self.coded.values.len() / 2, self.payload_bytes().len() / 4]
-    }
-
-    fn coded_bytes(&self) -> u64 {
-        self.upload_words().iter().map(|&words| 4 * words as u64).sum()
-    }
-
-    fn fits(&self, binding: u64) -> bool {
-        // Its binding may start up to ALIGNMENT before it, and ends on a word.
-        let pixel_bytes = self.image_bytes().len() as u64 + ALIGNMENT + 4;
-        pixel_bytes <= binding && self.coded_bytes() + CODED_PADDING <= binding
-    }
-}
-
-/// Bands that share one input binding and one output binding.
-pub(super) struct Pass<'a> {
-    pub bands: Vec<Band<'a>>,
-    pub coded_bytes: u64,
-    /// Which output buffer it writes, and the bytes of it that are bound.
-    pub buffer: usize,
-    pub window: Range<u64>,
-}
-
-/// Where a decoded image goes.
+/// A slot on the GPU.
 #[derive(Clone, Copy)]
-pub(super) struct Placement {
-    pub buffer: usize,
-    pub offset: u64,
+pub(super) struct Place<'a> {
+    pub shape: &'a Shape,
+    pub is_bgr: bool,
+    pub output: Output<'a>,
 }
 
+/// What a dispatch writes to.
+#[derive(Clone)]
+pub(super) enum Bound {
+    Buffer(wgpu::Buffer, Range<u64>),
+    Texture(wgpu::TextureView),
+}
+
+pub(super) struct Dispatch {
+    pub kernel: Kernel,
+    /// Nothing for padding.
+    pub coded: Option<wgpu::Buffer>,
+    pub output: Bound,
+    pub workgroups: u32,
+    /// Their `tables_at` count from the start of `tables`.
+    jobs: Vec<Job>,
+    tables: Vec<u32>,
+    /// Where tables lie, by their address. Holding them keeps the address theirs.
+    known_tables: HashMap<usize, (Arc<[u32]>, u32)>,
+}
+
+/// Dispatches that write different bytes, and may run in any order.
 pub(super) struct Plan<'a> {
-    pub passes: Vec<Pass<'a>>,
-    pub buffer_sizes: Vec<u64>,
-    /// For each image of the batch, where it goes or why it is left out.
-    pub placements: Vec<Result<Placement>>,
+    link: &'a Link,
+    binding: u64,
+    most_workgroups: u32,
+    pub dispatches: Vec<Dispatch>,
+}
+
+/// Pixels that one kernel writes to one slot.
+#[derive(Clone, Copy)]
+struct Content<'a> {
+    kernel: Kernel,
+    coded: Option<&'a wgpu::Buffer>,
+    tables: Option<&'a Tables>,
+    place: Place<'a>,
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(batch: &'a [Result<CodedImage<'a>>], budget: Budget) -> Self {
-        let mut plan = Self { passes: vec![], buffer_sizes: vec![], placements: vec![] };
-        for (image, coded) in batch.iter().enumerate() {
-            let coded = coded.as_ref().map_err(Error::clone);
-            let placement = coded.and_then(|coded| plan.add_image(image, coded, budget));
-            plan.placements.push(placement);
-        }
-        plan
+    pub fn new(link: &'a Link) -> Self {
+        let side = link.limits.max_compute_workgroups_per_dimension;
+        let most_workgroups = side.saturating_mul(side).min(MOST_WORKGROUPS);
+        Self { link, binding: link.binding_limit(), most_workgroups, dispatches: Vec::new() }
     }
 
-    fn add_image(
+    /// Adds a slot: a cut of an image, through a layout's tables, and the padding around it.
+    /// If it fails, nothing was added.
+    pub fn add(
         &mut self,
-        image: usize,
-        coded: &'a CodedImage<'a>,
-        budget: Budget,
-    ) -> Result<Placement> {
-        let bands = cut_into_bands(image, coded, budget.binding)?;
-        let placement = self.place(coded.header.image_bytes() as u64, budget.buffer)?;
-        for mut band in bands {
-            band.pixels_at = placement.offset + band.image_bytes().start as u64;
-            self.add_band(band, placement.buffer, budget.binding);
+        image: &Uploaded,
+        cut: &Cut,
+        tables: Option<&Tables>,
+        place: Place,
+        status_at: usize,
+    ) -> Result<()> {
+        let (header, shape) = (&image.header, place.shape);
+        let tables = Tables::for_shader(tables, header.pixel_type, &image.values, shape.pixel);
+        if plan_bytes(1, tables.as_ref().map_or(0, |tables| tables.words.len())) > self.binding {
+            return Err(Error::too_large("the layout's tables exceed what the GPU binds"));
         }
-        Ok(placement)
+        if matches!(place.output, Output::Buffer(..)) && shape.row_bytes() > self.room() {
+            return Err(self.link.row_too_large());
+        }
+        let padding = Kernel::for_padding(place);
+        let kernel = padding.for_image(header, tables.is_some(), cut.flip);
+        let shown = cut.destination();
+        for band in &image.bands {
+            let [start, end] = [band.window.rows.start, band.window.rows.end].map(|patch_row| {
+                let row = patch_row as u32 * header.patch_height;
+                row.clamp(cut.source.rows.start, cut.source.rows.end) - cut.source.rows.start
+            });
+            let area = Area { rows: cut.top + start..cut.top + end, ..shown.clone() };
+            let content =
+                Content { kernel, coded: Some(&band.buffer), tables: tables.as_ref(), place };
+            self.add_area(content, area, |area| {
+                Job::decoding(header, band, &cut.in_rows(area.rows.clone()), status_at as u32)
+            });
+        }
+        for area in shape.around(&shown).into_iter().filter(|area| !area.is_empty()) {
+            let tables = Tables::new(shape.pad.len(), 1, |channel, _| shape.pad[channel]);
+            let content = Content { kernel: padding, coded: None, tables: Some(&tables), place };
+            self.add_area(content, area, Job::filling);
+        }
+        Ok(())
     }
 
-    fn place(&mut self, image_bytes: u64, largest_buffer: u64) -> Result<Placement> {
-        let bytes = image_bytes.next_multiple_of(4);
-        if bytes > largest_buffer {
-            return Err(Error::too_large(format!(
-                "the image takes {bytes} bytes, and this GPU's buffers hold {largest_buffer}; \
-                 decode it to host memory"
-            )));
-        }
-        let mut offset = 0;
-        match self.buffer_sizes.last_mut() {
-            Some(size) if size.next_multiple_of(ALIGNMENT) + bytes <= largest_buffer => {
-                offset = size.next_multiple_of(ALIGNMENT);
-                *size = offset + bytes;
-            }
-            _ => self.buffer_sizes.push(bytes),
-        }
-        Ok(Placement { buffer: self.buffer_sizes.len() - 1, offset })
+    /// The bytes that a job may span: its binding starts up to ALIGNMENT before it, and ends on a word.
+    fn room(&self) -> u64 {
+        self.binding.saturating_sub(ALIGNMENT + 4)
     }
 
-    fn add_band(&mut self, band: Band<'a>, buffer: usize, binding: u64) {
-        let end = (band.pixels_at + band.image_bytes().len() as u64).next_multiple_of(4);
-        let coded_bytes = band.coded_bytes();
-        match self.passes.last_mut() {
-            Some(pass)
-                if pass.buffer == buffer
-                    && end - pass.window.start <= binding
-                    && pass.coded_bytes + coded_bytes <= binding =>
-            {
-                pass.window.end = end;
-                pass.coded_bytes += coded_bytes;
-                pass.bands.push(band);
+    /// Cuts an area by rows, and by planes if they lie too far apart for one binding.
+    fn add_area(&mut self, content: Content, mut area: Area, job_for: impl Fn(&Area) -> Job) {
+        let Place { shape, output, .. } = content.place;
+        let (planes, in_row) = (shape.pixel.planes(), shape.bytes_of(&area.columns));
+        let (planes_at_once, most_rows) = match output {
+            Output::Texture(..) => (1, u64::MAX),
+            Output::Buffer(..) => {
+                let spare = self.room() - (in_row.end - in_row.start);
+                let to_last_plane = (planes as u64 - 1) * shape.plane_stride;
+                let height = (area.rows.len() as u64).saturating_mul(shape.row_stride);
+                match to_last_plane.saturating_add(height.min(spare / 4)) <= spare {
+                    true => (planes, (spare - to_last_plane) / shape.row_stride + 1),
+                    false => (1, spare / shape.row_stride + 1),
+                }
             }
-            _ => self.passes.push(Pass {
-                window: band.pixels_at / ALIGNMENT * ALIGNMENT..end,
-                coded_bytes: coded_bytes + CODED_PADDING,
-                bands: vec![band],
-                buffer,
+        };
+        while !area.is_empty() {
+            let rest = job_for(&area);
+            let in_grid = rest.patch_rows_for(self.most_workgroups) * rest.patch_height;
+            let mut rows = most_rows.min((in_grid - rest.skip_top).into()) as u32;
+            if rows < rest.rows && rows >= rest.patch_height {
+                // Ending with a row of patches spares decoding it twice.
+                rows -= (rest.skip_top + rows) % rest.patch_height;
+            }
+            let end = area.rows.start + rows.min(rest.rows);
+            let part = Area { rows: area.rows.start..end, ..area.clone() };
+            for plane in (0..planes).step_by(planes_at_once) {
+                self.add_job(content, job_for(&part), &part, plane..plane + planes_at_once);
+            }
+            area.rows.start = end;
+        }
+    }
+
+    fn add_job(&mut self, content: Content, mut job: Job, area: &Area, planes: Range<usize>) {
+        let Content { mut kernel, coded, tables, place: Place { shape, output, .. } } = content;
+        let (bound, start) = match output {
+            Output::Texture(view, _, origin) => {
+                job.texel_x = origin.x + area.columns.start;
+                job.texel_y = origin.y + area.rows.start;
+                job.layer = origin.z;
+                (Bound::Texture(view.clone()), 0)
+            }
+            Output::Buffer(buffer, slot_at) => {
+                let in_row = shape.bytes_of(&area.columns);
+                let row_at = |plane: usize, row: u32| {
+                    slot_at + plane as u64 * shape.plane_stride + u64::from(row) * shape.row_stride
+                };
+                let start = row_at(planes.start, area.rows.start) + in_row.start;
+                let end = row_at(planes.end - 1, area.rows.end - 1) + in_row.end;
+                // A stride that is used lies within a binding, and so within 32 bits.
+                job.row_stride = shape.row_stride as u32;
+                job.plane_stride = if planes.len() > 1 { shape.plane_stride as u32 } else { 0 };
+                job.planes = (1 << planes.end) - (1 << planes.start);
+                let skipped = job.skip_left * shape.pixel.step() as u32;
+                let strides = u64::from(job.row_stride | job.plane_stride | skipped);
+                let steps = start | (in_row.end - in_row.start) | strides;
+                kernel.store = if steps.is_multiple_of(16) { Store::Vectors } else { Store::Words };
+                let window = start / ALIGNMENT * ALIGNMENT..end.next_multiple_of(4);
+                (Bound::Buffer(buffer.clone(), window), start)
+            }
+        };
+        let table_words = tables.map_or(0, |tables| tables.words.len());
+        let joined = self.dispatches.iter().enumerate().rev().find_map(|(number, dispatch)| {
+            let has_room = dispatch.workgroups + job.workgroups() <= self.most_workgroups
+                && dispatch.plan_bytes() + plan_bytes(1, table_words) <= self.binding;
+            let kernel = dispatch.kernel.joined(kernel)?;
+            (has_room && dispatch.coded.as_ref() == coded).then_some(())?;
+            Some((number, kernel, dispatch.output.joined(&bound, self.binding)?))
+        });
+        let dispatch = match joined {
+            Some((number, kernel, output)) => {
+                let dispatch = &mut self.dispatches[number];
+                (dispatch.kernel, dispatch.output) = (kernel, output);
+                dispatch
+            }
+            None => self.dispatches.push_mut(Dispatch {
+                kernel,
+                coded: coded.cloned(),
+                output: bound,
+                workgroups: 0,
+                jobs: Vec::new(),
+                tables: Vec::new(),
+                known_tables: HashMap::new(),
             }),
+        };
+        if let Bound::Buffer(_, window) = &dispatch.output {
+            job.output_at = (start - window.start) as u32;
+        }
+        dispatch.push(job, tables);
+    }
+}
+
+impl Bound {
+    /// This, grown at its end to cover the other, if one binding can.
+    fn joined(&self, other: &Self, binding: u64) -> Option<Self> {
+        match (self, other) {
+            (Self::Buffer(buffer, window), Self::Buffer(other, more)) if buffer == other => {
+                let fits = more.start >= window.start && more.end - window.start <= binding;
+                fits.then(|| Self::Buffer(buffer.clone(), window.start..window.end.max(more.end)))
+            }
+            (Self::Texture(view), Self::Texture(other)) if view == other => Some(self.clone()),
+            _ => None,
         }
     }
 }
 
-/// As few bands as fit a binding each.
-fn cut_into_bands<'a>(
-    image: usize,
-    coded: &'a CodedImage<'a>,
-    binding: u64,
-) -> Result<Vec<Band<'a>>> {
-    let band = |patch_rows| Band { image, coded, patch_rows, pixels_at: 0 };
-    let mut bands = Vec::new();
-    let mut start = 0;
-    while start < coded.header.patch_rows() {
-        let ends = start + 1..=coded.header.patch_rows();
-        let end =
-            ends.take_while(|&end| band(start..end).fits(binding)).last().ok_or_else(|| {
-                Error::too_large(format!(
-                    "one row of the image's patches exceeds the {binding} bytes that the GPU binds"
-                ))
-            })?;
-        bands.push(band(start..end));
-        start = end;
+fn plan_bytes(jobs: usize, table_words: usize) -> u64 {
+    4 * (u64::from(JOBS_AT) + jobs as u64 * u64::from(JOB_WORDS) + table_words as u64)
+}
+
+impl Dispatch {
+    /// Where `words` puts the serial number, in bytes.
+    pub const SERIAL_AT: u64 = 4;
+
+    fn push(&mut self, mut job: Job, tables: Option<&Tables>) {
+        if let Some(Tables { words, entries, stride }) = tables {
+            let (_, at) = self.known_tables.entry(words.as_ptr().addr()).or_insert_with(|| {
+                self.tables.extend_from_slice(words);
+                (words.clone(), (self.tables.len() - words.len()) as u32)
+            });
+            (job.tables_at, job.table_stride) = (*at, *stride as u32);
+            job.last_entry = *entries as u32 - 1;
+        }
+        job.first_workgroup = self.workgroups;
+        self.workgroups += job.workgroups();
+        self.jobs.push(job);
     }
-    Ok(bands)
+
+    fn plan_bytes(&self) -> u64 {
+        plan_bytes(self.jobs.len(), self.tables.len())
+    }
+
+    /// What the shader binds as `plan`.
+    pub fn words(&self, serial: u32) -> Vec<u32> {
+        let tables_at = JOBS_AT + self.jobs.len() as u32 * JOB_WORDS;
+        let mut words = vec![self.jobs.len() as u32, serial];
+        for job in &self.jobs {
+            let job = Job { tables_at: tables_at + job.tables_at, ..*job };
+            words.extend_from_slice(bytemuck::cast_slice(&[job]));
+        }
+        words.extend_from_slice(&self.tables);
+        words
+    }
 }

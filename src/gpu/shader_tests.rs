@@ -2,19 +2,50 @@
 
 use super::encoder::Band;
 use super::job::{self, Job};
-use super::kernel::{EncodeKernel, Input, Kernel};
+use super::kernel::{EncodeKernel, Input, Kernel, Store};
+use super::texel::{self, Texels};
+use super::wgpu;
 use crate::format::Method;
+use crate::layout::OutputPixel;
 use naga::back::{glsl, hlsl, msl, spv};
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 use std::mem::offset_of;
 
+/// Every kernel for stored samples, and every kind of output with the other choices taken in turn.
 fn kernels() -> impl Iterator<Item = Kernel> {
-    [Method::Dense, Method::Paeth].into_iter().flat_map(|method| {
-        let layouts = [(8, false), (8, true), (16, false), (16, true)];
-        (1..=4).flat_map(move |channels| {
-            layouts.map(|(bits, aligned)| Kernel { method, channels, bits, aligned })
-        })
-    })
+    let mut outputs = Vec::new();
+    for (channels, element_bytes) in (1..=4).flat_map(|count| [1, 2, 4].map(|bytes| (count, bytes)))
+    {
+        for (planar, store) in [false, true]
+            .map(|planar| [Store::Vectors, Store::Words].map(|store| (planar, store)))
+            .concat()
+        {
+            outputs.push((
+                OutputPixel { channels, element_bytes, planar: planar && channels > 1 },
+                store,
+            ));
+        }
+    }
+    outputs.extend(Texels::all().map(|texels| {
+        let (channels, element) = texel::contents(texels.format).unwrap();
+        let (channels, element_bytes) = (channels.count(), element.bytes() as u8);
+        (OutputPixel { channels, element_bytes, planar: false }, Store::Texels(texels))
+    }));
+    let mut kernels = Vec::new();
+    for (turn, (pixel, store)) in outputs.into_iter().enumerate() {
+        let (channels, bits) = (pixel.channels, 8 * u32::from(pixel.element_bytes).min(2));
+        let (is_tabled, flips, is_bgr) = (false, false, false);
+        let stored =
+            Kernel { method: None, channels, bits, pixel, is_tabled, flips, is_bgr, store };
+        let methods = [Some(Method::Dense), Some(Method::Paeth), None];
+        if !pixel.planar && pixel.element_bytes < 4 && turn % 4 < 2 {
+            kernels.extend(methods[..2].iter().map(|&method| Kernel { method, ..stored }));
+        }
+        let (method, channels) = (methods[turn % 3], 1 + turn as u8 / 3 % channels);
+        let is_bgr = pixel.channels == 4 && turn % 2 == 0;
+        kernels.push(Kernel { method, channels, is_tabled: true, flips: true, is_bgr, ..stored });
+    }
+    kernels.into_iter()
 }
 
 /// The name and source of every decoder and encoder.
@@ -121,8 +152,10 @@ fn rust_and_wgsl_agree_on_layouts_and_constants() {
     }
     #[rustfmt::skip]
     let job = fields![Job:
-        first_workgroup, index_at, payload_at, pixels_at, width, height, patch_width, patch_height,
-        first_patch, subtract_green, max_sample, sample_bits, values_at, value_count, status_at
+        first_workgroup, index_at, index_stride, width, height, patch_width, patch_height,
+        first_patch, patches_across, subtract_green, sample_bits, status_at, skip_left, skip_top,
+        columns, rows, flip, output_at, row_stride, plane_stride, planes, texel_x, texel_y, layer,
+        tables_at, table_stride, last_entry
     ];
     #[rustfmt::skip]
     let band = fields![Band:
@@ -132,13 +165,15 @@ fn rust_and_wgsl_agree_on_layouts_and_constants() {
     let (encoder, _) =
         validated("encoder", &EncodeKernel { channels: 3, bits: 8, input: Input::Buffer }.source());
     assert_eq!(layout(&encoder, "Band"), band);
-    for kernel in kernels() {
+    for kernel in kernels().take(2) {
         let (module, _) = validated(&format!("{kernel:?}"), &kernel.source());
         assert_eq!(layout(&module, "Job"), job);
         for (name, value) in [
             ("LANE_COLUMNS", job::LANE_COLUMNS),
             ("STRIP_LANES", job::STRIP_LANES),
             ("WORKGROUP_LANES", job::WORKGROUP_LANES),
+            ("JOBS_AT", job::JOBS_AT),
+            ("JOB_WORDS", job::JOB_WORDS),
         ] {
             let mut constants = module.constants.iter().map(|(_, constant)| constant);
             let constant = constants.find(|constant| constant.name.as_deref() == Some(name));

@@ -1,15 +1,20 @@
 //! Talking to the device so that its failures come back as errors, not panics.
 
 use super::gpu_error;
-use crate::Result;
+use super::wgpu::{self, BufferUsages as Usage, ErrorFilter};
+use crate::{Error, Result};
+use futures::FutureExt;
 use futures::channel::oneshot;
-use wgpu::{BufferUsages as Usage, ErrorFilter};
+
+/// It keeps byte offsets within 32 bits.
+const LARGEST_BINDING: u64 = 1 << 30;
 
 /// A device and its queue. It displays as its adapter's name and API.
 #[derive(Debug)]
 pub(crate) struct Link {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
+    pub limits: wgpu::Limits,
 }
 
 impl std::fmt::Display for Link {
@@ -20,10 +25,21 @@ impl std::fmt::Display for Link {
 }
 
 impl Link {
-    /// The most bytes that a shader can be given in one binding.
+    pub fn new(device: wgpu::Device, queue: wgpu::Queue) -> Self {
+        Self { limits: device.limits(), device, queue }
+    }
+
+    /// The most bytes that a shader is given in one binding.
     pub fn binding_limit(&self) -> u64 {
-        let limits = self.device.limits();
-        limits.max_storage_buffer_binding_size.min(limits.max_buffer_size)
+        let wgpu::Limits { max_storage_buffer_binding_size, max_buffer_size, .. } = self.limits;
+        max_storage_buffer_binding_size.min(max_buffer_size).min(LARGEST_BINDING)
+    }
+
+    pub fn row_too_large(&self) -> Error {
+        Error::too_large(format!(
+            "one row of the image exceeds the {} bytes that the GPU binds",
+            self.binding_limit()
+        ))
     }
 
     /// Binds the resources in order.
@@ -48,22 +64,45 @@ impl Link {
         self.device.create_buffer(&descriptor)
     }
 
+    pub fn mapped_buffer(&self, label: &str, size: u64, usage: Usage) -> wgpu::Buffer {
+        let label = Some(label);
+        let descriptor = wgpu::BufferDescriptor { label, size, usage, mapped_at_creation: true };
+        self.device.create_buffer(&descriptor)
+    }
+
+    /// Runs `work` within error scopes. They belong to a thread, so all are closed on return.
+    fn scoped<T, F: FnOnce() -> T>(
+        &self,
+        work: F,
+    ) -> (T, impl Future<Output = Result<()>> + use<T, F>) {
+        let scope = |filter| self.device.push_error_scope(filter);
+        let invalid = scope(ErrorFilter::Validation);
+        let internal = scope(ErrorFilter::Internal);
+        let memory = scope(ErrorFilter::OutOfMemory);
+        let result = work();
+        let errors = [memory.pop(), internal.pop(), invalid.pop()];
+        let verdict = async {
+            for error in errors {
+                if let Some(error) = error.await {
+                    return Err(gpu_error(format!("the GPU failed: {error}")));
+                }
+            }
+            Ok(())
+        };
+        (result, verdict)
+    }
+
     /// Runs `work` and catches the wgpu errors that it raises.
     pub async fn checked<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        // Scopes belong to a thread, so all are closed before the first await.
-        let (result, errors) = {
-            let scope = |filter| self.device.push_error_scope(filter);
-            let invalid = scope(ErrorFilter::Validation);
-            let internal = scope(ErrorFilter::Internal);
-            let memory = scope(ErrorFilter::OutOfMemory);
-            (work(), [memory.pop(), internal.pop(), invalid.pop()])
-        };
-        for error in errors {
-            if let Some(error) = error.await {
-                return Err(gpu_error(format!("the GPU failed: {error}")));
-            }
-        }
-        result
+        let (result, verdict) = self.scoped(work);
+        verdict.await.and(result)
+    }
+
+    /// [`Self::checked`] without waiting. A browser reports later, so there what `work` made is
+    /// invalid, and so are the commands that use it.
+    pub fn guarded<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
+        let (result, verdict) = self.scoped(work);
+        verdict.now_or_never().unwrap_or(Ok(())).map(|()| result)
     }
 
     /// Submits what `record` encodes, and yields until the GPU has done it. Gives a host view of
@@ -98,21 +137,33 @@ impl Link {
         Ok(views)
     }
 
-    /// Polls on a thread of its own: polling blocks, and panics if the driver fails.
-    async fn wait_for(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<()> {
-        let device = self.device.clone();
-        let (sender, finished) = oneshot::channel();
-        let wait = wgpu::PollType::Wait { submission_index, timeout: None };
-        std::thread::Builder::new()
-            .name("l3 poll".into())
-            .spawn(move || sender.send(device.poll(wait)).ok())
-            .map_err(|error| gpu_error(format!("no thread to wait for the GPU: {error}")))?;
-        finished.await.map_err(device_lost)?.map_err(device_lost)?;
+    /// A browser polls by itself. wgpu 30 always gives an index, and wgpu 31 may give none.
+    async fn wait_for(
+        &self,
+        submission: impl Into<Option<wgpu::SubmissionIndex>> + Send,
+    ) -> Result<()> {
+        if cfg!(not(target_family = "wasm")) {
+            let device = self.device.clone();
+            let wait = wgpu::PollType::Wait { submission_index: submission.into(), timeout: None };
+            on_thread(move || device.poll(wait)).await?.map_err(device_lost)?;
+        }
         Ok(())
     }
 }
 
-fn device_lost(cause: impl std::fmt::Display) -> crate::Error {
+/// Runs `wait` on a thread of its own: polling blocks, and panics if the driver fails.
+pub(super) async fn on_thread<T: Send + 'static>(
+    wait: impl FnOnce() -> T + Send + 'static,
+) -> Result<T> {
+    let (sender, finished) = oneshot::channel();
+    std::thread::Builder::new()
+        .name("l3 poll".into())
+        .spawn(move || sender.send(wait()).is_ok())
+        .map_err(|error| gpu_error(format!("no thread to wait for the GPU: {error}")))?;
+    finished.await.map_err(device_lost)
+}
+
+pub(super) fn device_lost(cause: impl std::fmt::Display) -> Error {
     gpu_error(format!("the GPU stopped answering: {cause}"))
 }
 

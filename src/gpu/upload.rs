@@ -1,80 +1,228 @@
-//! Fills a pass's input buffer, on many threads.
+//! Verifies the patches that are wanted and writes them to mapped buffers, on many threads.
 
-use super::plan::{Band, Pass};
-use super::{GpuDecoder, gpu_error};
+use super::gpu_error;
+use super::ring::Slot;
+use super::submit::Link;
+use super::wgpu::{self, WriteOnly};
 use crate::format::dense::{self, Kind};
-use crate::format::{CodedImage, Method, Result};
+use crate::format::{CodedImage, Error, Header, Method, Result, RowBytes, Verifier, Window};
 use rayon::prelude::*;
-use wgpu::{BufferUsages as Usage, WriteOnly};
+use std::ops::Range;
 
-/// Bytes in one task of a threaded copy.
-pub(super) const COPY_PIECE: usize = 1 << 20;
+/// Shaders read a little past a sound stream's end, in whole vectors, and drop what they find there.
+const PADDING: u64 = 256;
+/// What the shaders' index gives each patch: a file's is smaller, but a lane needs its place at once.
+const ENTRY_BYTES: usize = 8;
+/// Enough work to be worth handing to another thread.
+const TASK_BYTES: usize = 256 << 10;
 
-enum Part<'a> {
-    /// As they are in the file.
-    Bytes(&'a [u8]),
-    /// Two words for each patch of a `dense` row. The file gives only lengths, which are smaller,
-    /// but a lane needs its place at once.
-    Entries(&'a CodedImage<'a>, usize),
+/// Rows of patches in a buffer: their index, then their streams.
+#[derive(Debug)]
+pub(super) struct Band {
+    pub buffer: wgpu::Buffer,
+    pub window: Window,
+    /// In words.
+    pub index_at: u32,
 }
+
+/// A window of an image on the GPU, with all else that decoding it takes.
+#[derive(Debug)]
+pub(super) struct Uploaded {
+    pub header: Header,
+    pub values: Vec<[u8; 2]>,
+    pub bands: Vec<Band>,
+}
+
+/// A window whose index is verified.
+pub(super) struct Wanted<'a> {
+    coded: &'a CodedImage<'a>,
+    window: Window,
+    rows: Vec<RowBytes>,
+}
+
+impl<'a> Wanted<'a> {
+    pub fn new(link: &Link, coded: &'a CodedImage<'a>, window: Window) -> Result<Self> {
+        coded.verify_index(&window)?;
+        let rows = window.rows.clone().map(|row| coded.row_bytes(row, &window.columns)).collect();
+        let wanted = Self { coded, window, rows };
+        if wanted.rows.iter().any(|row| wanted.bytes_of(row) > capacity(link)) {
+            return Err(link.row_too_large());
+        }
+        Ok(wanted)
+    }
+
+    fn index_row_bytes(&self) -> usize {
+        ENTRY_BYTES * self.window.columns.len()
+    }
+
+    fn bytes_of(&self, row: &RowBytes) -> u64 {
+        (self.index_row_bytes() + row.streams.len()) as u64
+    }
+
+    /// The window of some of its rows.
+    fn part(&self, rows: &Range<usize>) -> Window {
+        let first = self.window.rows.start;
+        Window { rows: first + rows.start..first + rows.end, ..self.window.clone() }
+    }
+}
+
+fn capacity(link: &Link) -> u64 {
+    link.binding_limit().saturating_sub(PADDING) / PADDING * PADDING
+}
+
+/// Where a band will go.
+struct Placed<'a> {
+    image: usize,
+    wanted: &'a Wanted<'a>,
+    /// Counted from the window's top.
+    rows: Range<usize>,
+    buffer: usize,
+    at: usize,
+}
+
+/// Fills one buffer after another with whole rows. Gives the bands, and the buffers' sizes.
+fn place<'a>(batch: &'a [Result<Wanted<'a>>], capacity: u64) -> (Vec<Placed<'a>>, Vec<u64>) {
+    let (mut bands, mut sizes) = (Vec::<Placed>::new(), Vec::new());
+    for (image, wanted) in batch.iter().enumerate() {
+        let Ok(wanted) = wanted else { continue };
+        for (row, bytes) in wanted.rows.iter().map(|row| wanted.bytes_of(row)).enumerate() {
+            if sizes.last().is_none_or(|size| size + bytes > capacity) {
+                sizes.push(0);
+            }
+            let buffer = sizes.len() - 1;
+            match bands.last_mut() {
+                Some(band) if (band.image, band.buffer) == (image, buffer) => band.rows.end += 1,
+                _ => {
+                    let at = sizes[buffer] as usize;
+                    bands.push(Placed { image, wanted, rows: row..row + 1, buffer, at });
+                }
+            }
+            sizes[buffer] += bytes;
+        }
+    }
+    (bands, sizes)
+}
+
+/// Gives each image or its failure, and the slots that `take` gave, filled and unmapped.
+pub(super) fn upload(
+    link: &Link,
+    batch: &[Result<Wanted>],
+    take: impl Fn(u64) -> Result<Slot>,
+) -> Result<(Vec<Result<Uploaded>>, Vec<Slot>)> {
+    let (bands, sizes) = place(batch, capacity(link));
+    let slots = sizes.iter().map(|size| take(size + PADDING)).collect::<Result<Vec<_>>>()?;
+    let failures: Vec<(usize, Error)> = {
+        let views = slots.iter().map(|slot| slot.host.get_mapped_range_mut(..slot.bytes));
+        let mut views = views.collect::<Result<Vec<_>, _>>().map_err(gpu_error)?;
+        let mut unwritten: Vec<_> = views.iter_mut().map(|view| Part(view.slice(..))).collect();
+        let mut tasks = Vec::new();
+        bands.iter().for_each(|band| band.add_tasks(&mut unwritten[band.buffer], &mut tasks));
+        let run = |task: Task| Some((task.image, task.run().err()?));
+        tasks.into_par_iter().filter_map(run).collect()
+    };
+    link.guarded(|| slots.iter().for_each(|slot| slot.host.unmap()))?;
+
+    let start = |wanted: &Result<Wanted>| {
+        let coded = wanted.as_ref().map_err(Error::clone)?.coded;
+        Ok(Uploaded { header: coded.header, values: coded.values.to_vec(), bands: Vec::new() })
+    };
+    let mut images: Vec<Result<Uploaded>> = batch.iter().map(start).collect();
+    // Backwards, so that an image keeps its first.
+    failures.into_iter().rev().for_each(|(image, error)| images[image] = Err(error));
+    for Placed { image, wanted, rows, buffer, at } in bands {
+        if let Ok(image) = &mut images[image] {
+            let (buffer, index_at) = (slots[buffer].device.clone(), at as u32 / 4);
+            image.bands.push(Band { buffer, window: wanted.part(&rows), index_at });
+        }
+    }
+    Ok((images, slots))
+}
+
+/// Mapped bytes that one task writes.
+struct Part<'a>(WriteOnly<'a, [u8]>);
+
+// SAFETY: a `WriteOnly` is an exclusive borrow of its bytes, as `&mut [u8]` is. wgpu 31 declares it
+// `Send`; wgpu 30 does so only for sized types.
+#[allow(unsafe_code)]
+unsafe impl Send for Part<'_> {}
 
 impl Part<'_> {
-    fn len(&self) -> usize {
-        match self {
-            Self::Bytes(bytes) => bytes.len(),
-            Self::Entries(coded, _) => 8 * coded.header.patches_across(),
-        }
+    fn take(&mut self, bytes: usize) -> Self {
+        Self(self.0.split_off(..bytes).expect("the buffer was sized for it"))
     }
+}
 
-    fn write(self, mut destination: WriteOnly<[u8]>) {
-        let (coded, patch_row) = match self {
-            Self::Bytes(bytes) => return destination.copy_from_slice(bytes),
-            Self::Entries(coded, patch_row) => (coded, patch_row),
-        };
-        let row_at = coded.index.bytes_of(coded.header.pieces_in(patch_row..patch_row + 1)).start;
-        // Places wrap at 32 bits, as does the shader's sum of a place and `payload_at`.
-        let words = |start: usize, length: usize, kind: Kind| {
-            let (place, length) = ((row_at + start) as u32, length as u32);
-            (u64::from(place) | u64::from(4 * length + kind as u32) << 32).to_le_bytes()
-        };
-        let (mut destination, _) = destination.into_chunks::<8>();
-        match dense::entries(&coded.header, patch_row, coded.dense_row(patch_row)) {
-            Some(entries) => destination.write_iter(
-                entries.map(|entry| words(entry.stream.start, entry.stream.len(), entry.kind)),
-            ),
-            // No stream is empty, so the shader will report the row's first patch.
-            None => destination.fill(words(0, 0, Kind::Flat)),
+impl<'a> Placed<'a> {
+    fn add_tasks(&self, unwritten: &mut Part<'a>, tasks: &mut Vec<Task<'a>>) {
+        let Self { image, wanted, .. } = *self;
+        let mut index = unwritten.take(self.rows.len() * wanted.index_row_bytes());
+        let mut streams_at = self.at + index.0.len();
+        let (mut first, mut bytes) = (self.rows.start, 0);
+        for row in self.rows.clone() {
+            bytes += wanted.rows[row].streams.len();
+            let rows = first..row + 1;
+            let index_bytes = rows.len() * wanted.index_row_bytes();
+            if index_bytes + bytes >= TASK_BYTES || rows.end == self.rows.end {
+                let (index, streams) = (index.take(index_bytes), unwritten.take(bytes));
+                tasks.push(Task { image, wanted, rows, index, streams, streams_at });
+                (first, streams_at, bytes) = (row + 1, streams_at + bytes, 0);
+            }
         }
     }
 }
 
-/// The parts whose lengths [`Band::upload_words`] gives.
-fn add_parts<'a>(band: &Band<'a>, parts: &mut Vec<Part<'a>>) {
-    let coded = band.coded;
-    match coded.header.method {
-        Method::Dense => parts.extend(band.patch_rows.clone().map(|row| Part::Entries(coded, row))),
-        Method::Paeth => parts.push(Part::Bytes(coded.index.entries(band.pieces()))),
-    }
-    parts.push(Part::Bytes(coded.values.as_flattened()));
-    parts.extend(coded.payload[band.payload_bytes()].chunks(COPY_PIECE).map(Part::Bytes));
+struct Task<'a> {
+    image: usize,
+    wanted: &'a Wanted<'a>,
+    rows: Range<usize>,
+    index: Part<'a>,
+    streams: Part<'a>,
+    /// Where `streams` lies in its buffer.
+    streams_at: usize,
 }
 
-/// Queues the bands' bytes, one band after another, for a new buffer.
-pub(super) fn upload_bands(gpu: &GpuDecoder, pass: &Pass) -> Result<wgpu::Buffer> {
-    let buffer = gpu.link.buffer("l3 coded", pass.coded_bytes, Usage::STORAGE | Usage::COPY_DST);
-    let mut staging = wgpu::BufferSize::new(pass.coded_bytes)
-        .and_then(|size| gpu.link.queue.write_buffer_with(&buffer, 0, size))
-        .ok_or_else(|| gpu_error("the upload was refused"))?;
-    let mut parts = Vec::new();
-    pass.bands.iter().for_each(|band| add_parts(band, &mut parts));
-    let mut rest = staging.slice(..);
-    let mut tasks = Vec::new();
-    for part in parts {
-        let destination;
-        (destination, rest) = rest.split_at(part.len());
-        tasks.push((part, destination));
+impl Task<'_> {
+    /// A row at a time, so that the copy finds in the cache what the checksum read.
+    fn run(mut self) -> Result<()> {
+        let Wanted { coded, window, rows } = self.wanted;
+        let mut verifier = Verifier::new(coded);
+        let mut entries = Vec::with_capacity(window.columns.len());
+        for row in self.rows {
+            let streams = &rows[row].streams;
+            verifier.row(&rows[row])?;
+            self.streams.take(streams.len()).0.copy_from_slice(&coded.payload[streams.clone()]);
+            let moved = |at: usize| (at - streams.start + self.streams_at) as u32;
+            entries.clear();
+            add_entries(coded, window.rows.start + row, &window.columns, moved, &mut entries);
+            let entries: &[u8] = bytemuck::cast_slice(&entries);
+            self.index.take(entries.len()).0.copy_from_slice(entries);
+            self.streams_at += streams.len();
+        }
+        Ok(())
     }
-    rest.fill(0);
-    tasks.into_par_iter().for_each(|(part, destination)| part.write(destination));
-    Ok(buffer)
+}
+
+/// `moved` gives the place in the buffer of a byte of the payload.
+fn add_entries(
+    coded: &CodedImage,
+    patch_row: usize,
+    columns: &Range<usize>,
+    moved: impl Fn(usize) -> u32,
+    index: &mut Vec<[u32; 2]>,
+) {
+    let header = &coded.header;
+    if header.method == Method::Paeth {
+        return index.extend(header.patches_at(patch_row, columns).map(|patch| {
+            let stream = coded.index.bytes_of(patch..patch + 1);
+            [moved(stream.start) / 4, moved(stream.end) / 4]
+        }));
+    }
+    let row_at = coded.index.bytes_of(header.pieces_in(patch_row..patch_row + 1)).start;
+    match dense::entries(header, patch_row, coded.dense_row(patch_row)) {
+        Some(entries) => index.extend(entries.take(columns.end).skip(columns.start).map(|entry| {
+            [moved(row_at + entry.stream.start), 4 * entry.stream.len() as u32 + entry.kind as u32]
+        })),
+        // No stream is empty, so the shader will report the row's first patch.
+        None => index.resize(columns.len(), [0, Kind::Flat as u32]),
+    }
 }

@@ -7,6 +7,7 @@ mod patch;
 
 use crate::format::{CodedImage, Error, Header, Image, Method, Pieces, Result, zeroed_bytes};
 use patch::Patch;
+use std::ops::Range;
 
 /// A stream broke the rules of its mode.
 pub(crate) struct Damaged;
@@ -15,21 +16,22 @@ pub(crate) fn decode(coded: &CodedImage) -> Result<Image> {
     coded.checksum_blocks().try_for_each(|block| coded.verify_block(block))?;
     let mut pixels = zeroed_bytes(coded.header.image_bytes())?;
     for (patch_row, rows) in pixels.chunks_mut(coded.header.patch_row_bytes()).enumerate() {
-        decode_patch_row(coded, patch_row, rows)?;
+        decode_patch_row(coded, patch_row, &coded.header.window().columns, rows)?;
     }
     coded.image_from(pixels)
 }
 
-/// Decodes one row of patches into `rows`, the pixel rows that it covers.
+/// Decodes some patches of one row into `rows`, the whole pixel rows that it covers.
 pub(crate) fn decode_patch_row(
     coded: &CodedImage,
     patch_row: usize,
+    columns: &Range<usize>,
     rows: &mut [u8],
 ) -> Result<()> {
     let header = &coded.header;
     match header.method {
-        Method::Dense => dense::decode_row(coded, patch_row, rows),
-        Method::Paeth => header.patches_in(patch_row..patch_row + 1).try_for_each(|number| {
+        Method::Dense => dense::decode_row(coded, patch_row, columns, rows),
+        Method::Paeth => header.patches_at(patch_row, columns).try_for_each(|number| {
             let rect = header.patch_rect(number);
             let patch = paeth::decode(header, rect, coded.paeth_patch(number));
             patch.map_err(|Damaged| Error::damaged_patch(number))?.store(header, rect, rows);

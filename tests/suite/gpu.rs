@@ -87,7 +87,7 @@ fn batches_and_images_are_split_to_fit_the_device() {
 #[test]
 fn an_image_that_does_not_fit_fails_alone() {
     let Some(gpu) = decoder_with(tiny_limits()) else { return };
-    let images = [(1000, 1000), (20000, 40), (5, 5)]
+    let images = [(1000, 1000), (200_000, 2), (5, 5)]
         .map(|(width, height)| image_from(width, height, PixelType::RGB8, |x, y, _| x ^ y));
     let files = images.each_ref().map(|image| encode(image, &Default::default()).unwrap());
     let kinds: Vec<_> = gpu
@@ -97,7 +97,7 @@ fn an_image_that_does_not_fit_fails_alone() {
         .collect();
     assert_eq!(kinds, [Some(ErrorKind::TooLarge), Some(ErrorKind::TooLarge), None]);
 
-    // On the way to host memory, only a row of patches has to fit.
+    // On the way to host memory, only a row of pixels has to fit.
     let on_host = gpu.decode_batch(&files);
     assert_eq!(on_host[0].as_ref(), Ok(&images[0]));
     assert_eq!(on_host[1].as_ref().unwrap_err().kind(), ErrorKind::TooLarge);

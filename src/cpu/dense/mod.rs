@@ -19,24 +19,27 @@ use crate::reference::Damaged;
 use expand::Expander;
 use fearless_simd::Simd;
 use rebuild::Batch;
+use std::ops::Range;
 
-/// Decodes one row of patches into `rows`, whose rows start `stride` bytes apart.
+/// Decodes some patches of one row into `rows`, whose rows start with the first of those patches,
+/// `stride` bytes apart.
 #[inline(always)]
 pub(super) fn decode_row<S: Simd, D: Depth>(
     simd: S,
     coded: &CodedImage,
     patch_row: usize,
+    columns: &Range<usize>,
     rows: &mut [u8],
     stride: usize,
 ) -> Result<()> {
     let (header, piece) = (&coded.header, coded.dense_row(patch_row));
-    let numbers = header.patches_in(patch_row..patch_row + 1);
+    let numbers = header.patches_at(patch_row, columns);
     let entries = dense::entries(header, patch_row, piece);
     let entries = entries.ok_or_else(|| Error::damaged_patch(numbers.start))?;
     // Rows of masks and screens often have no use for these.
     let mut predicted = None;
-    for (entry, number) in entries.zip(numbers.clone()) {
-        let (rect, stream) = (header.patch_rect(number), &piece[entry.stream]);
+    for (entry, number) in entries.skip(columns.start).zip(numbers.clone()) {
+        let (rect, stream) = (header.rect_within(number, columns), &piece[entry.stream]);
         let decoded = if entry.kind == Kind::Predicted {
             let (expander, batch) =
                 predicted.get_or_insert_with(|| (Expander::new(), Batch::new(header, rect.height)));

@@ -158,12 +158,17 @@ fn fresh_pixels(pixels: &[ColorRow]) -> usize {
 }
 
 /// Decodes one row of patches into `rows`, the pixel rows that it covers.
-pub(super) fn decode_row(coded: &CodedImage, patch_row: usize, rows: &mut [u8]) -> Result<()> {
+pub(super) fn decode_row(
+    coded: &CodedImage,
+    patch_row: usize,
+    columns: &Range<usize>,
+    rows: &mut [u8],
+) -> Result<()> {
     let (header, piece) = (&coded.header, coded.dense_row(patch_row));
-    let numbers = header.patches_in(patch_row..patch_row + 1);
+    let numbers = header.patches_at(patch_row, columns);
     let entries = dense::entries(header, patch_row, piece);
-    for (entry, number) in entries.ok_or_else(|| Error::damaged_patch(numbers.start))?.zip(numbers)
-    {
+    let entries = entries.ok_or_else(|| Error::damaged_patch(numbers.start))?;
+    for (entry, number) in entries.skip(columns.start).zip(numbers) {
         let rect = header.patch_rect(number);
         let mut patch = decode_patch(header, rect, entry.kind, &piece[entry.stream])
             .map_err(|Damaged| Error::damaged_patch(number))?;

@@ -1,0 +1,79 @@
+// Turns a lane's decoded samples into the output's numbers, in registers, and stages them.
+// The scalar twin is src/cpu/view.rs.
+
+struct Samples {
+    red: Row,
+    green: Row,
+    blue: Row,
+    alpha: Row,
+}
+
+fn swap_halves(words: vec4<u32>) -> vec4<u32> {
+    return (words << vec4(16u)) | (words >> vec4(16u));
+}
+
+fn mirror(job: Job, row: Row) -> Row {
+    return Row(
+        select(row.front, swap_halves(row.back.wzyx), is_flipped(job)),
+        select(row.back, swap_halves(row.front.wzyx), is_flipped(job)),
+    );
+}
+
+// The samples that an output channel comes from. Twin of `source_channel` in src/layout/tables.rs.
+fn source_row(samples: Samples, channel: u32) -> Row {
+    let is_gray_color = CHANNELS < 3u && OUTPUTS > CHANNELS && channel < 3u;
+    let source = select(min(channel, CHANNELS - 1u), 0u, is_gray_color);
+    if !TABLED && channel == 3u && CHANNELS % 2u == 1u {
+        return Row(vec4(SAMPLE_MASK), vec4(SAMPLE_MASK));
+    } else if source == 0u {
+        return samples.red;
+    } else if source == 1u {
+        return samples.green;
+    } else if source == 2u {
+        return samples.blue;
+    }
+    return samples.alpha;
+}
+
+// A table for 8 bits has an entry for every sample.
+fn look_up(job: Job, channel: u32, samples: vec4<u32>) -> vec4<u32> {
+    let entries = select(samples, min(samples, vec4(job.last_entry)), BITS == 16u);
+    let at = job.tables_at + channel * job.table_stride + entries;
+    return vec4(plan[at.x], plan[at.y], plan[at.z], plan[at.w]);
+}
+
+// The numbers at one position of the lane's output pixels.
+fn convert(job: Job, samples: Samples, position: u32) -> Numbers {
+    let channel = select(position, 2u - position, BGR && position % 2u == 0u);
+    let row = mirror(job, source_row(samples, channel));
+    if !TABLED {
+        return Numbers(row, row);
+    }
+    let low = vec4(0xffffu);
+    let high = vec4(16u);
+    let near = Row(look_up(job, channel, row.front & low), look_up(job, channel, row.back & low));
+    let far = Row(look_up(job, channel, row.front >> high), look_up(job, channel, row.back >> high));
+    if ELEMENT_BYTES == 4u {
+        return Numbers(near, far);
+    }
+    return Numbers(Row(near.front + far.front * 0x10000u, near.back + far.back * 0x10000u), far);
+}
+
+// Puts the lane's row in workgroup memory. Channels past CHANNELS are ignored.
+fn stage_row(job: Job, lane: u32, samples: Samples) {
+    let first = convert(job, samples, 0u);
+    var second = first;
+    var third = first;
+    var fourth = first;
+    if OUTPUTS > 1u { second = convert(job, samples, 1u); }
+    if OUTPUTS > 2u { third = convert(job, samples, 2u); }
+    if OUTPUTS > 3u { fourth = convert(job, samples, 3u); }
+
+    let at = (lane ^ select(0u, STRIP_LANES - 1u, is_flipped(job))) * STEP;
+    stage_pixels(at, first, second, third, fourth);
+    if PLANAR {
+        stage_pixels(at + PLANE_VECTORS, second, second, second, second);
+        if OUTPUTS > 2u { stage_pixels(at + 2u * PLANE_VECTORS, third, third, third, third); }
+        if OUTPUTS > 3u { stage_pixels(at + 3u * PLANE_VECTORS, fourth, fourth, fourth, fourth); }
+    }
+}

@@ -1,0 +1,17 @@
+// Writes padding: it decodes nothing, and every pixel is entry 0 of the job's tables.
+
+@compute @workgroup_size(WORKGROUP_LANES)
+fn main(
+    @builtin(workgroup_id) id: vec3<u32>,
+    @builtin(num_workgroups) grid: vec3<u32>,
+    @builtin(local_invocation_index) lane: u32,
+) {
+    let workgroup = id.y * grid.x + id.x;
+    let job = find_job(workgroup);
+    let place = locate(job, workgroup, lane);
+    stage_row(job, lane, Samples());
+    workgroupBarrier();
+    for (var y = 0u; y < place.rows; y++) {
+        store_row(job, place, y);
+    }
+}

@@ -1,0 +1,185 @@
+//! Decodes a view into its slot of a layout: a row of patches to a scratch buffer, which stays in
+//! the cache, and from there through the layout's tables.
+
+use super::{Level, decode_patch_row, first_error};
+use crate::format::{CodedImage, Image, PixelType, Result, Verifier, Window, zeroed_bytes};
+use crate::layout::{Cut, Mapping, Shape, source_channel};
+use rayon::prelude::*;
+
+/// Rows of patches in one task of verifying.
+const ROWS_PER_TASK: usize = 8;
+
+pub(crate) fn verify_window(coded: &CodedImage, window: &Window) -> Result<()> {
+    coded.verify_index(window)?;
+    first_error(window.rows.clone().into_par_iter().step_by(ROWS_PER_TASK).map(|first| {
+        let mut verifier = Verifier::new(coded);
+        (first..window.rows.end.min(first + ROWS_PER_TASK))
+            .try_for_each(|row| verifier.row(&coded.row_bytes(row, &window.columns)))
+    }))
+}
+
+pub(crate) fn decode_view(
+    level: Level,
+    coded: &CodedImage,
+    mapping: &Mapping,
+    shape: &Shape,
+    slot: &mut [u8],
+) -> Result<()> {
+    let header = &coded.header;
+    let window = mapping.cut.window(header);
+    verify_window(coded, &window)?;
+    let columns = header.pixel_columns(&window.columns);
+    let (side, size) = (header.patch_height, header.pixel_type.bytes_per_pixel());
+    let stride = columns.len() * size;
+    let writer = Writer { pixel: header.pixel_type, mapping, shape };
+    let decode = |scratch: &mut Vec<u8>, band: Band| {
+        let source = &band.cut.source;
+        if source.is_empty() {
+            writer.write(band, &[], stride);
+            return Ok(());
+        }
+        let patch_row = (source.rows.start / side) as usize;
+        let bytes = stride * header.patch_rect(patch_row * header.patches_across()).height;
+        if scratch.len() < bytes {
+            *scratch = zeroed_bytes(bytes)?;
+        }
+        decode_patch_row(level, coded, patch_row, &window.columns, &mut scratch[..bytes], stride)?;
+        let first = (source.rows.start % side) as usize * stride
+            + (source.columns.start as usize - columns.start) * size;
+        writer.write(band, &scratch[first..], stride);
+        Ok(())
+    };
+    first_error(writer.bands(slot, side).into_par_iter().map_init(Vec::new, decode))
+}
+
+/// [`decode_view`] for an image that is already decoded.
+pub(crate) fn lay_out(image: &Image, mapping: &Mapping, shape: &Shape, slot: &mut [u8]) {
+    let writer = Writer { pixel: image.pixel_type(), mapping, shape };
+    let (width, size) = (image.width() as usize, image.pixel_type().bytes_per_pixel());
+    writer.bands(slot, 64).into_par_iter().for_each(|band| {
+        let source = &band.cut.source;
+        let first = source.rows.start as usize * width + source.columns.start as usize;
+        writer.write(band, &image.pixels()[first * size..], width * size);
+    });
+}
+
+/// Rows of a slot that show a part of one row of patches, or only padding.
+struct Band<'a> {
+    cut: Cut,
+    /// Each plane's rows.
+    planes: Vec<Vec<&'a mut [u8]>>,
+}
+
+struct Writer<'a> {
+    pixel: PixelType,
+    mapping: &'a Mapping,
+    shape: &'a Shape,
+}
+
+impl Writer<'_> {
+    /// Cuts a slot wherever the image's row number is a multiple of `side`.
+    fn bands<'a>(&self, slot: &'a mut [u8], side: u32) -> Vec<Band<'a>> {
+        let cut = &self.mapping.cut;
+        let mut planes = self.shape.rows(slot);
+        let (mut bands, mut start) = (Vec::new(), 0);
+        let mut rows = side - (cut.source.rows.start + side - cut.top % side) % side;
+        while start < self.shape.height {
+            let planes = planes.iter_mut().map(|plane| plane.take(rows as usize).collect());
+            bands.push(Band { cut: cut.in_rows(start..start + rows), planes: planes.collect() });
+            (start, rows) = (start + rows, side);
+        }
+        bands
+    }
+
+    /// `source` starts at the first pixel that the band shows.
+    fn write(&self, band: Band, source: &[u8], stride: usize) {
+        let (shown, step) = (band.cut.destination(), self.shape.pixel.step());
+        let columns = shown.columns.start as usize * step..shown.columns.end as usize * step;
+        let source_bytes = shown.columns.len() * self.pixel.bytes_per_pixel();
+        for (plane, rows) in band.planes.into_iter().enumerate() {
+            let pad = self.padding(plane);
+            let fill = |row: &mut [u8]| {
+                row.chunks_exact_mut(step).for_each(|pixel| pixel.copy_from_slice(&pad));
+            };
+            for (row, y) in rows.into_iter().zip(0..) {
+                if !shown.rows.contains(&y) {
+                    fill(row);
+                    continue;
+                }
+                let source = &source[(y - shown.rows.start) as usize * stride..][..source_bytes];
+                fill(&mut row[..columns.start]);
+                self.convert(plane, source, &mut row[columns.clone()]);
+                fill(&mut row[columns.end..]);
+            }
+        }
+    }
+
+    /// The output channels that lie in a plane.
+    fn channels(&self, plane: usize) -> std::ops::Range<usize> {
+        let pixel = self.shape.pixel;
+        if pixel.planar { plane..plane + 1 } else { 0..pixel.channels.into() }
+    }
+
+    fn padding(&self, plane: usize) -> Vec<u8> {
+        let bytes = self.shape.pixel.element_bytes.into();
+        let channels = self.shape.pad[self.channels(plane)].iter();
+        channels.flat_map(|bits| bits.to_le_bytes().into_iter().take(bytes)).collect()
+    }
+
+    fn convert(&self, plane: usize, source: &[u8], row: &mut [u8]) {
+        let (output, Mapping { cut, tables }) = (self.shape.pixel, self.mapping);
+        let (channels, outputs) = (self.pixel.channels().into(), output.channels.into());
+        let keeps_pixels = !output.planar && channels == outputs && source.len() == row.len();
+        if keeps_pixels && tables.is_none() && !cut.flip {
+            return row.copy_from_slice(source);
+        }
+        let convert = match (self.pixel.bytes_per_sample(), output.element_bytes) {
+            (1, 1) => convert_channel::<1, 1>,
+            (1, 2) => convert_channel::<1, 2>,
+            (1, _) => convert_channel::<1, 4>,
+            (_, 2) => convert_channel::<2, 2>,
+            _ => convert_channel::<2, 4>,
+        };
+        for (to, channel) in self.channels(plane).enumerate() {
+            let route = Route {
+                from: (source_channel(channel, outputs, channels), channels),
+                to: (to, outputs / output.planes()),
+                flip: cut.flip,
+                table: tables.as_ref().map(|tables| tables.channel(channel)),
+                ones: if channel == 3 && channels % 2 == 1 { u32::MAX } else { 0 },
+            };
+            convert(route, source, row);
+        }
+    }
+}
+
+/// The way of one channel from a row of the image to a row of the output.
+struct Route<'a> {
+    /// The channel's place in a pixel, and the numbers in a pixel.
+    from: (usize, usize),
+    to: (usize, usize),
+    flip: bool,
+    table: Option<&'a [u32]>,
+    /// Bits to set where there is no table: all of them make a missing alpha opaque.
+    ones: u32,
+}
+
+fn convert_channel<const FROM: usize, const TO: usize>(
+    route: Route,
+    source: &[u8],
+    row: &mut [u8],
+) {
+    let Route { from, to, flip, table, ones } = route;
+    let samples = source.as_chunks::<FROM>().0.chunks_exact(from.1).map(|pixel| {
+        pixel[from.0].iter().rev().fold(0, |sample, &byte| sample << 8 | u32::from(byte))
+    });
+    let outputs = row.as_chunks_mut::<TO>().0.chunks_exact_mut(to.1);
+    let put = |(sample, pixel): (u32, &mut [[u8; TO]])| {
+        let bits = table.map_or(sample | ones, |table| table[sample as usize]);
+        pixel[to.0].copy_from_slice(&bits.to_le_bytes()[..TO]);
+    };
+    match flip {
+        true => samples.rev().zip(outputs).for_each(put),
+        false => samples.zip(outputs).for_each(put),
+    }
+}

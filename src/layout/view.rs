@@ -1,0 +1,106 @@
+//! The part of an image that is wanted.
+
+use super::Area;
+use crate::format::{Error, Header, Result, Window};
+use std::ops::Range;
+
+/// An image to decode into a slot of a [`Layout`](super::Layout), perhaps cropped and mirrored.
+///
+/// The source is a file's bytes, or an image that is resident on a GPU.
+#[derive(Clone, Copy, Debug)]
+pub struct View<T> {
+    pub(crate) source: T,
+    /// The corner and the size.
+    crop: Option<([i32; 2], (u32, u32))>,
+    flip: bool,
+}
+
+impl<T> View<T> {
+    /// The whole image.
+    pub fn new(source: T) -> Self {
+        Self { source, crop: None, flip: false }
+    }
+
+    /// Takes `width` by `height` pixels from column `x` and row `y`. Where that passes the image's
+    /// edge it is padded. Only the patches under it are verified, uploaded and decoded.
+    #[must_use]
+    pub fn crop(mut self, x: i32, y: i32, width: u32, height: u32) -> Self {
+        self.crop = Some(([x, y], (width, height)));
+        self
+    }
+
+    /// Sets whether left and right are swapped, after cropping.
+    #[must_use]
+    pub fn flip(mut self, flip: bool) -> Self {
+        self.flip = flip;
+        self
+    }
+
+    pub(super) fn cut(&self, image: (u32, u32), slot: (u32, u32)) -> Result<Cut> {
+        let ([x, y], (width, height)) = self.crop.unwrap_or(([0, 0], image));
+        if width > slot.0 || height > slot.1 {
+            let what = if self.crop.is_some() { "crop" } else { "image" };
+            return Err(Error::invalid(format!(
+                "the {what} is {width}x{height}, and its place holds {}x{}",
+                slot.0, slot.1
+            )));
+        }
+        let within = |start: i32, length: u32, side: u32| {
+            let clamp = |offset: u32| (i64::from(start) + i64::from(offset)).clamp(0, side.into());
+            clamp(0) as u32..clamp(length) as u32
+        };
+        let source = Area { columns: within(x, width, image.0), rows: within(y, height, image.1) };
+        if source.is_empty() {
+            return Ok(Cut::default());
+        }
+        let before = x.min(0).unsigned_abs();
+        let left = if self.flip { width - before - source.columns.len() as u32 } else { before };
+        Ok(Cut { source, left, top: y.min(0).unsigned_abs(), flip: self.flip })
+    }
+}
+
+/// The pixels of an image that a slot shows, and where. The default shows none.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Cut {
+    pub source: Area,
+    pub left: u32,
+    pub top: u32,
+    pub flip: bool,
+}
+
+impl Cut {
+    pub fn whole(width: u32, height: u32) -> Self {
+        Self { source: Area { columns: 0..width, rows: 0..height }, ..Self::default() }
+    }
+
+    /// The pixels of the slot that show the image.
+    pub fn destination(&self) -> Area {
+        Area {
+            columns: self.left..self.left + self.source.columns.len() as u32,
+            rows: self.top..self.top + self.source.rows.len() as u32,
+        }
+    }
+
+    /// The patches under it.
+    pub fn window(&self, header: &Header) -> Window {
+        let patches = |pixels: &Range<u32>, side: u32| {
+            (pixels.start / side) as usize..pixels.end.div_ceil(side) as usize
+        };
+        Window {
+            columns: patches(&self.source.columns, header.patch_width),
+            rows: patches(&self.source.rows, header.patch_height),
+        }
+    }
+
+    /// The cut of a slot that is just these rows of this one's.
+    pub fn in_rows(&self, rows: Range<u32>) -> Self {
+        let shown = self.destination().rows;
+        let (start, end) = (rows.start.max(shown.start), rows.end.min(shown.end));
+        if start >= end {
+            return Self::default();
+        }
+        let in_source = |row: u32| row - self.top + self.source.rows.start;
+        let source = Area { rows: in_source(start)..in_source(end), ..self.source.clone() };
+        Self { source, top: start - rows.start, ..*self }
+    }
+}
