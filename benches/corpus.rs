@@ -1,13 +1,13 @@
 //! The figures in docs/benchmarks.md: `L3_CORPUS=folder cargo bench [-- SECTION...]`.
 //!
-//! The sections are `kernels`, `patches`, `transfers`, `cpu`, `kinds` and `sizes`; all run by
+//! The sections are `kernels`, `patches`, `outputs`, `stream`, `crops`, `transfers`, `cpu`, `kinds` and `sizes`; all run by
 //! default. GPU figures need a hardware adapter, or `L3_REQUIRE_GPU=1` to take a software one.
 
 #[path = "../examples/support/scene.rs"]
 mod scene;
 
 use anyhow::{Context, Result};
-use l3_codec::bench::{Bench, Figure, MODES, Peer, Sample};
+use l3_codec::bench::{Bench, Figure, MODES, Output, Peer, Sample};
 use l3_codec::gpu::GpuDecoder;
 use l3_codec::{Backend, EncodeOptions, Image, Mode, PixelType};
 use std::path::PathBuf;
@@ -80,6 +80,61 @@ fn patches(gpu: &GpuDecoder, samples: &[Sample]) -> Result<()> {
         for batch in [PHOTO_BATCH, 1] {
             let name = format!("patch {side}");
             println!("{name:<20} {}", Bench { samples, batch }.gpu_resident(gpu, &options)?);
+        }
+    }
+    Ok(())
+}
+
+fn outputs(gpu: &GpuDecoder, bench: &Bench) -> Result<()> {
+    for mode in MODES {
+        for output in Output::ALL {
+            let figure = bench.gpu_output(gpu, &EncodeOptions::default().mode(mode), output)?;
+            print(&format!("{output:?}"), [figure]);
+        }
+    }
+    Ok(())
+}
+
+/// With shaders that read a copy of the mapped buffers, and the buffers themselves.
+fn stream(samples: &[Sample]) -> Result<()> {
+    let adapter = pollster::block_on(l3_codec::gpu::adapters()).remove(0);
+    let direct = wgpu::Features::MAPPABLE_PRIMARY_BUFFERS;
+    for (name, required_features) in [("copied", wgpu::Features::empty()), ("direct", direct)] {
+        if !adapter.features().contains(required_features) {
+            println!("{name:<20} skipped: the adapter lacks {required_features}");
+            continue;
+        }
+        let required_limits = adapter.limits();
+        let descriptor =
+            wgpu::DeviceDescriptor { required_features, required_limits, ..Default::default() };
+        let (device, queue) = pollster::block_on(adapter.request_device(&descriptor))?;
+        let gpu = GpuDecoder::from_device(device, queue);
+        for (mode, batch) in
+            [(Mode::Dense, PHOTO_BATCH), (Mode::Dense, 8), (Mode::Paeth, PHOTO_BATCH)]
+        {
+            let options = EncodeOptions::default().mode(mode);
+            print(name, [Bench { samples, batch }.gpu_stream(&gpu, &options, false)?]);
+        }
+    }
+    print("photos", Bench { samples, batch: 1 }.peer_decode(Peer::Png)?);
+    Ok(())
+}
+
+/// Crops of an 8K image that is tiled from a photograph, beside whole images of the crops' size.
+fn crops(gpu: &GpuDecoder, photo: &Image) -> Result<()> {
+    let cut = |left: usize, top: usize, width: usize, height: usize| {
+        let rows: Vec<_> = photo.pixels().chunks(3 * photo.width() as usize).collect();
+        let row = |y: usize| rows[y % rows.len()].iter().cycle().skip(3 * left).take(3 * width);
+        let pixels = (top..top + height).flat_map(row).copied().collect();
+        let image = Image::new(width as u32, height as u32, PixelType::RGB8, pixels)?;
+        Ok(Sample { image, png: None })
+    };
+    let small = (0..64).map(|at| cut(at * 389, at * 211, 512, 512)).collect::<Result<_>>()?;
+    let large = vec![cut(0, 0, 7680, 4320)?];
+    for (name, samples, crop) in [("512x512 of 8K", &large, true), ("512x512", &small, false)] {
+        for (mode, batch) in MODES.into_iter().flat_map(|mode| [(mode, 1), (mode, PHOTO_BATCH)]) {
+            let options = EncodeOptions::default().mode(mode);
+            print(name, [Bench { samples, batch }.gpu_stream(gpu, &options, crop)?]);
         }
     }
     Ok(())
@@ -166,6 +221,15 @@ fn main() -> Result<()> {
     }
     if let Some(gpu) = gpu.as_ref().filter(|_| wants("patches")) {
         patches(gpu, &photos)?;
+    }
+    if let Some(gpu) = gpu.as_ref().filter(|_| wants("outputs")) {
+        outputs(gpu, &bench)?;
+    }
+    if gpu.is_some() && wants("stream") {
+        stream(&photos)?;
+    }
+    if let Some(gpu) = gpu.as_ref().filter(|_| wants("crops")) {
+        crops(gpu, &photos[0].image)?;
     }
     if let Some(gpu) = gpu.as_ref().filter(|_| wants("transfers")) {
         for mode in MODES {

@@ -106,6 +106,15 @@ impl Bench<'_> {
             seconds += seconds_for(order, &batch)? / calls;
         }
         let timing = Timing { batch: self.batch, bytes: self.raw_bytes(order) / calls, seconds };
+        self.gpu_figure(operation, files, timing)
+    }
+
+    pub(super) fn gpu_figure(
+        &self,
+        operation: &'static str,
+        files: &[Vec<u8>],
+        timing: Timing,
+    ) -> Result<Figure> {
         let codec = crate::info(&files[0])?.mode.to_string();
         Ok(Figure { backend: Backend::Gpu, ..self.figure(&codec, operation, files, timing) })
     }

@@ -85,3 +85,9 @@ fn submit(gpu: &GpuDecoder, work: Work, repeats: u32, use_timestamps: bool) -> R
     ensure!(ticks > 0.0, "the GPU's timestamps do not advance");
     Ok(ticks * f64::from(gpu.queue().get_timestamp_period()) / 1e9)
 }
+
+impl Download {
+    pub(super) fn whole(buffer: &wgpu::Buffer) -> Self {
+        Self { buffer: buffer.clone(), bytes: 0..buffer.size() }
+    }
+}

@@ -4,11 +4,13 @@
 
 mod gpu;
 mod gpu_clock;
+mod outputs;
 mod peers;
 
 use crate::gpu::GpuDecoder;
 use crate::{Backend, Decoder, EncodeOptions, Image, Mode};
 use anyhow::{Result, ensure};
+pub use outputs::Output;
 pub use peers::Peer;
 use rayon::prelude::*;
 use std::fmt;

@@ -22,7 +22,7 @@ use std::sync::Mutex;
 pub(crate) use view::{decode_view, lay_out, verify_window};
 
 /// Checksum blocks in a task: enough work to be worth handing to another thread.
-const BLOCKS_PER_TASK: usize = 16;
+const BLOCKS_PER_TASK: usize = 64;
 
 /// What a core's own cache can be expected to hold.
 const LARGEST_FETCH: usize = 512 << 10;

@@ -12,7 +12,7 @@ const METADATA_AT: usize = 32;
 
 /// The body bytes under one checksum. Separate checksums let threads share an image's check, and
 /// let a reader of a few patches skip the rest.
-pub(super) const CHECKSUM_BLOCK: usize = 16 << 10;
+pub(super) const CHECKSUM_BLOCK: usize = 4 << 10;
 
 /// What a file holds, read without decoding it.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -43,7 +43,6 @@ pub(crate) struct Entry {
 }
 
 /// A row's entries, with streams counted from where the entries end.
-#[derive(Clone)]
 struct Entries<'a> {
     header: &'a Header,
     rest: &'a [u8],
@@ -56,6 +55,7 @@ struct Entries<'a> {
 impl Iterator for Entries<'_> {
     type Item = Entry;
 
+    #[inline]
     fn next(&mut self) -> Option<Entry> {
         let patch = self.patches.next()?;
         if self.repeats > 0 {
@@ -81,24 +81,29 @@ impl Iterator for Entries<'_> {
     }
 }
 
-/// The entry of each patch of a row, or nothing if they do not add up to its piece.
-pub(crate) fn entries<'a>(
-    header: &'a Header,
+/// The entries of some patches of a row, and the bytes that all of the row's entries take.
+/// Nothing if they do not add up to its piece.
+pub(crate) fn entries(
+    header: &Header,
     patch_row: usize,
-    piece: &'a [u8],
-) -> Option<impl Iterator<Item = Entry> + 'a> {
+    piece: &[u8],
+    columns: &Range<usize>,
+) -> Option<(Vec<Entry>, usize)> {
     let patches = header.patches_in(patch_row..patch_row + 1);
-    let entries = Entries { header, rest: piece, patches, last: None, repeats: 0 };
-    let mut scan = entries.clone();
-    let count = scan.by_ref().count();
+    let mut scan = Entries { header, rest: piece, patches, last: None, repeats: 0 };
+    let mut wanted = Vec::with_capacity(columns.len());
+    for column in 0..header.patches_across() {
+        let entry = scan.next()?;
+        if columns.contains(&column) {
+            wanted.push(entry);
+        }
+    }
     let padding = scan.rest.len().checked_sub(scan.last?.stream.end)?;
     let first = piece.len() - scan.rest.len();
-    (count == header.patches_across() && scan.repeats == 0 && padding < 4).then(|| {
-        entries.map(move |Entry { kind, stream }| Entry {
-            kind,
-            stream: first + stream.start..first + stream.end,
-        })
-    })
+    for Entry { stream, .. } in &mut wanted {
+        *stream = first + stream.start..first + stream.end;
+    }
+    (scan.repeats == 0 && padding < 4).then_some((wanted, first))
 }
 
 /// Builds the piece of one row of patches.

@@ -37,6 +37,8 @@ pub(crate) struct RowBytes {
     entries: Range<usize>,
     /// Whole words that hold the patches' streams.
     pub streams: Range<usize>,
+    /// The patches' entries, if finding `streams` took reading them.
+    pub patches: Option<Vec<dense::Entry>>,
 }
 
 impl CodedImage<'_> {
@@ -48,19 +50,18 @@ impl CodedImage<'_> {
             Method::Paeth => header.patches_at(patch_row, columns),
         });
         let narrowed = || {
-            let mut entries =
-                dense::entries(header, patch_row, self.dense_row(patch_row))?.peekable();
-            let entries_end = entries.peek()?.stream.start;
-            let first = entries.nth(columns.start)?.stream;
-            let end =
-                entries.take(columns.len() - 1).last().map_or(first.end, |last| last.stream.end);
+            let (patches, length) =
+                dense::entries(header, patch_row, self.dense_row(patch_row), columns)?;
+            let (start, end) = (patches.first()?.stream.start, patches.last()?.stream.end);
             Some(RowBytes {
-                entries: piece.start..piece.start + entries_end,
-                streams: piece.start + first.start / 4 * 4..piece.start + end.next_multiple_of(4),
+                entries: piece.start..piece.start + length,
+                streams: piece.start + start / 4 * 4..piece.start + end.next_multiple_of(4),
+                patches: Some(patches),
             })
         };
         let is_part = header.method == Method::Dense && columns.len() < header.patches_across();
-        is_part.then(narrowed).flatten().unwrap_or(RowBytes { entries: 0..0, streams: piece })
+        let whole = || RowBytes { entries: 0..0, streams: piece.clone(), patches: None };
+        is_part.then(narrowed).flatten().unwrap_or_else(whole)
     }
 
     /// Verifies what every row of a window depends on: its part of the index, and the value table.

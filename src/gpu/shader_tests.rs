@@ -82,6 +82,11 @@ fn validated(kernel: &str, source: &str) -> (naga::Module, ModuleInfo) {
 fn every_kernel_translates_to_every_shading_language() {
     for (kernel, source) in sources() {
         let (module, info) = validated(&kernel, &source);
+        // `web/check.mjs` gives them to a browser's compiler.
+        if let Some(folder) = std::env::var_os("L3_WGSL_FOLDER") {
+            let name = format!("{:08x}.wgsl", crc32fast::hash(source.as_bytes()));
+            std::fs::write(std::path::Path::new(&folder).join(name), &source).unwrap();
+        }
 
         let words = spv::write_vec(&module, &info, &Default::default(), None).unwrap();
         assert_eq!(words[0], 0x0723_0203, "{kernel:?}");

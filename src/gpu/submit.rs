@@ -59,14 +59,23 @@ impl Link {
     }
 
     pub fn buffer(&self, label: &str, size: u64, usage: Usage) -> wgpu::Buffer {
-        let label = Some(label);
-        let descriptor = wgpu::BufferDescriptor { label, size, usage, mapped_at_creation: false };
-        self.device.create_buffer(&descriptor)
+        self.allocate(label, size, usage, false)
     }
 
     pub fn mapped_buffer(&self, label: &str, size: u64, usage: Usage) -> wgpu::Buffer {
-        let label = Some(label);
-        let descriptor = wgpu::BufferDescriptor { label, size, usage, mapped_at_creation: true };
+        self.allocate(label, size, usage, true)
+    }
+
+    fn allocate(
+        &self,
+        label: &str,
+        size: u64,
+        usage: Usage,
+        mapped_at_creation: bool,
+    ) -> wgpu::Buffer {
+        log::debug!("allocating {size} bytes for {label}");
+        let descriptor =
+            wgpu::BufferDescriptor { label: Some(label), size, usage, mapped_at_creation };
         self.device.create_buffer(&descriptor)
     }
 
@@ -171,10 +180,4 @@ pub(super) fn device_lost(cause: impl std::fmt::Display) -> Error {
 pub(crate) struct Download {
     pub buffer: wgpu::Buffer,
     pub bytes: std::ops::Range<u64>,
-}
-
-impl Download {
-    pub fn whole(buffer: &wgpu::Buffer) -> Self {
-        Self { buffer: buffer.clone(), bytes: 0..buffer.size() }
-    }
 }

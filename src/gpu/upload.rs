@@ -7,6 +7,7 @@ use super::wgpu::{self, WriteOnly};
 use crate::format::dense::{self, Kind};
 use crate::format::{CodedImage, Error, Header, Method, Result, RowBytes, Verifier, Window};
 use rayon::prelude::*;
+use std::borrow::Cow;
 use std::ops::Range;
 
 /// Shaders read a little past a sound stream's end, in whole vectors, and drop what they find there.
@@ -193,7 +194,15 @@ impl Task<'_> {
             self.streams.take(streams.len()).0.copy_from_slice(&coded.payload[streams.clone()]);
             let moved = |at: usize| (at - streams.start + self.streams_at) as u32;
             entries.clear();
-            add_entries(coded, window.rows.start + row, &window.columns, moved, &mut entries);
+            let known = rows[row].patches.as_deref();
+            add_entries(
+                coded,
+                window.rows.start + row,
+                &window.columns,
+                known,
+                moved,
+                &mut entries,
+            );
             let entries: &[u8] = bytemuck::cast_slice(&entries);
             self.index.take(entries.len()).0.copy_from_slice(entries);
             self.streams_at += streams.len();
@@ -207,6 +216,7 @@ fn add_entries(
     coded: &CodedImage,
     patch_row: usize,
     columns: &Range<usize>,
+    known: Option<&[dense::Entry]>,
     moved: impl Fn(usize) -> u32,
     index: &mut Vec<[u32; 2]>,
 ) {
@@ -218,8 +228,9 @@ fn add_entries(
         }));
     }
     let row_at = coded.index.bytes_of(header.pieces_in(patch_row..patch_row + 1)).start;
-    match dense::entries(header, patch_row, coded.dense_row(patch_row)) {
-        Some(entries) => index.extend(entries.take(columns.end).skip(columns.start).map(|entry| {
+    let read = || dense::entries(header, patch_row, coded.dense_row(patch_row), columns);
+    match known.map(Cow::from).or_else(|| Some(read()?.0.into())) {
+        Some(entries) => index.extend(entries.iter().map(|entry| {
             [moved(row_at + entry.stream.start), 4 * entry.stream.len() as u32 + entry.kind as u32]
         })),
         // No stream is empty, so the shader will report the row's first patch.

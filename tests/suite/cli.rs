@@ -192,6 +192,34 @@ fn without_an_adapter_auto_says_why_and_gpu_fails() {
     assert!(gpu.status == 1 && gpu.stderr.contains("no GPU adapter"), "{}", gpu.stderr);
     let devices = run(&["devices"]);
     assert!(devices.status == 0 && devices.stdout.contains("mesa-vulkan-drivers"));
+    let check = run(&["devices", "--check"]);
+    assert!(check.status == 1 && check.stderr.contains("no adapter to check"));
+}
+
+#[test]
+fn every_adapter_passes_its_check() {
+    if gpu_decoder().is_some() {
+        assert!(Folder::with(&[]).succeed("devices --check").contains("check passed"));
+    }
+}
+
+#[test]
+fn a_crop_must_lie_within_the_image() {
+    let folder = Folder::with(&["a.png"]);
+    folder.succeed("encode a.png");
+    let expected =
+        image_from(53, 12, PixelType::RGB8, |x, y, channel| (x + 17) * (y + 33) / 7 + 50 * channel);
+    for backend in ["auto", "reference"].into_iter().chain(gpu_decoder().map(|_| "gpu")) {
+        folder.succeed(&format!("decode a.l3 -fo crop.png --crop 17,33,53,12 --backend {backend}"));
+        assert_eq!(folder.image("crop.png"), expected);
+    }
+    for crop in ["17,33,54,12", "17,33,53,13", "4294967295,0,2,2"] {
+        folder.fail(&format!("decode a.l3 -o b.png --crop {crop}"), &["a.l3", "within the 70x45"]);
+    }
+    for crop in ["1,2,3", "-1,0,4,4", "0,0,0,4", "a,b,c,d"] {
+        assert_eq!(folder.run(&format!("decode a.l3 -o b.png --crop {crop}")).status, 2);
+    }
+    assert_eq!(folder.files(), ["a.l3", "a.png", "crop.png"]);
 }
 
 #[test]

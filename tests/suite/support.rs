@@ -22,14 +22,20 @@ pub fn corpus() -> Option<std::path::PathBuf> {
     folder.map(Into::into)
 }
 
-/// A decoder that runs the shaders. Without an adapter the caller's GPU part is reported as
-/// skipped, or fails under `L3_REQUIRE_GPU=1`.
+/// Reports the caller's GPU part as skipped, or fails under `L3_REQUIRE_GPU=1`.
+pub fn skip_gpu(cause: impl std::fmt::Display) {
+    let is_required = std::env::var("L3_REQUIRE_GPU").is_ok_and(|value| value == "1");
+    assert!(!is_required, "L3_REQUIRE_GPU is set, but {cause}");
+    skip(&format!("the GPU part: {cause}"));
+}
+
+/// A decoder that runs the shaders, or nothing, reported as a skip.
 pub fn gpu_decoder() -> Option<&'static Decoder> {
     static GPU: LazyLock<l3_codec::Result<Decoder>> = LazyLock::new(|| Decoder::new(Backend::Gpu));
-    if let Err(error) = &*GPU {
-        let is_required = std::env::var("L3_REQUIRE_GPU").is_ok_and(|value| value == "1");
-        assert!(!(is_required && cfg!(feature = "gpu")), "L3_REQUIRE_GPU is set, but {error}");
-        skip(&format!("the GPU part: {error}"));
+    match &*GPU {
+        Err(error) if cfg!(feature = "gpu") => skip_gpu(error),
+        Err(error) => skip(&format!("the GPU part: {error}")),
+        Ok(_) => {}
     }
     GPU.as_ref().ok()
 }
@@ -211,7 +217,34 @@ impl Parts {
         let checksum = crc32fast::hash(&[&head[..], &self.metadata].concat()).to_le_bytes();
         let body = [&self.index[..], &self.payload].concat();
         let sums: Vec<u8> =
-            body.chunks(16384).flat_map(|block| crc32fast::hash(block).to_le_bytes()).collect();
+            body.chunks(4096).flat_map(|block| crc32fast::hash(block).to_le_bytes()).collect();
         [&head[..], &checksum, &self.metadata, &body, &sums].concat()
     }
+}
+
+/// The GPU buffers that the library says it makes on this thread during `work`.
+#[cfg(any(feature = "gpu", feature = "wgpu-30"))]
+pub fn allocations_in(work: impl FnOnce()) -> usize {
+    use std::cell::Cell;
+    thread_local!(static COUNT: Cell<usize> = const { Cell::new(0) });
+    struct Counter;
+    impl log::Log for Counter {
+        fn enabled(&self, metadata: &log::Metadata) -> bool {
+            metadata.target().starts_with("l3_codec")
+        }
+        fn log(&self, record: &log::Record) {
+            if self.enabled(record.metadata())
+                && record.args().to_string().starts_with("allocating")
+            {
+                COUNT.set(COUNT.get() + 1);
+            }
+        }
+        fn flush(&self) {}
+    }
+    // It fails only if another test has set it already.
+    log::set_logger(&Counter).ok();
+    log::set_max_level(log::LevelFilter::Debug);
+    let before = COUNT.get();
+    work();
+    COUNT.get() - before
 }

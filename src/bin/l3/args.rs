@@ -23,7 +23,7 @@ pub enum Command {
     /// Check and fully decode files, naming every bad one
     Verify(Verify),
     /// List the GPU adapters, and say what `auto` picks
-    Devices,
+    Devices(Devices),
     /// Measure size and speed beside other codecs, verifying the output
     Bench(Bench),
 }
@@ -66,6 +66,24 @@ pub struct Decode {
     /// The extension of outputs that OUT does not name
     #[arg(long, default_value = "png", ignore_case = true, value_parser = ["png", "tif", "tiff", "webp", "bmp", "qoi", "pbm", "pgm", "ppm", "pam", "pnm"])]
     pub format: String,
+    /// Decode only this rectangle, which must lie within the image
+    #[arg(long, value_name = "X,Y,W,H", value_parser = parse_crop, allow_hyphen_values = true)]
+    pub crop: Option<[u32; 4]>,
+}
+
+fn parse_crop(text: &str) -> Result<[u32; 4], &'static str> {
+    let numbers: Option<Vec<u32>> = text.split(',').map(|part| part.trim().parse().ok()).collect();
+    match numbers.as_deref() {
+        Some(&[x, y, width, height]) if width > 0 && height > 0 => Ok([x, y, width, height]),
+        _ => Err("give four whole numbers, none negative, with W and H at least 1"),
+    }
+}
+
+#[derive(Args)]
+pub struct Devices {
+    /// Run the shaders on each adapter, and compare their output with the reference decoder's
+    #[arg(long)]
+    pub check: bool,
 }
 
 #[derive(Args)]

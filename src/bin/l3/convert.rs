@@ -88,7 +88,11 @@ pub fn decode(args: &args::Decode) -> Result<ExitCode> {
     let Found { inputs, passed_over } = files::find(&args.paths.inputs, Wanted::L3);
     let (decoder, place) = open_decoder(args.backend, &inputs)?;
     let totals = convert_all(&args.paths, inputs, &extension, |source| {
-        let written = convert::write(&decoder.decode(source)?, format)?;
+        let image = match args.crop {
+            Some([x, y, width, height]) => decoder.decode_crop(source, x, y, width, height)?,
+            None => decoder.decode(source)?,
+        };
+        let written = convert::write(&image, format)?;
         Ok((written.bytes, written.notes.into_iter().chain(lll_note(source)).collect()))
     })?;
     totals.report("decoded", &format!(" on {place}"), passed_over)

@@ -1,6 +1,6 @@
 //! `info` and `devices`.
 
-use crate::{args, files, printable, say};
+use crate::{args, check, complain, files, printable, say};
 use anyhow::{Context, Result};
 use l3_codec::{Backend, Decoder, Metadata};
 use serde_json::json;
@@ -85,8 +85,10 @@ pub fn info(args: &args::Info) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn devices() -> Result<ExitCode> {
-    for adapter in pollster::block_on(l3_codec::gpu::adapters()) {
+pub fn devices(args: &args::Devices) -> Result<ExitCode> {
+    let mut status = ExitCode::SUCCESS;
+    let adapters = pollster::block_on(l3_codec::gpu::adapters());
+    for adapter in &adapters {
         let info = adapter.get_info();
         let kind = match info.device_type {
             wgpu::DeviceType::DiscreteGpu => "discrete",
@@ -97,6 +99,17 @@ pub fn devices() -> Result<ExitCode> {
         };
         let driver = format!("{} {}", info.driver, info.driver_info);
         say(format_args!("{}: {kind}, {:?}, {}", info.name, info.backend, driver.trim()))?;
+        match args.check.then(|| check::run(adapter)) {
+            Some(Ok(())) => say("  check passed: every shader gave the reference's bytes")?,
+            Some(Err(error)) => {
+                complain(&format!(
+                    "{} ({:?}) failed the check: {error:#}",
+                    info.name, info.backend
+                ));
+                status = ExitCode::FAILURE;
+            }
+            None => {}
+        }
     }
     say(format_args!(
         "auto picks {} for pixels that go to host memory",
@@ -106,5 +119,6 @@ pub fn devices() -> Result<ExitCode> {
         Ok(gpu) => say(format_args!("auto picks {gpu} for pixels that stay on the GPU"))?,
         Err(cause) => say(format_args!("{cause}\n\n{HOW_TO_GET_A_GPU}"))?,
     }
-    Ok(ExitCode::SUCCESS)
+    anyhow::ensure!(!(args.check && adapters.is_empty()), "there is no adapter to check");
+    Ok(status)
 }

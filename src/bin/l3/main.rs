@@ -2,6 +2,7 @@
 
 mod args;
 mod bench;
+mod check;
 mod convert;
 mod files;
 mod inspect;
@@ -20,7 +21,7 @@ fn main() -> ExitCode {
         Command::Decode(args) => convert::decode(&args),
         Command::Verify(args) => convert::verify(&args),
         Command::Info(args) => inspect::info(&args),
-        Command::Devices => inspect::devices(),
+        Command::Devices(args) => inspect::devices(&args),
         Command::Bench(args) => bench::run(&args),
     };
     outcome.unwrap_or_else(|error| {

@@ -34,11 +34,11 @@ pub(super) fn decode_row<S: Simd, D: Depth>(
 ) -> Result<()> {
     let (header, piece) = (&coded.header, coded.dense_row(patch_row));
     let numbers = header.patches_at(patch_row, columns);
-    let entries = dense::entries(header, patch_row, piece);
-    let entries = entries.ok_or_else(|| Error::damaged_patch(numbers.start))?;
+    let entries = dense::entries(header, patch_row, piece, columns);
+    let (entries, _) = entries.ok_or_else(|| Error::damaged_patch(numbers.start))?;
     // Rows of masks and screens often have no use for these.
     let mut predicted = None;
-    for (entry, number) in entries.skip(columns.start).zip(numbers.clone()) {
+    for (entry, number) in entries.into_iter().zip(numbers.clone()) {
         let (rect, stream) = (header.rect_within(number, columns), &piece[entry.stream]);
         let decoded = if entry.kind == Kind::Predicted {
             let (expander, batch) =

@@ -166,9 +166,9 @@ pub(super) fn decode_row(
 ) -> Result<()> {
     let (header, piece) = (&coded.header, coded.dense_row(patch_row));
     let numbers = header.patches_at(patch_row, columns);
-    let entries = dense::entries(header, patch_row, piece);
-    let entries = entries.ok_or_else(|| Error::damaged_patch(numbers.start))?;
-    for (entry, number) in entries.skip(columns.start).zip(numbers) {
+    let entries = dense::entries(header, patch_row, piece, columns);
+    let (entries, _) = entries.ok_or_else(|| Error::damaged_patch(numbers.start))?;
+    for (entry, number) in entries.into_iter().zip(numbers) {
         let rect = header.patch_rect(number);
         let mut patch = decode_patch(header, rect, entry.kind, &piece[entry.stream])
             .map_err(|Damaged| Error::damaged_patch(number))?;

@@ -1,11 +1,11 @@
 //! The GPU encoder gives the CPU encoder's bytes.
 
-use crate::gpu::{decoder_with, tiny_limits};
+use super::api::wgpu::util::{BufferInitDescriptor, DeviceExt};
+use super::api::wgpu::{BufferUsages, TextureFormat as Format, TextureUsages};
+use super::api::{Frame, GpuDecoder, GpuEncoder, wgpu};
+use super::device::{decoder_with, tiny_limits};
 use crate::support::*;
 use fastrand::Rng;
-use l3_codec::gpu::wgpu::util::{BufferInitDescriptor, DeviceExt};
-use l3_codec::gpu::wgpu::{BufferUsages, TextureFormat as Format, TextureUsages};
-use l3_codec::gpu::{Frame, GpuDecoder, GpuEncoder, wgpu};
 use l3_codec::{EncodeOptions, ErrorKind, Image, Metadata, Mode, PixelType, encode};
 
 fn encoder_on(gpu: &GpuDecoder) -> GpuEncoder {
@@ -29,15 +29,11 @@ fn texture(
     pixels: &[u8],
 ) -> wgpu::Texture {
     let descriptor = wgpu::TextureDescriptor {
-        label: None,
         size: wgpu::Extent3d { width, height, depth_or_array_layers: 2 },
-        mip_level_count: 1,
-        sample_count: 1,
-        dimension: wgpu::TextureDimension::D2,
         format,
         usage,
         view_formats,
-        texture_binding_view_dimension: None,
+        ..super::TEXTURE
     };
     let layers = [&vec![0; pixels.len()], pixels].concat();
     gpu.device().create_texture_with_data(gpu.queue(), &descriptor, Default::default(), &layers)

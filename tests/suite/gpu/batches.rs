@@ -1,49 +1,14 @@
 //! What is particular to the GPU: buffers, device limits, async calls.
 
+use super::api::{GpuDecoder, GpuImage, wgpu};
+use super::device::*;
 use crate::support::*;
 use fastrand::Rng;
-use l3_codec::gpu::{GpuDecoder, GpuImage, wgpu};
 use l3_codec::{ErrorKind, Image, PixelType, encode};
 use pollster::block_on;
-use std::sync::Mutex;
-
-/// A decoder on a device with no features and exactly these limits.
-pub fn decoder_with(required_limits: wgpu::Limits) -> Option<GpuDecoder> {
-    // NVIDIA's driver can hang when devices are made and dropped on several threads at once.
-    static DEVICES: Mutex<Vec<wgpu::Device>> = Mutex::new(Vec::new());
-    gpu_decoder()?;
-    let mut devices = DEVICES.lock().unwrap();
-    let adapter = block_on(l3_codec::gpu::adapters()).remove(0);
-    let descriptor = wgpu::DeviceDescriptor { required_limits, ..Default::default() };
-    let (device, queue) = block_on(adapter.request_device(&descriptor)).unwrap();
-    devices.push(device.clone());
-    Some(GpuDecoder::from_device(device, queue))
-}
-
-/// Limits small enough for small images to need bands, passes, buffers and two-dimensional grids.
-pub fn tiny_limits() -> wgpu::Limits {
-    wgpu::Limits {
-        max_storage_buffer_binding_size: 512 << 10,
-        max_buffer_size: 2 << 20,
-        max_compute_workgroups_per_dimension: 41,
-        ..wgpu::Limits::downlevel_defaults()
-    }
-}
 
 fn download(gpu: &GpuDecoder, image: &GpuImage) -> Vec<u8> {
-    let length = image.info().decoded_bytes();
-    let copy = gpu.device().create_buffer(&wgpu::BufferDescriptor {
-        label: None,
-        size: length.next_multiple_of(4),
-        usage: wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST,
-        mapped_at_creation: false,
-    });
-    let mut encoder = gpu.device().create_command_encoder(&Default::default());
-    encoder.copy_buffer_to_buffer(image.buffer(), image.offset(), &copy, 0, copy.size());
-    gpu.queue().submit([encoder.finish()]);
-    copy.map_async(wgpu::MapMode::Read, .., Result::unwrap);
-    gpu.device().poll(wgpu::PollType::wait_indefinitely()).unwrap();
-    copy.get_mapped_range(..).unwrap()[..length as usize].to_vec()
+    read_buffer(gpu, image.buffer(), image.offset(), image.info().decoded_bytes() as usize)
 }
 
 fn assert_decodes(gpu: &GpuDecoder, cases: &[(Image, Vec<u8>)]) -> Vec<GpuImage> {
@@ -124,16 +89,16 @@ fn damage_in_a_late_band_is_reported_as_the_cpu_reports_it() {
 
 #[test]
 fn async_calls_interleave_and_move_between_threads() {
-    let Some(decoder) = gpu_decoder() else { return };
+    let Some(gpu) = decoder_with(wgpu::Limits::default()) else { return };
     let mut random = Rng::with_seed(12);
     let cases: Vec<_> = (0..8).map(|_| random_case(&mut random)).collect();
-    let calls =
-        || futures::future::join_all(cases.iter().map(|(_, file)| decoder.decode_async(file)));
+    let files: Vec<_> = cases.iter().map(|(_, file)| [file]).collect();
+    let calls = || futures::future::join_all(files.iter().map(|file| gpu.decode_batch_async(file)));
     std::thread::scope(|scope| {
         let threads = [calls(), calls(), calls()].map(|calls| scope.spawn(|| block_on(calls)));
         for thread in threads {
             for (decoded, (image, _)) in thread.join().unwrap().iter().zip(&cases) {
-                assert_eq!(decoded.as_ref(), Ok(image));
+                assert_eq!(decoded[0].as_ref(), Ok(image));
             }
         }
     });

@@ -1,0 +1,137 @@
+//! `devices --check`: runs every kind of shader on an adapter, and compares with the reference.
+
+use anyhow::{Context, Result, bail, ensure};
+use l3_codec::gpu::{Frame, GpuDecoder, GpuEncoder, Target};
+use l3_codec::{
+    Backend, Channels, Decoder, Element, EncodeOptions, Image, Layout, Mode, PixelType, View,
+};
+use std::sync::{Arc, mpsc};
+use wgpu::BufferUsages as Usage;
+
+/// Wider than a strip of lanes, with part-filled patches at the right and the bottom.
+const WIDTH: u32 = 331;
+const HEIGHT: u32 = 75;
+/// A slot whose rows of 4-byte texels need no padding to be copied.
+const SLOT: u32 = 320;
+
+pub fn run(adapter: &wgpu::Adapter) -> Result<()> {
+    // As the library does, so that the way of uploading that it would take is the one checked.
+    let required_features = match adapter.get_info().device_type {
+        wgpu::DeviceType::IntegratedGpu => {
+            adapter.features() & wgpu::Features::MAPPABLE_PRIMARY_BUFFERS
+        }
+        _ => wgpu::Features::empty(),
+    };
+    let required_limits = wgpu::Limits::downlevel_defaults();
+    let descriptor =
+        wgpu::DeviceDescriptor { required_features, required_limits, ..Default::default() };
+    let (device, queue) = pollster::block_on(adapter.request_device(&descriptor))?;
+    let (sender, errors) = mpsc::channel();
+    device.on_uncaptured_error(Arc::new(move |error| _ = sender.send(error.to_string())));
+
+    let gpu = GpuDecoder::from_device(device, queue);
+    for mode in [Mode::Dense, Mode::Paeth] {
+        let verdict = check_mode(&gpu, &EncodeOptions::default().mode(mode));
+        if let Ok(error) = errors.try_recv() {
+            bail!("{mode}: {error}");
+        }
+        verdict.context(mode)?;
+    }
+    check_encoder(&gpu).context("encoding")
+}
+
+/// Flat, smooth, noisy and striped regions, which between them use every coding tool.
+fn picture(pixel: PixelType) -> Result<Image> {
+    let mut pixels = Vec::new();
+    for (y, x) in (0..HEIGHT).flat_map(|y| (0..WIDTH).map(move |x| (y, x))) {
+        for channel in 0..u32::from(pixel.channels()) {
+            let noise = crc32fast::hash(&(pixels.len() * pixels.len()).to_le_bytes());
+            let sample = match (x / 48 + y / 32) % 4 {
+                0 => 200 + channel,
+                1 => x * x / 64 + y * channel + noise % (2 + y % 32),
+                2 => noise,
+                _ => (x + y) / 7 % 3 * 90,
+            };
+            pixels.extend(&sample.to_le_bytes()[..usize::from(pixel.depth() / 8)]);
+        }
+    }
+    Ok(Image::new(WIDTH, HEIGHT, pixel, pixels)?)
+}
+
+fn check_mode(gpu: &GpuDecoder, options: &EncodeOptions) -> Result<()> {
+    for pixel in [PixelType::RGB8, PixelType::GRAY16] {
+        let image = picture(pixel)?;
+        let decoded = gpu.decode_batch(&[l3_codec::encode(&image, options)?]).remove(0);
+        ensure!(decoded.context(pixel)? == image, "{pixel} came out wrong");
+    }
+
+    let file = l3_codec::encode(&picture(PixelType::RGB8)?, options)?;
+    let views = [View::new(&file[..]).crop(8, -2, SLOT, HEIGHT).flip(true)];
+    let layout = |channels, element| Layout::new(SLOT, HEIGHT, channels, element);
+
+    let tensor = layout(Channels::Rgb, Element::F16).planar(true).normalize(&[0.45], &[0.22]);
+    let buffer = buffer(gpu, tensor.bytes_for(1)?, Usage::STORAGE | Usage::COPY_SRC);
+    compare(gpu, &views, &tensor, &Target::buffer(&buffer, 0, &tensor)?, |encoder, copy| {
+        encoder.copy_buffer_to_buffer(&buffer, 0, copy, 0, copy.size());
+    })
+    .context("a crop to a tensor")?;
+
+    let texture = gpu.device().create_texture(&wgpu::TextureDescriptor {
+        label: None,
+        size: wgpu::Extent3d { width: SLOT, height: HEIGHT, depth_or_array_layers: 1 },
+        mip_level_count: 1,
+        sample_count: 1,
+        dimension: wgpu::TextureDimension::D2,
+        format: wgpu::TextureFormat::Rgba8Unorm,
+        usage: wgpu::TextureUsages::STORAGE_BINDING | wgpu::TextureUsages::COPY_SRC,
+        view_formats: &[],
+        texture_binding_view_dimension: None,
+    });
+    let texels = layout(Channels::Rgba, Element::U8);
+    compare(gpu, &views, &texels, &Target::texture(&texture)?, |encoder, buffer| {
+        let layout =
+            wgpu::TexelCopyBufferLayout { bytes_per_row: Some(4 * SLOT), ..Default::default() };
+        let copy = wgpu::TexelCopyBufferInfo { buffer, layout };
+        encoder.copy_texture_to_buffer(texture.as_image_copy(), copy, texture.size());
+    })
+    .context("a crop to a texture")
+}
+
+fn buffer(gpu: &GpuDecoder, size: u64, usage: Usage) -> wgpu::Buffer {
+    let descriptor = wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
+    gpu.device().create_buffer(&descriptor)
+}
+
+/// `read_back` copies the target to a buffer, in the layout.
+fn compare(
+    gpu: &GpuDecoder,
+    views: &[View<&[u8]>],
+    layout: &Layout,
+    target: &Target,
+    read_back: impl FnOnce(&mut wgpu::CommandEncoder, &wgpu::Buffer),
+) -> Result<()> {
+    let mut expected = vec![0; layout.bytes_for(1)? as usize];
+    Decoder::new(Backend::Reference)?.decode_batch_into(views, layout, &mut expected)?.remove(0)?;
+
+    let copy = buffer(gpu, expected.len() as u64, Usage::MAP_READ | Usage::COPY_DST);
+    let mut encoder = gpu.device().create_command_encoder(&Default::default());
+    let status = gpu.record(&mut encoder, views, target)?;
+    read_back(&mut encoder, &copy);
+    encoder.map_buffer_on_submit(&copy, wgpu::MapMode::Read, .., drop);
+    gpu.queue().submit([encoder.finish()]);
+    status.wait().remove(0)?;
+    gpu.device().poll(wgpu::PollType::wait_indefinitely())?;
+    ensure!(*copy.get_mapped_range(..)? == *expected, "it came out wrong");
+    Ok(())
+}
+
+fn check_encoder(gpu: &GpuDecoder) -> Result<()> {
+    let options = EncodeOptions::default().mode(Mode::Paeth);
+    let file = l3_codec::encode(&picture(PixelType::RGB8)?, &options)?;
+    let image = gpu.decode_to_buffers(&[&file]).remove(0)?;
+    let (size, stride) = ((WIDTH, HEIGHT), 3 * u64::from(WIDTH));
+    let frame = Frame::from_buffer(image.buffer(), image.offset(), stride, size, PixelType::RGB8)?;
+    let encoder = GpuEncoder::from_device(gpu.device().clone(), gpu.queue().clone());
+    ensure!(encoder.encode(&frame, &options)? == file, "the file came out wrong");
+    Ok(())
+}
