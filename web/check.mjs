@@ -20,7 +20,7 @@ const named = async (folder, extension) => {
 
 const types = { ".html": "text/html", ".js": "text/javascript", ".wasm": "application/wasm" };
 const server = createServer(async (request, response) => {
-  const body = await readFile(join(import.meta.dirname ?? "web", request.url)).catch(() => null);
+  const body = await readFile(join(import.meta.dirname, request.url)).catch(() => null);
   response.writeHead(body ? 200 : 404, { "content-type": types[extname(request.url)] ?? "text/plain" }).end(body);
 }).listen(0, "127.0.0.1");
 await once(server, "listening");
@@ -40,19 +40,23 @@ async function drop(page, name, bytes) {
   return page.getByText(`${name}: `).textContent({ timeout: 120_000 });
 }
 
-// The largest difference between the page's canvas and the browser's own decoding of a PNG file, both over black.
-function difference(page, png) {
-  return page.evaluate(async (base64) => {
-    const blob = await (await fetch(`data:image/png;base64,${base64}`)).blob();
-    const bitmap = await createImageBitmap(blob, { colorSpaceConversion: "none" });
-    const [shown, expected] = [document.querySelector("canvas"), bitmap].map((source) => {
+// The largest difference between a screenshot of the canvas and the browser's own decoding of a PNG file, both over black.
+async function difference(page, png) {
+  const style = "canvas { position: absolute; inset: 0; max-width: none !important; background: black !important }";
+  const files = [await page.locator("canvas").screenshot({ style }), png];
+  return page.evaluate(async (files) => {
+    const open = async (base64) => {
+      const blob = await (await fetch(`data:image/png;base64,${base64}`)).blob();
+      return createImageBitmap(blob, { colorSpaceConversion: "none" });
+    };
+    const [shown, expected] = (await Promise.all(files.map(open))).map((bitmap) => {
       const context = new OffscreenCanvas(bitmap.width, bitmap.height).getContext("2d", { willReadFrequently: true });
       context.fillRect(0, 0, bitmap.width, bitmap.height);
-      context.drawImage(source, 0, 0);
+      context.drawImage(bitmap, 0, 0);
       return context.getImageData(0, 0, bitmap.width, bitmap.height).data;
     });
-    return shown.reduce((most, sample, at) => Math.max(most, Math.abs(sample - expected[at])), 0);
-  }, png.toString("base64"));
+    return expected.reduce((most, sample, at) => Math.max(most, Math.abs(sample - shown[at])), 0);
+  }, files.map((file) => file.toString("base64")));
 }
 
 try {
