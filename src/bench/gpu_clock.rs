@@ -17,7 +17,9 @@ const MOST_REPEATS: u32 = 64;
 type Work<'a> = &'a dyn Fn(&mut wgpu::CommandEncoder, Option<Timestamps>);
 
 fn has_timestamps(gpu: &GpuDecoder) -> bool {
-    gpu.device().features().contains(wgpu::Features::TIMESTAMP_QUERY)
+    // lavapipe's often leave out the work between them.
+    let is_software = gpu.device().adapter_info().device_type == wgpu::DeviceType::Cpu;
+    !is_software && gpu.device().features().contains(wgpu::Features::TIMESTAMP_QUERY)
 }
 
 pub(super) fn clock(gpu: &GpuDecoder) -> &'static str {

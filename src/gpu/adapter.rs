@@ -9,12 +9,11 @@ use wgpu::DeviceType;
 ///
 /// Follows wgpu's `WGPU_BACKEND`, `WGPU_ADAPTER_NAME` and `WGPU_POWER_PREF` variables.
 pub async fn adapters() -> Vec<wgpu::Adapter> {
-    // One for the process: NVIDIA's driver can hang when one thread destroys an instance while
-    // another makes one.
-    static INSTANCE: LazyLock<wgpu::Instance> = LazyLock::new(|| {
-        wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env())
-    });
-    let mut adapters = INSTANCE.enumerate_adapters(wgpu::Backends::all()).await;
+    // Found once for the process. NVIDIA's driver can hang when one thread destroys an instance
+    // while another makes one, and wgpu panics if one lists OpenGL adapters while another uses them.
+    static FOUND: LazyLock<Vec<wgpu::Adapter>> = LazyLock::new(|| pollster::block_on(find()));
+    // A browser's adapter gives only one device.
+    let mut adapters = if cfg!(target_family = "wasm") { find().await } else { FOUND.clone() };
 
     // wgpu's own helper for this variable panics when nothing matches.
     let wanted = std::env::var("WGPU_ADAPTER_NAME").unwrap_or_default().to_lowercase();
@@ -37,6 +36,12 @@ pub async fn adapters() -> Vec<wgpu::Adapter> {
         (rank, info.backend == wgpu::Backend::Gl)
     });
     adapters
+}
+
+async fn find() -> Vec<wgpu::Adapter> {
+    let instance =
+        wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env());
+    instance.enumerate_adapters(wgpu::Backends::all()).await
 }
 
 /// Opens the best adapter that gives a device.

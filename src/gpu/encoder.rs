@@ -83,7 +83,8 @@ impl GpuEncoder {
             && !texture.usage().contains(wgpu::TextureUsages::COPY_SRC)
         {
             return Err(Error::invalid(
-                "the texture needs the usage COPY_SRC, or TEXTURE_BINDING and a view format without sRGB",
+                "the texture needs the usage COPY_SRC: reading it in place takes TEXTURE_BINDING, \
+                 a view format without sRGB and, on OpenGL, a single layer",
             ));
         }
         for patch_rows in self.bands(frame, &header)? {

@@ -102,6 +102,12 @@ fn textures_of_each_format_with_and_without_alpha() {
             let texture = texture(&gpu, (width, height), format, access, &stored);
             let (frame, options) =
                 (Frame::from_texture(&texture, 1).unwrap(), random_paeth(&mut random));
+            if access.0 == bound && gpu.device().adapter_info().backend == wgpu::Backend::Gl {
+                assert!(
+                    encoder.encode(&frame, &options).unwrap_err().to_string().contains("OpenGL")
+                );
+                continue;
+            }
             assert!(
                 encoder.encode(&frame, &options) == encode(&image, &options),
                 "{format:?} {access:?}"
