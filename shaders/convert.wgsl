@@ -59,8 +59,8 @@ fn convert(job: Job, samples: Samples, position: u32) -> Numbers {
     return Numbers(Row(near.front + far.front * 0x10000u, near.back + far.back * 0x10000u), far);
 }
 
-// Puts the lane's row in workgroup memory. Channels past CHANNELS are ignored.
-fn stage_row(job: Job, lane: u32, samples: Samples) {
+// Puts the lane's row `y` in workgroup memory. Channels past CHANNELS are ignored.
+fn stage_row(job: Job, lane: u32, y: u32, samples: Samples) {
     let first = convert(job, samples, 0u);
     var second = first;
     var third = first;
@@ -69,7 +69,7 @@ fn stage_row(job: Job, lane: u32, samples: Samples) {
     if OUTPUTS > 2u { third = convert(job, samples, 2u); }
     if OUTPUTS > 3u { fourth = convert(job, samples, 3u); }
 
-    let at = (lane ^ select(0u, STRIP_LANES - 1u, is_flipped(job))) * STEP;
+    let at = (lane ^ select(0u, STRIP_LANES - 1u, is_flipped(job))) * STEP + y % STAGED_ROWS * ROW_VECTORS;
     stage_pixels(at, first, second, third, fourth);
     if PLANAR {
         stage_pixels(at + PLANE_VECTORS, second, second, second, second);

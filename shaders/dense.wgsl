@@ -84,7 +84,7 @@ fn main(
             copy_row(min(job.width - place.left, LANE_COLUMNS), job.sample_bits);
         }
         workgroupBarrier();
-        stage_row(job, lane, decoded_samples(subtract_green));
+        stage_row(job, lane, y, decoded_samples(subtract_green));
         workgroupBarrier();
         store_row(job, place, y);
     }

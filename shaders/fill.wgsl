@@ -9,7 +9,7 @@ fn main(
     let workgroup = id.y * grid.x + id.x;
     let job = find_job(workgroup);
     let place = locate(job, workgroup, lane);
-    stage_row(job, lane, Samples());
+    stage_row(job, lane, 0u, Samples());
     workgroupBarrier();
     for (var y = 0u; y < place.rows; y++) {
         store_row(job, place, y);

@@ -173,9 +173,9 @@ fn main(
         if CHANNELS > 2u {
             let true_red = add_green(red.above, green.above, job.subtract_green);
             let true_blue = add_green(blue.above, green.above, job.subtract_green);
-            stage_row(job, lane, Samples(true_red, green.above, true_blue, alpha.above));
+            stage_row(job, lane, y, Samples(true_red, green.above, true_blue, alpha.above));
         } else {
-            stage_row(job, lane, Samples(red.above, green.above, blue.above, alpha.above));
+            stage_row(job, lane, y, Samples(red.above, green.above, blue.above, alpha.above));
         }
         workgroupBarrier();
         beside = blend(edges[right_lane] << right_shift, edges[left_lane] >> left_shift, vec4(0xffffu));

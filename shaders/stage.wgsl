@@ -7,10 +7,14 @@ const INTERLEAVED = select(OUTPUTS, 1u, PLANAR);
 const STEP = INTERLEAVED * ELEMENT_BYTES;
 const PLANE_VECTORS = WORKGROUP_LANES * STEP;
 
+// STAGED_ROWS, 1 or 2, are held at once. The second starts a little late, so that lanes which read the same
+// columns of different rows use different banks.
+const ROW_VECTORS = WORKGROUP_LANES * OUTPUT_BYTES + (STAGED_ROWS - 1u) * STEP / 2u;
+
 // With an even step, lanes would write to the same banks. A gap after every 8 vectors spreads them.
 const GAPS = 1u - STEP % 2u;
 // One more vector lets the last word's neighbour be read.
-const LAST_STAGED = WORKGROUP_LANES * OUTPUT_BYTES * (8u + GAPS) / 8u;
+const LAST_STAGED = STAGED_ROWS * ROW_VECTORS * (8u + GAPS) / 8u;
 var<workgroup> staged: array<vec4<u32>, LAST_STAGED + 1u>;
 
 fn spaced(vector: u32) -> u32 {

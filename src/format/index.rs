@@ -16,7 +16,10 @@ impl<'a> Index<'a> {
     pub(super) fn parse(bytes: &'a [u8], payload_words: u32) -> Result<Self> {
         let offsets = bytes.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word));
         let last = word_at(bytes, bytes.len() - 4);
-        if word_at(bytes, 0) != 0 || last != payload_words || !offsets.is_sorted() {
+        // With no early exit this is vectorised, which a crop of a large image feels.
+        let pairs = offsets.clone().zip(offsets.skip(1));
+        let is_sorted = pairs.fold(true, |is_sorted, (start, end)| is_sorted & (start <= end));
+        if word_at(bytes, 0) != 0 || last != payload_words || !is_sorted {
             return Err(Error::corrupt("the patch index is inconsistent"));
         }
         Ok(Self(bytes))

@@ -75,13 +75,22 @@ impl Kernel {
         (joined == Self { store, flips, ..other }).then_some(joined)
     }
 
+    /// The rows that a kernel stores at once. A texture lies in memory as tiles, and a store to one
+    /// row fills only a part of each memory transaction. More rows, or wider texels, would take so
+    /// much workgroup memory that few workgroups run at once.
+    fn staged_rows(self) -> u8 {
+        let is_texture = self.method.is_some() && matches!(self.store, Store::Texels(_));
+        if is_texture && self.pixel.step() <= 8 { 2 } else { 1 }
+    }
+
     pub fn source(self) -> String {
         let Self { pixel, is_tabled, flips, is_bgr, .. } = self;
         let OutputPixel { channels: outputs, element_bytes, planar } = pixel;
         let output = format!(
             "const OUTPUTS = {outputs}u;\nconst ELEMENT_BYTES = {element_bytes}u;\n\
              const PLANAR = {planar};\nconst TABLED = {is_tabled};\n\
-             const FLIPS = {flips};\nconst BGR = {is_bgr};\n"
+             const FLIPS = {flips};\nconst BGR = {is_bgr};\nconst STAGED_ROWS = {}u;\n",
+            self.staged_rows()
         );
         let store = match self.store {
             Store::Vectors => include_str!("../../shaders/store_vectors.wgsl").into(),

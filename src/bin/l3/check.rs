@@ -14,7 +14,7 @@ const HEIGHT: u32 = 75;
 /// A slot whose rows of 4-byte texels need no padding to be copied.
 const SLOT: u32 = 320;
 
-pub fn run(adapter: &wgpu::Adapter) -> Result<()> {
+pub fn open(adapter: &wgpu::Adapter) -> Result<GpuDecoder> {
     // As the library does, so that the way of uploading that it would take is the one checked.
     let required_features = match adapter.get_info().device_type {
         wgpu::DeviceType::IntegratedGpu => {
@@ -26,18 +26,20 @@ pub fn run(adapter: &wgpu::Adapter) -> Result<()> {
     let descriptor =
         wgpu::DeviceDescriptor { required_features, required_limits, ..Default::default() };
     let (device, queue) = pollster::block_on(adapter.request_device(&descriptor))?;
-    let (sender, errors) = mpsc::channel();
-    device.on_uncaptured_error(Arc::new(move |error| _ = sender.send(error.to_string())));
+    Ok(GpuDecoder::from_device(device, queue))
+}
 
-    let gpu = GpuDecoder::from_device(device, queue);
+pub fn run(gpu: &GpuDecoder) -> Result<()> {
+    let (sender, errors) = mpsc::channel();
+    gpu.device().on_uncaptured_error(Arc::new(move |error| _ = sender.send(error.to_string())));
     for mode in [Mode::Dense, Mode::Paeth] {
-        let verdict = check_mode(&gpu, &EncodeOptions::default().mode(mode));
+        let verdict = check_mode(gpu, &EncodeOptions::default().mode(mode));
         if let Ok(error) = errors.try_recv() {
             bail!("{mode}: {error}");
         }
         verdict.context(mode)?;
     }
-    check_encoder(&gpu).context("encoding")
+    check_encoder(gpu).context("encoding")
 }
 
 /// Flat, smooth, noisy and striped regions, which between them use every coding tool.

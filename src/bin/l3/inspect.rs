@@ -86,9 +86,8 @@ pub fn info(args: &args::Info) -> Result<ExitCode> {
 }
 
 pub fn devices(args: &args::Devices) -> Result<ExitCode> {
-    let mut status = ExitCode::SUCCESS;
-    let adapters = pollster::block_on(l3_codec::gpu::adapters());
-    for adapter in &adapters {
+    let (mut status, mut checked) = (ExitCode::SUCCESS, 0);
+    for adapter in pollster::block_on(l3_codec::gpu::adapters()) {
         let info = adapter.get_info();
         let kind = match info.device_type {
             wgpu::DeviceType::DiscreteGpu => "discrete",
@@ -99,15 +98,19 @@ pub fn devices(args: &args::Devices) -> Result<ExitCode> {
         };
         let driver = format!("{} {}", info.driver, info.driver_info);
         say(format_args!("{}: {kind}, {:?}, {}", info.name, info.backend, driver.trim()))?;
-        match args.check.then(|| check::run(adapter)) {
-            Some(Ok(())) => say("  check passed: every shader gave the reference's bytes")?,
-            Some(Err(error)) => {
-                complain(&format!(
-                    "{} ({:?}) failed the check: {error:#}",
-                    info.name, info.backend
-                ));
-                status = ExitCode::FAILURE;
+        match args.check.then(|| check::open(&adapter)) {
+            Some(Ok(gpu)) => {
+                checked += 1;
+                match check::run(&gpu) {
+                    Ok(()) => say("  check passed: every shader gave the reference's bytes")?,
+                    Err(error) => {
+                        complain(&format!("{gpu} failed the check: {error:#}"));
+                        status = ExitCode::FAILURE;
+                    }
+                }
             }
+            // Decoders pass over such an adapter too.
+            Some(Err(error)) => say(format_args!("  not checked, as it does not open: {error}"))?,
             None => {}
         }
     }
@@ -119,6 +122,6 @@ pub fn devices(args: &args::Devices) -> Result<ExitCode> {
         Ok(gpu) => say(format_args!("auto picks {gpu} for pixels that stay on the GPU"))?,
         Err(cause) => say(format_args!("{cause}\n\n{HOW_TO_GET_A_GPU}"))?,
     }
-    anyhow::ensure!(!(args.check && adapters.is_empty()), "there is no adapter to check");
+    anyhow::ensure!(!args.check || checked > 0, "there is no adapter to check");
     Ok(status)
 }

@@ -14,10 +14,13 @@ fn texture(
     [width, height, layers]: [u32; 3],
     usage: Usage,
 ) -> wgpu::Texture {
+    // The kernel can write a texture that is sampled as sRGB. OpenGL has no such views.
+    let has_views = gpu.device().adapter_info().backend != wgpu::Backend::Gl;
     gpu.device().create_texture(&wgpu::TextureDescriptor {
         size: wgpu::Extent3d { width, height, depth_or_array_layers: layers },
         mip_level_count: 2,
         format,
+        view_formats: &[if has_views { format.add_srgb_suffix() } else { format }],
         usage: usage | Usage::COPY_SRC,
         ..super::TEXTURE
     })
