@@ -27,7 +27,7 @@ pub fn info(file: &[u8]) -> Result<Info> {
     info_within(file, &Limits::default().max_image_bytes(u64::MAX))
 }
 
-fn info_within(file: &[u8], limits: &Limits) -> Result<Info> {
+pub(crate) fn info_within(file: &[u8], limits: &Limits) -> Result<Info> {
     if file.starts_with(&lll::MAGIC) {
         return Ok(lll::parse(file, limits)?.0);
     }
@@ -363,7 +363,9 @@ impl Decoder {
 #[cfg(feature = "gpu")]
 fn needs_cpu<T>(result: &Result<T>) -> bool {
     let error = result.as_ref().err();
-    let error = error.filter(|error| matches!(error.kind(), ErrorKind::Gpu | ErrorKind::TooLarge));
+    let error = error.filter(|error| {
+        matches!(error.kind(), ErrorKind::Gpu | ErrorKind::TooLarge | ErrorKind::Unsupported)
+    });
     error.inspect(|error| log::info!("decoding on the CPU: {error}")).is_some()
 }
 

@@ -65,7 +65,7 @@ impl EncodeOptions {
         Ok(header)
     }
 
-    pub(crate) fn encode_on(&self, level: Level, image: &Image) -> Result<Vec<u8>> {
+    pub(crate) fn encode_on(&self, level: Level, image: &Image<&[u8]>) -> Result<Vec<u8>> {
         if self.mode == Mode::Lll {
             return lll::encode(image);
         }
@@ -81,6 +81,6 @@ impl EncodeOptions {
 ///
 /// The work runs on the current [rayon](https://docs.rs/rayon) pool. The bytes do not depend on
 /// the machine or the number of threads.
-pub fn encode(image: &Image, options: &EncodeOptions) -> Result<Vec<u8>> {
-    options.encode_on(Level::best(), image)
+pub fn encode(image: &Image<impl AsRef<[u8]>>, options: &EncodeOptions) -> Result<Vec<u8>> {
+    options.encode_on(Level::best(), &image.lent())
 }

@@ -132,7 +132,7 @@ impl<W: Write> ImageEncoder for L3Encoder<W> {
             || UnsupportedError::from_format_and_kind(hint(), UnsupportedErrorKind::Color(color));
         let pixel_type =
             pixel_type_of(color).ok_or_else(|| ImageError::Unsupported(unsupported()))?;
-        let file = Image::new(width, height, pixel_type, pixels.to_vec())
+        let file = Image::borrowed(width, height, pixel_type, pixels)
             .and_then(|image| image.with_metadata(self.metadata))
             .and_then(|image| crate::encode(&image, &self.options))
             .map_err(|error| ImageError::Encoding(EncodingError::new(hint(), error)))?;
@@ -156,21 +156,21 @@ impl TryFrom<&DynamicImage> for Image {
     type Error = Error;
 
     fn try_from(image: &DynamicImage) -> Result<Self, Error> {
-        let pixel_type = pixel_type_of(image.color().into())
-            .ok_or_else(|| Error::unsupported("an L3 image cannot hold float samples"))?;
-        // An `ImageBuffer` may own more samples than it shows.
-        let length =
-            image.width() as usize * image.height() as usize * pixel_type.bytes_per_pixel();
-        Self::new(image.width(), image.height(), pixel_type, image.as_bytes()[..length].to_vec())
+        Self::try_from(image.clone())
     }
 }
 
-/// Fails for float samples and for an image with no pixels.
+/// Fails for float samples and for an image with no pixels. 8-bit pixels are not copied.
 impl TryFrom<DynamicImage> for Image {
     type Error = Error;
 
     fn try_from(image: DynamicImage) -> Result<Self, Error> {
-        Self::try_from(&image)
+        let pixel_type = pixel_type_of(image.color().into())
+            .ok_or_else(|| Error::unsupported("an L3 image cannot hold float samples"))?;
+        let (width, height, mut pixels) = (image.width(), image.height(), image.into_bytes());
+        // An `ImageBuffer` may own more samples than it shows.
+        pixels.truncate(width as usize * height as usize * pixel_type.bytes_per_pixel());
+        Self::new(width, height, pixel_type, pixels)
     }
 }
 

@@ -20,7 +20,13 @@
 //! | `gpu` or `wgpu-31` | The `gpu` module, also named `gpu31`: to and from wgpu 31's buffers and textures |
 //! | `wgpu-30` | The `gpu30` module: the same on wgpu 30 |
 //! | `image` | The `convert` module, for PNG and other formats, and `image_rs`, for the `image` crate |
-//! | `cli` | The `l3` program; implies `gpu` and `image`, and is on by default |
+//! | `dataset` | The `dataset` module: shards and a loader for training; implies `image` |
+//! | `cli` | The `l3` program; implies `gpu` and `dataset`, and is on by default |
+
+#![cfg_attr(
+    not(feature = "gpu"),
+    allow(dead_code, unused_imports, reason = "parts serve only the GPU")
+)]
 
 #[cfg(feature = "cli")]
 #[doc(hidden)]
@@ -28,15 +34,16 @@ pub mod bench;
 #[cfg(feature = "image")]
 pub mod convert;
 mod cpu;
+#[cfg(feature = "dataset")]
+pub mod dataset;
 mod decoder;
 mod encoder;
+#[cfg(feature = "dataset")]
+#[doc(hidden)]
+pub mod files;
 mod format;
 #[cfg(feature = "image")]
 pub mod image_rs;
-#[cfg_attr(
-    not(feature = "gpu"),
-    allow(dead_code, unused_imports, reason = "parts serve only shaders")
-)]
 mod layout;
 mod lll;
 mod reference;
@@ -49,6 +56,9 @@ pub mod testing;
 mod on_wgpu_31 {
     pub use ::wgpu;
     pub mod gpu;
+    #[cfg(feature = "dataset")]
+    #[path = "dataset/on_gpu.rs"]
+    mod loader;
 }
 #[cfg(all(feature = "wgpu-30", not(doctest)))]
 #[path = "."]
@@ -56,6 +66,9 @@ mod on_wgpu_31 {
 mod on_wgpu_30 {
     pub use ::wgpu_30 as wgpu;
     pub mod gpu;
+    #[cfg(feature = "dataset")]
+    #[path = "dataset/on_gpu.rs"]
+    mod loader;
 }
 
 #[cfg(feature = "gpu")]

@@ -37,7 +37,7 @@ fn samples_at(
     (0..SIDE).map(move |x| (y * width + column * SIDE + x) * CHANNELS + channel)
 }
 
-pub(crate) fn encode(image: &Image) -> Result<Vec<u8>> {
+pub(crate) fn encode(image: &Image<&[u8]>) -> Result<Vec<u8>> {
     let cannot_hold = |what: String| Err(Error::unsupported(format!("LLL. files hold {what}")));
     let (width, height) = (image.width() as usize, image.height() as usize);
     if image.pixel_type() != PixelType::RGB8 {

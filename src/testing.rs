@@ -20,6 +20,6 @@ impl CpuLevel {
 
     /// [`crate::encode`] with this level.
     pub fn encode(self, image: &Image, options: &EncodeOptions) -> Result<Vec<u8>> {
-        options.encode_on(self.0, image)
+        options.encode_on(self.0, &image.lent())
     }
 }

@@ -100,7 +100,7 @@ pub(super) fn read(file: &[u8], limits: &Limits) -> Result<Image> {
     let decoder =
         image::codecs::tiff::TiffDecoder::new(Cursor::new(file)).map_err(generic::error)?;
     let image = generic::read(decoder, limits)?;
-    if value(tags, Tag::SamplesPerPixel)?.unwrap_or(1) != image.pixel_type().channels().into() {
+    if value(tags, Tag::SamplesPerPixel)?.unwrap_or(1) != u32::from(image.pixel_type().channels()) {
         return Err(would_lose("extra channels that are not alpha"));
     }
     if has(tags, Tag::IccProfile) && image.metadata().icc_profile.is_none() {

@@ -53,7 +53,7 @@ fn encode_patch_row(
     }
 }
 
-pub(crate) fn encode(level: Level, image: &Image, header: &Header) -> Result<Vec<u8>> {
+pub(crate) fn encode(level: Level, image: &Image<&[u8]>, header: &Header) -> Result<Vec<u8>> {
     let encode_row = |header: &Header, ranks: &[u16], patch_row: usize| {
         let rows = &image.pixels()[header.bytes_in(patch_row..patch_row + 1)];
         encode_patch_row(level, header, ranks, patch_row, rows)

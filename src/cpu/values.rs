@@ -13,7 +13,7 @@ pub(super) struct ValueTable {
 }
 
 /// The values that occur, or nothing once they are too many to leave useful gaps.
-fn used_values(image: &Image) -> Option<Vec<u16>> {
+fn used_values(image: &Image<&[u8]>) -> Option<Vec<u16>> {
     let mut is_used = [false; 1 << 16];
     let possible = 1 << image.pixel_type().depth();
     for bytes in image.pixels().chunks(1 << 16) {
@@ -34,7 +34,7 @@ fn used_values(image: &Image) -> Option<Vec<u16>> {
 /// Tries a table on some rows of patches, and keeps it if the file shrinks by a sixteenth: it costs
 /// decoders a lookup for each sample.
 pub(super) fn choose(
-    image: &Image,
+    image: &Image<&[u8]>,
     header: &Header,
     encode_row: impl Fn(&Header, &[u16], usize) -> Pieces + Sync,
 ) -> Option<ValueTable> {

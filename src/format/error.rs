@@ -17,6 +17,10 @@ pub enum ErrorKind {
     InvalidArgument,
     /// There is no usable GPU, or it failed.
     Gpu,
+    /// The system refused: a file could not be read or written, or a thread not started.
+    Io,
+    /// The caller asked a long job to stop.
+    Stopped,
 }
 
 /// A failure: its [kind](Self::kind), and one line that names the cause.
@@ -36,6 +40,12 @@ impl Error {
         // Messages of other libraries may span lines.
         let message = message.to_string().split_whitespace().collect::<Vec<_>>().join(" ");
         Self { kind, message }
+    }
+
+    /// Puts a file's name, or another place, before the cause.
+    #[cfg(feature = "dataset")]
+    pub(crate) fn within(self, place: impl fmt::Display) -> Self {
+        Self { message: format!("{place}: {}", self.message), ..self }
     }
 
     pub(crate) fn corrupt(message: impl fmt::Display) -> Self {

@@ -4,19 +4,43 @@ use std::fmt;
 /// Pixels in host memory, with their metadata.
 ///
 /// Rows run top to bottom with no padding, and channels are interleaved. [`PixelType`] says how a
-/// sample is laid out.
+/// sample is laid out. It owns its pixels, unless it is [borrowed](Image::borrowed).
 #[derive(Clone, PartialEq, Eq)]
-pub struct Image {
+pub struct Image<P = Vec<u8>> {
     width: u32,
     height: u32,
     pixel_type: PixelType,
-    pixels: Vec<u8>,
+    pixels: P,
     metadata: Metadata,
 }
 
 impl Image {
     /// Wraps pixels. Fails if their length is wrong or a sample exceeds the depth.
     pub fn new(width: u32, height: u32, pixel_type: PixelType, pixels: Vec<u8>) -> Result<Self> {
+        Self::checked(width, height, pixel_type, pixels)
+    }
+
+    /// Gives up the samples without copying them.
+    pub fn into_pixels(self) -> Vec<u8> {
+        self.pixels
+    }
+}
+
+impl<'a> Image<&'a [u8]> {
+    /// [`Image::new`] for pixels that are to be encoded where they lie.
+    pub fn borrowed(
+        width: u32,
+        height: u32,
+        pixel_type: PixelType,
+        pixels: &'a [u8],
+    ) -> Result<Self> {
+        Self::checked(width, height, pixel_type, pixels)
+    }
+}
+
+impl<P: AsRef<[u8]>> Image<P> {
+    fn checked(width: u32, height: u32, pixel_type: PixelType, storage: P) -> Result<Self> {
+        let pixels = storage.as_ref();
         let expected = limits::image_bytes(width, height, pixel_type)?;
         if pixels.len() as u64 != expected {
             return Err(Error::invalid(format!(
@@ -33,7 +57,7 @@ impl Image {
                 pixel_type.depth()
             )));
         }
-        Ok(Self { width, height, pixel_type, pixels, metadata: Metadata::default() })
+        Ok(Self { width, height, pixel_type, pixels: storage, metadata: Metadata::default() })
     }
 
     /// Attaches metadata. Fails if it does not suit the pixel type, as a palette does not suit RGB.
@@ -60,12 +84,12 @@ impl Image {
 
     /// The samples as stored: a palette image gives its indices.
     pub fn pixels(&self) -> &[u8] {
-        &self.pixels
+        self.pixels.as_ref()
     }
 
-    /// Gives up the samples without copying them.
-    pub fn into_pixels(self) -> Vec<u8> {
-        self.pixels
+    pub(crate) fn lent(&self) -> Image<&[u8]> {
+        let Self { width, height, pixel_type, .. } = *self;
+        Image { width, height, pixel_type, pixels: self.pixels(), metadata: self.metadata.clone() }
     }
 
     /// Palette, colour space and the like. None of it has been applied to the pixels.
@@ -74,7 +98,7 @@ impl Image {
     }
 }
 
-impl fmt::Debug for Image {
+impl<P> fmt::Debug for Image<P> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "Image({}x{} {})", self.width, self.height, self.pixel_type)
     }

@@ -115,7 +115,7 @@ impl GpuDecoder {
         Ok(Self::from_device(device, queue))
     }
 
-    /// Uses the application's device, which needs no features and only the downlevel limits. Its
+    /// Uses the application's device, which needs no features and only `Limits::downlevel_defaults`. Its
     /// error and device-lost handlers stay as they are.
     ///
     /// If it has `MAPPABLE_PRIMARY_BUFFERS`, shaders read coded bytes where the host wrote them, which

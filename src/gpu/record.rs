@@ -5,8 +5,8 @@ use super::plan::Plan;
 use super::ring::Slot;
 use super::upload::{Uploaded, Wanted, upload};
 use super::work::Work;
-use super::{GpuDecoder, Status, Target, borrowed, gpu_error, wgpu};
-use crate::format::{CodedImage, Info, Result};
+use super::{GpuDecoder, Status, Target, borrowed, wgpu};
+use crate::format::{CodedImage, Error, Info, Result};
 use crate::layout::{Layout, Mapping, View};
 use rayon::prelude::*;
 use std::borrow::Borrow;
@@ -97,7 +97,7 @@ impl GpuDecoder {
 
     fn open<'a>(&self, file: &'a [u8]) -> Result<CodedImage<'a>> {
         if file.starts_with(&crate::lll::MAGIC) {
-            return Err(gpu_error("LLL. files decode only on the CPU"));
+            return Err(Error::unsupported("LLL. files decode only on the CPU"));
         }
         CodedImage::parse(file, &self.limits)
     }

@@ -11,6 +11,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 ///
 /// An image that the host refused, for its checksums or its type, leaves its slot untouched. One whose
 /// damage only the GPU could find leaves wrong pixels there. Dropping this changes nothing else.
+///
+/// Its calls poll the device, which runs the application's wgpu callbacks too. wgpu reports a failed
+/// driver by a panic there, so any such panic is caught.
 #[derive(Debug)]
 #[must_use = "a damaged image is reported only here"]
 pub struct Status {
@@ -61,30 +64,41 @@ impl Status {
     /// Blocks until the results arrive, and not for work that was submitted later. If the encoder has
     /// not been submitted after the queue has stood idle for five seconds, the images fail.
     #[cfg(not(target_family = "wasm"))]
-    pub fn wait(mut self) -> Vec<Result<()>> {
+    pub fn wait(self) -> Vec<Result<()>> {
+        // The thread that waits is likely the one that should have submitted.
+        self.wait_within(std::time::Duration::from_secs(5))
+    }
+
+    #[cfg(not(target_family = "wasm"))]
+    fn wait_within(mut self, longest_idle: std::time::Duration) -> Vec<Result<()>> {
         use std::time::{Duration, Instant};
         let mut last_busy = Instant::now();
         loop {
             if self.poll() {
                 last_busy = Instant::now();
             }
-            if self.words.is_some() && last_busy.elapsed() > Duration::from_secs(5) {
+            let idle = last_busy.elapsed();
+            if self.words.is_some() && idle > longest_idle {
                 self.receive(Err(not_run()));
             }
             if self.words.is_none() {
                 return self.results;
             }
             // A blocking poll needs the submission's index, which only the application has.
-            std::thread::sleep(Duration::from_micros(50));
+            std::thread::sleep(
+                (idle / 8).clamp(Duration::from_micros(50), Duration::from_millis(10)),
+            );
         }
     }
 
-    /// [`Self::wait`] for async code, on any executor and in a browser.
+    /// [`Self::wait`] for async code, on any executor and in a browser. It has no time limit.
+    /// Outside a browser, a thread of its own polls the device.
     pub async fn wait_async(mut self) -> Vec<Result<()>> {
         #[cfg(not(target_family = "wasm"))]
         if self.try_results().is_none() {
             let count = self.results.len();
-            let results = super::submit::on_thread(|| self.wait()).await;
+            let results =
+                super::submit::on_thread(|| self.wait_within(std::time::Duration::MAX)).await;
             return results.unwrap_or_else(|error| vec![Err(error); count]);
         }
         if let Some(words) = self.words.take() {

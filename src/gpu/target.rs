@@ -30,7 +30,8 @@ enum Kind {
 impl Target {
     /// The slots of a layout, from byte `offset` of a buffer with the usage `STORAGE`.
     ///
-    /// Nothing need be aligned, but it is fastest when the offset, the strides, and the bytes of a row
+    /// The buffer must reach to a multiple of 4 bytes at or past the last slot's end.
+    /// Nothing else need be aligned, but it is fastest when the offset, the strides, and the bytes of a row
     /// that are shown and cropped off to their left are all multiples of 16.
     pub fn buffer(buffer: &wgpu::Buffer, offset: u64, layout: &Layout) -> Result<Self> {
         if !buffer.usage().contains(wgpu::BufferUsages::STORAGE) {

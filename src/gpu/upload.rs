@@ -1,8 +1,7 @@
 //! Verifies the patches that are wanted and writes them to mapped buffers, on many threads.
 
-use super::gpu_error;
 use super::ring::Slot;
-use super::submit::Link;
+use super::submit::{Link, device_lost};
 use super::wgpu::{self, WriteOnly};
 use crate::format::dense::{self, Kind};
 use crate::format::{CodedImage, Error, Header, Method, Result, RowBytes, Verifier, Window};
@@ -114,7 +113,7 @@ pub(super) fn upload(
     let slots = sizes.iter().map(|size| take(size + PADDING)).collect::<Result<Vec<_>>>()?;
     let failures: Vec<(usize, Error)> = {
         let views = slots.iter().map(|slot| slot.host.get_mapped_range_mut(..slot.bytes));
-        let mut views = views.collect::<Result<Vec<_>, _>>().map_err(gpu_error)?;
+        let mut views = views.collect::<Result<Vec<_>, _>>().map_err(device_lost)?;
         let mut unwritten: Vec<_> = views.iter_mut().map(|view| Part(view.slice(..))).collect();
         let mut tasks = Vec::new();
         bands.iter().for_each(|band| band.add_tasks(&mut unwritten[band.buffer], &mut tasks));

@@ -213,6 +213,19 @@ impl Layout {
         self.element
     }
 
+    /// The same with slots of another size, and no strides.
+    #[cfg(feature = "dataset")]
+    pub(crate) fn packed(&self, (width, height): (u32, u32)) -> Self {
+        Self {
+            width,
+            height,
+            row_stride: None,
+            plane_stride: None,
+            image_stride: None,
+            ..self.clone()
+        }
+    }
+
     /// How an image of this size and kind reaches a slot. [`Self::shape`] must have succeeded.
     pub(crate) fn map<T>(
         &self,

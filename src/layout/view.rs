@@ -36,6 +36,12 @@ impl<T> View<T> {
         self
     }
 
+    /// The same part of another source.
+    #[cfg(feature = "dataset")]
+    pub(crate) fn of<U>(&self, source: U) -> View<U> {
+        View { source, crop: self.crop, flip: self.flip }
+    }
+
     pub(super) fn cut(&self, image: (u32, u32), slot: (u32, u32)) -> Result<Cut> {
         let ([x, y], (width, height)) = self.crop.unwrap_or(([0, 0], image));
         if width > slot.0 || height > slot.1 {

@@ -270,3 +270,31 @@ fn bench_gives_figures_for_the_codec_and_its_peers() {
         assert!(figure["gb_per_s"].as_f64() > Some(0.0) && figure["size"].as_f64() > Some(0.0));
     }
 }
+
+#[test]
+fn a_dataset_is_packed_verified_indexed_and_unpacked() {
+    let folder = Folder::with(&["in/image_2/0.png", "in/image_2/1.png"]);
+    folder.write("in/label_2/0.txt", b"Car");
+    let run =
+        folder.run("pack in -o shards --field image=image_2/*.png --field label=label_2/*.txt");
+    assert!(
+        run.status == 0 && run.stderr.contains("image_2/1.png: note: unpaired"),
+        "{}",
+        run.stderr
+    );
+    assert!(run.stdout.contains("packed 1 sample in 1 shard") && run.stdout.contains("%"));
+    folder.fail("pack in -o shards", &["shard-000000-of-000001.tar", "--force"]);
+    folder.fail("pack missing -o other", &["missing"]);
+    assert_eq!(folder.run("pack in -o other --mode lll").status, 2);
+
+    folder.write("shards/index.l3i", b"");
+    folder.fail("verify shards", &["index.l3i", "l3 index"]);
+    folder.succeed("index shards");
+    assert!(folder.succeed("verify shards").contains("verified 3 files"));
+    folder.succeed("unpack shards -o out");
+    assert_eq!(
+        (folder.image("out/image_2/0.png"), folder.read("out/label_2/0.txt")),
+        (picture(), b"Car".into())
+    );
+    folder.fail("unpack in -o other", &["in", "no shards"]);
+}

@@ -7,13 +7,19 @@ mod convert;
 #[cfg(feature = "image")]
 mod corpus;
 mod damage;
+#[cfg(feature = "dataset")]
+mod datasets;
 mod dense;
 #[cfg(feature = "image")]
 mod image_rs;
 mod layouts;
 mod lll;
+#[cfg(feature = "dataset")]
+mod loader;
 mod oracle;
 mod round_trip;
+#[cfg(feature = "dataset")]
+mod shards;
 mod support;
 
 /// Defines `TEXTURE`, which the tests' textures start from. Its fields differ between wgpu's versions.

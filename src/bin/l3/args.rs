@@ -22,6 +22,12 @@ pub enum Command {
     Info(Info),
     /// Check and fully decode files, naming every bad one
     Verify(Verify),
+    /// Pack a dataset folder into tar shards, with its images as L3
+    Pack(Pack),
+    /// Restore a dataset folder from its shards
+    Unpack(Unpack),
+    /// Rebuild the index of a folder of shards
+    Index(Index),
     /// List the GPU adapters, and say what `auto` picks
     Devices(Devices),
     /// Measure size and speed beside other codecs, verifying the output
@@ -80,6 +86,64 @@ fn parse_crop(text: &str) -> Result<[u32; 4], &'static str> {
 }
 
 #[derive(Args)]
+#[command(after_help = "\
+Examples:
+  l3 pack cityscapes -o shards --field 'image=leftImg8bit/train/*_leftImg8bit.png' \\
+      --field 'mask=gtFine/train/*_gtFine_labelIds.png'
+  l3 pack kitti -o shards --field 'image=image_2/*.png' --field 'label=label_2/*.txt'
+  l3 pack animals -o shards --classes
+
+After a kill, the same command goes on from the shards that were finished.")]
+pub struct Pack {
+    /// The dataset. Every file under it is packed
+    #[arg(value_name = "DIR")]
+    pub source: PathBuf,
+    /// The folder for the shards
+    #[arg(short, long, value_name = "OUT_DIR")]
+    pub output: PathBuf,
+    /// A field, and its files' path with a * for the part that a sample's files share [default: each image is a sample]
+    #[arg(long = "field", value_name = "NAME=PATTERN", value_parser = parse_field)]
+    pub fields: Vec<(String, String)>,
+    /// Take the first folder under the * as a sample's class
+    #[arg(long)]
+    pub classes: bool,
+    /// How to code the images
+    #[arg(long, default_value = "dense", value_parser = PossibleValuesParser::new(["dense", "paeth"]).try_map(|name| ModeName::from_str(&name, false)))]
+    pub mode: ModeName,
+    /// The MiB of input after which a shard ends
+    #[arg(long, value_name = "MIB", default_value = "256", value_parser = clap::value_parser!(u32).range(1..))]
+    pub shard_size: u32,
+    /// Replace the shards that OUT_DIR holds
+    #[arg(short, long)]
+    pub force: bool,
+}
+
+fn parse_field(text: &str) -> Result<(String, String), &'static str> {
+    let (name, pattern) = text.split_once('=').ok_or("give a name, =, and a pattern")?;
+    Ok((name.into(), pattern.into()))
+}
+
+#[derive(Args)]
+pub struct Unpack {
+    /// A folder of shards
+    #[arg(value_name = "OUT_DIR")]
+    pub shards: PathBuf,
+    /// The folder to restore the files in
+    #[arg(short, long, value_name = "DIR")]
+    pub output: PathBuf,
+    /// Replace files that exist
+    #[arg(short, long)]
+    pub force: bool,
+}
+
+#[derive(Args)]
+pub struct Index {
+    /// A folder of shards
+    #[arg(value_name = "OUT_DIR")]
+    pub shards: PathBuf,
+}
+
+#[derive(Args)]
 pub struct Devices {
     /// Run the shaders on each adapter, and compare their output with the reference decoder's
     #[arg(long)]
@@ -97,7 +161,7 @@ pub struct Info {
 
 #[derive(Args)]
 pub struct Verify {
-    /// Files, or folders to search
+    /// Files, folders to search, or folders of shards
     #[arg(required = true, value_name = "PATH")]
     pub paths: Vec<PathBuf>,
     /// Where to decode

@@ -99,7 +99,10 @@ pub fn decode(args: &args::Decode) -> Result<ExitCode> {
 }
 
 pub fn verify(args: &args::Verify) -> Result<ExitCode> {
-    let Found { inputs, passed_over } = files::find(&args.paths, Wanted::L3);
+    let (packed, paths): (Vec<_>, Vec<_>) =
+        args.paths.iter().cloned().partition(|path| l3_codec::dataset::is_packed(path));
+    let bad_sets = packed.iter().filter(|folder| !crate::shards::verify(folder)).count();
+    let Found { inputs, passed_over } = files::find(&paths, Wanted::L3);
     let (decoder, place) = open_decoder(args.backend, &inputs)?;
     let totals = runner::run(inputs, |Input { path, .. }| {
         let verify = || -> Result<Done> {
@@ -110,7 +113,8 @@ pub fn verify(args: &args::Verify) -> Result<ExitCode> {
         };
         verify().with_context(|| path.display().to_string())
     })?;
-    totals.report("verified", &format!(" on {place}"), passed_over)
+    let status = totals.report("verified", &format!(" on {place}"), passed_over)?;
+    Ok(if bad_sets > 0 { ExitCode::FAILURE } else { status })
 }
 
 /// Under `auto`, less input than this is decoded sooner than a GPU driver starts.

@@ -3,9 +3,10 @@
 use crate::args::Paths;
 use anyhow::{Context, Result, anyhow, bail};
 use l3_codec::convert::Format;
+use l3_codec::files::{UNFINISHED, folder_of, head, is_named_l3, is_other_image};
 use std::collections::{HashMap, HashSet};
 use std::fs;
-use std::io::{ErrorKind, Read, Write};
+use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 /// What a search of a folder picks up. A file named on the command line is always taken.
@@ -20,17 +21,12 @@ pub enum Wanted {
 impl Wanted {
     /// Goes by content and by name, so that neither a wrong extension nor damage hides a file.
     fn matches(self, path: &Path) -> bool {
-        let mut head = Vec::new();
-        // If it cannot be read, its name decides, and the command will report the failure.
-        fs::File::open(path).and_then(|file| file.take(32).read_to_end(&mut head)).ok();
-        // The two letters that open BMP and Netpbm files also open many a text file.
-        let holds_other =
-            !matches!(Format::from_content(&head), Err(_) | Ok(Format::Bmp | Format::Pnm));
+        let head = head(path);
+        let holds_other = is_other_image(&head);
         let is_named_other =
             Format::from_path(path).is_some() || image::ImageFormat::from_path(path).is_ok();
         let holds_l3 = l3_codec::is_l3(&head);
-        let is_named_l3 =
-            path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("l3"));
+        let is_named_l3 = is_named_l3(path);
         let is_unfinished = path.extension().is_some_and(|extension| extension == UNFINISHED);
         let is_other = !holds_l3 && (holds_other || is_named_other);
         !is_unfinished
@@ -41,9 +37,6 @@ impl Wanted {
             }
     }
 }
-
-/// The extension of a file that is being written. Only a kill leaves one behind.
-const UNFINISHED: &str = "l3-unfinished";
 
 pub struct Input {
     pub path: PathBuf,
@@ -140,10 +133,6 @@ impl Paths {
     }
 }
 
-fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
 /// One spelling for a file that may not exist yet.
 fn resolved(path: &Path) -> PathBuf {
     let folder = folder_of(path).canonicalize();
@@ -161,20 +150,9 @@ pub fn check_writable(path: &Path, force: bool) -> Result<()> {
     }
 }
 
-/// Writes under another name, flushes to disk, then renames.
 pub fn write_whole(path: &Path, bytes: &[u8], force: bool) -> Result<()> {
-    let write = || -> std::io::Result<()> {
-        fs::create_dir_all(folder_of(path))?;
-        // Opened as any new file is, so that its permissions follow the umask.
-        let mut file = tempfile::Builder::new()
-            .suffix(&format!(".{UNFINISHED}"))
-            .make_in(folder_of(path), |path| fs::File::create_new(path))?;
-        file.as_file_mut().write_all(bytes)?;
-        file.as_file().sync_all()?;
-        if force { file.persist(path) } else { file.persist_noclobber(path) }?;
-        Ok(())
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
+    l3_codec::files::write_whole(path, force, |file| file.write_all(bytes))
+        .with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// Reads a whole input, which may be a pipe but not an endless device.

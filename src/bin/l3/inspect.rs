@@ -102,7 +102,9 @@ pub fn devices(args: &args::Devices) -> Result<ExitCode> {
             Some(Ok(gpu)) => {
                 checked += 1;
                 match check::run(&gpu) {
-                    Ok(()) => say("  check passed: every shader gave the reference's bytes")?,
+                    Ok(()) => say(
+                        "  check passed: buffers, tensors, textures and encoding gave the reference's bytes",
+                    )?,
                     Err(error) => {
                         complain(&format!("{gpu} failed the check: {error:#}"));
                         status = ExitCode::FAILURE;

@@ -7,6 +7,7 @@ mod convert;
 mod files;
 mod inspect;
 mod runner;
+mod shards;
 
 use args::{Cli, Command};
 use clap::Parser;
@@ -21,6 +22,9 @@ fn main() -> ExitCode {
         Command::Decode(args) => convert::decode(&args),
         Command::Verify(args) => convert::verify(&args),
         Command::Info(args) => inspect::info(&args),
+        Command::Pack(args) => shards::pack(&args),
+        Command::Unpack(args) => shards::unpack(&args),
+        Command::Index(args) => shards::index(&args),
         Command::Devices(args) => inspect::devices(&args),
         Command::Bench(args) => bench::run(&args),
     };

@@ -3,6 +3,8 @@
 mod batches;
 mod device;
 mod encoding;
+#[cfg(feature = "dataset")]
+mod loading;
 mod recording;
 mod textures;
 

@@ -21,7 +21,7 @@ fn texture(
         mip_level_count: 2,
         format,
         view_formats: &[if has_views { format.add_srgb_suffix() } else { format }],
-        usage: usage | Usage::COPY_SRC,
+        usage: usage | Usage::COPY_SRC | Usage::TEXTURE_BINDING,
         ..super::TEXTURE
     })
 }
@@ -73,6 +73,17 @@ fn regions_of_layers_are_written_by_the_kernel_or_copied() {
             run(&gpu, |encoder| gpu.record(encoder, &views(&cases), &target)),
             vec![Ok(()); 3]
         );
+
+        if format == Format::Rgba8Unorm && gpu.device().adapter_info().backend != wgpu::Backend::Gl
+        {
+            // wgpu panics if it refuses the view that the manual recommends.
+            let (format, usage) = (Some(Format::Rgba8UnormSrgb), Some(Usage::TEXTURE_BINDING));
+            texture.create_view(&wgpu::TextureViewDescriptor {
+                format,
+                usage,
+                ..Default::default()
+            });
+        }
 
         let mut slots = spec.expected(&cases);
         if format == Format::Bgra8Unorm {

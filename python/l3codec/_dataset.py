@@ -1,0 +1,128 @@
+"""Datasets, and packing them into shards."""
+
+import os
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from . import _native
+from ._codec import Mode
+
+Path = str | os.PathLike[str]
+Progress = Callable[[int, int], object]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """What `pack` or `unpack` came to."""
+
+    samples: int
+    files: int
+    shards: int
+    file_bytes: int
+    shard_bytes: int
+    unpaired: list[str] = field(repr=False)
+    """Files that match a field and are in no sample."""
+    notes: list[str] = field(repr=False)
+    failed: list[str]
+    """Each damaged file, and the cause."""
+
+
+def _report(counts: list[int], lines: list[list[str]]) -> Report:
+    samples, files, shards, file_bytes, shard_bytes = counts
+    unpaired, notes, failed = lines
+    return Report(
+        samples=samples,
+        files=files,
+        shards=shards,
+        file_bytes=file_bytes,
+        shard_bytes=shard_bytes,
+        unpaired=unpaired,
+        notes=notes,
+        failed=failed,
+    )
+
+
+def _warn_of(what: str, lines: list[str]) -> None:
+    if lines:
+        warnings.warn(f"{what} files: {len(lines)}, such as {lines[0]}", stacklevel=3)
+
+
+def pack(
+    source: Path,
+    output: Path,
+    fields: Mapping[str, str] | None = None,
+    *,
+    classes: bool = False,
+    mode: Mode = "dense",
+    shard_bytes: int = 256 << 20,
+    force: bool = False,
+    progress: Progress | None = None,
+) -> Report:
+    """Packs every file under `source` into tar shards, as `l3 pack` does. After a kill, call it again.
+
+    `fields` and `classes` are as for `Dataset`. `progress` gets the bytes done and all bytes. Unpaired
+    and damaged files are packed as they are, with a warning.
+    """
+    patterns = list((fields or {}).items())
+    settings = dict(patterns=patterns, classes=classes, mode=mode, shard_bytes=shard_bytes, force=force)
+    report = _report(*_native.pack(source, output, settings, progress))
+    _warn_of("unpaired", report.unpaired)
+    _warn_of("damaged", report.failed)
+    return report
+
+
+def unpack(shards: Path, output: Path, *, force: bool = False, progress: Progress | None = None) -> Report:
+    """Restores the files in shards. If any fails, it raises `DataError` after restoring the others."""
+    report = _report(*_native.unpack(shards, output, force, progress))
+    if report.failed:
+        raise _native.DataError("\n".join([f"{len(report.failed)} failed:", *report.failed[:20]]))
+    return report
+
+
+class Dataset:
+    """A folder of shards, or of images. It also serves PyTorch's `DataLoader`, with any kind of worker.
+
+    For a folder of images, `fields` gives each field's path with a `*` for the key that a sample's files
+    share, as in `{"image": "images/*.l3", "mask": "masks/*_ids.l3"}`. By default each image is a sample
+    with the field "image". With `classes`, the first folder in a key is the sample's class.
+    """
+
+    def __init__(self, folder: Path, fields: Mapping[str, str] | None = None, *, classes: bool = False) -> None:
+        self._arguments = (os.path.abspath(folder), list((fields or {}).items()), classes)
+        self._native = _native.Dataset(*self._arguments)
+        self.fields: list[str] = self._native.fields()
+        self.classes: list[str] = self._native.classes()
+        self.unpaired: list[str] = self._native.unpaired()
+        _warn_of("unpaired", self.unpaired)
+
+    def __len__(self) -> int:
+        return len(self._native)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        """A sample's "key", its "class" if any, its images as `decode` gives them, and its other files."""
+        number = range(len(self))[index]
+        sample: dict[str, Any] = {"key": self._native.key(number)}
+        if self.classes:
+            sample["class"] = self._native.class_of(number)
+        for name in self.fields:
+            file = self._native.read(number, name)
+            try:
+                is_image = _native.describe(file) is not None
+                sample[name] = np.from_dlpack(_native.decode(file, None, True)) if is_image else file
+            except _native.DataError as error:
+                raise _native.DataError(f"{self._arguments[0]}: {name} of {sample['key']}: {error}") from None
+        return sample
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_native"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._native = _native.Dataset(*self._arguments)
+
+    def __repr__(self) -> str:
+        return f"<l3codec.Dataset of {len(self)} samples with {self.fields} in {self._arguments[0]!r}>"

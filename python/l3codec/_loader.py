@@ -1,0 +1,276 @@
+"""Batches of tensors for training."""
+
+import logging
+import os
+import sys
+import warnings
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass
+from types import SimpleNamespace
+from typing import Any, Literal
+
+import numpy as np
+
+from . import _native
+from ._dataset import Dataset, Path
+
+_STATE_VERSION = 1
+_SAMPLES_TO_GUESS_FROM = 8
+
+
+@dataclass(frozen=True)
+class Field:
+    """What a field's images become: by default [batch, channels, height, width]."""
+
+    channels: Literal["gray", "rgb", "rgba"] | int = "rgb"
+    """Colours, which a float holds as 0 to 1. Or a number of channels to take as they are stored, as
+    labels and depth need; 1 gives [batch, height, width]."""
+    dtype: Any = "uint8"
+    """uint8, uint16, float16, bfloat16 or float32: by name, or as PyTorch's or NumPy's type."""
+    _: KW_ONLY
+    mean: float | Sequence[float] | None = None
+    std: float | Sequence[float] | None = None
+    pad: float | Sequence[float] = 0
+    """The final value where there is no image."""
+    channels_last: bool = False
+
+
+def _plain(field: Field) -> SimpleNamespace:
+    """A field as the native loader takes it."""
+    given = {"mean": field.mean, "std": field.std, "pad": field.pad}
+    numbers = {name: None if value is None else np.ravel(value).tolist() for name, value in given.items()}
+    dtype = getattr(field.dtype, "__name__", str(field.dtype)).removeprefix("torch.")
+    return SimpleNamespace(channels=field.channels, dtype=dtype, channels_last=field.channels_last, **numbers)
+
+
+def _guess(dataset: Dataset, name: str) -> Field | type[bytes]:
+    for sample in range(min(len(dataset), _SAMPLES_TO_GUESS_FROM)):
+        with suppress(_native.DataError, OSError):
+            if found := _native.describe(dataset._native.read(sample, name)):
+                channels, depth = found
+                if depth == 16:
+                    return Field(channels, "uint16")
+                return Field("rgb" if name == "image" else channels)
+    return bytes
+
+
+def _rank_and_world_size() -> tuple[int, int]:
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    return int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+
+
+def _cuda_ordinal(device: str, tensors: str) -> int:
+    """The CUDA device to decode on. Raises `GpuError` with the reason if there can be none."""
+    ordinal = int(device.partition(":")[2] or 0)
+    if tensors == "numpy":
+        raise _native.GpuError("NumPy arrays lie in host memory")
+    if tensors == "torch":
+        import torch
+
+        if not torch.cuda.is_available():
+            raise _native.GpuError("PyTorch has no CUDA device; the faster path needs one, and Vulkan")
+        try:
+            return ordinal if ":" in device else torch.cuda.current_device()
+        except RuntimeError as error:
+            raise _native.GpuError(str(error)) from None
+    return ordinal
+
+
+class Loader:
+    """Yields a dict for each batch, which it reads and decodes ahead on other threads.
+
+    A batch has a tensor for each image field, a list for each field of bytes, and:
+
+    - "key": the samples' keys;
+    - "class": their class numbers, if the dataset has classes;
+    - "placement": on the CPU, the x, y, width, height and flip of the part of each that is shown.
+
+    Args:
+        dataset: A `Dataset`, or the folder of one.
+        fields: A `Field`, or `bytes`, for each field that is wanted. By default all are: an 8-bit "image"
+            as RGB, other images as they are stored, and other files as bytes.
+        crop: The height and width to crop or pad to. By default images are padded to the batch's largest.
+        random_crop: Crop at a random place, and not in the middle. A sample's images share it.
+        flip: Swap left and right in a random half of the samples.
+        seed: With the epoch, it decides the order, crops and flips. All ranks need the same.
+        rank, world_size: By default `torch.distributed`'s, or else `torchrun`'s variables.
+        device: "cuda" or "cuda:N" decodes on that GPU or raises `GpuError`. "cpu" decodes on the CPU.
+            "auto" takes the current CUDA device if it can; `path` tells.
+        tensors: Whose tensors to yield. With "dlpack", pass them to your library's `from_dlpack`.
+        on_error: "skip" leaves a bad sample out of its batch, with a warning that names it.
+        resident: Upload all coded images once, and keep them on the GPU.
+        prefetch: The batches that are made ahead.
+        threads: The threads that read and decode; by default one for each core.
+    """
+
+    device: str
+    """Where the tensors lie: "cpu" or "cuda:N"."""
+    path: str
+    """Where it decodes and, if that is the CPU, why."""
+
+    def __init__(
+        self,
+        dataset: Dataset | Path,
+        batch_size: int,
+        fields: Mapping[str, Field | type[bytes]] | None = None,
+        *,
+        crop: int | tuple[int, int] | None = None,
+        random_crop: bool = False,
+        flip: bool = False,
+        shuffle: bool = False,
+        seed: int = 0,
+        drop_last: bool = False,
+        rank: int | None = None,
+        world_size: int | None = None,
+        device: Any = "auto",
+        tensors: Literal["torch", "numpy", "dlpack"] = "torch",
+        on_error: Literal["raise", "skip"] = "raise",
+        resident: bool = False,
+        prefetch: int = 3,
+        threads: int = 0,
+    ) -> None:
+        kind = str(device).partition(":")[0]
+        choices = [
+            ("device", kind, ("auto", "cpu", "cuda")),
+            ("tensors", tensors, ("torch", "numpy", "dlpack")),
+            ("on_error", on_error, ("raise", "skip")),
+        ]
+        for name, value, known in choices:
+            if value not in known:
+                raise ValueError(f"{name} is one of {known}, not {value!r}")
+        if random_crop and crop is None:
+            raise ValueError("random_crop needs a crop size")
+        if (rank is None) != (world_size is None):
+            raise ValueError("give both rank and world_size, or neither")
+        if rank is None:
+            rank, world_size = _rank_and_world_size()
+
+        self.dataset = dataset if isinstance(dataset, Dataset) else Dataset(dataset)
+        if fields is None:
+            fields = {name: _guess(self.dataset, name) for name in self.dataset.fields}
+        if not all(isinstance(field, Field) or field is bytes for field in fields.values()):
+            raise TypeError("each field is an l3codec.Field, or bytes")
+        images = [(name, _plain(field)) for name, field in fields.items() if isinstance(field, Field)]
+        if tensors == "numpy" and any(field.dtype == "bfloat16" for _, field in images):
+            raise ValueError("NumPy has no bfloat16")
+        settings = dict(
+            batch_size=batch_size,
+            images=images,
+            bytes=[name for name, field in fields.items() if field is bytes],
+            crop=None if crop is None else tuple(np.broadcast_to(crop, 2).tolist()),
+            random_crop=random_crop,
+            flip=flip,
+            shuffle=shuffle,
+            seed=seed,
+            rank=rank,
+            world_size=world_size,
+            drop_last=drop_last,
+            skip_bad=on_error == "skip",
+            resident=resident,
+            prefetch=prefetch,
+            threads=threads,
+        )
+        self._tensors = tensors
+        self._from_dlpack = self._importer()
+        self._native = self._open(settings, str(device))
+        logging.getLogger("l3codec").info("decoding on %s", self.path)
+        # The position that `load_state_dict` gave holds for the next iterator; others start the epoch.
+        self._resumes = False
+        self._iterator = object()
+        # It also runs at exit, before the drivers shut down under the loader's threads.
+        self._close = weakref.finalize(self, self._native.close)
+
+    def _importer(self) -> Any:
+        if self._tensors != "torch":
+            return np.from_dlpack if self._tensors == "numpy" else lambda tensor: tensor
+        try:
+            import torch
+        except ImportError as error:
+            raise ImportError("install PyTorch, or pass tensors='numpy' or tensors='dlpack'") from error
+        return torch.from_dlpack
+
+    def _open(self, settings: dict[str, Any], device: str) -> _native.Loader:
+        why, ordinal = "as asked", None
+        if not device.startswith("cpu"):
+            try:
+                ordinal = _cuda_ordinal(device, self._tensors)
+                native = _native.Loader(self.dataset._native, settings, ordinal)
+                self.device = f"cuda:{ordinal}"
+                self.path = f"{native.place()}, into CUDA's memory"
+                return native
+            except _native.GpuError as error:
+                if device != "auto":
+                    raise
+                why = str(error)
+        self.device, self.path = "cpu", f"the CPU ({why})"
+        if ordinal is not None and self._tensors == "torch":
+            warnings.warn(f"l3codec decodes on {self.path}", stacklevel=3)
+        return _native.Loader(self.dataset._native, settings, None)
+
+    def __len__(self) -> int:
+        """The batches in an epoch, which are as many on every rank."""
+        return self._native.batches()
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        """Runs the current epoch. When it has run to its end, the next is current."""
+        if not self._resumes:
+            self._native.start_epoch(self._native.state()[0])
+        self._resumes, self._iterator = False, object()
+        return self._batches(self._iterator)
+
+    def _batches(self, iterator: object) -> Iterator[dict[str, Any]]:
+        try:
+            while self._iterator is iterator:
+                batch = self._native.next()
+                if batch is None:
+                    return
+                for cause in batch["skipped"]:
+                    warnings.warn(f"skipped {cause}", stacklevel=2)
+                if batch["samples"]:
+                    yield self._dress(batch)
+            raise RuntimeError("the loader has been moved or started again; use its newest iterator")
+        finally:
+            if self._iterator is iterator and self._close.alive:
+                # Frees the batches that were made ahead.
+                with suppress(_native.GpuError):
+                    self._native.restore(*self._native.state())
+
+    def _dress(self, batch: "_native._Batch") -> dict[str, Any]:
+        dataset = self.dataset._native
+        result = {name: self._from_dlpack(tensor) for name, tensor in batch["images"].items()}
+        result.update(batch["bytes"])
+        result["key"] = [dataset.key(sample) for sample in batch["samples"]]
+        result["placement"] = self._from_dlpack(np.array(batch["placements"], np.int64))
+        if self.dataset.classes:
+            classes = self._from_dlpack(np.array([dataset.class_of(n) for n in batch["samples"]], np.int64))
+            result["class"] = classes.to(self.device, non_blocking=True) if self._tensors == "torch" else classes
+        return result
+
+    def set_epoch(self, epoch: int) -> None:
+        """Makes an epoch current. A position in it that was just loaded is kept."""
+        if not (self._resumes and epoch == self._native.state()[0]):
+            self._native.start_epoch(epoch)
+            self._resumes, self._iterator = False, object()
+
+    def state_dict(self) -> dict[str, int]:
+        """The position after the last batch that was yielded. It is the same on every rank."""
+        epoch, batch, settings = self._native.state()
+        return {"version": _STATE_VERSION, "epoch": epoch, "batch": batch, "settings": settings}
+
+    def load_state_dict(self, state: Mapping[str, int]) -> None:
+        """Makes the next iterator go on from a position, with the same samples, crops and flips."""
+        if state.get("version") != _STATE_VERSION:
+            raise ValueError("it is not a state that this version of l3codec.Loader knows")
+        self._native.restore(state["epoch"], state["batch"], state["settings"])
+        self._resumes, self._iterator = True, object()
+
+    def close(self) -> None:
+        """Frees everything now, as dropping the loader does. Tensors that you hold stay valid."""
+        self._close()
+
+    def __repr__(self) -> str:
+        return f"<l3codec.Loader on {self.path}>"

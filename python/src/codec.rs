@@ -1,0 +1,106 @@
+//! Single images.
+
+use crate::raised;
+use crate::tensor::Tensor;
+use l3_codec::{Backend, Decoder, Element, EncodeOptions, Image, Mode, PixelType, convert, files};
+use pyo3::buffer::PyBuffer;
+use pyo3::exceptions::{PyOSError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+use rayon::{ThreadPool, ThreadPoolBuilder};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+
+/// The process that imported the module.
+pub static FIRST_PROCESS: LazyLock<u32> = LazyLock::new(std::process::id);
+
+/// Runs `work` without the GIL, on a pool of this process: threads do not survive a fork. A forked
+/// process is one of many workers, so its pool has one thread.
+fn on_pool<T: Send>(
+    python: Python,
+    work: impl FnOnce() -> l3_codec::Result<T> + Send,
+) -> PyResult<T> {
+    // Locked only under the GIL, so never during a fork.
+    static POOL: Mutex<Option<(u32, Arc<ThreadPool>)>> = Mutex::new(None);
+    let (mut kept, process) =
+        (POOL.lock().unwrap_or_else(PoisonError::into_inner), std::process::id());
+    let pool = match &*kept {
+        Some((owner, pool)) if *owner == process => pool.clone(),
+        _ => {
+            let pool = ThreadPoolBuilder::new()
+                .num_threads(usize::from(process != *FIRST_PROCESS))
+                .build();
+            let pool = Arc::new(pool.map_err(|error| PyOSError::new_err(error.to_string()))?);
+            std::mem::forget(kept.replace((process, pool.clone())));
+            pool
+        }
+    };
+    drop(kept);
+    python.detach(|| pool.install(work)).map_err(raised)
+}
+
+pub fn encode_options(mode: &str) -> PyResult<EncodeOptions> {
+    let known = [Mode::Dense, Mode::Paeth].into_iter().find(|known| known.to_string() == mode);
+    let mode = known.ok_or_else(|| {
+        PyValueError::new_err(format!("the mode is 'dense' or 'paeth', not {mode:?}"))
+    })?;
+    Ok(EncodeOptions::default().mode(mode))
+}
+
+#[pyfunction]
+pub fn encode(
+    python: Python,
+    pixels: PyBuffer<u8>,
+    shape: (u32, u32, u8),
+    depth: u8,
+    mode: &str,
+) -> PyResult<Vec<u8>> {
+    // A copy, as another thread may write to the array once the GIL is released.
+    let (pixels, options, (height, width, channels)) =
+        (pixels.to_vec(python)?, encode_options(mode)?, shape);
+    on_pool(python, || {
+        l3_codec::encode(
+            &Image::new(width, height, PixelType::new(channels, depth)?, pixels)?,
+            &options,
+        )
+    })
+}
+
+fn decode_any(file: &[u8]) -> l3_codec::Result<Image> {
+    if l3_codec::is_l3(file) {
+        l3_codec::decode(file)
+    } else {
+        convert::read(file, &Default::default())
+    }
+}
+
+#[pyfunction]
+pub fn decode(
+    python: Python,
+    file: PyBackedBytes,
+    crop: Option<[u32; 4]>,
+    any_format: bool,
+) -> PyResult<Tensor> {
+    let image = on_pool(python, || match crop {
+        Some([x, y, width, height]) => {
+            Decoder::new(Backend::Cpu)?.decode_crop(&file, x, y, width, height)
+        }
+        None if any_format => decode_any(&file),
+        None => l3_codec::decode(&file),
+    })?;
+    let pixel = image.pixel_type();
+    let mut shape = vec![image.height().into(), image.width().into()];
+    shape.extend(Some(i64::from(pixel.channels())).filter(|&channels| channels > 1));
+    let element = if pixel.depth() == 16 { Element::U16 } else { Element::U8 };
+    Ok(Tensor::on_host(image.into_pixels(), shape, element))
+}
+
+/// A file's channels and depth, or nothing if it is no image.
+#[pyfunction]
+pub fn describe(python: Python, file: PyBackedBytes) -> PyResult<Option<(u8, u8)>> {
+    let pixel = on_pool(python, || match l3_codec::is_l3(&file) {
+        true => Ok(Some(l3_codec::info(&file)?.pixel_type)),
+        false if files::is_other_image(&file) => Ok(Some(decode_any(&file)?.pixel_type())),
+        false => Ok(decode_any(&file).ok().map(|image| image.pixel_type())),
+    })?;
+    Ok(pixel.map(|pixel| (pixel.channels(), pixel.depth())))
+}

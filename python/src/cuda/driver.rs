@@ -1,0 +1,202 @@
+//! The few calls of CUDA's driver that sharing memory takes. The library is loaded at run time.
+
+use super::Result;
+use super::vulkan::Exported;
+use std::ffi::{CStr, c_char};
+use std::os::fd::{AsRawFd, IntoRawFd};
+use std::sync::Arc;
+
+/// A context, an event or imported memory: a pointer that any thread may pass to the driver.
+type Handle = usize;
+
+const NOT_READY: i32 = 600;
+const OPAQUE_FD: u32 = 1;
+const DEDICATED: u32 = 1;
+/// `CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING`: a thread that waits sleeps.
+const EVENT_FLAGS: u32 = 3;
+
+/// `CUDA_EXTERNAL_MEMORY_HANDLE_DESC`.
+#[repr(C)]
+struct MemoryDescription {
+    kind: u32,
+    /// A union, whose first four bytes are the file descriptor.
+    handle: [u64; 2],
+    size: u64,
+    flags: u32,
+    reserved: [u32; 16],
+}
+
+/// `CUDA_EXTERNAL_MEMORY_BUFFER_DESC`.
+#[repr(C)]
+#[derive(Default)]
+struct BufferDescription {
+    offset: u64,
+    size: u64,
+    flags: u32,
+    reserved: [u32; 16],
+}
+
+/// Calls the function of this name, and gives its status.
+///
+/// The caller vouches that the arguments have the types in `cuda.h`, and are valid for the call.
+macro_rules! status_of {
+    ($library:expr, $name:literal $(, $argument:expr => $kind:ty)*) => {
+        $library
+            .get::<unsafe extern "C" fn($($kind),*) -> i32>($name.as_bytes())
+            .map(|function| function($($argument),*))
+            .map_err(|error| error.to_string())
+    };
+}
+
+/// As `status_of`, with any status but success as an error.
+macro_rules! call {
+    ($library:expr, $name:literal $(, $argument:expr => $kind:ty)*) => {
+        status_of!($library, $name $(, $argument => $kind)*).and_then(|status| checked(&$library, $name, status))
+    };
+}
+
+fn checked(library: &libloading::Library, function: &str, status: i32) -> Result<()> {
+    if status == 0 {
+        return Ok(());
+    }
+    let mut name = std::ptr::null();
+    // SAFETY: the driver gives a static string, or leaves the pointer null.
+    let name = unsafe {
+        status_of!(library, "cuGetErrorName", status => i32, &mut name => *mut *const c_char)?;
+        name.as_ref().map_or(c"an unknown error", |name| CStr::from_ptr(name))
+    };
+    Err(format!("CUDA's {function} gave {}", name.to_string_lossy()))
+}
+
+/// A device's primary context, which is the one that PyTorch, JAX and CuPy use.
+pub struct Context {
+    library: libloading::Library,
+    handle: Handle,
+    pub ordinal: i32,
+    pub uuid: [u8; 16],
+}
+
+impl Context {
+    pub fn open(ordinal: i32) -> Result<Self> {
+        // SAFETY: NVIDIA's driver may be loaded at any time.
+        let library = unsafe { libloading::Library::new("libcuda.so.1") };
+        let library = library.map_err(|error| format!("there is no NVIDIA driver: {error}"))?;
+        let (mut device, mut handle, mut uuid) = (0, 0, [0; 16]);
+        // SAFETY: each call writes only to the local that it is given.
+        let opened = unsafe {
+            call!(library, "cuInit", 0 => u32)
+                .and_then(|()| call!(library, "cuDeviceGet", &mut device => *mut i32, ordinal => i32))
+                .and_then(|()| call!(library, "cuDeviceGetUuid_v2", &mut uuid => *mut [u8; 16], device => i32))
+                .and_then(|()| call!(library, "cuDevicePrimaryCtxRetain", &mut handle => *mut Handle, device => i32))
+        };
+        match opened {
+            Ok(()) => Ok(Self { library, handle, ordinal, uuid }),
+            Err(error) => {
+                // The driver may have started threads.
+                std::mem::forget(library);
+                Err(error)
+            }
+        }
+    }
+
+    /// Runs `work` with the context current, and leaves the thread as it was.
+    fn entered<T>(&self, work: impl FnOnce(&libloading::Library) -> Result<T>) -> Result<T> {
+        // SAFETY: the context is retained for good.
+        unsafe { call!(self.library, "cuCtxPushCurrent_v2", self.handle => Handle)? };
+        let result = work(&self.library);
+        // SAFETY: it pops what was pushed above.
+        unsafe { call!(self.library, "cuCtxPopCurrent_v2", &mut 0 => *mut Handle)? };
+        result
+    }
+
+    pub fn import(self: &Arc<Self>, Exported { file, size }: Exported) -> Result<Mapping> {
+        let handle = [file.as_raw_fd() as u64, 0];
+        let description = MemoryDescription {
+            kind: OPAQUE_FD,
+            handle,
+            size,
+            flags: DEDICATED,
+            reserved: [0; 16],
+        };
+        let whole = BufferDescription { size, ..Default::default() };
+        // SAFETY: the descriptions are those of a dedicated allocation on this device.
+        self.entered(|library| unsafe {
+            let mut memory = 0;
+            call!(library, "cuImportExternalMemory", &mut memory => *mut Handle, &description => *const MemoryDescription)?;
+            // The driver owns it now.
+            _ = file.into_raw_fd();
+            let mut mapping = Mapping { context: self.clone(), memory, address: 0 };
+            call!(library, "cuExternalMemoryGetMappedBuffer", &mut mapping.address => *mut u64, memory => Handle, &whole => *const BufferDescription)?;
+            Ok(mapping)
+        })
+    }
+
+    /// An event that is done when all work queued so far, on any stream, is.
+    pub fn event_after_all_work(self: &Arc<Self>) -> Result<Event> {
+        // SAFETY: the event is made here, in the current context.
+        self.entered(|library| unsafe {
+            let mut handle = 0;
+            call!(library, "cuEventCreate", &mut handle => *mut Handle, EVENT_FLAGS => u32)?;
+            let event = Event { context: self.clone(), handle };
+            // Drivers before 555 can only wait for it. An event that was never recorded counts as done.
+            call!(library, "cuCtxRecordEvent", self.handle => Handle, handle => Handle)
+                .or_else(|_| call!(library, "cuCtxSynchronize"))?;
+            Ok(event)
+        })
+    }
+}
+
+/// Vulkan memory in CUDA's address space.
+pub struct Mapping {
+    pub context: Arc<Context>,
+    memory: Handle,
+    pub address: u64,
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: no tensor points here any more, and the first call waits for the kernels that did.
+        let freed = self.context.entered(|library| unsafe {
+            call!(library, "cuCtxSynchronize")?;
+            call!(library, "cuMemFree_v2", self.address => u64)?;
+            call!(library, "cuDestroyExternalMemory", self.memory => Handle)
+        });
+        // It fails only if CUDA is broken or shutting down, and takes the memory with it.
+        freed.ok();
+    }
+}
+
+pub struct Event {
+    context: Arc<Context>,
+    handle: Handle,
+}
+
+impl Event {
+    pub fn is_done(&self) -> Result<bool> {
+        // SAFETY: the event lives as long as `self`.
+        self.context.entered(|library| {
+            match unsafe { status_of!(library, "cuEventQuery", self.handle => Handle)? } {
+                NOT_READY => Ok(false),
+                status => checked(library, "cuEventQuery", status).map(|()| true),
+            }
+        })
+    }
+
+    pub fn wait(&self) -> Result<()> {
+        // SAFETY: the event lives as long as `self`.
+        self.context.entered(|library| unsafe {
+            call!(library, "cuEventSynchronize", self.handle => Handle)
+        })
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        // SAFETY: nothing else has the handle, and a pending event may be destroyed.
+        self.context
+            .entered(|library| unsafe {
+                call!(library, "cuEventDestroy_v2", self.handle => Handle)
+            })
+            .ok();
+    }
+}

@@ -1,0 +1,162 @@
+//! Batches that wgpu decodes in Vulkan memory, which CUDA maps too.
+//!
+//! The loader hands out a batch only when Vulkan has finished it. Its memory is written again only
+//! when every tensor over it is gone, and CUDA has finished all that was queued by then on any stream.
+
+mod driver;
+mod vulkan;
+
+use driver::{Context, Event, Mapping};
+use l3_codec::dataset::{Dataset, Loader, LoaderOptions};
+use l3_codec::gpu::{GpuDecoder, wgpu};
+use pyo3::Python;
+use std::borrow::Borrow;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+type Result<T> = std::result::Result<T, String>;
+
+/// With so many returned buffers that fit and that CUDA may still read, waiting for the oldest takes
+/// the place of making another.
+const MOST_BUSY: usize = 3;
+/// Past so many returned buffers, the oldest is freed. Batches of changing sizes leave such.
+const MOST_RETURNED: usize = 32;
+
+/// The process that has opened a GPU, or 0.
+static GPU_PROCESS: AtomicU32 = AtomicU32::new(0);
+
+fn is_forked() -> bool {
+    ![0, std::process::id()].contains(&GPU_PROCESS.load(Ordering::Relaxed))
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// One GPU, in both APIs.
+#[derive(Clone)]
+pub struct Gpu {
+    decoder: Arc<GpuDecoder>,
+    context: Arc<Context>,
+}
+
+impl Gpu {
+    /// Each is opened once and never closed, as a driver can hang when devices come and go.
+    pub fn shared(python: Python, ordinal: i32) -> Result<Self> {
+        static OPEN: Mutex<BTreeMap<i32, (Arc<Context>, wgpu::Device, wgpu::Queue)>> =
+            Mutex::new(BTreeMap::new());
+        if is_forked() {
+            return Err(crate::loader::AFTER_FORK.into());
+        }
+        GPU_PROCESS.store(std::process::id(), Ordering::Relaxed);
+        python.detach(|| {
+            let mut open = lock(&OPEN);
+            let (context, device, queue) = match open.get(&ordinal) {
+                Some(opened) => opened.clone(),
+                None => {
+                    let context = Arc::new(Context::open(ordinal)?);
+                    let (device, queue) = vulkan::open(context.uuid)?;
+                    open.entry(ordinal).or_insert((context, device, queue)).clone()
+                }
+            };
+            // A decoder of its own, so that its buffers go with the loader.
+            Ok(Self { decoder: Arc::new(GpuDecoder::from_device(device, queue)), context })
+        })
+    }
+
+    pub fn loader(
+        self,
+        dataset: Dataset,
+        options: LoaderOptions,
+    ) -> l3_codec::Result<Loader<Lease>> {
+        let pool = Arc::new(Pool { gpu: self.clone(), returned: Mutex::default() });
+        self.decoder.loader_with(dataset, options, move |bytes| Ok(pool.lease(bytes)?))
+    }
+}
+
+/// One allocation. CUDA's side is dropped first.
+struct Slab {
+    mapping: Mapping,
+    buffer: wgpu::Buffer,
+}
+
+struct Pool {
+    gpu: Gpu,
+    /// Oldest first. An event follows all CUDA work that may read its slab. It is recorded when
+    /// the pool next looks, so that dropping a tensor makes no CUDA call.
+    returned: Mutex<VecDeque<(Slab, Option<Arc<Event>>)>>,
+}
+
+impl Pool {
+    fn lease(self: &Arc<Self>, bytes: u64) -> Result<Lease> {
+        let size = vulkan::allocation_size(bytes);
+        let slab = match self.take_returned(size)? {
+            Some((slab, event)) => event.wait().map(|()| slab)?,
+            None => {
+                let (buffer, memory) = vulkan::exportable_buffer(self.gpu.decoder.device(), size)?;
+                Slab { mapping: self.gpu.context.import(memory)?, buffer }
+            }
+        };
+        Ok(Lease { slab: Some(slab), pool: Arc::downgrade(self) })
+    }
+
+    fn take_returned(&self, size: u64) -> Result<Option<(Slab, Arc<Event>)>> {
+        // Declared first, so that these are freed after the lock is released: freeing waits for CUDA.
+        let _surplus: Vec<_>;
+        let mut returned = lock(&self.returned);
+        let surplus = returned.len().saturating_sub(MOST_RETURNED);
+        _surplus = returned.drain(..surplus).collect();
+        if returned.back().is_some_and(|(_, event)| event.is_none()) {
+            let now = Arc::new(self.gpu.context.event_after_all_work()?);
+            returned.iter_mut().for_each(|(_, event)| _ = event.get_or_insert_with(|| now.clone()));
+        }
+        let fits = |at: &usize| (size..=2 * size).contains(&returned[*at].0.buffer.size());
+        let fitting: Vec<_> = (0..returned.len()).filter(fits).collect();
+        let Some(&oldest) = fitting.first() else { return Ok(None) };
+        let event = returned[oldest].1.clone().expect("it was just recorded");
+        if fitting.len() < MOST_BUSY && !event.is_done()? {
+            return Ok(None);
+        }
+        Ok(returned.remove(oldest).map(|(slab, _)| (slab, event)))
+    }
+}
+
+/// The use of a slab for one field of one batch.
+pub struct Lease {
+    /// Nothing only while it is dropped.
+    slab: Option<Slab>,
+    pool: Weak<Pool>,
+}
+
+impl Lease {
+    fn slab(&self) -> &Slab {
+        self.slab.as_ref().expect("it is not dropped")
+    }
+
+    /// CUDA's pointer.
+    pub fn address(&self) -> usize {
+        self.slab().mapping.address as usize
+    }
+
+    pub fn ordinal(&self) -> i32 {
+        self.slab().mapping.context.ordinal
+    }
+}
+
+impl Borrow<wgpu::Buffer> for Lease {
+    fn borrow(&self) -> &wgpu::Buffer {
+        &self.slab().buffer
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        if is_forked() {
+            return std::mem::forget(self.slab.take());
+        }
+        if let Some((pool, slab)) = self.pool.upgrade().zip(self.slab.take()) {
+            lock(&pool.returned).push_back((slab, None));
+        }
+    }
+}

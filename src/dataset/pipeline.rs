@@ -1,0 +1,90 @@
+//! Work on several threads, with results in order and a bound on how many exist at once.
+
+use super::io_error;
+use crate::format::{Error, ErrorKind, Result};
+use rayon::ThreadPool;
+use std::sync::mpsc::{Receiver, sync_channel};
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
+
+/// Dropping it waits for the items that have been started, and frees their results.
+pub(super) struct Pipeline<T> {
+    /// A receiver for each item that has been started. Behind a lock only to be `Sync`.
+    results: Option<Mutex<Receiver<Receiver<T>>>>,
+    workers: Vec<JoinHandle<()>>,
+    process: u32,
+}
+
+/// A pool that is nobody else's, because rayon's global one does not survive a fork. With 0 it has
+/// a thread for each core.
+pub(crate) fn pool(threads: usize) -> Result<ThreadPool> {
+    let builder =
+        rayon::ThreadPoolBuilder::new().num_threads(threads).thread_name(|_| "l3 pool".into());
+    builder.build().map_err(|error| Error::new(ErrorKind::Io, error))
+}
+
+impl<T: Send + 'static> Pipeline<T> {
+    /// Runs `work` on `workers` threads, at most `ahead` items past the one that is asked for. Each
+    /// thread keeps an `S` from item to item.
+    pub fn new<I: Iterator + Send + 'static, S: Default>(
+        items: I,
+        workers: usize,
+        ahead: usize,
+        work: impl Fn(&mut S, I::Item) -> T + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let (started, results) = sync_channel(ahead);
+        let shared = Arc::new((Mutex::new(items), started, work));
+        let mut pipeline = Self {
+            results: Some(results.into()),
+            workers: Vec::new(),
+            process: std::process::id(),
+        };
+        for _ in 0..workers {
+            let shared = shared.clone();
+            let worker = move || {
+                let ((items, started, work), mut kept) = (&*shared, S::default());
+                let next = || {
+                    // Held until the item has its place in the queue.
+                    let mut items = items.lock().ok()?;
+                    let (item, (sender, result)) = (items.next()?, sync_channel(1));
+                    started.send(result).ok().map(|()| (item, sender))
+                };
+                while let Some((item, sender)) = next() {
+                    // Nobody listens once the pipeline is dropped.
+                    sender.send(work(&mut kept, item)).ok();
+                }
+            };
+            let thread = std::thread::Builder::new().name("l3 pipeline".into());
+            pipeline.workers.push(thread.spawn(worker).map_err(io_error)?);
+        }
+        Ok(pipeline)
+    }
+}
+
+impl<T> Pipeline<T> {
+    /// Whether this is a copy in a forked process, which has none of its threads.
+    pub fn is_forked(&self) -> bool {
+        self.process != std::process::id()
+    }
+}
+
+impl<T> Iterator for Pipeline<T> {
+    type Item = T;
+
+    fn next(&mut self) -> Option<T> {
+        let result = self.results.as_mut()?.get_mut().ok()?.recv().ok()?;
+        Some(result.recv().expect("a worker panicked"))
+    }
+}
+
+impl<T> Drop for Pipeline<T> {
+    fn drop(&mut self) {
+        let (results, workers) = (self.results.take(), std::mem::take(&mut self.workers));
+        if self.is_forked() {
+            return std::mem::forget((results, workers));
+        }
+        drop(results);
+        // A worker's panic has been printed, and `next` raises it.
+        workers.into_iter().for_each(|worker| drop(worker.join()));
+    }
+}

@@ -1,0 +1,68 @@
+//! The loader on a GPU.
+
+use super::api::wgpu;
+use super::device::*;
+use crate::datasets::*;
+use l3_codec::dataset::{Fit, Loader};
+use std::borrow::Borrow;
+use std::sync::Arc;
+
+#[test]
+fn its_batches_are_those_of_the_cpu() {
+    let Some(gpu) = decoder_with(wgpu::Limits::default()).map(Arc::new) else { return };
+    let tree = Tree::of_streets(11).with_bad_samples();
+    let dataset = tree.pack();
+    for (fit, resident, size) in
+        [(Fit::RandomCrop, false, 4), (Fit::RandomCrop, true, 1), (Fit::Largest, true, 5)]
+    {
+        let options = street_options(size).fit(fit).resident(resident).skip_bad(true);
+        let on_gpu: Vec<_> =
+            gpu.clone().loader(dataset.clone(), options.clone()).unwrap().collect();
+        let on_cpu: Vec<_> = Loader::new(dataset.clone(), options).unwrap().collect();
+        assert_eq!(on_gpu.len(), on_cpu.len());
+        for (batch, expected) in on_gpu.into_iter().zip(on_cpu) {
+            let (batch, expected) = (batch.unwrap(), expected.unwrap());
+            assert_eq!(
+                (batch.samples, batch.bytes, batch.skipped),
+                (expected.samples, expected.bytes, expected.skipped)
+            );
+            for (name, images) in
+                expected.images.iter().filter(|(_, images)| !images.data.is_empty())
+            {
+                assert!(
+                    read_buffer(&gpu, &batch.images[name].data, 0, images.data.len())
+                        == images.data
+                );
+            }
+        }
+    }
+}
+
+/// A buffer that holds a count of its kind.
+struct Counted(wgpu::Buffer, #[allow(dead_code)] Arc<()>);
+
+impl Borrow<wgpu::Buffer> for Counted {
+    fn borrow(&self) -> &wgpu::Buffer {
+        &self.0
+    }
+}
+
+#[test]
+fn it_works_only_so_far_ahead_and_dropping_it_frees_everything() {
+    let Some(gpu) = decoder_with(wgpu::Limits::default()).map(Arc::new) else { return };
+    let tree = Tree::of_streets(30);
+    let (count, shared) = (Arc::new(()), gpu.clone());
+    let (counted, made) = (count.clone(), Arc::downgrade(&count));
+    let allocate =
+        move |bytes| Ok(Counted(marked_buffer(&shared, bytes as usize), counted.clone()));
+    let mut loader =
+        gpu.clone().loader_with(tree.pack(), street_options(1).prefetch(2), allocate).unwrap();
+    for _ in 0..10 {
+        drop(loader.next().unwrap().unwrap());
+        std::thread::sleep(std::time::Duration::from_millis(20));
+        // Two fields for each batch, beside `count` and `counted`.
+        assert!(made.strong_count() <= 2 + 2 * 2);
+    }
+    drop(loader);
+    assert_eq!((made.strong_count(), Arc::strong_count(&gpu)), (1, 1));
+}

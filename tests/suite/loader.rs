@@ -1,0 +1,180 @@
+//! The loader on the CPU: order, ranks, crops, resuming and bad samples.
+
+use crate::datasets::*;
+use crate::oracle::{Case, Spec};
+use l3_codec::dataset::{Batch, Dataset, Fit, Loader, LoaderOptions, State};
+use l3_codec::{Channels, Element, Layout};
+
+type Summary = (Vec<usize>, Vec<u8>);
+
+fn summary(batch: l3_codec::Result<Batch<Vec<u8>>>) -> Summary {
+    let mut batch = batch.unwrap();
+    (batch.samples, batch.images.remove("image").unwrap().data)
+}
+
+#[test]
+fn a_sample_has_one_crop_and_flip_for_all_its_images() {
+    let tree = Tree::of_streets(14);
+    let datasets = [tree.pack(), Dataset::from_folder(tree.path("in"), &street_fields()).unwrap()];
+    for (dataset, fit) in datasets.iter().flat_map(|dataset| {
+        [Fit::RandomCrop, Fit::CenterCrop, Fit::Largest].map(|fit| (dataset, fit))
+    }) {
+        let spec = |(width, height), count| Spec {
+            planar: true,
+            ..Spec::plain(width, height, Channels::Stored(count), Element::F32)
+        };
+        let options = LoaderOptions::new(4)
+            .image("image", spec((48, 40), 3).layout())
+            .image("mask", spec((48, 40), 1).layout());
+        let loader =
+            Loader::new(dataset.clone(), options.bytes("label").fit(fit).flip(true)).unwrap();
+        let (mut samples, mut flips, mut off_center) = (Vec::new(), 0, 0);
+        for batch in loader.map(Result::unwrap) {
+            for (field, (name, channels)) in [("image", 3), ("mask", 1)].into_iter().enumerate() {
+                let case = |(&sample, at): (&usize, &l3_codec::dataset::Placement)| {
+                    let crop = Some((at.x, at.y, at.width, at.height));
+                    Case {
+                        image: street(sample)[field].clone(),
+                        file: Vec::new(),
+                        crop,
+                        flip: at.flip,
+                    }
+                };
+                let cases: Vec<_> = batch.samples.iter().zip(&batch.placements).map(case).collect();
+                let largest = cases.iter().fold((0, 0), |a, case| {
+                    (case.image.width().max(a.0), case.image.height().max(a.1))
+                });
+                let size = if fit == Fit::Largest { largest } else { (48, 40) };
+                assert_eq!(batch.images[name].layout.size(), size);
+                assert!(
+                    batch.images[name].data == spec(size, channels).expected(&cases),
+                    "{fit:?}"
+                );
+            }
+            for ((&sample, at), label) in
+                batch.samples.iter().zip(&batch.placements).zip(&batch.bytes["label"])
+            {
+                assert_eq!(*label, format!("label {sample}").into_bytes());
+                let spare = street(sample)[0].width() as i32 - at.width as i32;
+                assert!((spare.min(0)..=spare.max(0)).contains(&at.x));
+                (flips, off_center) =
+                    (flips + u32::from(at.flip), off_center + u32::from(at.x != spare / 2));
+            }
+            samples.extend(batch.samples);
+        }
+        assert_eq!(samples, (0..14).collect::<Vec<_>>());
+        assert!((2..12).contains(&flips) && (off_center > 0) == (fit == Fit::RandomCrop));
+    }
+}
+
+#[test]
+fn ranks_share_an_epoch_in_equally_many_batches() {
+    let tree = Tree::of_streets(13);
+    let dataset = tree.pack();
+    for (world, size, drop_last) in (1..=15)
+        .flat_map(|world| {
+            [1, 2, 3, 6, 20].map(|size| [false, true].map(|drop| (world, size, drop)))
+        })
+        .flatten()
+    {
+        let options =
+            LoaderOptions::new(size).bytes("label").shuffle(true).drop_last(drop_last).threads(1);
+        let (mut seen, mut counts) = (Vec::new(), Vec::new());
+        for rank in 0..world {
+            let loader = Loader::new(dataset.clone(), options.clone().rank(rank, world)).unwrap();
+            counts.push(loader.batches_per_epoch());
+            let batches: Vec<_> = loader.map(|batch| batch.unwrap().samples).collect();
+            assert!(
+                batches
+                    .iter()
+                    .all(|batch| (if drop_last { size } else { 1 }..=size).contains(&batch.len()))
+            );
+            assert_eq!(batches.len(), counts[0]);
+            seen.extend(batches.concat());
+        }
+        let count = seen.len();
+        seen.sort();
+        seen.dedup();
+        let whole = 13 / (world * size) * world * size;
+        let expected = if drop_last { (whole, whole) } else { (13, 13.max(world * counts[0])) };
+        assert_eq!((seen.len(), count), expected, "{world} ranks, batches of {size}");
+    }
+}
+
+#[test]
+fn a_saved_state_resumes_exactly() {
+    let tree = Tree::of_streets(10);
+    let dataset = tree.pack();
+    let open = |options| Loader::new(dataset.clone(), options).unwrap();
+    let mut loader = open(street_options(3).seed(7));
+    let steps: Vec<(State, Option<Summary>)> =
+        (0..12).map(|_| (loader.state(), loader.next().map(summary))).collect();
+    let order = |epoch: usize| {
+        steps[5 * epoch..][..4]
+            .iter()
+            .flat_map(|step| step.1.clone().unwrap().0)
+            .collect::<Vec<_>>()
+    };
+    // States that are saved today depend on this order.
+    assert_eq!(order(0), [4, 1, 9, 2, 5, 8, 0, 7, 3, 6]);
+    assert!(order(1) != order(0) && steps[4].1.is_none() && steps[5].0.epoch == 1);
+
+    for (first, (state, _)) in steps.iter().enumerate() {
+        let mut resumed = open(street_options(3).seed(7).prefetch(1).threads(1));
+        resumed.restore(State::new(state.epoch, state.batch, state.settings)).unwrap();
+        assert!(
+            steps[first..].iter().all(|(_, expected)| resumed.next().map(summary) == *expected)
+        );
+    }
+    assert!(open(street_options(3).seed(8)).restore(steps[1].0).is_err());
+    assert!(open(street_options(3).seed(8)).next().map(summary) != steps[0].1);
+    loader.start_epoch(0);
+    assert!(loader.next().map(summary) == steps[0].1);
+}
+
+#[test]
+fn a_bad_sample_is_named_and_raised_or_skipped() {
+    let tree = Tree::of_streets(6).with_bad_samples();
+    let dataset = tree.pack();
+    let open =
+        |options: LoaderOptions| Loader::new(dataset.clone(), options.shuffle(false)).unwrap();
+    let errors: Vec<_> =
+        open(street_options(2)).map(|batch| batch.err().map(|error| error.to_string())).collect();
+    assert!(errors[0].as_ref().unwrap().contains(".tar: mask of 01: not a PNG"), "{errors:?}");
+    assert!(errors[1].as_ref().unwrap().contains(".tar: image of 02: patch"), "{errors:?}");
+    assert_eq!(errors[2], None);
+
+    let batch = open(street_options(6).skip_bad(true)).next().unwrap().unwrap();
+    assert_eq!((&batch.samples[..], batch.skipped.len()), (&[0, 3, 4, 5][..], 2));
+    let alone: Vec<_> = open(street_options(1).skip_bad(true)).map(summary).collect();
+    assert!(alone[1].0.is_empty() && alone[2].0.is_empty());
+    assert!(
+        batch.images["image"].data
+            == alone.into_iter().flat_map(|batch| batch.1).collect::<Vec<_>>()
+    );
+
+    let in_step =
+        open(street_options(1).skip_bad(true).rank(1, 2)).map(|batch| batch.unwrap().samples);
+    assert_eq!(in_step.collect::<Vec<_>>(), [[3], [3], [5]]);
+}
+
+#[test]
+fn options_that_do_not_suit_are_refused() {
+    let tree = Tree::of_streets(1);
+    let dataset = tree.pack();
+    let small = Layout::new(1, 1, Channels::Rgb, Element::U8);
+    let refusals = [
+        (street_options(0), "batch size"),
+        (street_options(1).rank(2, 2), "rank 2"),
+        (street_options(1).prefetch(0), "prefetch"),
+        (street_options(1).bytes("depth"), "no field \"depth\""),
+        (street_options(1).bytes("mask"), "twice"),
+        (street_options(1).image("other", small.clone()), "same size"),
+        (LoaderOptions::new(1).image("image", small.pad(&[0.5])), "image: U8 cannot"),
+        (LoaderOptions::new(1), "no field"),
+    ];
+    for (options, cause) in refusals {
+        let error = Loader::new(dataset.clone(), options).unwrap_err();
+        assert!(error.to_string().contains(cause), "{error}");
+    }
+}
