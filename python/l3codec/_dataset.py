@@ -91,7 +91,9 @@ class Dataset:
     with the field "image". With `classes`, the first folder in a key is the sample's class.
     """
 
-    def __init__(self, folder: Path, fields: Mapping[str, str] | None = None, *, classes: bool = False) -> None:
+    def __init__(
+        self, folder: Path, fields: Mapping[str, str] | None = None, *, classes: bool = False
+    ) -> None:
         self._arguments = (os.path.abspath(folder), list((fields or {}).items()), classes)
         self._native = _native.Dataset(*self._arguments)
         self.fields: list[str] = self._native.fields()
@@ -102,10 +104,14 @@ class Dataset:
     def __len__(self) -> int:
         return len(self._native)
 
+    def key(self, index: int) -> str:
+        """The part of their paths that a sample's files share."""
+        return self._native.key(range(len(self))[index]) or ""
+
     def __getitem__(self, index: int) -> dict[str, Any]:
         """A sample's "key", its "class" if any, its images as `decode` gives them, and its other files."""
         number = range(len(self))[index]
-        sample: dict[str, Any] = {"key": self._native.key(number)}
+        sample: dict[str, Any] = {"key": self.key(number)}
         if self.classes:
             sample["class"] = self._native.class_of(number)
         for name in self.fields:

@@ -188,10 +188,10 @@ class Loader:
         if self._tensors != "torch":
             return np.from_dlpack if self._tensors == "numpy" else lambda tensor: tensor
         try:
-            import torch
+            from torch.utils.dlpack import from_dlpack
         except ImportError as error:
             raise ImportError("install PyTorch, or pass tensors='numpy' or tensors='dlpack'") from error
-        return torch.from_dlpack
+        return from_dlpack
 
     def _open(self, settings: dict[str, Any], device: str) -> _native.Loader:
         why, ordinal = "as asked", None
@@ -247,7 +247,9 @@ class Loader:
         result["placement"] = self._from_dlpack(np.array(batch["placements"], np.int64))
         if self.dataset.classes:
             classes = self._from_dlpack(np.array([dataset.class_of(n) for n in batch["samples"]], np.int64))
-            result["class"] = classes.to(self.device, non_blocking=True) if self._tensors == "torch" else classes
+            result["class"] = (
+                classes.to(self.device, non_blocking=True) if self._tensors == "torch" else classes
+            )
         return result
 
     def set_epoch(self, epoch: int) -> None:

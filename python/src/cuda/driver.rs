@@ -173,8 +173,8 @@ pub struct Event {
 
 impl Event {
     pub fn is_done(&self) -> Result<bool> {
-        // SAFETY: the event lives as long as `self`.
         self.context.entered(|library| {
+            // SAFETY: the event lives as long as `self`.
             match unsafe { status_of!(library, "cuEventQuery", self.handle => Handle)? } {
                 NOT_READY => Ok(false),
                 status => checked(library, "cuEventQuery", status).map(|()| true),

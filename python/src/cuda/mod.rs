@@ -44,8 +44,8 @@ pub struct Gpu {
 impl Gpu {
     /// Each is opened once and never closed, as a driver can hang when devices come and go.
     pub fn shared(python: Python, ordinal: i32) -> Result<Self> {
-        static OPEN: Mutex<BTreeMap<i32, (Arc<Context>, wgpu::Device, wgpu::Queue)>> =
-            Mutex::new(BTreeMap::new());
+        type Opened = (Arc<Context>, wgpu::Device, wgpu::Queue);
+        static OPEN: Mutex<BTreeMap<i32, Opened>> = Mutex::new(BTreeMap::new());
         if is_forked() {
             return Err(crate::loader::AFTER_FORK.into());
         }
