@@ -202,11 +202,10 @@ impl<T> Maker<'_, T> {
             let size = held
                 .unwrap_or_else(|| self.selection.read_image(sample, image, file))
                 .map_err(blame)?;
-            if let Some(first) =
-                sizes.first().filter(|&&first| first != size && options.fit != Fit::Largest)
+            if let Some(first) = sizes.first().filter(|&&first| first != size && options.same_size)
             {
                 return Err(blame(Error::invalid(format!(
-                    "it is {}x{} and its {} is {}x{}, so they cannot share a crop",
+                    "it is {}x{} and its {} is {}x{}; if that is meant, turn off `same_size`",
                     size.0, size.1, options.images[0].0, first.0, first.1
                 ))));
             }

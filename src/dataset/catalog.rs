@@ -4,7 +4,7 @@ use super::fields::{self, DEFAULT_FIELD, Fields, Pattern};
 use super::{at, io_error};
 use crate::convert::Format;
 use crate::files;
-use crate::format::{Error, Result};
+use crate::format::{Error, ErrorKind, Result};
 use std::ops::Range;
 use std::path::Path;
 
@@ -55,7 +55,7 @@ impl Catalog {
         for entry in
             walkdir::WalkDir::new(root).follow_links(true).into_iter().filter_entry(is_wanted)
         {
-            let entry = entry.map_err(|error| io_error(error.into()))?;
+            let entry = entry.map_err(walk_error)?;
             if !entry.file_type().is_dir() {
                 catalog
                     .add(root, entry.path(), &patterns)
@@ -162,6 +162,14 @@ impl Catalog {
     pub fn unpaired(&self) -> impl Iterator<Item = &str> {
         let others = self.files[self.paired()..].iter();
         others.filter(|file| file.field.is_some()).map(|file| self.path(file))
+    }
+}
+
+fn walk_error(error: walkdir::Error) -> Error {
+    match error.path().filter(|path| path.is_symlink() && !path.exists()) {
+        Some(link) => Error::new(ErrorKind::Io, "it is a link to nothing; mend or remove it")
+            .within(link.display()),
+        None => io_error(error.into()),
     }
 }
 

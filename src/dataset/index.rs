@@ -1,7 +1,7 @@
 //! The index: where each file of each sample lies in the shards. See `docs/shards.md`.
 
-use super::shard::{self, Span};
-use super::{at, fields};
+use super::shard::{self, Manifest, Span};
+use super::{at, contents, fields};
 use crate::files;
 use crate::format::{Error, Result, word_at};
 use std::io::Write;
@@ -15,6 +15,8 @@ const HEADER_BYTES: usize = 32;
 /// A sample's shard, and where its key ends.
 const SAMPLE_BYTES: usize = 12;
 const SPAN_BYTES: usize = 20;
+/// A shard's length, and the span of its manifest.
+const SHARD_BYTES: usize = 8 + SPAN_BYTES;
 
 /// It is read in place, so a million samples open in the time that checking them takes.
 pub(super) struct Index {
@@ -33,6 +35,15 @@ fn long_at(bytes: &[u8], at: usize) -> u64 {
     u64::from(word_at(bytes, at)) | u64::from(word_at(bytes, at + 4)) << 32
 }
 
+fn span_at(bytes: &[u8], at: usize) -> Span {
+    let (offset, length) = (long_at(bytes, at), long_at(bytes, at + 8));
+    Span { offset, length, checksum: word_at(bytes, at + 16) }
+}
+
+fn span_bytes(Span { offset, length, checksum }: Span) -> Vec<u8> {
+    [&offset.to_le_bytes()[..], &length.to_le_bytes(), &checksum.to_le_bytes()].concat()
+}
+
 /// Builds the index of a folder of shards again, from their headers.
 pub fn reindex(folder: impl AsRef<Path>) -> Result<()> {
     let (bytes, path) = (build(folder.as_ref())?, folder.as_ref().join(NAME));
@@ -42,38 +53,43 @@ pub fn reindex(folder: impl AsRef<Path>) -> Result<()> {
 /// The bytes of the index for the shards in a folder.
 pub(super) fn build(folder: &Path) -> Result<Vec<u8>> {
     let shards = shard::count_in(folder)?;
-    let (mut bytes, mut text) = (vec![0; HEADER_BYTES + 8 * shards], String::new());
-    let (mut first, mut samples) = (None, 0u64);
+    let (mut bytes, mut text) = (vec![0; HEADER_BYTES + SHARD_BYTES * shards], String::new());
+    let (mut last, mut samples) = (None::<Manifest>, 0u64);
     for number in 0..shards {
         let path = folder.join(shard::file_name(number, shards));
         let corrupt = |cause: &str| Error::corrupt(cause).within(path.display());
-        let shard::Contents { manifest, members, length } = shard::read(&path)?;
-        let shard::Manifest { fields, classes, .. } =
-            &*first.get_or_insert_with(|| manifest.clone());
-        if (manifest.shard, &manifest.fields, &manifest.classes) != (number as u64, fields, classes)
-        {
-            return Err(corrupt("it is not this shard of the set"));
+        let contents::Contents { manifest, members, length, damage } = contents::read(&path)?;
+        damage.map_or(Ok(()), Err)?;
+        let (manifest, span) = manifest.expect("it is not damaged");
+        let follows = |last: &Manifest| {
+            (last.source, &last.fields, last.classes)
+                == (manifest.previous, &manifest.fields, manifest.classes)
+        };
+        if manifest.shard != number as u64 {
+            return Err(corrupt(&format!("it was packed as shard {}", manifest.shard)));
         }
-        bytes[HEADER_BYTES + 8 * number..][..8].copy_from_slice(&length.to_le_bytes());
+        if !last.as_ref().is_none_or(follows) {
+            return Err(corrupt("it and the shard before it are of different sets"));
+        }
+        let fields = &last.insert(manifest).fields;
+        bytes[HEADER_BYTES + SHARD_BYTES * number..][..SHARD_BYTES]
+            .copy_from_slice(&[&length.to_le_bytes()[..], &span_bytes(span)].concat());
         let in_samples: Vec<_> = members
             .iter()
             .filter_map(|member| Some((member.place.as_ref()?, member.span)))
             .collect();
         for sample in in_samples.chunk_by(|(a, _), (b, _)| a.0 == b.0) {
-            if !sample.iter().map(|((_, field), _)| *field).eq(0..fields.len()) {
+            if !sample.iter().map(|((_, field), _)| field).eq(fields) {
                 return Err(corrupt(&format!("the sample {} is not whole", sample[0].0.0)));
             }
             text.push_str(&sample[0].0.0);
             bytes.extend((number as u32).to_le_bytes());
             bytes.extend((text.len() as u64).to_le_bytes());
-            for (_, Span { offset, length, checksum }) in sample {
-                bytes.extend([offset, length].map(|long| long.to_le_bytes()).as_flattened());
-                bytes.extend(checksum.to_le_bytes());
-            }
+            bytes.extend(sample.iter().flat_map(|&(_, span)| span_bytes(span)));
             samples += 1;
         }
     }
-    let shard::Manifest { fields, classes, .. } = first.expect("there is a shard");
+    let Manifest { fields, classes, .. } = last.expect("there is a shard");
     let words = [VERSION, shards as u32, fields.len() as u32].map(u32::to_le_bytes);
     let header =
         [&MAGIC, words.as_flattened(), &samples.to_le_bytes(), &u64::from(classes).to_le_bytes()];
@@ -126,7 +142,7 @@ impl Index {
         let (shards, fields) = (word_at(&bytes, 8) as usize, word_at(&bytes, 12) as usize);
         let samples = usize::try_from(long_at(&bytes, 16)).ok().filter(|&samples| samples > 0)?;
         let has_classes = [false, true].get(usize::try_from(long_at(&bytes, 24)).ok()?)?;
-        let records_at = shards.checked_mul(8)?.checked_add(HEADER_BYTES)?;
+        let records_at = shards.checked_mul(SHARD_BYTES)?.checked_add(HEADER_BYTES)?;
         let record = fields.checked_mul(SPAN_BYTES)?.checked_add(SAMPLE_BYTES)?;
         let text_at = samples.checked_mul(record)?.checked_add(records_at)?;
         let text = String::from_utf8(bytes.get(text_at..)?.into()).ok()?;
@@ -134,7 +150,7 @@ impl Index {
         bytes.shrink_to_fit();
 
         let shard_lengths: Vec<_> =
-            (0..shards).map(|shard| long_at(&bytes, HEADER_BYTES + 8 * shard)).collect();
+            (0..shards).map(|shard| long_at(&bytes, HEADER_BYTES + SHARD_BYTES * shard)).collect();
         let mut key_end = 0;
         for record in bytes[records_at..].chunks(record) {
             let key_start = std::mem::replace(&mut key_end, long_at(record, 4).try_into().ok()?);
@@ -178,7 +194,12 @@ impl Index {
     }
 
     pub fn span(&self, sample: usize, field: usize) -> Span {
-        let span = &self.record(sample)[SAMPLE_BYTES + SPAN_BYTES * field..];
-        Span { offset: long_at(span, 0), length: long_at(span, 8), checksum: word_at(span, 16) }
+        span_at(self.record(sample), SAMPLE_BYTES + SPAN_BYTES * field)
+    }
+
+    /// The manifest of a sample's shard.
+    pub fn manifest(&self, sample: usize) -> Span {
+        let shard = word_at(self.record(sample), 0) as usize;
+        span_at(&self.bytes, HEADER_BYTES + SHARD_BYTES * shard + 8)
     }
 }

@@ -29,6 +29,7 @@
 
 pub(crate) mod batch;
 mod catalog;
+mod contents;
 mod event;
 mod fields;
 mod index;
@@ -74,7 +75,7 @@ enum Store {
 /// Whether a folder holds what [`pack`] writes, whole or not.
 pub fn is_packed(folder: impl AsRef<Path>) -> bool {
     let folder = folder.as_ref();
-    folder.join(index::NAME).exists()
+    [index::NAME, &pack::workshop_name()].iter().any(|name| folder.join(name).exists())
         || shard::found_in(folder).is_ok_and(|found| !found.is_empty())
 }
 
@@ -82,7 +83,7 @@ impl Dataset {
     /// Opens a folder of shards or else, with the default [`Fields`], a folder of images.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
         let folder = &std::path::absolute(&folder).map_err(at(folder.as_ref()))?;
-        match is_packed(folder) {
+        match is_packed(folder) || folder.is_file() {
             true => Ok(Self(Arc::new((folder.into(), Store::Shards(Index::open(folder)?))))),
             false => Self::from_folder(folder, &Fields::default()),
         }
@@ -168,6 +169,12 @@ impl Dataset {
             let length = file.metadata().map_err(io_error)?.len();
             return read_span(&mut file, 0, length, bytes);
         };
+        // An L3 file's own checksums cannot tell that it is another sample's.
+        let other = "the shard is damaged, or has been replaced since the index was read";
+        index.manifest(sample).copy(&file, io::sink()).map_err(|error| match io_error(error) {
+            error if error.kind() == ErrorKind::Corrupt => Error::corrupt(other),
+            error => error,
+        })?;
         let span = index.span(sample, field);
         read_span(&mut file, span.offset, span.length, bytes)?;
         if bytes.starts_with(&MAGIC) { Ok(()) } else { span.check(crc32fast::hash(bytes)) }

@@ -12,7 +12,7 @@ pub enum Fit {
     /// The layouts' size from a random place. A smaller image lies at a random place in the padding.
     RandomCrop,
     /// Whole images, padded to the right and below to the batch's largest. The layouts' size plays no
-    /// part, and a sample's images may differ in size.
+    /// part.
     Largest,
 }
 
@@ -23,6 +23,7 @@ pub struct LoaderOptions {
     pub(super) images: Vec<(String, Layout)>,
     pub(super) bytes: Vec<String>,
     pub(super) fit: Fit,
+    pub(super) same_size: bool,
     pub(super) flip: bool,
     pub(super) shuffle: bool,
     pub(super) seed: u64,
@@ -44,6 +45,7 @@ impl LoaderOptions {
             images: Vec::new(),
             bytes: Vec::new(),
             fit: Fit::default(),
+            same_size: true,
             flip: false,
             shuffle: false,
             seed: 0,
@@ -78,6 +80,14 @@ impl LoaderOptions {
     #[must_use]
     pub fn fit(mut self, fit: Fit) -> Self {
         self.fit = fit;
+        self
+    }
+
+    /// Sets whether a sample is bad if its images differ in size, as it is by default. Turning this
+    /// off, as for super-resolution, needs [`Fit::Largest`].
+    #[must_use]
+    pub fn same_size(mut self, same_size: bool) -> Self {
+        self.same_size = same_size;
         self
     }
 

@@ -5,7 +5,7 @@ use super::event::{Event, Report, Teller};
 use super::pipeline::{self, Pipeline};
 use super::shard::{self, Manifest, Origin};
 use super::stored::{Stored, Summed};
-use super::{Fields, at, fields, index};
+use super::{Fields, at, contents, fields, index};
 use crate::EncodeOptions;
 use crate::files::{self, UNFINISHED};
 use crate::format::{Error, ErrorKind, Limits, Mode, Result};
@@ -145,22 +145,53 @@ impl Job {
             .filter(|_| ends_sample)
     }
 
-    fn manifest(&self, shard: usize, numbers: Range<usize>) -> Manifest {
+    /// A checksum of what some files are, and how they are coded.
+    fn source_of(&self, numbers: Range<usize>) -> u64 {
         let catalog = &self.catalog;
         let mut source = crc32fast::Hasher::new();
         source.update(format!("{:?}", self.options.encode).as_bytes());
-        for (number, file) in numbers.clone().zip(&catalog.files[numbers.clone()]) {
+        for (number, file) in numbers.clone().zip(&catalog.files[numbers]) {
             let key = (number < catalog.paired()).then(|| catalog.key(file));
             let facts = (catalog.path(file), key, self.class(number), file.bytes, file.modified);
             source.update(format!("{facts:?}").as_bytes());
         }
-        Manifest {
-            shard: shard as u64,
-            fields: catalog.fields.clone(),
-            classes: !catalog.classes.is_empty(),
-            files: numbers.len() as u64,
-            source: source.finalize().into(),
+        source.finalize().into()
+    }
+
+    fn manifests(&self, shards: &[Range<usize>]) -> Vec<Manifest> {
+        let mut previous = 0;
+        let manifest = |(shard, numbers): (u64, &Range<usize>)| {
+            let source = self.source_of(numbers.clone());
+            Manifest {
+                shard,
+                fields: self.catalog.fields.clone(),
+                classes: !self.catalog.classes.is_empty(),
+                files: numbers.len() as u64,
+                source,
+                previous: std::mem::replace(&mut previous, source),
+            }
+        };
+        (0..).zip(shards).map(manifest).collect()
+    }
+
+    /// Tells whether an earlier run has left this shard whole, and if so names its damaged images again.
+    fn resumes(&self, path: &Path, manifest: &Manifest, teller: &mut Teller) -> Result<bool> {
+        let (Some(members), Ok(file)) = (members_if(path, manifest), File::open(path)) else {
+            return Ok(false);
+        };
+        if members.len() as u64 != manifest.files
+            || members.iter().any(|member| member.span.copy(&file, io::sink()).is_err())
+        {
+            let line = format!("{}: it is damaged, so it is written again", path.display());
+            return teller.tell(Event::Note(&line)).map(|()| false);
         }
+        for member in members.iter().filter(|member| member.origin.was_damaged) {
+            let error = Error::corrupt("it is damaged, and was packed as it is");
+            teller.tell(Event::Failed(
+                &error.within(self.source.join(&member.origin.path).display()),
+            ))?;
+        }
+        Ok(true)
     }
 
     fn path(&self, number: usize) -> PathBuf {
@@ -201,7 +232,10 @@ impl Job {
         } else {
             shard::other_name(path)
         };
-        let origin = Some((&Origin { path: path.into(), format: stored.format }, stored.checksum));
+        let was_damaged =
+            stored.remark.as_ref().is_some_and(|why| why.kind() == ErrorKind::Corrupt);
+        let origin = Origin { path: path.into(), format: stored.format, was_damaged };
+        let origin = Some((&origin, stored.checksum));
         if let Some(bytes) = &stored.bytes {
             writer.add(&name, origin, stored.length, &bytes[..], modified)?;
         } else {
@@ -219,14 +253,24 @@ impl Job {
         }
         if let Some(remark) = stored.remark {
             let line = format!("{}: {remark}; it is packed as it is", self.path(number).display());
-            let told = match remark.kind() {
-                ErrorKind::Corrupt => teller.tell(Event::Failed(&Error::corrupt(line))),
-                _ => teller.tell(Event::Note(&line)),
+            let told = match was_damaged {
+                true => teller.tell(Event::Failed(&Error::corrupt(line))),
+                false => teller.tell(Event::Note(&line)),
             };
             told.map_err(io::Error::other)?;
         }
         teller.advance(file.bytes).map_err(io::Error::other)
     }
+}
+
+/// The members of a shard, if it has this manifest.
+fn members_if(path: &Path, expected: &Manifest) -> Option<Vec<contents::Member>> {
+    let found = contents::read(path).ok()?;
+    found.manifest.filter(|(manifest, _)| manifest == expected).map(|_| found.members)
+}
+
+pub(super) fn workshop_name() -> String {
+    format!("pack.{UNFINISHED}")
 }
 
 /// A folder within the output, for one `pack` at a time. It holds the shard that is being written,
@@ -239,7 +283,7 @@ struct Workshop<'a> {
 
 impl<'a> Workshop<'a> {
     fn open(output: &'a Path) -> Result<Self> {
-        let folder = output.join(format!("pack.{UNFINISHED}"));
+        let folder = output.join(workshop_name());
         fs::create_dir_all(&folder).map_err(at(output))?;
         let lock = File::create(folder.join("lock")).map_err(at(output))?;
         // Some network file systems have no locks.
@@ -268,12 +312,10 @@ impl<'a> Workshop<'a> {
         let (shards, earlier) = (job.shards(), shard::found_in(self.output)?);
         let name = |shard| shard::file_name(shard, shards.len());
         let replaces = job.options.force && !earlier.is_empty();
-        let is_finished = |folder: &Path, shard: usize| {
-            let found = shard::read(&folder.join(name(shard)));
-            found.is_ok_and(|found| found.manifest == job.manifest(shard, shards[shard].clone()))
-        };
+        let manifests = job.manifests(&shards);
         let is_foreign = |&&(shard, count): &&(usize, usize)| {
-            count != shards.len() || !is_finished(self.output, shard)
+            count != shards.len()
+                || members_if(&self.output.join(name(shard)), &manifests[shard]).is_none()
         };
         if let Some(&(shard, count)) = earlier.iter().filter(|_| !replaces).find(is_foreign) {
             let path = self.output.join(shard::file_name(shard, count));
@@ -283,9 +325,7 @@ impl<'a> Workshop<'a> {
         let home = if replaces { &self.folder } else { self.output };
         let mut to_write = Vec::new();
         for (shard, numbers) in shards.iter().enumerate() {
-            if (replaces && is_finished(home, shard))
-                || (!replaces && earlier.binary_search(&(shard, shards.len())).is_ok())
-            {
+            if job.resumes(&home.join(name(shard)), &manifests[shard], teller)? {
                 teller.report.resumed += 1;
                 teller.advance(
                     job.catalog.files[numbers.clone()].iter().map(|file| file.bytes).sum(),
@@ -306,9 +346,9 @@ impl<'a> Workshop<'a> {
         for (shard, numbers) in to_write {
             let (draft, path) = (self.folder.join(name(shard)), home.join(name(shard)));
             let fill = |file: &mut File| {
-                let manifest = job.manifest(shard, numbers.clone());
                 let output = BufWriter::with_capacity(1 << 20, file);
-                let mut writer = shard::Writer::new(output, &manifest, job.seconds(numbers.start))?;
+                let mut writer =
+                    shard::Writer::new(output, &manifests[shard], job.seconds(numbers.start))?;
                 for (number, stored) in numbers.zip(&mut stored) {
                     job.add(&mut writer, number, stored.map_err(io::Error::other)?, teller)?;
                 }

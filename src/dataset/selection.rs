@@ -23,6 +23,7 @@ impl Selection {
             (rank >= world_size, format!("rank {rank} is not below the world size {world_size}")),
             (!(1..=64).contains(&prefetch), format!("prefetch is {prefetch}, and must be 1 to 64")),
             (options.threads > 1024, "there can be at most 1024 threads".into()),
+            (is_cropped && !options.same_size, "images that share a crop need `same_size`".into()),
             (names.is_empty(), "the loader is given no field".into()),
             (
                 (1..names.len()).any(|at| names[..at].contains(&names[at])),

@@ -1,21 +1,19 @@
 //! A shard: a tar file with a manifest, samples as `webdataset` reads them, and other files.
 //! See `docs/shards.md`.
 
+use super::stored::copy_summed;
 use super::{at, fields};
 use crate::convert::Format;
 use crate::format::{Error, Result};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 use serde_json::{Value, json};
-use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Read, Seek, Write};
 use std::path::Path;
 
 const VERSION: u64 = 1;
 /// `webdataset` passes over names of this form.
-const MANIFEST: &str = "__l3__/manifest.json";
+pub(super) const MANIFEST: &str = "__l3__/manifest.json";
 const OTHERS: &str = "__other__/";
-/// The most bytes in a manifest, and in all headers of a member.
-const LARGEST_HEADER: u64 = 1 << 20;
 
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%').add(b'\\');
 
@@ -43,6 +41,12 @@ pub(super) fn member_name(key: &str, suffix: &str) -> String {
     format!("{key}.{suffix}")
 }
 
+/// The key and the field in a member's name, if it is a sample's.
+pub(super) fn place_of(name: &str) -> Option<(String, String)> {
+    let mut parts = Some(name).filter(|name| !name.starts_with(OTHERS))?.split('.');
+    Some((unescape(parts.next()?)?, parts.next()?.into()))
+}
+
 pub(super) fn other_name(path: &str) -> String {
     format!("{OTHERS}{}", escape(path))
 }
@@ -59,6 +63,9 @@ pub(super) fn found_in(folder: &Path) -> Result<Vec<(usize, usize)>> {
         Some((shard.parse().ok()?, shards.parse().ok()?))
             .filter(|&(a, b)| a < b && file_name(a, b) == name)
     };
+    if folder.is_file() {
+        return Err(Error::invalid("it is a file; name its folder").within(folder.display()));
+    }
     let mut found = Vec::new();
     for entry in std::fs::read_dir(folder).map_err(at(folder))? {
         found.extend(entry.map_err(at(folder))?.file_name().to_str().and_then(parse));
@@ -72,7 +79,7 @@ pub(super) fn count_in(folder: &Path) -> Result<usize> {
     let found = found_in(folder)?;
     let shards = found.first().map_or(0, |&(_, shards)| shards);
     let cause = if found.is_empty() {
-        "it holds no shards".into()
+        "it holds no shards; if `l3 pack` was stopped, run it again".into()
     } else if found.iter().any(|&(_, others)| others != shards) {
         "it holds shards of different sets".into()
     } else if let Some(missing) =
@@ -95,10 +102,12 @@ pub(super) struct Manifest {
     pub files: u64,
     /// A checksum of what it was made from, and how.
     pub source: u64,
+    /// The `source` of the shard before it, or 0. It ties a set together.
+    pub previous: u64,
 }
 
 impl Manifest {
-    fn parse(bytes: &[u8]) -> Result<Self> {
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
         let json: Value = serde_json::from_slice(bytes).unwrap_or_default();
         if let Some(version) = json["version"].as_u64().filter(|&version| version != VERSION) {
             return Err(Error::unsupported(format!(
@@ -112,6 +121,7 @@ impl Manifest {
                 classes: json["classes"].as_bool()?,
                 files: json["files"].as_u64()?,
                 source: json["source"].as_u64()?,
+                previous: json["previous"].as_u64()?,
             })
         };
         let has_fields = |Self { fields, .. }: &Self| {
@@ -133,6 +143,13 @@ impl Span {
     pub fn check(&self, checksum: u32) -> Result<()> {
         (checksum == self.checksum).then_some(()).ok_or_else(|| Error::corrupt("checksum mismatch"))
     }
+
+    /// Copies it out of its shard, and then checks it.
+    pub fn copy(&self, mut shard: impl Read + Seek, mut output: impl Write) -> io::Result<()> {
+        shard.seek(io::SeekFrom::Start(self.offset))?;
+        let (_, checksum) = copy_summed(shard.take(self.length), &mut output)?;
+        self.check(checksum).map_err(io::Error::other)
+    }
 }
 
 /// The file of the dataset that a member holds.
@@ -141,22 +158,28 @@ pub(super) struct Origin {
     pub path: String,
     /// The format that it had, if it is now an L3 image.
     pub format: Option<Format>,
+    /// It is an image that did not decode, and was kept as it was.
+    pub was_damaged: bool,
 }
 
 impl Origin {
     /// The last checksum covers the member's name too, as tar has none for an extended header.
     fn comment(&self, name: &str, checksum: u32) -> String {
-        let format = self.format.map_or("bytes".into(), |format| format.to_string().to_lowercase());
+        let kept = if self.was_damaged { "damaged" } else { "bytes" };
+        let format = self.format.map_or(kept.into(), |format| format.to_string().to_lowercase());
         let text = format!("{checksum:08x} {format} {}", escape(&self.path));
         format!("{:08x} {text}", crc32fast::hash(format!("{name} {text}").as_bytes()))
     }
 
-    fn parse(name: &str, comment: &str) -> Option<(Self, u32)> {
+    pub fn parse(name: &str, comment: &str) -> Option<(Self, u32)> {
         let [_, checksum, format, path] = comment.splitn(4, ' ').collect::<Vec<_>>()[..] else {
             return None;
         };
-        let origin =
-            Self { path: unescape(path)?, format: Format::from_path(format!("image.{format}")) };
+        let origin = Self {
+            path: unescape(path)?,
+            format: Format::from_path(format!("image.{format}")),
+            was_damaged: format == "damaged",
+        };
         let checksum = u32::from_str_radix(checksum, 16).ok()?;
         (origin.comment(name, checksum) == comment).then_some((origin, checksum))
     }
@@ -167,9 +190,10 @@ pub(super) struct Writer<W: Write>(tar::Builder<W>);
 impl<W: Write> Writer<W> {
     /// Here and below, `modified` is in seconds since 1970.
     pub fn new(output: W, manifest: &Manifest, modified: u64) -> io::Result<Self> {
-        let Manifest { shard, fields, classes, files, source } = manifest;
+        let Manifest { shard, fields, classes, files, source, previous } = manifest;
         let json = json!({
-            "version": VERSION, "shard": shard, "fields": fields, "classes": classes, "files": files, "source": source
+            "version": VERSION, "shard": shard, "fields": fields, "classes": classes, "files": files,
+            "source": source, "previous": previous
         });
         let mut writer = Self(tar::Builder::new(output));
         writer.add_text(MANIFEST, &json.to_string(), modified)?;
@@ -211,93 +235,4 @@ impl<W: Write> Writer<W> {
     pub fn finish(self) -> io::Result<()> {
         self.0.into_inner()?.flush()
     }
-}
-
-/// A file of the dataset in a shard.
-#[derive(Clone, Debug)]
-pub(super) struct Member {
-    /// Its key and its field's number, if it is in a sample.
-    pub place: Option<(String, usize)>,
-    pub origin: Origin,
-    pub span: Span,
-}
-
-pub(super) struct Contents {
-    pub manifest: Manifest,
-    pub members: Vec<Member>,
-    pub length: u64,
-}
-
-/// Lets the tar reader, which keeps a header of any size in memory, read only so many more bytes.
-struct Rationed<'a>(File, &'a std::cell::Cell<u64>);
-
-impl Read for Rationed<'_> {
-    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
-        let count = (&self.0).take(self.1.get()).read(bytes)?;
-        self.1.set(self.1.get() - count as u64);
-        Ok(count)
-    }
-}
-
-impl io::Seek for Rationed<'_> {
-    fn seek(&mut self, to: io::SeekFrom) -> io::Result<u64> {
-        self.0.seek(to)
-    }
-}
-
-/// Reads a shard's headers.
-pub(super) fn read(path: &Path) -> Result<Contents> {
-    let file = File::open(path).map_err(at(path))?;
-    let length = file.metadata().map_err(at(path))?.len();
-    read_headers(file, length).map_err(|error| error.within(path.display()))
-}
-
-fn read_headers(file: File, length: u64) -> Result<Contents> {
-    let damaged = |error: io::Error| Error::corrupt(format!("the tar file is damaged: {error}"));
-    let ration = LARGEST_HEADER.into();
-    let mut archive = tar::Archive::new(Rationed(file, &ration));
-    let mut entries = archive.entries_with_seek().map_err(damaged)?;
-    let first = entries.next().transpose().map_err(damaged)?;
-    let mut first = first
-        .filter(|entry| *entry.path_bytes() == *MANIFEST.as_bytes())
-        .ok_or_else(|| Error::corrupt("not a shard of `l3 pack`: it has no manifest"))?;
-    let mut json = Vec::new();
-    first.read_to_end(&mut json).map_err(damaged)?;
-    let manifest = Manifest::parse(&json)?;
-
-    let mut members = Vec::new();
-    for entry in entries {
-        let mut entry = entry.map_err(damaged)?;
-        ration.set(LARGEST_HEADER);
-        let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
-        let (offset, size) = (entry.raw_file_position(), entry.size());
-        if offset.saturating_add(size) > length {
-            return Err(Error::corrupt(format!("the file is truncated within {name}")));
-        }
-        let mut records = entry.pax_extensions().map_err(damaged)?.into_iter().flatten().flatten();
-        let Some(comment) = records.find(|record| record.key() == Ok("comment")) else { continue };
-        let parse = || {
-            let (origin, checksum) = Origin::parse(&name, comment.value().ok()?)?;
-            let place = match name.starts_with(OTHERS) {
-                true => None,
-                false => {
-                    let mut parts = name.split('.');
-                    let (key, field) = (unescape(parts.next()?)?, parts.next()?);
-                    Some((key, manifest.fields.iter().position(|known| known == field)?))
-                }
-            };
-            Some(Member { place, origin, span: Span { offset, length: size, checksum } })
-        };
-        members.push(
-            parse().ok_or_else(|| Error::corrupt(format!("the header of {name} is damaged")))?,
-        );
-    }
-    if members.len() as u64 != manifest.files {
-        return Err(Error::corrupt(format!(
-            "it holds {} of its {} files",
-            members.len(),
-            manifest.files
-        )));
-    }
-    Ok(Contents { manifest, members, length })
 }

@@ -1,14 +1,13 @@
 //! From shards back to a folder, or only as far as checking them.
 
+use super::contents::{self, Member};
 use super::event::{Event, Report, Teller};
 use super::pipeline::{self, Pipeline};
-use super::shard::{self, Member};
-use super::stored::copy_summed;
-use super::{at, index, io_error, read_span};
+use super::{at, index, io_error, read_span, shard};
 use crate::format::{Error, ErrorKind, Limits, MAGIC, Result};
 use crate::{Backend, Decoder, convert, files};
 use std::fs::File;
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, Write};
 use std::ops::ControlFlow;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
@@ -47,7 +46,8 @@ impl UnpackOptions {
 /// Writes every file in the shards under its own name in `output`, and nothing outside it. An image
 /// that was converted gets its format, samples and metadata back; any other file, its bytes.
 ///
-/// It needs no index. A damaged file or a missing shard is an [`Event::Failed`], and all else is restored.
+/// It needs no index. A damaged file, or a shard that is missing or of another set, is an
+/// [`Event::Failed`], and all else is restored.
 pub fn unpack(
     shards: impl AsRef<Path>,
     output: impl AsRef<Path>,
@@ -80,19 +80,22 @@ fn restore_all(
     let shard_bytes = paths.iter().flat_map(|path| path.metadata()).map(|file| file.len()).sum();
     let mut teller = Teller::new(listener, shard_bytes);
     teller.report.shards = paths.len();
-    match shard::count_in(folder) {
+    // Making an index finds the first thing that is wrong with the set as a whole.
+    let whole = match index::build(folder) {
         Err(error) if found.is_empty() => return Err(error),
-        Err(error) => teller.tell(Event::Failed(&error))?,
-        Ok(_) => {}
-    }
-    let checks_index = output.is_none();
+        Ok(expected) if output.is_none() => check_index(folder, &expected),
+        built => built.map(drop),
+    };
+    let told = whole.err();
+    told.iter().try_for_each(|error| teller.tell(Event::Failed(error)))?;
     if let Some(output) = &output {
         std::fs::create_dir_all(output).map_err(at(output))?;
     }
 
-    let members = paths.into_iter().flat_map(|path| match shard::read(&path) {
+    let members = paths.into_iter().flat_map(|path| match contents::read(&path) {
         Ok(contents) => {
-            contents.members.into_iter().map(|member| Ok((path.clone(), member))).collect()
+            let members = contents.members.into_iter().map(|member| Ok((path.clone(), member)));
+            members.chain(contents.damage.map(Err)).collect()
         }
         Err(error) => vec![Err(error)],
     });
@@ -105,26 +108,25 @@ fn restore_all(
             bytes.map_err(|error| error.within(&member.origin.path).within(shard.display()))?;
         Ok((member, bytes))
     };
+    let mut last_key = None;
     for outcome in Pipeline::new(members, threads, 2 * threads, work)? {
         match outcome {
             Ok((Member { place, span, .. }, bytes)) => {
-                teller.report.samples += usize::from(matches!(place, Some((_, 0))));
+                let key = place.map(|(key, _)| key);
+                teller.report.samples += usize::from(key.is_some() && key != last_key);
+                last_key = key;
                 teller.report.files += 1;
                 teller.report.file_bytes += bytes;
                 teller.advance(span.length)?;
             }
+            Err(error) if told.as_ref() == Some(&error) => {}
             Err(error) => teller.tell(Event::Failed(&error))?,
         }
-    }
-    if checks_index && let Err(error) = check_index(folder) {
-        teller.tell(Event::Failed(&error))?;
     }
     Ok(Report { shard_bytes, ..teller.report })
 }
 
-fn check_index(folder: &Path) -> Result<()> {
-    // If the shards do not give one, they have been reported.
-    let Ok(expected) = index::build(folder) else { return Ok(()) };
+fn check_index(folder: &Path, expected: &[u8]) -> Result<()> {
     let path = folder.join(index::NAME);
     let is_same = std::fs::read(&path).map_err(at(&path))? == expected;
     let differs = || {
@@ -146,6 +148,9 @@ fn restore(
     let write = |path: &Path, fill: &mut dyn FnMut(&mut File) -> io::Result<()>| {
         files::write_whole(path, options.force, fill).map_err(io_error)
     };
+    if origin.was_damaged && path.is_none() {
+        return Err(Error::corrupt("it was damaged when it was packed"));
+    }
     let mut file = File::open(shard).map_err(io_error)?;
     let mut bytes = Vec::new();
     read_span(&mut file, span.offset, span.length.min(MAGIC.len() as u64), &mut bytes)?;
@@ -157,14 +162,9 @@ fn restore(
         let bytes = convert::write(&image, format)?.bytes;
         return write(&path, &mut |output| output.write_all(&bytes)).map(|()| bytes.len() as u64);
     }
-    file.seek(io::SeekFrom::Start(span.offset)).map_err(io_error)?;
-    let copy = |mut output: &mut dyn Write| {
-        let (_, checksum) = copy_summed((&file).take(span.length), &mut output)?;
-        span.check(checksum).map_err(io::Error::other)
-    };
     match path {
-        Some(path) => write(&path, &mut |output| copy(output)).map(|()| span.length),
-        None => copy(&mut io::sink()).map(|()| 0).map_err(io_error),
+        Some(path) => write(&path, &mut |output| span.copy(&file, output)).map(|()| span.length),
+        None => span.copy(&file, io::sink()).map(|()| 0).map_err(io_error),
     }
 }
 

@@ -101,10 +101,14 @@ impl Layout {
         let largest = self.element.largest_integer();
         if !fits || largest.is_some_and(|largest| largest < pixel.max_sample()) {
             let kind = if palette.is_some() { "palette".into() } else { pixel.to_string() };
-            return Err(Error::invalid(format!(
-                "a layout of {:?} {:?} cannot hold this {kind} image",
-                self.channels, self.element
-            )));
+            let need = match self.channels {
+                _ if fits => "an element type of 16 bits, or a float".into(),
+                Channels::Stored(count) => {
+                    format!("{} stored channels, not {count}", pixel.channels())
+                }
+                _ => "RGB or RGBA, not gray".into(),
+            };
+            return Err(Error::invalid(format!("this {kind} image needs {need}")));
         }
         if let Some(palette) = palette {
             let colors = self.depth_tables(8, false)?;

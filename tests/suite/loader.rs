@@ -159,6 +159,19 @@ fn a_bad_sample_is_named_and_raised_or_skipped() {
 }
 
 #[test]
+fn a_samples_images_differ_in_size_only_if_that_is_meant() {
+    let tree = Tree::of_streets(2);
+    std::fs::copy(tree.path("in/masks/01_ids.png"), tree.path("in/masks/00_ids.png")).unwrap();
+    let first = |options| Loader::new(tree.pack(), options).unwrap().next().unwrap();
+    let whole = street_options(1).shuffle(false).fit(Fit::Largest);
+    for options in [whole.clone(), whole.clone().fit(Fit::CenterCrop)] {
+        assert!(first(options).unwrap_err().to_string().contains("mask of 00: it is 67x48"));
+    }
+    let images = first(whole.same_size(false)).unwrap().images;
+    assert_eq!(["image", "mask"].map(|name| images[name].layout.size()), [(30, 25), (67, 48)]);
+}
+
+#[test]
 fn options_that_do_not_suit_are_refused() {
     let tree = Tree::of_streets(1);
     let dataset = tree.pack();
@@ -166,6 +179,7 @@ fn options_that_do_not_suit_are_refused() {
     let refusals = [
         (street_options(0), "batch size"),
         (street_options(1).rank(2, 2), "rank 2"),
+        (street_options(1).same_size(false), "same_size"),
         (street_options(1).prefetch(0), "prefetch"),
         (street_options(1).bytes("depth"), "no field \"depth\""),
         (street_options(1).bytes("mask"), "twice"),

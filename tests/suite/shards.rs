@@ -198,12 +198,16 @@ fn the_index_is_checked_and_can_be_rebuilt() {
 }
 
 #[test]
-fn no_damage_to_a_shard_gives_a_wrong_file() {
+fn damage_to_a_shard_gives_no_wrong_file_and_spares_the_others() {
     let tree = Tree::of_streets(2);
     tree.pack();
     let path = tree.path("shards/shard-000000-of-000001.tar");
     let (shard, sound) = (fs::read(&path).unwrap(), tree.contents("in"));
     let used: Vec<_> = (0..shard.len()).filter(|&at| shard[at] != 0).collect();
+    let mut archive = tar::Archive::new(&shard[..]);
+    let entries = archive.entries().unwrap().flatten().skip(1);
+    let ends: Vec<_> =
+        entries.map(|file| (file.raw_file_position() + file.size()) as usize).collect();
     let mut random = fastrand::Rng::with_seed(80);
     for round in 0..150 {
         let (mut damaged, at) = (shard.clone(), random.choice(&used).copied().unwrap());
@@ -215,17 +219,83 @@ fn no_damage_to_a_shard_gives_a_wrong_file() {
         let output = format!("out{round}");
         let (report, restored) = (unpack(&tree, &output).0, tree.contents(&output));
         assert!(restored.iter().all(|(name, bytes)| sound.get(name) == Some(bytes)), "byte {at}");
-        assert_eq!(report.failed == 0, restored.len() == sound.len(), "byte {at}");
+        assert!(report.failed > 0 || restored.len() == sound.len(), "byte {at}");
+        let spared = if round % 5 == 0 { ends.partition_point(|&end| end <= at) } else { 5 };
+        assert!(restored.len() >= spared, "byte {at}");
         let verified = dataset::verify(tree.path("shards"), &Default::default(), go_on).unwrap();
         assert!(verified.failed >= report.failed, "byte {at}");
     }
+}
+
+/// Packs flat images, so that all shards have the same length and offsets.
+fn pack_flat(tree: &Tree, names: &[&str], output: &str) {
+    fs::remove_dir_all(tree.path("in")).ok();
+    for name in names {
+        let image = image_from(8, 8, PixelType::GRAY8, |_, _, _| name.as_bytes()[0].into());
+        tree.write(&format!("in/{name}.png"), &convert::write(&image, Format::Png).unwrap().bytes);
+    }
+    let options = PackOptions::default().shard_bytes(1).force(true);
+    dataset::pack(tree.path("in"), tree.path(output), &options, go_on).unwrap();
+}
+
+#[test]
+fn a_shard_in_the_place_of_another_is_refused() {
+    let name = |shard| format!("shard-00000{shard}-of-000002.tar");
+    for (intruder, cause) in [
+        (format!("shards/{}", name(0)), "packed as shard 0"),
+        (format!("other/{}", name(1)), "different sets"),
+    ] {
+        let tree = Tree::new();
+        pack_flat(&tree, &["a", "b"], "shards");
+        pack_flat(&tree, &["c", "d"], "other");
+        let (folder, dataset) = (tree.path("shards"), Dataset::open(tree.path("shards")).unwrap());
+        fs::copy(tree.path(&intruder), folder.join(name(1))).unwrap();
+
+        assert!(dataset.read(1, "image").unwrap_err().to_string().contains("replaced"));
+        assert!(dataset::reindex(&folder).unwrap_err().to_string().contains(cause));
+        let force = UnpackOptions::default().force(true);
+        for (_, lines) in [
+            heard(|listener| dataset::verify(&folder, &force, listener)),
+            heard(|listener| dataset::unpack(&folder, tree.path("out"), &force, listener)),
+        ] {
+            assert!(lines.len() == 1 && lines[0].contains(cause), "{lines:?}");
+        }
+    }
+}
+
+#[test]
+fn packing_again_mends_a_shard_and_names_damaged_images_again() {
+    let tree = Tree::of_streets(6);
+    tree.write("in/masks/05_ids.png", b"");
+    tree.pack();
+    let (sound, options) =
+        (tree.contents("shards"), PackOptions::default().fields(street_fields()));
+    let (name, shard) = sound.iter().nth(1).unwrap();
+    let mut shard = shard.clone();
+    let at = shard.windows(7).position(|bytes| bytes == b"label 0").unwrap();
+    shard[at] ^= 1;
+    fs::write(tree.path("shards").join(name), shard).unwrap();
+
+    let options = options.shard_bytes(50_000);
+    for written in [1, 0] {
+        let (report, lines) = heard(|listener| {
+            dataset::pack(tree.path("in"), tree.path("shards"), &options, listener)
+        });
+        assert_eq!((report.shards - report.resumed, report.failed), (written, 1));
+        assert!(lines.last().unwrap().contains("05_ids.png"), "{lines:?}");
+        assert_eq!(tree.contents("shards"), sound);
+    }
+    let (_, lines) =
+        heard(|listener| dataset::verify(tree.path("shards"), &Default::default(), listener));
+    assert!(lines.len() == 1 && lines[0].contains("05_ids.png"), "{lines:?}");
+    assert_eq!((unpack(&tree, "out").0.failed, tree.contents("out")), (0, tree.contents("in")));
 }
 
 /// A shard of other files with any paths, following docs/shards.md.
 fn forged_shard(folder: &Path, paths: &[&str]) {
     let mut builder = tar::Builder::new(Vec::new());
     let manifest = format!(
-        r#"{{"version":1,"shard":0,"fields":["image"],"classes":false,"files":{},"source":0}}"#,
+        r#"{{"version":1,"shard":0,"fields":["image"],"classes":false,"files":{},"source":0,"previous":0}}"#,
         paths.len()
     );
     let add = |builder: &mut tar::Builder<_>, name: &str, text: &str| {

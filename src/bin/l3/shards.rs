@@ -9,6 +9,9 @@ use std::ops::ControlFlow;
 use std::path::Path;
 use std::process::ExitCode;
 
+const UNPAIRED: &str =
+    "unpaired, so in no sample: it lacks a partner or a class, or another file has its key";
+
 /// Runs a job with a progress bar, and its other events on stderr.
 fn watched(
     job: impl FnOnce(&mut dyn FnMut(Event) -> ControlFlow<()>) -> l3_codec::Result<Report>,
@@ -23,9 +26,7 @@ fn watched(
                 state.set_len(total);
                 state.set_pos(done);
             }),
-            Event::Unpaired(path) => {
-                bar.suspend(|| complain(&format!("{path}: note: unpaired, so it is in no sample")))
-            }
+            Event::Unpaired(path) => bar.suspend(|| complain(&format!("{path}: note: {UNPAIRED}"))),
             Event::Note(line) => bar.suspend(|| complain(line)),
             Event::Failed(error) => bar.suspend(|| complain(&error.to_string())),
             _ => {}
