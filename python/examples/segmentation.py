@@ -49,9 +49,18 @@ def make_frames(photos: Path, folder: Path, count: int) -> None:
                 os.link(folder / f"{number % len(images)}-{field}.png", folder / f"{number}-{field}.png")
 
 
+def find(path: Path) -> Path:
+    """Patterns match an extension in either case."""
+    if path.exists():
+        return path
+    return next(other for other in path.parent.iterdir() if other.name.lower() == path.name.lower())
+
+
 class PngFrames(Dataset[Batch]):
     def __init__(self, folder: Path, fields: dict[str, str], keys: list[str]) -> None:
-        self.paths = [[folder / pattern.replace("*", key) for pattern in fields.values()] for key in keys]
+        self.paths = [
+            [find(folder / pattern.replace("*", key)) for pattern in fields.values()] for key in keys
+        ]
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -71,7 +80,7 @@ def png_batches(frames: PngFrames, size: int, workers: int, shuffle: bool = True
 
 
 def l3_loader(shards: Path, size: int, shuffle: bool = True, resident: bool = False) -> l3codec.Loader:
-    fields = {"image": l3codec.Field("rgb", channels_last=True), "mask": l3codec.Field(1)}
+    fields = {"image": l3codec.Field("rgb", order="hwc"), "mask": l3codec.Field(1)}
     return l3codec.Loader(shards, size, fields, shuffle=shuffle, drop_last=True, resident=resident)
 
 
@@ -117,13 +126,17 @@ def rate(batches: Iterable[Batch], step: Callable[[Batch], None], seconds: float
 
 
 def compare(frames: PngFrames, shards: Path, args: argparse.Namespace) -> None:
-    loader = l3_loader(shards, args.batch, shuffle=False)
-    print(f"l3codec decodes on {loader.path}")
-    count = min(len(loader), 4)
+    count = min(len(frames) // args.batch, 4)
+    if count == 0:
+        raise SystemExit(f"{len(frames)} frames do not fill a batch of {args.batch}")
     ideal = list(itertools.islice(png_batches(frames, args.batch, 0, shuffle=False), count))
-    for ours, theirs in zip(l3_batches(loader), ideal, strict=False):
-        if not all(map(torch.equal, ours, theirs)):
-            raise SystemExit("the loaders deliver different pixels")
+    for resident in {False, "l3-resident" in args.sources}:
+        loader = l3_loader(shards, args.batch, shuffle=False, resident=resident)
+        for ours, theirs in zip(l3_batches(loader), ideal, strict=False):
+            if not all(map(torch.equal, ours, theirs)):
+                raise SystemExit("the loaders deliver different pixels")
+        loader.close()
+    print(f"l3codec decodes on {loader.path}")
     print(f"both loaders deliver the same pixels in {count} batches of {list(ideal[0][0].shape)}")
 
     sources: dict[str, Callable[[], Iterable[Batch]]] = {

@@ -25,14 +25,18 @@ def encode(image: npt.ArrayLike, mode: Mode = "dense") -> bytes:
 
 
 def decode(
-    file: bytes | bytearray | memoryview, crop: tuple[int, int, int, int] | None = None
+    file: bytes | bytearray | memoryview,
+    crop: tuple[int, int, int, int] | None = None,
+    *,
+    colors: bool = False,
 ) -> npt.NDArray[Any]:
     """Verifies and decodes an `.l3` file on the CPU.
 
-    One channel gives [height, width], and more give [height, width, channels]. A palette image gives its
-    indices. `crop` is x, y, width and height, within the image.
+    One channel gives [height, width], and more give [height, width, channels]. `crop` is x, y, width and
+    height, within the image. Samples are as stored, so a palette image gives its indices; with `colors`,
+    a palette is looked up, a colour key becomes alpha, and 1 to 4 bits are scaled to 8.
     """
     if crop is not None and min(crop) < 0:
         raise ValueError(f"the crop {crop} does not lie within the image")
     data = file if isinstance(file, bytes) else memoryview(file).tobytes()
-    return np.from_dlpack(_native.decode(data, crop, False))
+    return np.from_dlpack(_native.decode(data, crop, colors, False))

@@ -109,7 +109,10 @@ class Dataset:
         return self._native.key(range(len(self))[index]) or ""
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        """A sample's "key", its "class" if any, its images as `decode` gives them, and its other files."""
+        """A sample's "key", its "class" if any, its images as `decode` gives them, and its other files.
+
+        The field "image" has colours, and other fields have their stored samples.
+        """
         number = range(len(self))[index]
         sample: dict[str, Any] = {"key": self.key(number)}
         if self.classes:
@@ -117,8 +120,10 @@ class Dataset:
         for name in self.fields:
             file = self._native.read(number, name)
             try:
-                is_image = _native.describe(file) is not None
-                sample[name] = np.from_dlpack(_native.decode(file, None, True)) if is_image else file
+                if _native.describe(file) is None:
+                    sample[name] = file
+                else:
+                    sample[name] = np.from_dlpack(_native.decode(file, None, name == "image", True))
             except _native.DataError as error:
                 raise _native.DataError(f"{self._arguments[0]}: {name} of {sample['key']}: {error}") from None
         return sample

@@ -1,5 +1,6 @@
 """Batches of tensors for training."""
 
+import itertools
 import logging
 import os
 import sys
@@ -8,6 +9,7 @@ import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
+from numbers import Integral
 from types import SimpleNamespace
 from typing import Any, Literal
 
@@ -34,7 +36,8 @@ class Field:
     std: float | Sequence[float] | None = None
     pad: float | Sequence[float] = 0
     """The final value where there is no image."""
-    channels_last: bool = False
+    order: Literal["chw", "hwc"] = "chw"
+    """With "hwc" the channels come last. Its `permute(0, 3, 1, 2)` has PyTorch's `channels_last` format."""
 
 
 def _plain(field: Field) -> SimpleNamespace:
@@ -42,18 +45,39 @@ def _plain(field: Field) -> SimpleNamespace:
     given = {"mean": field.mean, "std": field.std, "pad": field.pad}
     numbers = {name: None if value is None else np.ravel(value).tolist() for name, value in given.items()}
     dtype = getattr(field.dtype, "__name__", str(field.dtype)).removeprefix("torch.")
-    return SimpleNamespace(channels=field.channels, dtype=dtype, channels_last=field.channels_last, **numbers)
+    return SimpleNamespace(channels=field.channels, dtype=dtype, order=field.order, **numbers)
 
 
 def _guess(dataset: Dataset, name: str) -> Field | type[bytes]:
+    """What suits a field's first files. If they are bad images, their batch tells why."""
+    found, has_bad_image = [], False
     for sample in range(min(len(dataset), _SAMPLES_TO_GUESS_FROM)):
-        with suppress(_native.DataError, OSError):
-            if found := _native.describe(dataset._native.read(sample, name)):
-                channels, depth = found
-                if depth == 16:
-                    return Field(channels, "uint16")
-                return Field("rgb" if name == "image" else channels)
-    return bytes
+        try:
+            found.append(_native.describe(dataset._native.read(sample, name)))
+        except (_native.DataError, OSError):
+            has_bad_image = True
+    pixels = [pixel for pixel in found if pixel]
+    if not pixels:
+        return Field() if name == "image" or (has_bad_image and not found) else bytes
+    channels, depth = map(max, zip(*pixels, strict=True))
+    if depth == 16:
+        return Field(channels, "uint16")
+    return Field("rgb" if name == "image" or channels == 3 else "rgba" if channels == 4 else channels)
+
+
+def _count(name: str, value: Any, bits: int = 32) -> int:
+    if not isinstance(value, Integral):
+        raise TypeError(f"{name} is an integer, not {value!r}")
+    if not 0 <= int(value) < 2**bits:
+        raise ValueError(f"{name} is 0 to 2**{bits} - 1, not {value}")
+    return int(value)
+
+
+def _crop_size(crop: Any) -> tuple[int, ...]:
+    sides = [crop, crop] if np.ndim(crop) == 0 else list(crop)
+    if len(sides) != 2:
+        raise ValueError(f"crop is a side, or a height and a width, not {crop!r}")
+    return tuple(_count("crop", side) for side in sides)
 
 
 def _rank_and_world_size() -> tuple[int, int]:
@@ -92,9 +116,10 @@ class Loader:
     Args:
         dataset: A `Dataset`, or the folder of one.
         fields: A `Field`, or `bytes`, for each field that is wanted. By default all are: an 8-bit "image"
-            as RGB, other images as they are stored, and other files as bytes.
+            as RGB, other images as they are stored (a palette's indices), and other files as bytes.
         crop: The height and width to crop or pad to. By default images are padded to the batch's largest.
         random_crop: Crop at a random place, and not in the middle. A sample's images share it.
+        same_size: A sample whose images differ in size is bad. Turning this off needs `crop=None`.
         flip: Swap left and right in a random half of the samples.
         seed: With the epoch, it decides the order, crops and flips. All ranks need the same.
         rank, world_size: By default `torch.distributed`'s, or else `torchrun`'s variables.
@@ -120,6 +145,7 @@ class Loader:
         *,
         crop: int | tuple[int, int] | None = None,
         random_crop: bool = False,
+        same_size: bool = True,
         flip: bool = False,
         shuffle: bool = False,
         seed: int = 0,
@@ -152,32 +178,41 @@ class Loader:
         self.dataset = dataset if isinstance(dataset, Dataset) else Dataset(dataset)
         if fields is None:
             fields = {name: _guess(self.dataset, name) for name in self.dataset.fields}
-        if not all(isinstance(field, Field) or field is bytes for field in fields.values()):
-            raise TypeError("each field is an l3codec.Field, or bytes")
+        if not isinstance(fields, Mapping) or not all(
+            isinstance(field, Field) or field is bytes for field in fields.values()
+        ):
+            raise TypeError("fields maps each name to an l3codec.Field, or to bytes")
         images = [(name, _plain(field)) for name, field in fields.items() if isinstance(field, Field)]
         if tensors == "numpy" and any(field.dtype == "bfloat16" for _, field in images):
             raise ValueError("NumPy has no bfloat16")
-        settings = dict(
-            batch_size=batch_size,
-            images=images,
-            bytes=[name for name, field in fields.items() if field is bytes],
-            crop=None if crop is None else tuple(np.broadcast_to(crop, 2).tolist()),
+        counts = dict(
+            batch_size=batch_size, rank=rank, world_size=world_size, prefetch=prefetch, threads=threads
+        )
+        flags = dict(
             random_crop=random_crop,
+            same_size=same_size,
             flip=flip,
             shuffle=shuffle,
-            seed=seed,
-            rank=rank,
-            world_size=world_size,
             drop_last=drop_last,
             skip_bad=on_error == "skip",
             resident=resident,
-            prefetch=prefetch,
-            threads=threads,
         )
+        settings = {
+            **{name: _count(name, value) for name, value in counts.items()},
+            **{name: bool(value) for name, value in flags.items()},
+            "images": images,
+            "bytes": [name for name, field in fields.items() if field is bytes],
+            "crop": None if crop is None else _crop_size(crop),
+            "seed": _count("seed", seed, bits=64),
+        }
+        self._share = f"rank {rank} of {world_size}"
         self._tensors = tensors
         self._from_dlpack = self._importer()
         self._native = self._open(settings, str(device))
-        logging.getLogger("l3codec").info("decoding on %s", self.path)
+        logging.getLogger("l3codec").info("%s decodes on %s", self._share, self.path)
+        self._length, self._settings = self._native.batches(), self._native.settings()
+        # The position is kept here, so that a batch counts only once it has been yielded.
+        self._epoch, self._batch = 0, 0
         # The position that `load_state_dict` gave holds for the next iterator; others start the epoch.
         self._resumes = False
         self._iterator = object()
@@ -213,31 +248,45 @@ class Loader:
 
     def __len__(self) -> int:
         """The batches in an epoch, which are as many on every rank."""
-        return self._native.batches()
+        return self._length
+
+    @property
+    def epoch(self) -> int:
+        """The current epoch, as after `load_state_dict`."""
+        return self._epoch
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        """Runs the current epoch. When it has run to its end, the next is current."""
-        if not self._resumes:
-            self._native.start_epoch(self._native.state()[0])
-        self._resumes, self._iterator = False, object()
+        """Runs the current epoch. When all its batches have been taken, the next iterator runs the next."""
+        self._iterator = object()
         return self._batches(self._iterator)
 
+    def _move_to(self, epoch: int, batch: int) -> None:
+        """It frees the batches that were made ahead."""
+        self._native.restore(epoch, batch, self._settings)
+        self._epoch, self._batch = epoch, batch
+
     def _batches(self, iterator: object) -> Iterator[dict[str, Any]]:
+        if self._iterator is iterator:
+            if not self._resumes:
+                self._move_to(self._epoch + (self._batch == self._length > 0), 0)
+            self._resumes = False
         try:
-            while self._iterator is iterator:
+            for number in itertools.count(self._batch + 1):
+                if self._iterator is not iterator:
+                    raise RuntimeError("the loader has been moved or started again; use its newest iterator")
                 batch = self._native.next()
                 if batch is None:
-                    return
+                    return self._move_to(self._epoch + 1, 0)
                 for cause in batch["skipped"]:
                     warnings.warn(f"skipped {cause}", stacklevel=2)
-                if batch["samples"]:
-                    yield self._dress(batch)
-            raise RuntimeError("the loader has been moved or started again; use its newest iterator")
+                dressed = self._dress(batch) if batch["samples"] else None
+                self._batch = number
+                if dressed:
+                    yield dressed
         finally:
             if self._iterator is iterator and self._close.alive:
-                # Frees the batches that were made ahead.
                 with suppress(_native.GpuError):
-                    self._native.restore(*self._native.state())
+                    self._move_to(self._epoch, self._batch)
 
     def _dress(self, batch: "_native._Batch") -> dict[str, Any]:
         dataset = self.dataset._native
@@ -254,20 +303,29 @@ class Loader:
 
     def set_epoch(self, epoch: int) -> None:
         """Makes an epoch current. A position in it that was just loaded is kept."""
-        if not (self._resumes and epoch == self._native.state()[0]):
-            self._native.start_epoch(epoch)
-            self._resumes, self._iterator = False, object()
+        epoch = _count("epoch", epoch, bits=63)
+        if self._resumes and epoch == self._epoch:
+            return
+        if self._resumes and (epoch, self._batch) != (self._epoch + 1, self._length):
+            warnings.warn(
+                f"set_epoch({epoch}) discards the position that was loaded, in epoch {self._epoch}; "
+                "start the loop at loader.epoch",
+                stacklevel=2,
+            )
+        self._move_to(epoch, 0)
+        self._resumes, self._iterator = False, object()
 
     def state_dict(self) -> dict[str, int]:
         """The position after the last batch that was yielded. It is the same on every rank."""
-        epoch, batch, settings = self._native.state()
-        return {"version": _STATE_VERSION, "epoch": epoch, "batch": batch, "settings": settings}
+        position = {"epoch": self._epoch, "batch": self._batch}
+        return {"version": _STATE_VERSION, **position, "settings": self._settings}
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
         """Makes the next iterator go on from a position, with the same samples, crops and flips."""
         if state.get("version") != _STATE_VERSION:
             raise ValueError("it is not a state that this version of l3codec.Loader knows")
         self._native.restore(state["epoch"], state["batch"], state["settings"])
+        self._epoch, self._batch = state["epoch"], state["batch"]
         self._resumes, self._iterator = True, object()
 
     def close(self) -> None:
@@ -275,4 +333,4 @@ class Loader:
         self._close()
 
     def __repr__(self) -> str:
-        return f"<l3codec.Loader on {self.path}>"
+        return f"<l3codec.Loader, {self._share}, on {self.path}>"

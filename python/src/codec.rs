@@ -78,14 +78,18 @@ pub fn decode(
     python: Python,
     file: PyBackedBytes,
     crop: Option<[u32; 4]>,
+    colors: bool,
     any_format: bool,
 ) -> PyResult<Tensor> {
-    let image = on_pool(python, || match crop {
-        Some([x, y, width, height]) => {
-            Decoder::new(Backend::Cpu)?.decode_crop(&file, x, y, width, height)
-        }
-        None if any_format => decode_any(&file),
-        None => l3_codec::decode(&file),
+    let image = on_pool(python, || {
+        let image = match crop {
+            Some([x, y, width, height]) => {
+                Decoder::new(Backend::Cpu)?.decode_crop(&file, x, y, width, height)?
+            }
+            None if any_format => decode_any(&file)?,
+            None => l3_codec::decode(&file)?,
+        };
+        if colors { image::DynamicImage::from(image).try_into() } else { Ok(image) }
     })?;
     let pixel = image.pixel_type();
     let mut shape = vec![image.height().into(), image.width().into()];

@@ -23,7 +23,7 @@ struct Field {
     mean: Option<Vec<f32>>,
     std: Option<Vec<f32>>,
     pad: Vec<f32>,
-    channels_last: bool,
+    order: String,
 }
 
 fn choose<T: Copy>(what: &str, name: &str, choices: &[(&str, T)]) -> PyResult<T> {
@@ -53,7 +53,9 @@ impl Field {
             ("float32", F32),
         ];
         let layout = Layout::new(width, height, channels, choose("dtype", &self.dtype, &elements)?);
-        let layout = layout.planar(!self.channels_last).pad(&self.pad);
+        let layout = layout
+            .planar(choose("order", &self.order, &[("chw", true), ("hwc", false)])?)
+            .pad(&self.pad);
         Ok(match (self.mean.as_deref(), self.std.as_deref()) {
             (None, None) => layout,
             (mean, deviation) => {
@@ -66,7 +68,7 @@ impl Field {
         let (width, height) = layout.size();
         let mut shape = vec![samples as i64, height.into(), width.into()];
         if layout.channels() != Channels::Stored(1) {
-            shape.insert(if self.channels_last { 3 } else { 1 }, layout.channels().count().into());
+            shape.insert(if self.order == "hwc" { 3 } else { 1 }, layout.channels().count().into());
         }
         shape
     }
@@ -80,6 +82,7 @@ pub struct Settings {
     bytes: Vec<String>,
     crop: Option<(u32, u32)>,
     random_crop: bool,
+    same_size: bool,
     flip: bool,
     shuffle: bool,
     seed: u64,
@@ -105,6 +108,7 @@ impl Settings {
         };
         Ok((self.bytes.iter().fold(options, |options, name| options.bytes(name)))
             .fit(fit)
+            .same_size(self.same_size)
             .flip(self.flip)
             .shuffle(self.shuffle)
             .seed(self.seed)
@@ -196,14 +200,9 @@ impl Loader {
         Ok(with_loader!(self.engine()?, |loader| loader.batches_per_epoch()))
     }
 
-    fn start_epoch(&mut self, python: Python, epoch: u64) -> PyResult<()> {
-        with_loader!(self.engine()?, |loader| python.detach(|| loader.start_epoch(epoch)));
-        Ok(())
-    }
-
-    fn state(&mut self) -> PyResult<(u64, usize, u32)> {
-        let state = with_loader!(self.engine()?, |loader| loader.state());
-        Ok((state.epoch, state.batch, state.settings))
+    /// The checksum in its states.
+    fn settings(&mut self) -> PyResult<u32> {
+        Ok(with_loader!(self.engine()?, |loader| loader.state().settings))
     }
 
     fn restore(&mut self, python: Python, epoch: u64, batch: usize, settings: u32) -> PyResult<()> {

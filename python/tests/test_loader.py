@@ -1,11 +1,13 @@
 import json
 import time
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from conftest import FIELDS, SAMPLES, picture, write_streets
+from PIL import Image
 
 import l3codec
 from l3codec import Field, Loader
@@ -39,7 +41,7 @@ def test_by_default_all_fields_come_whole_and_padded(shards, device):
 @pytest.mark.parametrize("resident", [False, True])
 def test_image_and_mask_share_a_crop_and_flip(shards, device, dtype, resident):
     mean, std = torch.tensor([0.4, 0.5, 0.6]), 0.25
-    image = Field("rgb", dtype, mean=mean.tolist(), std=std, channels_last=True)
+    image = Field("rgb", dtype, mean=mean.tolist(), std=std, order="hwc")
     fields = {"image": image, "mask": Field(1, "uint16", pad=300)}
     for batch in Loader(shards, 5, fields, device=device, resident=resident, **AUGMENTED):
         images, masks = batch["image"].cpu(), batch["mask"].cpu().int()
@@ -75,6 +77,61 @@ def test_epochs_and_resuming(shards, device):
     assert same(resumed, epochs[1][2:]) and same(resumed, first)
     with pytest.raises(ValueError, match="batch size"):
         Loader(shards, 5, device=device, seed=3, **AUGMENTED).load_state_dict(state)
+
+
+def keys(batches):
+    return [batch["key"] for batch in batches]
+
+
+def test_taking_all_batches_ends_an_epoch(shards):
+    counted, exhausted = (Loader(shards, 4, device="cpu", shuffle=True) for _ in range(2))
+    assert [keys(islice(counted, len(counted))) for _ in range(3)] == [keys(exhausted) for _ in range(3)]
+
+
+def test_a_batch_counts_only_once_it_is_yielded(shards, monkeypatch):
+    def interrupt(batch):
+        raise KeyboardInterrupt
+
+    loader = Loader(shards, 4, device="cpu")
+    expected, batches = keys(loader), iter(loader)
+    next(batches)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(loader, "_dress", interrupt)
+        next(batches)
+    loader.load_state_dict(loader.state_dict())
+    iter(loader)
+    assert loader.epoch == 1 and keys(loader) == expected[1:]
+
+    loader.load_state_dict(loader.state_dict())
+    with pytest.warns(UserWarning, match="in epoch 2"):
+        loader.set_epoch(0)
+
+
+def test_default_fields_give_colours_or_the_cause(tmp_path):
+    indexed = Image.fromarray(picture(0)).quantize(16)
+    colors = np.array(indexed.convert("RGB"))
+    for name in ("0a", "0b", "0c", "1a", "1c"):
+        indexed.save(tmp_path / f"{name}.png")
+    Image.fromarray(colors).save(tmp_path / "1b.png")
+    dataset = l3codec.Dataset(tmp_path, {"image": "*a.png", "right": "*b.png", "mask": "*c.png"})
+    batch = next(iter(Loader(dataset, 2, tensors="numpy")))
+    for found in (dataset[0]["image"], *(batch[name][0].transpose(1, 2, 0) for name in ("image", "right"))):
+        np.testing.assert_array_equal(found, colors)
+    for found in (dataset[0]["mask"], batch["mask"][0]):
+        np.testing.assert_array_equal(found, indexed)
+
+    for path in tmp_path.glob("?c.png"):
+        path.write_bytes(path.read_bytes()[:100])
+    with pytest.raises(l3codec.DataError, match="0c.png"):
+        list(Loader(dataset, 2, tensors="numpy"))
+
+
+@pytest.mark.parametrize(
+    "name, value", [("seed", -1), ("seed", None), ("crop", 8.0), ("crop", (1, 2, 3)), ("fields", ["image"])]
+)
+def test_a_bad_argument_is_named(shards, name, value):
+    with pytest.raises((TypeError, ValueError), match=f"^{name} "):
+        Loader(shards, 4, **{name: value})
 
 
 def test_a_bad_sample_is_named(tmp_path, device):

@@ -2,6 +2,8 @@
 //!
 //! The loader hands out a batch only when Vulkan has finished it. Its memory is written again only
 //! when every tensor over it is gone, and CUDA has finished all that was queued by then on any stream.
+//! The host waits on both sides, so there is no shared semaphore. wgpu cannot record a release to
+//! `VK_QUEUE_FAMILY_EXTERNAL`; this relies on NVIDIA's driver needing none for a buffer.
 
 mod driver;
 mod vulkan;
@@ -93,12 +95,20 @@ impl Pool {
         let size = vulkan::allocation_size(bytes);
         let slab = match self.take_returned(size)? {
             Some((slab, event)) => event.wait().map(|()| slab)?,
-            None => {
-                let (buffer, memory) = vulkan::exportable_buffer(self.gpu.decoder.device(), size)?;
-                Slab { mapping: self.gpu.context.import(memory)?, buffer }
-            }
+            None => self.new_slab(size).or_else(|_| {
+                // Returned slabs of other sizes may hold the memory.
+                let returned = std::mem::take(&mut *lock(&self.returned));
+                drop(returned);
+                self.gpu.decoder.device().poll(wgpu::PollType::wait_indefinitely()).ok();
+                self.new_slab(size)
+            })?,
         };
         Ok(Lease { slab: Some(slab), pool: Arc::downgrade(self) })
+    }
+
+    fn new_slab(&self, size: u64) -> Result<Slab> {
+        let (buffer, memory) = vulkan::exportable_buffer(self.gpu.decoder.device(), size)?;
+        Ok(Slab { mapping: self.gpu.context.import(memory)?, buffer })
     }
 
     fn take_returned(&self, size: u64) -> Result<Option<(Slab, Arc<Event>)>> {
