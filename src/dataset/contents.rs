@@ -55,7 +55,7 @@ pub(super) fn read(path: &Path) -> Result<Contents> {
     }
     let found = contents.members.len() as u64;
     let loss = match contents.files() {
-        None => Some("it has no manifest, as a shard of `l3 pack` does".into()),
+        None => Some("it lacks the manifest that `l3 pack` writes".into()),
         Some(files) => (files != found).then(|| format!("it holds {found} of its {files} files")),
     };
     let causes: Vec<_> = contents.damage.iter().map(Error::to_string).chain(loss).collect();
@@ -65,8 +65,11 @@ pub(super) fn read(path: &Path) -> Result<Contents> {
 }
 
 fn damaged(error: io::Error) -> Error {
-    // The tar reader quotes the header's bytes.
-    Error::corrupt(format!("the tar file is damaged: {}", error.to_string().escape_debug()))
+    // The tar reader's own messages quote the header's raw bytes.
+    match error.raw_os_error() {
+        Some(_) => Error::corrupt(error),
+        None => Error::corrupt("a tar header is damaged or cut off"),
+    }
 }
 
 impl Contents {

@@ -96,13 +96,14 @@ fn textures_of_each_format_with_and_without_alpha() {
 
         // Copied; read in place; and copied only if it is sRGB.
         let (copied, bound) = (TextureUsages::COPY_SRC, TextureUsages::TEXTURE_BINDING);
-        for access in
-            [(copied, &[][..]), (bound, &[format.remove_srgb_suffix()]), (copied | bound, &[])]
-        {
+        // OpenGL has no view formats, and reads no layer in place.
+        let is_gl = gpu.device().adapter_info().backend == wgpu::Backend::Gl;
+        let view = if is_gl { format } else { format.remove_srgb_suffix() };
+        for access in [(copied, &[][..]), (bound, &[view]), (copied | bound, &[])] {
             let texture = texture(&gpu, (width, height), format, access, &stored);
             let (frame, options) =
                 (Frame::from_texture(&texture, 1).unwrap(), random_paeth(&mut random));
-            if access.0 == bound && gpu.device().adapter_info().backend == wgpu::Backend::Gl {
+            if access.0 == bound && is_gl {
                 assert!(
                     encoder.encode(&frame, &options).unwrap_err().to_string().contains("OpenGL")
                 );
