@@ -47,3 +47,12 @@ pub fn is_other_image(head: &[u8]) -> bool {
 pub fn is_named_l3(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("l3"))
 }
+
+/// Whether a file is named as an image that can be read, or else starts as one.
+pub(crate) fn is_image(path: &Path) -> bool {
+    let holds_image = || {
+        let head = head(path);
+        crate::is_l3(&head) || is_other_image(&head)
+    };
+    is_named_l3(path) || Format::from_path(path).is_some() || holds_image()
+}

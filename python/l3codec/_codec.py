@@ -39,4 +39,4 @@ def decode(
     if crop is not None and min(crop) < 0:
         raise ValueError(f"the crop {crop} does not lie within the image")
     data = file if isinstance(file, bytes) else memoryview(file).tobytes()
-    return np.from_dlpack(_native.decode(data, crop, colors, False))
+    return np.from_dlpack(_native.decode(data, crop, colors))

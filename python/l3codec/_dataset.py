@@ -120,10 +120,8 @@ class Dataset:
         for name in self.fields:
             file = self._native.read(number, name)
             try:
-                if _native.describe(file) is None:
-                    sample[name] = file
-                else:
-                    sample[name] = np.from_dlpack(_native.decode(file, None, name == "image", True))
+                pixels = _native.decode_any(file, name == "image")
+                sample[name] = file if pixels is None else np.from_dlpack(pixels)
             except _native.DataError as error:
                 raise _native.DataError(f"{self._arguments[0]}: {name} of {sample['key']}: {error}") from None
         return sample

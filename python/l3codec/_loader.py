@@ -50,15 +50,13 @@ def _plain(field: Field) -> SimpleNamespace:
 
 def _guess(dataset: Dataset, name: str) -> Field | type[bytes]:
     """What suits a field's first files. If they are bad images, their batch tells why."""
-    found, has_bad_image = [], False
+    found = []
     for sample in range(min(len(dataset), _SAMPLES_TO_GUESS_FROM)):
-        try:
+        with suppress(_native.DataError, OSError):
             found.append(_native.describe(dataset._native.read(sample, name)))
-        except (_native.DataError, OSError):
-            has_bad_image = True
     pixels = [pixel for pixel in found if pixel]
     if not pixels:
-        return Field() if name == "image" or (has_bad_image and not found) else bytes
+        return Field() if name == "image" or not found else bytes
     channels, depth = map(max, zip(*pixels, strict=True))
     if depth == 16:
         return Field(channels, "uint16")

@@ -65,12 +65,24 @@ pub fn encode(
     })
 }
 
-fn decode_any(file: &[u8]) -> l3_codec::Result<Image> {
+/// The image in a file of any format, or nothing if it is no image.
+fn image_in(file: &[u8]) -> l3_codec::Result<Option<Image>> {
     if l3_codec::is_l3(file) {
-        l3_codec::decode(file)
-    } else {
-        convert::read(file, &Default::default())
+        return l3_codec::decode(file).map(Some);
     }
+    let image = convert::read(file, &Default::default());
+    if files::is_other_image(file) { image.map(Some) } else { Ok(image.ok()) }
+}
+
+fn tensor_of(mut image: Image, colors: bool) -> l3_codec::Result<Tensor> {
+    if colors {
+        image = image::DynamicImage::from(image).try_into()?;
+    }
+    let pixel = image.pixel_type();
+    let mut shape = vec![image.height().into(), image.width().into()];
+    shape.extend(Some(i64::from(pixel.channels())).filter(|&channels| channels > 1));
+    let element = if pixel.depth() == 16 { Element::U16 } else { Element::U8 };
+    Ok(Tensor::on_host(image.into_pixels(), shape, element))
 }
 
 #[pyfunction]
@@ -79,23 +91,22 @@ pub fn decode(
     file: PyBackedBytes,
     crop: Option<[u32; 4]>,
     colors: bool,
-    any_format: bool,
 ) -> PyResult<Tensor> {
-    let image = on_pool(python, || {
+    on_pool(python, || {
         let image = match crop {
             Some([x, y, width, height]) => {
                 Decoder::new(Backend::Cpu)?.decode_crop(&file, x, y, width, height)?
             }
-            None if any_format => decode_any(&file)?,
             None => l3_codec::decode(&file)?,
         };
-        if colors { image::DynamicImage::from(image).try_into() } else { Ok(image) }
-    })?;
-    let pixel = image.pixel_type();
-    let mut shape = vec![image.height().into(), image.width().into()];
-    shape.extend(Some(i64::from(pixel.channels())).filter(|&channels| channels > 1));
-    let element = if pixel.depth() == 16 { Element::U16 } else { Element::U8 };
-    Ok(Tensor::on_host(image.into_pixels(), shape, element))
+        tensor_of(image, colors)
+    })
+}
+
+/// The pixels of a file of any format, or nothing if it is no image.
+#[pyfunction]
+pub fn decode_any(python: Python, file: PyBackedBytes, colors: bool) -> PyResult<Option<Tensor>> {
+    on_pool(python, || image_in(&file)?.map(|image| tensor_of(image, colors)).transpose())
 }
 
 /// A file's channels and depth, or nothing if it is no image.
@@ -103,8 +114,7 @@ pub fn decode(
 pub fn describe(python: Python, file: PyBackedBytes) -> PyResult<Option<(u8, u8)>> {
     let pixel = on_pool(python, || match l3_codec::is_l3(&file) {
         true => Ok(Some(l3_codec::info(&file)?.pixel_type)),
-        false if files::is_other_image(&file) => Ok(Some(decode_any(&file)?.pixel_type())),
-        false => Ok(decode_any(&file).ok().map(|image| image.pixel_type())),
+        false => Ok(image_in(&file)?.map(|image| image.pixel_type())),
     })?;
     Ok(pixel.map(|pixel| (pixel.channels(), pixel.depth())))
 }

@@ -34,7 +34,7 @@ mod _native {
     #[pymodule_export]
     use super::{
         DataError, GpuError,
-        codec::{decode, describe, encode},
+        codec::{decode, decode_any, describe, encode},
         dataset::{Dataset, pack, unpack},
         loader::Loader,
         tensor::Tensor,

@@ -2,7 +2,6 @@
 
 use super::fields::{self, DEFAULT_FIELD, Fields, Pattern};
 use super::{at, io_error};
-use crate::convert::Format;
 use crate::files;
 use crate::format::{Error, ErrorKind, Result};
 use std::ops::Range;
@@ -176,13 +175,7 @@ fn walk_error(error: walkdir::Error) -> Error {
 /// A file's field, and where its key lies in `path`.
 fn field_of(full: &Path, path: &str, patterns: &[Pattern]) -> Option<(usize, Range<usize>)> {
     if patterns.is_empty() {
-        let holds_image = || {
-            let head = files::head(full);
-            crate::is_l3(&head) || files::is_other_image(&head)
-        };
-        let is_image =
-            files::is_named_l3(full) || Format::from_path(full).is_some() || holds_image();
-        return is_image.then(|| (0, 0..fields::split_extension(path).0.len()));
+        return files::is_image(full).then(|| (0, 0..fields::split_extension(path).0.len()));
     }
     let matches = patterns
         .iter()

@@ -46,10 +46,8 @@ impl Stored {
         limits: &Limits,
     ) -> Result<Self> {
         let mut file = File::open(path).map_err(io_error)?;
-        let (length, head) = (file.metadata().map_err(io_error)?.len(), files::head(path));
-        let is_named_image = Format::from_path(path).is_some() || files::is_named_l3(path);
-        let is_image =
-            is_in_sample && (is_named_image || crate::is_l3(&head) || files::is_other_image(&head));
+        let length = file.metadata().map_err(io_error)?.len();
+        let is_image = is_in_sample && files::is_image(path);
         if !is_image && length > LARGEST_HELD {
             let (length, checksum) = copy_summed(file, &mut io::sink()).map_err(io_error)?;
             return Ok(Self { bytes: None, length, checksum, format: None, remark: None });

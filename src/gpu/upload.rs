@@ -123,7 +123,7 @@ pub(super) fn upload(
     link.guarded(|| slots.iter().for_each(|slot| slot.host.unmap()))?;
 
     let start = |wanted: &Result<Wanted>| {
-        let coded = wanted.as_ref().map_err(Error::clone)?.coded;
+        let coded = super::borrowed(wanted)?.coded;
         Ok(Uploaded { header: coded.header, values: coded.values.to_vec(), bands: Vec::new() })
     };
     let mut images: Vec<Result<Uploaded>> = batch.iter().map(start).collect();
