@@ -47,6 +47,7 @@ pub mod image_rs;
 mod layout;
 mod lll;
 mod reference;
+pub mod tensor;
 #[doc(hidden)]
 pub mod testing;
 

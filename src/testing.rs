@@ -22,4 +22,9 @@ impl CpuLevel {
     pub fn encode(self, image: &Image, options: &EncodeOptions) -> Result<Vec<u8>> {
         options.encode_on(self.0, &image.lent())
     }
+
+    /// [`crate::tensor::encode`] with this level.
+    pub fn encode_array(self, raw: &[u8], dtype: crate::tensor::DType) -> Result<Vec<u8>> {
+        crate::cpu::array::encode(self.0, dtype, raw)
+    }
 }

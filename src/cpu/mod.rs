@@ -1,5 +1,6 @@
 //! Vectorised encoding and decoding, with one task for each row of patches on rayon's current pool.
 
+pub(crate) mod array;
 mod dense;
 mod depth;
 mod level;

@@ -1,5 +1,6 @@
 //! A whole file: header, metadata, body (index and payload) and the body's checksums.
 
+use super::array::{ARCHIVE_MAGIC, ARRAY_MAGIC};
 use super::header::{MAGIC, VERSION};
 use super::index::Index;
 use super::{Error, Header, Image, Limits, Metadata, Method, Mode, PixelType, Result, word_at};
@@ -69,11 +70,7 @@ impl<'a> CodedImage<'a> {
         let index_bytes = Index::bytes_for(header.piece_count());
         let body_bytes = index_bytes + 4 * u64::from(payload_words);
         let length = head.len() as u64 + body_bytes + checksum_bytes(body_bytes);
-        require_length(file, length)?;
-        if file.len() as u64 > length {
-            let extra = file.len() as u64 - length;
-            return Err(Error::corrupt(format!("{extra} stray bytes follow the image")));
-        }
+        require_exactly(file, length, "image")?;
         let (body, checksums) = rest.split_at(body_bytes as usize);
         let (index, payload) = body.split_at(index_bytes as usize);
         let index = Index::parse(index, payload_words)?;
@@ -140,18 +137,7 @@ impl<'a> CodedImage<'a> {
 
 /// Splits a file after its metadata, having checked magic, version and the head's checksum.
 fn split_head<'a>(file: &'a [u8], limits: &Limits) -> Result<(&'a [u8], &'a [u8])> {
-    if file.is_empty() {
-        return Err(Error::corrupt("the file is empty"));
-    }
-    if !file.starts_with(&MAGIC) && !MAGIC.starts_with(file) {
-        return Err(Error::corrupt("not an L3 image"));
-    }
-    // The version comes first, as a later one may move everything else.
-    if let Some(version) = file.get(4).filter(|&&version| version != VERSION) {
-        return Err(Error::unsupported(format!(
-            "format version {version} is unknown to this version of l3-codec"
-        )));
-    }
+    check_start(file, MAGIC, VERSION, "an L3 image")?;
     require_length(file, METADATA_AT as u64)?;
     let metadata_bytes = u64::from(word_at(file, METADATA_LENGTH_AT));
     require_length(file, METADATA_AT as u64 + metadata_bytes)?;
@@ -163,7 +149,37 @@ fn split_head<'a>(file: &'a [u8], limits: &Limits) -> Result<(&'a [u8], &'a [u8]
     Ok((head, rest))
 }
 
-fn require_length(file: &[u8], length: u64) -> Result<()> {
+/// Checks the magic and the version, which comes first as a later one may move everything else.
+pub(crate) fn check_start(file: &[u8], magic: [u8; 4], version: u8, what: &str) -> Result<()> {
+    if file.is_empty() {
+        return Err(Error::corrupt("the file is empty"));
+    }
+    if !file.starts_with(&magic) && !magic.starts_with(file) {
+        let other = match file.first_chunk() {
+            Some(&MAGIC) => ", but an L3 image",
+            Some(&ARRAY_MAGIC) => ", but a coded array",
+            Some(&ARCHIVE_MAGIC) => ", but an archive of compressed tensors or bytes",
+            _ => "",
+        };
+        return Err(Error::corrupt(format!("not {what}{other}")));
+    }
+    match file.get(4) {
+        Some(&other) if other != version => {
+            Err(Error::unknown(format_args!("format version {other}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn require_exactly(file: &[u8], length: u64, what: &str) -> Result<()> {
+    require_length(file, length)?;
+    match file.len() as u64 - length {
+        0 => Ok(()),
+        extra => Err(Error::corrupt(format!("{extra} stray bytes follow the {what}"))),
+    }
+}
+
+pub(super) fn require_length(file: &[u8], length: u64) -> Result<()> {
     if (file.len() as u64) < length {
         return Err(Error::corrupt(format!(
             "the file is truncated: it has {} bytes and needs {length}",

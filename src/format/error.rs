@@ -43,7 +43,6 @@ impl Error {
     }
 
     /// Puts a file's name, or another place, before the cause.
-    #[cfg(feature = "dataset")]
     pub(crate) fn within(self, place: impl fmt::Display) -> Self {
         Self { message: format!("{place}: {}", self.message), ..self }
     }
@@ -54,6 +53,11 @@ impl Error {
 
     pub(crate) fn unsupported(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Unsupported, message)
+    }
+
+    /// For what a later version may have added.
+    pub(crate) fn unknown(what: impl fmt::Display) -> Self {
+        Self::unsupported(format!("{what} is unknown to this version of l3-codec"))
     }
 
     pub(crate) fn too_large(message: impl fmt::Display) -> Self {
@@ -67,6 +71,11 @@ impl Error {
     /// The verdict that every backend gives on a patch that breaks the rules of its mode.
     pub(crate) fn damaged_patch(patch: usize) -> Self {
         Self::corrupt(format!("patch {patch} is damaged"))
+    }
+
+    /// The same for an array's block, which may also have failed its checksum.
+    pub(crate) fn damaged_block(block: usize) -> Self {
+        Self::corrupt(format!("block {block} is damaged"))
     }
 }
 

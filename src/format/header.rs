@@ -60,17 +60,14 @@ impl Header {
 
     /// Reads the fields after the magic and version, which the caller has checked.
     pub(super) fn parse(bytes: &[u8]) -> Result<Self> {
-        let unknown = |what: String| {
-            Error::unsupported(format!("{what} is unknown to this version of l3-codec"))
-        };
         let method = match bytes[5] {
             0 => Method::Paeth,
             1 => Method::Dense,
-            other => return Err(unknown(format!("mode {other}"))),
+            other => return Err(Error::unknown(format!("mode {other}"))),
         };
         let flags = u16::from_le_bytes([bytes[18], bytes[19]]);
         if flags & !FLAG_SUBTRACT_GREEN != 0 {
-            return Err(unknown(format!("the flag word {flags:#06x}")));
+            return Err(Error::unknown(format!("the flag word {flags:#06x}")));
         }
         let header = Self {
             method,

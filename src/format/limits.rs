@@ -7,13 +7,15 @@ pub(crate) const MAX_SIDE: u32 = 1 << 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
     pub(crate) image_bytes: u64,
+    array_bytes: u64,
     pub(crate) metadata_bytes: u64,
 }
 
 impl Default for Limits {
-    /// 8 GiB of pixels (32768 x 32768 of 16-bit RGBA) and 64 MiB of metadata for each image.
+    /// 8 GiB of pixels (32768 x 32768 of 16-bit RGBA) and 64 MiB of metadata for each image,
+    /// and 16 GiB for each array.
     fn default() -> Self {
-        Self { image_bytes: 8 << 30, metadata_bytes: 64 << 20 }
+        Self { image_bytes: 8 << 30, array_bytes: 16 << 30, metadata_bytes: 64 << 20 }
     }
 }
 
@@ -25,7 +27,14 @@ impl Limits {
         self
     }
 
-    /// Sets the most bytes that one image's metadata may take.
+    /// Sets the most bytes that one decoded array, or one tensor that is read from an archive, may take.
+    #[must_use]
+    pub fn max_array_bytes(mut self, bytes: u64) -> Self {
+        self.array_bytes = bytes;
+        self
+    }
+
+    /// Sets the most bytes that one image's metadata, or an archive's directory, may take.
     #[must_use]
     pub fn max_metadata_bytes(mut self, bytes: u64) -> Self {
         self.metadata_bytes = bytes;
@@ -41,6 +50,16 @@ impl Limits {
                 self.image_bytes.min(usize::MAX as u64)
             ))
         })
+    }
+
+    pub(crate) fn check_array(&self, bytes: u64) -> Result<usize> {
+        let limit = self.array_bytes.min(isize::MAX as u64);
+        if bytes > limit {
+            return Err(Error::too_large(format!(
+                "the array takes {bytes} bytes; the limit is {limit}"
+            )));
+        }
+        Ok(bytes as usize)
     }
 
     pub(crate) fn check_metadata(&self, bytes: u64) -> Result<()> {

@@ -1,5 +1,6 @@
 //! The container and the types that it describes: parse, validate, write. See `docs/format.md`.
 
+pub(crate) mod array;
 mod container;
 pub(crate) mod dense;
 mod error;

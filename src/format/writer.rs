@@ -20,6 +20,11 @@ impl Pieces {
         write(&mut self.bytes);
         self.lengths.push(self.bytes.len() - start);
     }
+
+    pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
+        let mut rest = &self.bytes[..];
+        self.lengths.iter().map_while(move |&length| rest.split_off(..length))
+    }
 }
 
 pub(crate) struct FileWriter {

@@ -2,12 +2,14 @@
 
 use super::frame::{Frame, Source};
 use super::kernel::{EncodeKernel, Input, Pipelines};
+use super::ring::{Ring, Route};
 use super::submit::{Download, Link};
 use super::wgpu;
 use crate::format::{Error, FileWriter, Header, Mode, Result, word_at};
 use crate::{EncodeOptions, cpu};
 use std::fmt;
 use std::ops::Range;
+use std::sync::{Mutex, PoisonError};
 use wgpu::BufferUsages as Usage;
 
 /// The most that a band binds. It bounds the GPU memory that a call holds, and each loop's length.
@@ -33,7 +35,7 @@ pub(super) struct Band {
 
 /// Encodes frames that are already on the GPU, such as captured or rendered ones, in
 /// [`Mode::Paeth`]. It gives the same bytes as [`encode`](crate::encode), and only those cross to
-/// the host, which adds the checksums.
+/// the host, which adds the checksums. It also encodes [arrays](Self::record_arrays).
 ///
 /// ```no_run
 /// # fn save(device: wgpu::Device, queue: wgpu::Queue, texture: &wgpu::Texture) -> l3_codec::Result<()> {
@@ -47,8 +49,11 @@ pub(super) struct Band {
 /// ```
 #[derive(Debug)]
 pub struct GpuEncoder {
-    link: Link,
+    pub(super) link: Link,
     pipelines: Pipelines<EncodeKernel, EncodePipelines>,
+    pub(super) array_pipelines: super::ArrayPipelines,
+    pub(super) plans: Ring,
+    pub(super) scratch: Mutex<Vec<wgpu::Buffer>>,
 }
 
 /// The three steps, which share a layout.
@@ -61,7 +66,19 @@ pub(super) struct EncodePipelines {
 impl GpuEncoder {
     /// Uses the device that holds the frames. It needs no features and only the default limits.
     pub fn from_device(device: wgpu::Device, queue: wgpu::Queue) -> Self {
-        Self { link: Link::new(device, queue), pipelines: Pipelines::default() }
+        Self {
+            link: Link::new(device, queue),
+            pipelines: Pipelines::default(),
+            array_pipelines: Pipelines::default(),
+            plans: Ring::new("l3 plan", Route::Up),
+            scratch: Mutex::default(),
+        }
+    }
+
+    /// Frees the buffers that are kept for later calls on arrays.
+    pub fn release_memory(&self) {
+        self.plans.clear();
+        self.scratch.lock().unwrap_or_else(PoisonError::into_inner).clear();
     }
 
     /// Encodes a frame as it stands after the work submitted so far, and waits for the result.

@@ -134,7 +134,7 @@ impl Kernel {
                 view_dimension: texels.dimension(),
             },
         };
-        let (group, layout) = layouts(device, [READ, READ, WRITTEN, output]);
+        let (group, layout) = layouts(device, &[READ, READ, WRITTEN, output]);
         (group, pipeline(device, &module(device, self.source()), &layout, "main"))
     }
 }
@@ -179,7 +179,7 @@ impl EncodeKernel {
             Input::UintTexture => texture(wgpu::TextureSampleType::Uint),
         };
         let uniform = buffer(wgpu::BufferBindingType::Uniform);
-        let (layout, shared) = layouts(device, [uniform, input, WRITTEN, WRITTEN]);
+        let (layout, shared) = layouts(device, &[uniform, input, WRITTEN, WRITTEN]);
         let module = module(device, self.source());
         let steps = ["pack", "sum", "gather"].map(|step| pipeline(device, &module, &shared, step));
         EncodePipelines { layout, steps }
@@ -218,19 +218,19 @@ const fn buffer(ty: wgpu::BufferBindingType) -> wgpu::BindingType {
     wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None }
 }
 
-const READ: wgpu::BindingType = buffer(wgpu::BufferBindingType::Storage { read_only: true });
-const WRITTEN: wgpu::BindingType = buffer(wgpu::BufferBindingType::Storage { read_only: false });
+pub(super) const READ: wgpu::BindingType =
+    buffer(wgpu::BufferBindingType::Storage { read_only: true });
+pub(super) const WRITTEN: wgpu::BindingType =
+    buffer(wgpu::BufferBindingType::Storage { read_only: false });
 
-fn layouts(
+pub(super) fn layouts(
     device: &wgpu::Device,
-    types: [wgpu::BindingType; 4],
+    types: &[wgpu::BindingType],
 ) -> (wgpu::BindGroupLayout, wgpu::PipelineLayout) {
-    let entries = [0, 1, 2, 3].map(|binding| wgpu::BindGroupLayoutEntry {
-        binding,
-        visibility: wgpu::ShaderStages::COMPUTE,
-        ty: types[binding as usize],
-        count: None,
-    });
+    let visibility = wgpu::ShaderStages::COMPUTE;
+    let entry =
+        |(binding, &ty)| wgpu::BindGroupLayoutEntry { binding, visibility, ty, count: None };
+    let entries: Vec<_> = (0..).zip(types).map(entry).collect();
     let descriptor = wgpu::BindGroupLayoutDescriptor { label: Some("l3"), entries: &entries };
     let group = device.create_bind_group_layout(&descriptor);
     let layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
@@ -240,12 +240,12 @@ fn layouts(
     (group, layout)
 }
 
-fn module(device: &wgpu::Device, source: String) -> wgpu::ShaderModule {
+pub(super) fn module(device: &wgpu::Device, source: String) -> wgpu::ShaderModule {
     let source = wgpu::ShaderSource::Wgsl(source.into());
     device.create_shader_module(wgpu::ShaderModuleDescriptor { label: Some("l3"), source })
 }
 
-fn pipeline(
+pub(super) fn pipeline(
     device: &wgpu::Device,
     module: &wgpu::ShaderModule,
     layout: &wgpu::PipelineLayout,

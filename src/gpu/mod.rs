@@ -1,5 +1,5 @@
 //! Decoding with WGSL compute shaders, to the application's buffers and textures or back to host
-//! memory; and encoding frames that are already on the GPU.
+//! memory; and encoding frames and arrays that are already on the GPU.
 //!
 //! ```no_run
 //! # fn show(device: wgpu::Device, queue: wgpu::Queue, texture: &wgpu::Texture, file: &[u8]) -> l3_codec::Result<()> {
@@ -18,6 +18,7 @@
 //! ```
 
 mod adapter;
+pub(crate) mod array;
 mod buffers;
 pub(crate) mod encoder;
 mod frame;
@@ -40,6 +41,7 @@ pub(crate) mod work;
 /// The version of wgpu that this module's types come from.
 pub use super::wgpu;
 pub use adapter::adapters;
+pub use array::{ArrayRead, GpuArray, ResidentArray};
 pub use buffers::GpuImage;
 pub use encoder::GpuEncoder;
 pub use frame::Frame;
@@ -52,6 +54,8 @@ use ring::{Ring, Route};
 use std::fmt;
 use std::sync::{Mutex, PoisonError};
 use submit::{Download, Link};
+
+type ArrayPipelines = kernel::Pipelines<array::kernel::ArrayKernel, array::kernel::Steps>;
 
 fn gpu_error(message: impl fmt::Display) -> Error {
     Error::new(ErrorKind::Gpu, message)
@@ -86,6 +90,7 @@ pub(crate) fn per_image<T>(images: usize, batch: Result<Vec<Result<T>>>) -> Vec<
 pub struct GpuDecoder {
     pub(crate) link: Link,
     pipelines: kernel::Pipelines<kernel::Kernel, (wgpu::BindGroupLayout, wgpu::ComputePipeline)>,
+    array_pipelines: ArrayPipelines,
     limits: Limits,
     coded: Ring,
     plans: Ring,
@@ -125,6 +130,7 @@ impl GpuDecoder {
         Self {
             link: Link::new(device, queue),
             pipelines: Default::default(),
+            array_pipelines: Default::default(),
             limits: Limits::default(),
             coded: Ring::new("l3 coded", if is_direct { Route::UpDirectly } else { Route::Up }),
             plans: Ring::new("l3 plan", Route::Up),

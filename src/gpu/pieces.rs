@@ -75,7 +75,10 @@ impl GpuDecoder {
         &self,
         pieces: impl Iterator<Item = &'a Piece>,
     ) -> Result<wgpu::Buffer> {
-        let size = pieces.map(Piece::end).fold(ALIGNMENT, u64::max);
+        self.scratch_of(pieces.map(Piece::end).fold(ALIGNMENT, u64::max))
+    }
+
+    pub(super) fn scratch_of(&self, size: u64) -> Result<wgpu::Buffer> {
         let mut scratch = self.scratch.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(buffer) = scratch.as_ref().filter(|buffer| buffer.size() >= size) {
             return Ok(buffer.clone());

@@ -1,6 +1,6 @@
 //! Mapped buffers that are used again as soon as the GPU is done with them.
 
-use super::submit::Link;
+use super::submit::{Link, device_lost};
 use super::wgpu::{self, BufferUsages as Usage, MapMode};
 use crate::format::Result;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
@@ -13,7 +13,7 @@ type Free = Mutex<Vec<Slot>>;
 
 /// A buffer that the host maps, and the one that shaders bind. They may be the same.
 #[derive(Debug)]
-pub(super) struct Slot {
+pub(crate) struct Slot {
     pub host: wgpu::Buffer,
     pub device: wgpu::Buffer,
     /// What its taker asked for.
@@ -25,7 +25,9 @@ impl Slot {
     /// A buffer that is written once and belongs to no ring. wgpu uploads it with the next submission.
     pub fn resident(link: &Link, bytes: u64) -> Result<Self> {
         let size = bytes.next_multiple_of(SIZE_UNIT);
-        let buffer = link.guarded(|| link.mapped_buffer("l3 resident", size, Usage::STORAGE))?;
+        let buffer = link.guarded(|| {
+            link.mapped_buffer("l3 resident", size, Usage::STORAGE | Usage::COPY_SRC)
+        })?;
         Ok(Self { host: buffer.clone(), device: buffer, bytes, home: Weak::new() })
     }
 
@@ -108,6 +110,15 @@ impl Ring {
             (host, device)
         })?;
         Ok(Slot { host, device, bytes, home: Arc::downgrade(&self.free) })
+    }
+
+    /// An upward slot that holds `words`, unmapped.
+    pub fn take_with(&self, link: &Link, words: &[u32]) -> Result<Slot> {
+        let slot = self.take(link, 4 * words.len() as u64)?;
+        (slot.host.get_mapped_range_mut(..slot.bytes).map_err(device_lost)?)
+            .copy_from_slice(bytemuck::cast_slice(words));
+        link.guarded(|| slot.host.unmap())?;
+        Ok(slot)
     }
 
     pub fn clear(&self) {

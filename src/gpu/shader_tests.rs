@@ -1,5 +1,8 @@
 //! Checks on the shaders that need no adapter.
 
+use super::array::encode::EncodeJob;
+use super::array::kernel::{ArrayKernel, Task};
+use super::array::read::ReadJob;
 use super::encoder::Band;
 use super::job::{self, Job};
 use super::kernel::{EncodeKernel, Input, Kernel, Store};
@@ -57,7 +60,11 @@ fn sources() -> impl Iterator<Item = (String, String)> {
             })
         });
     let decoders = kernels().map(|kernel| (format!("{kernel:?}"), kernel.source()));
-    decoders.chain(encoders.map(|kernel| (format!("{kernel:?}"), kernel.source())))
+    let arrays = [Task::DecodeVectors, Task::DecodeBytes, Task::Verify, Task::Encode]
+        .into_iter()
+        .flat_map(|task| [1, 2, 4, 8].map(|element_bytes| ArrayKernel { task, element_bytes }));
+    (decoders.chain(encoders.map(|kernel| (format!("{kernel:?}"), kernel.source()))))
+        .chain(arrays.map(|kernel| (format!("{kernel:?}"), kernel.source())))
 }
 
 /// A struct's fields with their offsets, and its size.
@@ -125,9 +132,11 @@ fn every_kernel_translates_to_every_shading_language() {
 }
 
 #[test]
-fn every_kernel_fits_the_downlevel_limits() {
-    let limits = wgpu::Limits::downlevel_defaults();
+fn image_kernels_fit_the_downlevel_limits_and_array_kernels_the_default_ones() {
     for (kernel, source) in sources() {
+        let is_array = kernel.starts_with("ArrayKernel");
+        let limits =
+            if is_array { wgpu::Limits::defaults() } else { wgpu::Limits::downlevel_defaults() };
         let (module, _) = validated(&kernel, &source);
         let (mut workgroup_bytes, mut storage_buffers) = (0, 0);
         for (_, variable) in module.global_variables.iter() {
@@ -167,6 +176,20 @@ fn rust_and_wgsl_agree_on_layouts_and_constants() {
         source_at, row_stride, pixel_stride, is_bgr, width, height, side, subtract_green, patches,
         slot_words
     ];
+    #[rustfmt::skip]
+    let read_job = fields![ReadJob:
+        first_workgroup, array_at, capacity, dtype, elements, first_start, last_start, status_at,
+        first_block, rows, row_bytes, row_blocks, output_at, source_at, row_limit
+    ];
+    #[rustfmt::skip]
+    let encode_job = fields![EncodeJob:
+        first_workgroup, number, raw_at, bytes, dtype, record_at, first_block, end_block, slots_at,
+        slot_rows, coded_at, window_start, window_words
+    ];
+    for (task, job) in [(Task::Verify, read_job), (Task::Encode, encode_job)] {
+        let (module, _) = validated("arrays", &ArrayKernel { task, element_bytes: 2 }.source());
+        assert_eq!(layout(&module, "Job"), job);
+    }
     let (encoder, _) =
         validated("encoder", &EncodeKernel { channels: 3, bits: 8, input: Input::Buffer }.source());
     assert_eq!(layout(&encoder, "Band"), band);

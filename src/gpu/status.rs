@@ -7,7 +7,10 @@ use crate::format::{Error, Result, word_at};
 use futures::channel::oneshot;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-/// A result for each image of a recorded batch, which arrives when the GPU has run the commands.
+/// The error for the number that a shader reports, such as that of a damaged patch.
+pub(super) type Describe = fn(usize) -> Error;
+
+/// A result for each image or array of a recorded batch, which arrives when the GPU has run the commands.
 ///
 /// An image that the host refused, for its checksums or its type, leaves its slot untouched. One whose
 /// damage only the GPU could find leaves wrong pixels there. Dropping this changes nothing else.
@@ -20,13 +23,18 @@ pub struct Status {
     device: wgpu::Device,
     /// What the host found, until the GPU's words are added.
     results: Vec<Result<()>>,
-    /// For each image 0, or the complement of its first damaged patch's number.
+    /// For each result 0, or the complement of the least number that a shader reported.
     words: Option<oneshot::Receiver<Result<Vec<u32>>>>,
+    describe: Describe,
 }
 
 impl Status {
-    pub(super) fn ready(device: wgpu::Device, results: Vec<Result<()>>) -> Self {
-        Self { device, results, words: None }
+    pub(super) fn ready(
+        device: wgpu::Device,
+        results: Vec<Result<()>>,
+        describe: Describe,
+    ) -> Self {
+        Self { device, results, words: None, describe }
     }
 
     /// Reads the slot once the encoder's work is done. Its last word must be `serial`.
@@ -36,6 +44,7 @@ impl Status {
         slot: Slot,
         serial: u32,
         results: Vec<Result<()>>,
+        describe: Describe,
     ) -> Self {
         let (sender, words) = oneshot::channel();
         encoder.map_buffer_on_submit(&slot.host.clone(), wgpu::MapMode::Read, .., move |mapped| {
@@ -52,7 +61,7 @@ impl Status {
             // Nobody listens if the status was dropped.
             sender.send(read()).ok();
         });
-        Self { device, results, words: Some(words) }
+        Self { device, results, words: Some(words), describe }
     }
 
     /// The results, if they have arrived. It polls the device, and never blocks.
@@ -126,7 +135,7 @@ impl Status {
         for (image, result) in self.results.iter_mut().enumerate().filter(|(_, r)| r.is_ok()) {
             *result = match words.as_ref().map(|words| words[image]) {
                 Ok(0) => Ok(()),
-                Ok(complement) => Err(Error::damaged_patch(!complement as usize)),
+                Ok(complement) => Err((self.describe)(!complement as usize)),
                 Err(error) => Err(error.clone()),
             };
         }

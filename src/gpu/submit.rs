@@ -43,10 +43,10 @@ impl Link {
     }
 
     /// Binds the resources in order.
-    pub fn bind_group(
+    pub fn bind_group<'a>(
         &self,
         layout: &wgpu::BindGroupLayout,
-        resources: [wgpu::BindingResource; 4],
+        resources: impl IntoIterator<Item = wgpu::BindingResource<'a>>,
     ) -> wgpu::BindGroup {
         let entries: Vec<_> = (resources.into_iter().zip(0..))
             .map(|(resource, binding)| wgpu::BindGroupEntry { binding, resource })

@@ -1,11 +1,11 @@
 //! Plans on the device: their bind groups, and the commands that run them.
 
+use super::GpuDecoder;
 use super::plan::{Bound, Dispatch};
 use super::ring::Slot;
-use super::status::Status;
+use super::status::{Describe, Status};
 use super::wgpu;
-use super::{GpuDecoder, gpu_error};
-use crate::format::Result;
+use crate::format::{Error, Result};
 use std::sync::atomic::{AtomicU32, Ordering};
 
 /// Rows that go from the scratch buffer to a texture.
@@ -15,10 +15,18 @@ pub(super) struct TextureCopy {
     pub size: wgpu::Extent3d,
 }
 
-struct Launch {
-    pipeline: wgpu::ComputePipeline,
-    bind_group: wgpu::BindGroup,
-    grid: [u32; 2],
+pub(super) struct Launch {
+    pub pipeline: wgpu::ComputePipeline,
+    pub bind_group: wgpu::BindGroup,
+    pub grid: [u32; 2],
+}
+
+impl Launch {
+    pub fn record(&self, compute: &mut wgpu::ComputePass) {
+        compute.set_pipeline(&self.pipeline);
+        compute.set_bind_group(0, &self.bind_group, &[]);
+        compute.dispatch_workgroups(self.grid[0], self.grid[1], 1);
+    }
 }
 
 /// A batch that is ready to be recorded: [`Self::begin`], [`Self::run`] and [`Self::finish`].
@@ -28,30 +36,54 @@ pub(crate) struct Work {
     uploads: Vec<Slot>,
     /// The launches of each compute pass, and the copies after it.
     passes: Vec<(Vec<Launch>, Vec<TextureCopy>)>,
-    /// A word for each image, and one for the serial number.
+    /// A word for each image or array, and one for the serial number.
     status: Slot,
-    serial: u32,
+    pub(super) serial: u32,
     /// What the host has found.
     verdicts: Vec<Result<()>>,
+    describe: Describe,
 }
 
 impl Work {
-    pub(super) fn new(
+    /// Work with no pass yet.
+    pub(super) fn idle(
         gpu: &GpuDecoder,
         uploads: Vec<Slot>,
-        passes: Vec<(Vec<Dispatch>, Vec<TextureCopy>)>,
         verdicts: Vec<Result<()>>,
+        describe: Describe,
     ) -> Result<Self> {
         // Odd, so never the 0 of a new buffer.
         static SERIAL: AtomicU32 = AtomicU32::new(1);
-        let mut work = Self {
+        Ok(Self {
             device: gpu.link.device.clone(),
             uploads,
             passes: Vec::new(),
             status: gpu.statuses.take(&gpu.link, 4 * (verdicts.len() as u64 + 1))?,
             serial: SERIAL.fetch_add(2, Ordering::Relaxed),
             verdicts,
-        };
+            describe,
+        })
+    }
+
+    pub(super) fn status_binding(&self) -> wgpu::BindingResource<'_> {
+        self.status.device.as_entire_binding()
+    }
+
+    /// `plan` holds the serial number at [`Dispatch::SERIAL_AT`].
+    pub(super) fn with_pass(mut self, plan: Slot, launches: Vec<Launch>) -> Self {
+        self.uploads.push(plan);
+        self.passes.push((launches, Vec::new()));
+        self
+    }
+
+    /// Work on images.
+    pub(super) fn new(
+        gpu: &GpuDecoder,
+        uploads: Vec<Slot>,
+        passes: Vec<(Vec<Dispatch>, Vec<TextureCopy>)>,
+        verdicts: Vec<Result<()>>,
+    ) -> Result<Self> {
+        let mut work = Self::idle(gpu, uploads, verdicts, Error::damaged_patch)?;
         for (dispatches, copies) in passes.into_iter().filter(|pass| !pass.0.is_empty()) {
             let launches = dispatches.iter().map(|dispatch| work.launch(gpu, dispatch));
             let launches = launches.collect::<Result<_>>()?;
@@ -62,10 +94,7 @@ impl Work {
 
     fn launch(&mut self, gpu: &GpuDecoder, dispatch: &Dispatch) -> Result<Launch> {
         let (link, &Dispatch { kernel, workgroups, .. }) = (&gpu.link, dispatch);
-        let words = dispatch.words(self.serial);
-        let plan = self.uploads.push_mut(gpu.plans.take(link, 4 * words.len() as u64)?);
-        (plan.host.get_mapped_range_mut(..plan.bytes).map_err(gpu_error)?)
-            .copy_from_slice(bytemuck::cast_slice(&words));
+        let plan = self.uploads.push_mut(gpu.plans.take_with(link, &dispatch.words(self.serial))?);
         let output = match &dispatch.output {
             Bound::Texture(view) => wgpu::BindingResource::TextureView(view),
             Bound::Buffer(buffer, window) => wgpu::BindingResource::Buffer(wgpu::BufferBinding {
@@ -82,10 +111,7 @@ impl Work {
         ];
         let (layout, pipeline) =
             gpu.pipelines.get(kernel, || link.guarded(|| kernel.compile(&link.device)))?;
-        let bind_group = link.guarded(|| {
-            plan.host.unmap();
-            link.bind_group(&layout, resources)
-        })?;
+        let bind_group = link.guarded(|| link.bind_group(&layout, resources))?;
         // Workgroups past the count find no rows to decode.
         let rows = workgroups.div_ceil(link.limits.max_compute_workgroups_per_dimension);
         Ok(Launch { pipeline, bind_group, grid: [workgroups.div_ceil(rows), rows] })
@@ -119,11 +145,7 @@ impl Work {
         mark(encoder, true);
         for (launches, copies) in &self.passes {
             let mut compute = compute_pass(encoder, timestamps.clone().filter(|_| is_one_pass));
-            for Launch { pipeline, bind_group, grid } in launches {
-                compute.set_pipeline(pipeline);
-                compute.set_bind_group(0, bind_group, &[]);
-                compute.dispatch_workgroups(grid[0], grid[1], 1);
-            }
+            launches.iter().for_each(|launch| launch.record(&mut compute));
             drop(compute);
             for TextureCopy { from, to, size } in copies {
                 let from = wgpu::TexelCopyBufferInfo { buffer: &from.buffer, layout: from.layout };
@@ -153,13 +175,13 @@ impl Work {
         uploads.into_iter().for_each(|slot| slot.free_after(encoder));
         if is_idle {
             status.free();
-            return Status::ready(device, self.verdicts);
+            return Status::ready(device, self.verdicts, self.describe);
         }
-        Status::after(encoder, device, status, self.serial, self.verdicts)
+        Status::after(encoder, device, status, self.serial, self.verdicts, self.describe)
     }
 }
 
-fn compute_pass<'a>(
+pub(super) fn compute_pass<'a>(
     encoder: &'a mut wgpu::CommandEncoder,
     timestamp_writes: Option<wgpu::ComputePassTimestampWrites>,
 ) -> wgpu::ComputePass<'a> {

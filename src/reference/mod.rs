@@ -1,5 +1,6 @@
 //! Plain scalar codecs: `docs/format.md` in code, and the oracle for every faster path.
 
+pub(crate) mod array;
 pub(crate) mod bits;
 pub(crate) mod dense;
 pub(crate) mod paeth;

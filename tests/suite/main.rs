@@ -1,5 +1,6 @@
 //! The integration tests, as one program: they share a GPU device, and link once.
 
+mod arrays;
 #[cfg(feature = "cli")]
 mod cli;
 #[cfg(feature = "image")]

@@ -1,5 +1,6 @@
 //! The tests that name wgpu's types. They are compiled once for each version of it.
 
+mod arrays;
 mod batches;
 mod device;
 mod encoding;

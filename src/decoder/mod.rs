@@ -1,5 +1,7 @@
 //! Decoding to host memory, and the choice of a backend for it.
 
+mod arrays;
+
 use crate::cpu::{self, Level};
 use crate::format::{
     CodedImage, Error, ErrorKind, Image, Info, Limits, MAGIC, Result, zeroed_bytes,

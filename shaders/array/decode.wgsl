@@ -1,0 +1,46 @@
+// Decodes ranges and rows. A lane takes one stream of one block under one run.
+//
+// A `store_*.wgsl` file follows, whose `store` writes the bytes `first` to `end` of a vector. The vector's
+// byte 0 belongs at byte `at` of the output, modulo 2^32.
+
+@group(0) @binding(1) var<storage, read> row_numbers: array<u32>;
+
+@compute @workgroup_size(LANES)
+fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
+    let job = job_of(group.x);
+    let coded = in_window(job, l3_open(job.array_at - plan.origins[0], lane, LANES));
+    // All runs' first blocks come first: few runs reach another, so the later lanes end together.
+    let unit = (group.x - job.first_workgroup) * GROUP_BLOCKS + lane / L3_STREAMS;
+    if !check_header(job, coded, lane) || unit >= job.rows * job.row_blocks {
+        return;
+    }
+    let row = unit % job.rows;
+    var first = job.source_at;
+    if job.row_limit > 0u {
+        let number = row_numbers[job.source_at - plan.origins[3] + row];
+        if number >= job.row_limit {
+            report(job, BAD_ROW);
+            return;
+        }
+        first = number * job.row_bytes;
+    }
+    let end = first + job.row_bytes;
+    let block = first / (16u * L3_BLOCK_VECTORS) + unit / job.rows;
+    if block > (end - 1u) / (16u * L3_BLOCK_VECTORS) || !takes(job, coded, block) {
+        return;
+    }
+
+    let moved = job.output_at - 4u * plan.origins[2] + row * job.row_bytes - first;
+    let last_vector = (end - 1u) / 16u;
+    var stream = l3_start(coded, block * L3_STREAMS + lane % L3_STREAMS);
+    while l3_has_next(&stream) && l3_position(&stream) <= last_vector {
+        let at = 16u * l3_position(&stream);
+        let words = l3_next(coded, &stream);
+        if at + 16u > first {
+            store(at + moved, words, max(first, at) - at, min(end - at, 16u));
+        }
+    }
+    if !l3_has_next(&stream) && !l3_ended_soundly(coded, &stream) {
+        report(job, BAD_BLOCK + block);
+    }
+}

@@ -1,0 +1,130 @@
+// The steps that find an array's model.
+
+var<workgroup> tally: array<atomic<u32>, RESTS + 2u>;
+var<private> rests: vec2<u32>;
+
+fn count_float(low: u32, top: u32) {
+    let parts = parts_of(low, top);
+    atomicAdd(&tally[parts.sparse_symbol], 1u);
+    rests |= select(parts.rest, vec2(0u), parts.is_zero);
+}
+
+fn count_word(word: u32) {
+    if L3_ELEMENT_BYTES == 1u {
+        atomicAdd(&tally[word & 255u], 1u);
+        atomicAdd(&tally[(word >> 8u) & 255u], 1u);
+        atomicAdd(&tally[(word >> 16u) & 255u], 1u);
+        atomicAdd(&tally[word >> 24u], 1u);
+    } else if L3_ELEMENT_BYTES == 2u {
+        count_float(0u, word & 0xffffu);
+        count_float(0u, word >> 16u);
+    } else {
+        count_float(0u, word);
+    }
+}
+
+// A workgroup takes TEAMS blocks.
+@compute @workgroup_size(LANES)
+fn count(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
+    let job = job_of(group.x / (GROUP_BLOCKS / TEAMS));
+    let block = job.first_block + group.x * TEAMS - job.first_workgroup * GROUP_BLOCKS;
+    if job.window_start > 0u || block >= job.end_block {
+        return;
+    }
+    for (var at = lane; at < RESTS + 2u; at += LANES) {
+        atomicStore(&tally[at], 0u);
+    }
+    workgroupBarrier();
+    let end = min((block + TEAMS) * L3_BLOCK_VECTORS, vectors_of(job));
+    for (var vector = block * L3_BLOCK_VECTORS + lane; vector < end; vector += LANES) {
+        let words = raw_vector(job, vector);
+        if L3_ELEMENT_BYTES == 8u {
+            count_float(words.x, words.y);
+            count_float(words.z, words.w);
+        } else {
+            count_word(words.x);
+            count_word(words.y);
+            count_word(words.z);
+            count_word(words.w);
+        }
+    }
+    atomicOr(&tally[RESTS], rests.x);
+    atomicOr(&tally[RESTS + 1u], rests.y);
+    workgroupBarrier();
+    for (var at = lane; at < RESTS + 2u; at += LANES) {
+        let value = atomicLoad(&tally[at]);
+        if value != 0u && at < RESTS {
+            atomicAdd(&records[job.record_at + at], value);
+        } else if value != 0u {
+            atomicOr(&records[job.record_at + at], value);
+        }
+    }
+}
+
+const SPARSE_FROM = 32u;
+const COUNT_BITS = 20u;
+
+// A symbol's scaled count, plus PRESENT if it occurs.
+var<workgroup> scaled: array<u32, L3_SYMBOLS>;
+const PRESENT = 1u << 22u;
+
+// Twin of `Model::choose`. A workgroup takes a job. A span is its start, its frequency from bit 11, and
+// from bit 23 the symbol's place in the table.
+@compute @workgroup_size(LANES)
+fn choose(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
+    let job = plan.jobs[group.x];
+    if !is_first(job) || job.bytes == 0u {
+        return;
+    }
+    let at = job.record_at;
+    let elements = vectors_of(job) * (16u / L3_ELEMENT_BYTES);
+    let zeros = load(at + L3_ZERO) + load(at + L3_ZERO + 1u);
+    var used = vec2(load(at + RESTS), load(at + RESTS + 1u));
+    let is_sparse = zeros >= l3_ceil_div(elements, SPARSE_FROM) && any(used != vec2(0u));
+    if !is_sparse && load(at + L3_ZERO + 1u) > 0u {
+        used |= parts_of(0u, 1u << L3_SIGN).rest;
+    }
+    let scale = max(firstLeadingBit(elements) + 1u, COUNT_BITS) - COUNT_BITS;
+    for (var symbol = lane; symbol < L3_SYMBOLS; symbol += LANES) {
+        var count = load(at + symbol);
+        if !is_sparse {
+            count = select(count + select(0u, zeros, symbol == 0u), 0u, symbol >= L3_ZERO);
+        }
+        scaled[symbol] = (count >> scale) + select(0u, PRESENT, count > 0u);
+    }
+    workgroupBarrier();
+    storageBarrier();
+
+    var all = 0u;
+    for (var symbol = 0u; symbol < L3_SYMBOLS; symbol++) {
+        all += scaled[symbol];
+    }
+    // A common symbol has at least this count.
+    let least = l3_ceil_div(all % PRESENT, L3_SLOTS - all / PRESENT);
+    for (var own = lane; own < L3_SYMBOLS; own += LANES) {
+        // Sums of `scaled`, for the rare symbols and the common ones.
+        var before = vec2(0u);
+        var total = vec2(0u);
+        for (var symbol = 0u; symbol < L3_SYMBOLS; symbol++) {
+            before = select(before, total, symbol == own);
+            total += by_rarity(scaled[symbol], least);
+        }
+        let after = before + by_rarity(scaled[own], least);
+        let common_counts = vec2(before.y, after.y) % PRESENT;
+        let shared_slots = L3_SLOTS - total.x / PRESENT;
+        let ends = vec2(before.x, after.x) / PRESENT + common_counts * shared_slots / (total.y % PRESENT);
+        let span = ends.x | ((ends.y - ends.x) << 11u) | ((before.x + before.y) / PRESENT << 23u);
+        atomicStore(&records[at + own], select(0u, span, ends.y > ends.x));
+    }
+    if lane == 0u {
+        var shift = select(countTrailingZeros(used.x), 32u + countTrailingZeros(used.y), used.x == 0u);
+        shift = select(shift, 0u, shift == 64u);
+        let top = select(64u - countLeadingZeros(used.y), 32u - countLeadingZeros(used.x), used.y == 0u);
+        atomicStore(&records[at + CODING], select(L3_SPLIT, L3_SPARSE, is_sparse));
+        atomicStore(&records[at + WIDTHS], shift | ((top - shift) << 8u) | (all / PRESENT << 16u));
+    }
+}
+
+fn by_rarity(count: u32, least: u32) -> vec2<u32> {
+    return select(vec2(0u, count), vec2(count, 0u), count % PRESENT < least);
+}

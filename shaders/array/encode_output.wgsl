@@ -1,0 +1,182 @@
+// The steps that write the coded array: twins of `assemble` and `write_block`.
+
+var<workgroup> lane_words: array<u32, LANES>;
+var<workgroup> head: array<u32, L3_HEADER_WORDS + L3_SYMBOLS>;
+
+// Places the groups, stores the array if that is no larger, and writes its head. A workgroup takes a job.
+@compute @workgroup_size(LANES)
+fn sum(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
+    let job = plan.jobs[group.x];
+    if !is_first(job) {
+        return;
+    }
+    let model = model_of(job);
+    let blocks = blocks_of(job);
+    let groups = l3_ceil_div(blocks, GROUP_BLOCKS);
+    let share = l3_ceil_div(groups, LANES);
+    let own_end = min(lane * share + share, groups);
+    var own_words = 0u;
+    for (var number = lane * share; number < own_end; number++) {
+        own_words += load(group_record(job, number));
+    }
+    lane_words[lane] = own_words;
+    for (var symbol = lane; symbol < L3_SYMBOLS; symbol += LANES) {
+        let span = load(job.record_at + symbol);
+        if span != 0u {
+            head[L3_HEADER_WORDS + (span >> 23u)] = symbol | ((span % L3_SLOTS + ((span >> 11u) & 4095u)) << 16u);
+        }
+    }
+    crc_prepare(lane);
+    storageBarrier();
+
+    var words = L3_HEADER_WORDS + model.symbols + 1u + blocks;
+    var start = 0u;
+    for (var other = 0u; other < min(groups, LANES); other++) {
+        start = select(start, words, other == lane);
+        words += lane_words[other];
+    }
+    for (var number = lane * share; number < own_end; number++) {
+        start += atomicExchange(&records[group_record(job, number)], start);
+    }
+    let stored_words = L3_HEADER_WORDS + 1u + 4u * vectors_of(job) + blocks;
+    let is_stored = words >= stored_words;
+    if lane == 0u {
+        let coding = select(model.coding, L3_STORED, is_stored);
+        head[0] = L3_MAGIC;
+        head[1] = L3_VERSION | (job.dtype << 8u) | (coding << 16u);
+        head[2] = job.bytes / L3_ELEMENT_BYTES;
+        head[3] = 0u;
+        head[4] = select(load(job.record_at + WIDTHS), 0u, is_stored);
+        head[5] = min(words, stored_words);
+        atomicStore(&records[job.record_at + CODING], coding);
+        atomicStore(&records[job.number], 4u * head[5]);
+    }
+    workgroupBarrier();
+
+    let head_words = select(0u, L3_HEADER_WORDS + (head[4] >> 16u), lane < TEAM);
+    var crc = 0u;
+    for (var at = lane; at < head_words; at += TEAM) {
+        put(job, at, head[at]);
+        crc = crc_add(crc, head[at], at, 0u);
+    }
+    crc = crc_finish(lane, crc, head_words);
+    if lane == 0u {
+        put(job, head_words, crc);
+    }
+}
+
+// A member's progress through its team's block.
+struct Packer {
+    block: u32,
+    start: u32,
+    // Its next word of the block.
+    at: u32,
+    crc: u32,
+}
+
+fn pack_word(job: Job, packer: ptr<function, Packer>, word: u32) {
+    put(job, (*packer).start + (*packer).at, word);
+    (*packer).crc = crc_add((*packer).crc, word, (*packer).at, (*packer).block + 1u);
+    (*packer).at += TEAM;
+}
+
+fn rest_of(job: Job, element: u32) -> vec2<u32> {
+    if L3_ELEMENT_BYTES == 2u {
+        return parts_of(0u, (raw_word(job, element / 2u) >> (element % 2u * 16u)) & 0xffffu).rest;
+    }
+    if L3_ELEMENT_BYTES == 4u {
+        return parts_of(0u, raw_word(job, element)).rest;
+    }
+    return parts_of(raw_word(job, 2u * element), raw_word(job, 2u * element + 1u)).rest;
+}
+
+// Word `at` of a block's fields.
+fn field_word(job: Job, model: Model, block: u32, at: u32) -> u32 {
+    let first = block * L3_BLOCK_VECTORS * 4u;
+    if L3_ELEMENT_BYTES == 2u && model.width == 8u {
+        let words = vec2(raw_word(job, first + 2u * at), raw_word(job, first + 2u * at + 1u));
+        let rests = (words & vec2(0x7f007fu)) | ((words >> vec2(8u)) & vec2(0x800080u));
+        let pairs = rests | (rests >> vec2(8u));
+        return (pairs.x & 0xffffu) | (pairs.y << 16u);
+    }
+    if L3_ELEMENT_BYTES == 4u && model.width == 24u {
+        let element = first + 4u * at / 3u;
+        let skipped = 8u * (at % 3u);
+        return (rest_of(job, element).x >> skipped) | (rest_of(job, element + 1u).x << (24u - skipped));
+    }
+    var element = block * (16u * L3_BLOCK_VECTORS / L3_ELEMENT_BYTES) + 32u * at / model.width;
+    let skipped = 32u * at % model.width;
+    var word = rest_bits(rest_of(job, element), model.shift + skipped);
+    for (var filled = model.width - skipped; filled < 32u; filled += model.width) {
+        element++;
+        word |= rest_bits(rest_of(job, element), model.shift) << filled;
+    }
+    return word;
+}
+
+// Gives the block's words, less the checksum.
+fn pack_streams(job: Job, model: Model, packer: ptr<function, Packer>) -> u32 {
+    let block = (*packer).block;
+    let record = block_record(job, block);
+    let packed = vec4(load(record), load(record + 1u), load(record + 2u), load(record + 3u));
+    if (*packer).at < L3_LENGTH_WORDS {
+        pack_word(job, packer, packed[(*packer).at]);
+    }
+    let rows_at = L3_LENGTH_WORDS + field_words(job, model, block);
+    while L3_ELEMENT_BYTES > 1u && (*packer).at < rows_at {
+        pack_word(job, packer, field_word(job, model, block, (*packer).at - L3_LENGTH_WORDS));
+    }
+
+    let least = min(packed & vec4(0xffffu), packed >> vec4(16u));
+    let rows = (min(min(least.x, least.y), min(least.z, least.w)) + 1u) / 2u;
+    var end = rows_at + L3_STREAMS * rows;
+    // A member stays with one stream, as the team is a whole number of rows.
+    let own_start = slot_end(job, block) - L3_STREAMS * stream_words(packed, ((*packer).at - rows_at) % L3_STREAMS);
+    while (*packer).at < end {
+        pack_word(job, packer, slots[own_start + (*packer).at - rows_at]);
+    }
+    for (var stream = 0u; stream < L3_STREAMS; stream++) {
+        end += stream_words(packed, stream) - rows;
+        while (*packer).at < end {
+            pack_word(job, packer, slots[slot_end(job, block) + stream - L3_STREAMS * (end - (*packer).at)]);
+        }
+    }
+    return end;
+}
+
+fn stream_words(packed: vec4<u32>, stream: u32) -> u32 {
+    return (((packed[stream / 2u] >> (stream % 2u * 16u)) & 0xffffu) + 1u) / 2u;
+}
+
+// A team writes a block, its checksum, and its word of the index.
+@compute @workgroup_size(LANES)
+fn pack(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
+    let job = job_of(group.x / (GROUP_BLOCKS / TEAMS));
+    let first_block = job.first_block + group.x * TEAMS - job.first_workgroup * GROUP_BLOCKS;
+    if first_block >= job.end_block {
+        return;
+    }
+    let model = model_of(job);
+    let block = first_block + lane / TEAM;
+    crc_prepare(lane);
+
+    var packer = Packer(block, 0u, lane % TEAM, 0u);
+    var words = 0u;
+    if block < job.end_block && model.coding == L3_STORED {
+        packer.start = L3_HEADER_WORDS + 1u + block * (4u * L3_BLOCK_VECTORS + 1u);
+        words = 4u * block_vectors(job, block);
+        while packer.at < words {
+            pack_word(job, &packer, raw_word(job, 4u * L3_BLOCK_VECTORS * block + packer.at));
+        }
+    } else if block < job.end_block {
+        packer.start = load(group_record(job, block / GROUP_BLOCKS)) + load(block_record(job, block) + L3_LENGTH_WORDS);
+        if lane % TEAM == 0u {
+            put(job, L3_HEADER_WORDS + model.symbols + 1u + block, packer.start);
+        }
+        words = pack_streams(job, model, &packer);
+    }
+    let crc = crc_finish(lane, packer.crc, words);
+    if words > 0u && lane % TEAM == 0u {
+        put(job, packer.start + words, crc);
+    }
+}

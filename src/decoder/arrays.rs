@@ -1,0 +1,63 @@
+//! Decoding arrays to host memory.
+
+use super::{Decoder, Engine};
+use crate::cpu::{self, Level};
+use crate::format::array::CodedArray;
+use crate::format::{Result, zeroed_bytes};
+use rayon::prelude::*;
+
+/// Arrays that [`tensor::encode`](crate::tensor::encode) or a GPU has coded. Under
+/// [`Backend::Auto`](crate::Backend::Auto) they are decoded on the CPU, as most of their bytes would
+/// cross to a GPU and back.
+impl Decoder {
+    /// Verifies and decodes one array.
+    pub fn decode_array(&self, coded: &[u8]) -> Result<Vec<u8>> {
+        self.decode_arrays(&[coded]).remove(0)
+    }
+
+    /// Verifies and decodes arrays of any mix of lengths and types, giving a result for each in
+    /// order. A bad one does not affect the others.
+    pub fn decode_arrays(&self, arrays: &[impl AsRef<[u8]> + Sync]) -> Vec<Result<Vec<u8>>> {
+        let open = |coded| {
+            let coded = CodedArray::parse(coded, &self.limits)?;
+            Ok((zeroed_bytes(coded.decoded_bytes())?, coded))
+        };
+        let mut opened: Vec<Result<_>> =
+            arrays.par_iter().map(|coded| open(coded.as_ref())).collect();
+        let reads = opened.iter_mut().flatten().map(|(raw, coded)| (&*coded, 0, &mut raw[..]));
+        let mut verdicts = self.read_arrays(reads.collect()).into_iter();
+        let mut finish = |(raw, _)| verdicts.next().expect("one for each read").map(|()| raw);
+        opened.into_iter().map(|opened| opened.and_then(&mut finish)).collect()
+    }
+
+    /// Fills `raw` with the elements from number `first` on, which must lie within the array.
+    ///
+    /// Only the blocks under them, of 8,192 elements each, are verified and decoded. On a
+    /// failure `raw` may be partly written.
+    ///
+    /// ```
+    /// # use l3_codec::{Backend, Decoder, tensor};
+    /// let coded = tensor::encode(b"a few bytes", tensor::DType::U8)?;
+    /// let mut part = [0; 3];
+    /// Decoder::new(Backend::Cpu)?.decode_array_into(&coded, 2, &mut part)?;
+    /// assert_eq!(&part, b"few");
+    /// # Ok::<(), l3_codec::Error>(())
+    /// ```
+    pub fn decode_array_into(&self, coded: &[u8], first: u64, raw: &mut [u8]) -> Result<()> {
+        let coded = CodedArray::parse(coded, &self.limits)?;
+        self.read_arrays(vec![(&coded, first, raw)]).remove(0)
+    }
+
+    fn read_arrays(&self, reads: Vec<(&CodedArray, u64, &mut [u8])>) -> Vec<Result<()>> {
+        let level = match &self.engine {
+            #[cfg(feature = "gpu")]
+            Engine::Gpu { gpu, falls_back: false } => return gpu.read_arrays(reads),
+            #[cfg(feature = "gpu")]
+            Engine::Gpu { .. } => Level::best(),
+            Engine::Cpu { level, .. } => *level,
+            Engine::Reference => Level::Scalar,
+        };
+        let read = |(coded, first, raw)| cpu::array::decode_into(level, coded, first, raw);
+        reads.into_par_iter().map(read).collect()
+    }
+}

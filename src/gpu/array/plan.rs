@@ -1,0 +1,161 @@
+//! Gathers jobs on arrays into few dispatches, and sends their plans to the GPU.
+
+use super::super::plan::ALIGNMENT;
+use super::super::ring::{Ring, Slot};
+use super::super::submit::Link;
+use super::crc::{TEAM, crc_factors};
+use super::kernel::ArrayKernel;
+use super::wgpu;
+use crate::format::array::STREAMS;
+use crate::format::{Error, Result};
+use std::collections::HashMap;
+use std::ops::Range;
+
+const LANES: u64 = 256;
+/// The blocks that a workgroup codes or decodes, and those that it checksums.
+pub(super) const GROUP_BLOCKS: u64 = LANES / STREAMS as u64;
+pub(super) const TEAMS: u64 = LANES / TEAM as u64;
+/// It keeps a dispatch short, as a display driver resets a GPU that is busy for seconds.
+const MOST_WORKGROUPS: u32 = 1 << 13;
+/// A binding holds a group of any type's blocks as they are being coded.
+const SMALLEST_BINDING: u64 = 4 << 20;
+
+/// Bytes of a buffer that can be bound.
+#[derive(Clone)]
+pub(super) struct Window {
+    buffer: wgpu::Buffer,
+    bytes: Range<u64>,
+}
+
+impl Window {
+    /// Nothing if there are no bytes.
+    pub fn over(buffer: &wgpu::Buffer, bytes: Range<u64>) -> Option<Self> {
+        let widened = bytes.start / ALIGNMENT * ALIGNMENT..bytes.end.next_multiple_of(4);
+        (!bytes.is_empty()).then(|| Self { buffer: buffer.clone(), bytes: widened })
+    }
+
+    pub fn binding(&self) -> wgpu::BindingResource<'_> {
+        let (buffer, size) =
+            (&self.buffer, wgpu::BufferSize::new(self.bytes.end - self.bytes.start));
+        wgpu::BindingResource::Buffer(wgpu::BufferBinding {
+            buffer,
+            offset: self.bytes.start,
+            size,
+        })
+    }
+
+    fn joined(&self, other: &Self) -> Range<u64> {
+        self.bytes.start.min(other.bytes.start)..self.bytes.end.max(other.bytes.end)
+    }
+}
+
+/// A byte's word of its buffer, as a job states it.
+pub(super) fn word_of(byte: u64) -> u32 {
+    (byte / 4) as u32
+}
+
+pub(super) type Windows = [Option<Window>; 4];
+
+pub(super) struct Dispatch {
+    pub kernel: ArrayKernel,
+    pub windows: Windows,
+    pub workgroups: u32,
+    pub job_count: u32,
+    jobs: Vec<u32>,
+}
+
+impl Dispatch {
+    /// What the shader binds as `plan`.
+    fn words(&self) -> impl Iterator<Item = u32> {
+        let origin =
+            |window: &Option<Window>| window.as_ref().map_or(0, |at| word_of(at.bytes.start));
+        let origins = self.windows.iter().map(origin);
+        [self.job_count].into_iter().chain(origins).chain(self.jobs.iter().copied())
+    }
+}
+
+pub(super) struct Plan<'a> {
+    link: &'a Link,
+    /// The most bytes that a job may ask for in one window: a multiple of [`ALIGNMENT`].
+    pub room: u64,
+    /// The most workgroups in one job. A step may take four times as many.
+    pub most_workgroups: u64,
+    pub dispatches: Vec<Dispatch>,
+    /// The last dispatch of each kernel on each set of buffers.
+    open: HashMap<(ArrayKernel, [Option<wgpu::Buffer>; 4]), usize>,
+}
+
+/// A plan on the GPU.
+pub(super) struct Sent {
+    pub slot: Slot,
+    pub factors: Window,
+    /// For each dispatch.
+    pub plans: Vec<Window>,
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(link: &'a Link) -> Result<Self> {
+        let limits = &link.limits;
+        if link.binding_limit() < SMALLEST_BINDING
+            || limits.max_storage_buffers_per_shader_stage < 6
+        {
+            return Err(Error::unsupported(
+                "arrays need six storage buffers of 4 MiB; open the device with wgpu's default limits",
+            ));
+        }
+        let grid = limits.max_compute_workgroups_per_dimension / (GROUP_BLOCKS / TEAMS) as u32;
+        Ok(Self {
+            link,
+            room: (link.binding_limit() / ALIGNMENT - 2) * ALIGNMENT,
+            most_workgroups: grid.clamp(1, MOST_WORKGROUPS).into(),
+            dispatches: Vec::new(),
+            open: HashMap::new(),
+        })
+    }
+
+    /// A job's first word is set to its first workgroup.
+    pub fn add(&mut self, kernel: ArrayKernel, windows: Windows, workgroups: u64, job: &[u32]) {
+        let buffers = windows.each_ref().map(|window| window.as_ref().map(|at| at.buffer.clone()));
+        let key = (kernel, buffers);
+        let has_room = |dispatch: &Dispatch| {
+            let mut pairs = dispatch.windows.iter().flatten().zip(windows.iter().flatten());
+            u64::from(dispatch.workgroups) + workgroups <= self.most_workgroups
+                && pairs.all(|(one, other)| {
+                    let bytes = one.joined(other);
+                    bytes.end - bytes.start <= self.link.binding_limit()
+                })
+        };
+        let open = self.open.get(&key).copied().filter(|&at| has_room(&self.dispatches[at]));
+        let at = open.unwrap_or_else(|| {
+            let (windows, jobs) = (windows.clone(), Vec::new());
+            self.dispatches.push(Dispatch { kernel, windows, workgroups: 0, job_count: 0, jobs });
+            self.open.insert(key, self.dispatches.len() - 1);
+            self.dispatches.len() - 1
+        });
+        let dispatch = &mut self.dispatches[at];
+        for (window, other) in dispatch.windows.iter_mut().flatten().zip(windows.iter().flatten()) {
+            window.bytes = window.joined(other);
+        }
+        dispatch.jobs.push(dispatch.workgroups);
+        dispatch.jobs.extend(&job[1..]);
+        dispatch.workgroups += workgroups as u32;
+        dispatch.job_count += 1;
+    }
+
+    /// Writes all plans to one slot, behind the serial number as an image's plan has it.
+    pub fn send(&self, ring: &Ring, serial: u32) -> Result<Sent> {
+        let mut words = vec![0, serial];
+        let mut append = |more: &mut dyn Iterator<Item = u32>| {
+            words.resize(words.len().next_multiple_of(ALIGNMENT as usize / 4), 0);
+            let start = 4 * words.len() as u64;
+            words.extend(more);
+            start..4 * words.len() as u64
+        };
+        let factors = append(&mut crc_factors().iter().copied());
+        let plans: Vec<_> =
+            self.dispatches.iter().map(|dispatch| append(&mut dispatch.words())).collect();
+        let slot = ring.take_with(self.link, &words)?;
+        let window = |bytes| Window { buffer: slot.device.clone(), bytes };
+        Ok(Sent { factors: window(factors), plans: plans.into_iter().map(window).collect(), slot })
+    }
+}
