@@ -1,6 +1,7 @@
 //! Files on disk, as datasets and the `l3` program both treat them. Not part of the public API.
 
 use crate::convert::Format;
+use crate::format::array::{ARCHIVE_MAGIC, ARRAY_MAGIC};
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
@@ -31,9 +32,12 @@ pub fn write_whole(
 }
 
 /// A file's first bytes. If it cannot be read there are none, and whatever uses it will say why.
+/// A pipe has none, as reading would take them from it.
 pub fn head(path: &Path) -> Vec<u8> {
     let mut head = Vec::new();
-    File::open(path).and_then(|file| file.take(32).read_to_end(&mut head)).ok();
+    if path.is_file() {
+        File::open(path).and_then(|file| file.take(32).read_to_end(&mut head)).ok();
+    }
     head
 }
 
@@ -43,9 +47,33 @@ pub fn is_other_image(head: &[u8]) -> bool {
     !matches!(Format::from_content(head), Err(_) | Ok(Format::Bmp | Format::Pnm))
 }
 
-/// Whether the extension is `l3`, in either case.
-pub fn is_named_l3(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("l3"))
+/// Whether a file has this extension, in either case.
+pub fn is_named(path: &Path, extension: &str) -> bool {
+    path.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension))
+}
+
+/// What this crate writes for data other than images.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CodedKind {
+    /// One coded array.
+    Array,
+    /// A compressed file.
+    Archive,
+}
+
+/// Which of them a file that starts so is.
+pub fn coded_kind(head: &[u8]) -> Option<CodedKind> {
+    match *head.first_chunk()? {
+        ARRAY_MAGIC => Some(CodedKind::Array),
+        ARCHIVE_MAGIC => Some(CodedKind::Archive),
+        _ => None,
+    }
+}
+
+/// Whether a file that starts so is a `.npy` or `.safetensors` file.
+#[cfg(feature = "cli")]
+pub fn holds_tensors(head: &[u8]) -> bool {
+    crate::archive::recognise(head).is_some()
 }
 
 /// Whether a file is named as an image that can be read, or else starts as one.
@@ -54,5 +82,5 @@ pub(crate) fn is_image(path: &Path) -> bool {
         let head = head(path);
         crate::is_l3(&head) || is_other_image(&head)
     };
-    is_named_l3(path) || Format::from_path(path).is_some() || holds_image()
+    is_named(path, "l3") || Format::from_path(path).is_some() || holds_image()
 }

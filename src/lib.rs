@@ -1,4 +1,4 @@
-//! A lossless image codec that decodes on any GPU.
+//! A lossless codec for images and tensors that decodes on any GPU.
 //!
 //! An image is cut into independent patches, so thousands of shader invocations, or a CPU's
 //! threads, decode it at once. Every backend gives exactly the samples that were encoded.
@@ -16,18 +16,21 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | none | [`encode`], [`decode`], [`info`] and [`Decoder`] on the CPU |
+//! | none | [`encode`], [`decode`], [`info`], [`tensor`] and [`Decoder`] on the CPU |
 //! | `gpu` or `wgpu-31` | The `gpu` module, also named `gpu31`: to and from wgpu 31's buffers and textures |
 //! | `wgpu-30` | The `gpu30` module: the same on wgpu 30 |
 //! | `image` | The `convert` module, for PNG and other formats, and `image_rs`, for the `image` crate |
 //! | `dataset` | The `dataset` module: shards and a loader for training; implies `image` |
-//! | `cli` | The `l3` program; implies `gpu` and `dataset`, and is on by default |
+//! | `archive` | The `archive` module: compressed `.safetensors`, `.npy` and raw files |
+//! | `cli` | The `l3` program; implies `gpu`, `archive` and `dataset`, and is on by default |
 
 #![cfg_attr(
-    not(feature = "gpu"),
-    allow(dead_code, unused_imports, reason = "parts serve only the GPU")
+    not(all(feature = "gpu", feature = "archive")),
+    allow(dead_code, unused_imports, reason = "parts serve only the GPU, or only archives")
 )]
 
+#[cfg(feature = "archive")]
+pub mod archive;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod bench;

@@ -1,9 +1,10 @@
-"""A lossless image codec, and a training loader that decodes on the GPU."""
+"""A lossless codec for images and tensors, and a training loader that decodes on the GPU."""
 
 from ._codec import decode, encode
 from ._dataset import Dataset, Report, pack, unpack
 from ._loader import Field, Loader
 from ._native import DataError, GpuError
+from ._tensors import compress, decompress
 
 __all__ = [
     "DataError",
@@ -12,7 +13,9 @@ __all__ = [
     "GpuError",
     "Loader",
     "Report",
+    "compress",
     "decode",
+    "decompress",
     "encode",
     "pack",
     "unpack",

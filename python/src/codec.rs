@@ -15,7 +15,7 @@ pub static FIRST_PROCESS: LazyLock<u32> = LazyLock::new(std::process::id);
 
 /// Runs `work` without the GIL, on a pool of this process: threads do not survive a fork. A forked
 /// process is one of many workers, so its pool has one thread.
-fn on_pool<T: Send>(
+pub fn on_pool<T: Send>(
     python: Python,
     work: impl FnOnce() -> l3_codec::Result<T> + Send,
 ) -> PyResult<T> {

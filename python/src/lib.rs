@@ -1,5 +1,6 @@
 //! `l3codec._native`. The package around it checks arguments and documents them.
 
+mod archive;
 mod codec;
 #[cfg(target_os = "linux")]
 mod cuda;
@@ -34,6 +35,7 @@ mod _native {
     #[pymodule_export]
     use super::{
         DataError, GpuError,
+        archive::{Archive, compress},
         codec::{decode, decode_any, describe, encode},
         dataset::{Dataset, pack, unpack},
         loader::Loader,

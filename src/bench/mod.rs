@@ -2,6 +2,7 @@
 //!
 //! Every figure is a median, and the output behind it has been compared with the source.
 
+mod arrays;
 mod gpu;
 mod gpu_clock;
 mod outputs;
@@ -10,6 +11,7 @@ mod peers;
 use crate::gpu::GpuDecoder;
 use crate::{Backend, Decoder, EncodeOptions, Image, Mode};
 use anyhow::{Result, ensure};
+pub use arrays::{ArrayBench, check_arrays};
 pub use outputs::Output;
 pub use peers::Peer;
 use rayon::prelude::*;
@@ -46,7 +48,7 @@ pub struct Figure {
     pub backend: Backend,
     /// Host threads at work.
     pub threads: usize,
-    /// Images in one call.
+    /// Images or arrays in one call.
     pub batch: usize,
     /// Coded bytes over raw bytes.
     pub size: f64,

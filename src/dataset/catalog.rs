@@ -107,7 +107,7 @@ impl Catalog {
     fn pair(&mut self, needs_class: bool) {
         let mut files = std::mem::take(&mut self.files);
         let preference =
-            |file: &File| (!files::is_named_l3(self.path(file).as_ref()), self.path(file));
+            |file: &File| (!files::is_named(self.path(file).as_ref(), "l3"), self.path(file));
         files.sort_unstable_by(|a, b| {
             let place = |file| (self.key(file), file.field);
             place(a).cmp(&place(b)).then_with(|| preference(a).cmp(&preference(b)))

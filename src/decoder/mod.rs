@@ -88,7 +88,7 @@ enum Engine {
 #[derive(Debug)]
 pub struct Decoder {
     engine: Engine,
-    limits: Limits,
+    pub(crate) limits: Limits,
 }
 
 impl Decoder {

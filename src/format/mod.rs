@@ -14,8 +14,8 @@ mod pixel;
 mod window;
 mod writer;
 
-pub(crate) use container::CodedImage;
 pub use container::Info;
+pub(crate) use container::{CodedImage, check_start};
 pub use error::{Error, ErrorKind, Result};
 pub(crate) use header::{Header, MAGIC, Rect};
 pub use image::Image;

@@ -1,10 +1,11 @@
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
+use l3_codec::tensor::DType;
 use l3_codec::{Backend, Mode};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-/// A lossless image codec that decodes on any GPU
+/// A lossless codec for images and tensors that decodes on any GPU
 #[derive(Parser)]
 #[command(name = "l3", version)]
 pub struct Cli {
@@ -28,6 +29,10 @@ pub enum Command {
     Unpack(Unpack),
     /// Rebuild the index of a folder of shards
     Index(Index),
+    /// Compress a .safetensors, .npy or raw file
+    Compress(Compress),
+    /// Restore a compressed file, or one of its tensors
+    Decompress(Decompress),
     /// List the GPU adapters, and say what `auto` picks
     Devices(Devices),
     /// Measure size and speed beside other codecs, verifying the output
@@ -144,6 +149,41 @@ pub struct Index {
 }
 
 #[derive(Args)]
+pub struct Compress {
+    /// Any file, or a pipe
+    #[arg(value_name = "IN")]
+    pub input: PathBuf,
+    /// The output file, or its folder [default: IN.l3z]
+    #[arg(short, long, value_name = "OUT")]
+    pub output: Option<PathBuf>,
+    /// Code all of IN as u8, f8e4m3, f8e5m2, f16, bf16, f32 or f64 [default: each tensor's own type, or u8]
+    #[arg(long)]
+    pub dtype: Option<DType>,
+    /// Replace an output that exists
+    #[arg(short, long)]
+    pub force: bool,
+}
+
+#[derive(Args)]
+pub struct Decompress {
+    /// A file that `compress` wrote
+    #[arg(value_name = "IN")]
+    pub input: PathBuf,
+    /// The output file, or its folder [default: IN without .l3z]
+    #[arg(short, long, value_name = "OUT")]
+    pub output: Option<PathBuf>,
+    /// Write only this tensor's elements, and read no other's
+    #[arg(long, value_name = "NAME")]
+    pub tensor: Option<String>,
+    /// Where to decode
+    #[arg(long, default_value = "auto")]
+    pub backend: BackendName,
+    /// Replace an output that exists
+    #[arg(short, long)]
+    pub force: bool,
+}
+
+#[derive(Args)]
 pub struct Devices {
     /// Run the shaders on each adapter, and compare their output with the reference decoder's
     #[arg(long)]
@@ -152,7 +192,7 @@ pub struct Devices {
 
 #[derive(Args)]
 pub struct Info {
-    /// An .l3 file
+    /// An .l3 image, or a compressed file
     pub file: PathBuf,
     /// Print JSON
     #[arg(long)]
@@ -171,7 +211,7 @@ pub struct Verify {
 
 #[derive(Args)]
 pub struct Bench {
-    /// Images, or folders to search
+    /// Images, .safetensors, .npy or compressed files, or folders to search
     #[arg(required = true, value_name = "IMAGE_OR_FOLDER")]
     pub inputs: Vec<PathBuf>,
     /// Print JSON
@@ -186,6 +226,9 @@ pub struct Bench {
     /// Images in one GPU call; the inputs are repeated to fill it
     #[arg(long, value_name = "N", default_value = "64")]
     pub batch: NonZeroUsize,
+    /// Measure the files as raw arrays of this type
+    #[arg(long)]
+    pub dtype: Option<DType>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

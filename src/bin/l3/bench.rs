@@ -5,30 +5,32 @@ use crate::files::{self, Input, Wanted};
 use crate::{complain, say};
 use anyhow::{Context, Result};
 use l3_codec::Backend;
-use l3_codec::bench::{Bench, Figure, Peer, Sample};
+use l3_codec::archive::CompressOptions;
+use l3_codec::bench::{ArrayBench, Bench, Figure, Peer, Sample};
 use l3_codec::gpu::GpuDecoder;
 use serde_json::json;
+use std::path::Path;
 use std::process::ExitCode;
-
-fn load(input: Result<Input>) -> Result<Sample> {
-    let path = input?.path;
-    let read = || -> Result<Sample> { Ok(Sample::from_file(files::read(&path)?)?) };
-    read().with_context(|| path.display().to_string())
-}
 
 pub fn run(args: &args::Bench) -> Result<ExitCode> {
     let mut status = ExitCode::SUCCESS;
-    let mut samples = Vec::new();
-    for input in files::find(&args.inputs, Wanted::AnyImages).inputs {
-        match load(input) {
-            Ok(sample) => samples.push(sample),
-            Err(error) => {
-                complain(&format!("{error:#}"));
-                status = ExitCode::FAILURE;
-            }
+    let (mut samples, mut tensors) = (Vec::new(), ArrayBench::default());
+    let options = args.dtype.into_iter().fold(CompressOptions::default(), CompressOptions::dtype);
+    let mut load = |path: &Path| -> Result<()> {
+        if args.dtype.is_some() || files::is_tensors(path) {
+            return tensors.add_file(path, &options);
+        }
+        samples.push(Sample::from_file(files::read(path)?)?);
+        Ok(())
+    };
+    for input in files::find(&args.inputs, Wanted::Measurable).inputs {
+        let named = |Input { path, .. }| load(&path).with_context(|| path.display().to_string());
+        if let Err(error) = input.and_then(named) {
+            complain(&format!("{error:#}"));
+            status = ExitCode::FAILURE;
         }
     }
-    if samples.is_empty() {
+    if samples.is_empty() && tensors.arrays.is_empty() {
         return Ok(status);
     }
 
@@ -52,7 +54,13 @@ pub fn run(args: &args::Bench) -> Result<ExitCode> {
     let threads = args.threads.map_or(0, usize::from);
     let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build()?;
     let bench = Bench { samples: &samples, batch: args.batch.get() };
-    let figures = pool.install(|| bench.run(gpu.as_ref(), cpu))?;
+    let mut figures = Vec::new();
+    if !samples.is_empty() {
+        figures.extend(pool.install(|| bench.run(gpu.as_ref(), cpu))?);
+    }
+    if !tensors.arrays.is_empty() {
+        figures.extend(pool.install(|| tensors.run(gpu.as_ref(), cpu))?);
+    }
 
     if args.json {
         let to_json = |figure: &Figure| {
@@ -73,7 +81,7 @@ pub fn run(args: &args::Bench) -> Result<ExitCode> {
     } else {
         say(Figure::HEADING)?;
         figures.iter().try_for_each(say)?;
-        for peer in Peer::ALL {
+        for peer in Peer::ALL.into_iter().filter(|_| !samples.is_empty()) {
             if !samples.iter().all(|sample| peer.holds(&sample.image)) {
                 say(format_args!(
                     "{} is left out: it is measured only on RGB8 and RGBA8 within its size limits",

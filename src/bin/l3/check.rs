@@ -22,7 +22,7 @@ pub fn open(adapter: &wgpu::Adapter) -> Result<GpuDecoder> {
         }
         _ => wgpu::Features::empty(),
     };
-    let required_limits = wgpu::Limits::downlevel_defaults();
+    let required_limits = wgpu::Limits::defaults().or_worse_values_from(&adapter.limits());
     let descriptor =
         wgpu::DeviceDescriptor { required_features, required_limits, ..Default::default() };
     let (device, queue) = pollster::block_on(adapter.request_device(&descriptor))?;
@@ -39,7 +39,8 @@ pub fn run(gpu: &GpuDecoder) -> Result<()> {
         }
         verdict.context(mode)?;
     }
-    check_encoder(gpu).context("encoding")
+    check_encoder(gpu).context("encoding")?;
+    l3_codec::bench::check_arrays(gpu).context("arrays")
 }
 
 /// Flat, smooth, noisy and striped regions, which between them use every coding tool.

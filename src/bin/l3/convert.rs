@@ -3,6 +3,7 @@
 use crate::args::{self, BackendName, ModeName, wrong_usage};
 use crate::files::{self, Conversion, Found, Input, Wanted};
 use crate::runner::{self, Done, Totals};
+use crate::tensors;
 use anyhow::{Context, Result};
 use indicatif::DecimalBytes;
 use l3_codec::convert::{self, Format};
@@ -102,10 +103,14 @@ pub fn verify(args: &args::Verify) -> Result<ExitCode> {
     let (packed, paths): (Vec<_>, Vec<_>) =
         args.paths.iter().cloned().partition(|path| l3_codec::dataset::is_packed(path));
     let bad_sets = packed.iter().filter(|folder| !crate::shards::verify(folder)).count();
-    let Found { inputs, passed_over } = files::find(&paths, Wanted::L3);
+    let Found { inputs, passed_over } = files::find(&paths, Wanted::Coded);
     let (decoder, place) = open_decoder(args.backend, &inputs)?;
     let totals = runner::run(inputs, |Input { path, .. }| {
         let verify = || -> Result<Done> {
+            if tensors::is_compressed(&path) {
+                tensors::restore(&path, &decoder, None, &mut std::io::sink(), false)?;
+                return Ok(Done::default());
+            }
             let file = files::read(&path)?;
             decoder.decode(&file)?;
             let notes = lll_note(&file).map(|note| format!("{}: note: {note}", path.display()));
@@ -123,7 +128,8 @@ const BYTES_WORTH_A_GPU: u64 = 64 << 20;
 /// A decoder, and where it runs in words.
 fn open_decoder(backend: BackendName, inputs: &[Result<Input>]) -> Result<(Decoder, String)> {
     let paths = || inputs.iter().flatten().map(|input| &input.path);
-    let bytes: u64 = paths().flat_map(|path| path.metadata()).map(|file| file.len()).sum();
+    let images = paths().filter(|path| !tensors::is_compressed(path));
+    let bytes: u64 = images.flat_map(|path| path.metadata()).map(|file| file.len()).sum();
     if backend == BackendName::Auto && bytes < BYTES_WORTH_A_GPU {
         let decoder = Decoder::new(Backend::Cpu)?;
         let place = format!("{decoder} (too little work to start a GPU for)");

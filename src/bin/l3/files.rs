@@ -1,12 +1,13 @@
 //! Finding inputs, naming their outputs, and writing those whole or not at all.
 
 use crate::args::Paths;
+use crate::tensors::is_compressed;
 use anyhow::{Context, Result, anyhow, bail};
 use l3_codec::convert::Format;
-use l3_codec::files::{UNFINISHED, folder_of, head, is_named_l3, is_other_image};
+use l3_codec::files::{UNFINISHED, folder_of, head, holds_tensors, is_named, is_other_image};
 use std::collections::{HashMap, HashSet};
-use std::fs;
-use std::io::{ErrorKind, Write};
+use std::fs::File;
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
 /// What a search of a folder picks up. A file named on the command line is always taken.
@@ -15,7 +16,10 @@ pub enum Wanted {
     L3,
     /// What `encode` converts: other formats, and `LLL.` files.
     OtherImages,
-    AnyImages,
+    /// L3 images, archives and coded arrays.
+    Coded,
+    /// Any image, and files of tensors, compressed or not.
+    Measurable,
 }
 
 impl Wanted {
@@ -26,16 +30,21 @@ impl Wanted {
         let is_named_other =
             Format::from_path(path).is_some() || image::ImageFormat::from_path(path).is_ok();
         let holds_l3 = l3_codec::is_l3(&head);
-        let is_named_l3 = is_named_l3(path);
+        let is_named_l3 = is_named(path, "l3");
         let is_unfinished = path.extension().is_some_and(|extension| extension == UNFINISHED);
         let is_other = !holds_l3 && (holds_other || is_named_other);
         !is_unfinished
             && match self {
                 Self::L3 => holds_l3 || is_named_l3,
                 Self::OtherImages => is_other || head.starts_with(b"LLL."),
-                Self::AnyImages => holds_l3 || is_named_l3 || is_other,
+                Self::Coded => holds_l3 || is_named_l3 || is_compressed(path),
+                Self::Measurable => holds_l3 || is_named_l3 || is_other || is_tensors(path),
             }
     }
+}
+
+pub fn is_tensors(path: &Path) -> bool {
+    is_compressed(path) || holds_tensors(&head(path))
 }
 
 pub struct Input {
@@ -72,7 +81,7 @@ pub fn find(paths: &[PathBuf], wanted: Wanted) -> Found {
             }
         }
         if found.inputs.len() == before {
-            let what = if let Wanted::L3 = wanted { "L3 files" } else { "images" };
+            let what = if let Wanted::L3 | Wanted::Coded = wanted { "L3 files" } else { "images" };
             found.inputs.push(Err(anyhow!("{}: the folder has no {what}", root.display())));
         }
     }
@@ -93,10 +102,8 @@ impl Paths {
     /// OUT, if it names a file and not a folder.
     pub fn output_file(&self) -> Option<&Path> {
         let output = self.output.as_deref()?;
-        let is_folder =
-            output.is_dir() || output.to_string_lossy().ends_with(std::path::is_separator);
         let is_single = matches!(&self.inputs[..], [input] if !input.is_dir());
-        (is_single && !is_folder).then_some(output)
+        (is_single && !names_folder(output)).then_some(output)
     }
 
     /// Gives each input its output. Inputs that would share one, or replace an input, are errors.
@@ -133,6 +140,10 @@ impl Paths {
     }
 }
 
+pub fn names_folder(path: &Path) -> bool {
+    path.is_dir() || path.to_string_lossy().ends_with(std::path::is_separator)
+}
+
 /// One spelling for a file that may not exist yet.
 fn resolved(path: &Path) -> PathBuf {
     let folder = folder_of(path).canonicalize();
@@ -155,14 +166,21 @@ pub fn write_whole(path: &Path, bytes: &[u8], force: bool) -> Result<()> {
         .with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// Reads a whole input, which may be a pipe but not an endless device.
-pub fn read(path: &Path) -> Result<Vec<u8>> {
+/// Opens an input, which may be a pipe but not an endless device.
+pub fn open(path: &Path) -> Result<File> {
+    let kind = path.metadata()?.file_type();
     #[cfg(unix)]
-    if std::os::unix::fs::FileTypeExt::is_char_device(&fs::metadata(path)?.file_type()) {
+    if std::os::unix::fs::FileTypeExt::is_char_device(&kind) {
         bail!("not a regular file");
     }
-    fs::read(path).map_err(|error| match error.kind() {
-        ErrorKind::IsADirectory => anyhow!("a folder, not a file"),
-        _ => error.into(),
-    })
+    if kind.is_dir() {
+        bail!("a folder, not a file");
+    }
+    Ok(File::open(path)?)
+}
+
+pub fn read(path: &Path) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    open(path)?.read_to_end(&mut bytes)?;
+    Ok(bytes)
 }

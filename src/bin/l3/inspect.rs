@@ -1,6 +1,6 @@
 //! `info` and `devices`.
 
-use crate::{args, check, complain, files, printable, say};
+use crate::{args, check, complain, files, printable, say, tensors};
 use anyhow::{Context, Result};
 use l3_codec::{Backend, Decoder, Metadata};
 use serde_json::json;
@@ -33,6 +33,9 @@ fn metadata_names(metadata: &Metadata) -> Vec<String> {
 
 pub fn info(args: &args::Info) -> Result<ExitCode> {
     let name = args.file.display().to_string();
+    if tensors::is_compressed(&args.file) {
+        return tensors::info(&args.file, args.json).context(name).map(|()| ExitCode::SUCCESS);
+    }
     let file = files::read(&args.file).context(name.clone())?;
     let info = l3_codec::info(&file).context(name.clone())?;
     let size = file.len() as f64 / info.decoded_bytes() as f64;
@@ -43,6 +46,7 @@ pub fn info(args: &args::Info) -> Result<ExitCode> {
             "{:#}",
             json!({
                 "file": name,
+                "kind": "image",
                 "version": info.version,
                 "mode": info.mode.to_string(),
                 "width": info.width,
@@ -103,7 +107,7 @@ pub fn devices(args: &args::Devices) -> Result<ExitCode> {
                 checked += 1;
                 match check::run(&gpu) {
                     Ok(()) => say(
-                        "  check passed: buffers, tensors, textures and encoding gave the reference's bytes",
+                        "  check passed: buffers, textures, encoding and arrays gave the reference's bytes",
                     )?,
                     Err(error) => {
                         complain(&format!("{gpu} failed the check: {error:#}"));

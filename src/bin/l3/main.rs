@@ -8,6 +8,7 @@ mod files;
 mod inspect;
 mod runner;
 mod shards;
+mod tensors;
 
 use args::{Cli, Command};
 use clap::Parser;
@@ -25,6 +26,8 @@ fn main() -> ExitCode {
         Command::Pack(args) => shards::pack(&args),
         Command::Unpack(args) => shards::unpack(&args),
         Command::Index(args) => shards::index(&args),
+        Command::Compress(args) => tensors::compress(&args),
+        Command::Decompress(args) => tensors::decompress(&args),
         Command::Devices(args) => inspect::devices(&args),
         Command::Bench(args) => bench::run(&args),
     };

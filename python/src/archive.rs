@@ -1,0 +1,108 @@
+//! Archives of tensors and bytes.
+
+use crate::codec::on_pool;
+use crate::raised;
+use crate::tensor::Tensor;
+use l3_codec::archive::{self, CompressOptions};
+use l3_codec::{Backend, Decoder, Element};
+use pyo3::buffer::PyBuffer;
+use pyo3::exceptions::PyMemoryError;
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+use std::fs::File;
+use std::io::{self, Cursor, Read, Seek};
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+/// Python's buffers, one after the other.
+struct Pieces {
+    buffers: std::vec::IntoIter<PyBuffer<u8>>,
+    /// A copy, as another thread may write to a buffer once the GIL is released.
+    current: Cursor<Vec<u8>>,
+}
+
+impl Read for Pieces {
+    fn read(&mut self, output: &mut [u8]) -> io::Result<usize> {
+        while self.current.position() == self.current.get_ref().len() as u64 {
+            let Some(next) = self.buffers.next() else { break };
+            self.current = Cursor::new(Python::attach(|python| next.to_vec(python))?);
+        }
+        self.current.read(output)
+    }
+}
+
+#[pyfunction]
+pub fn compress(
+    python: Python,
+    pieces: Vec<PyBuffer<u8>>,
+    dtype: Option<&str>,
+) -> PyResult<Vec<u8>> {
+    let dtype = dtype.map(str::parse).transpose().map_err(raised)?;
+    let options = dtype.into_iter().fold(CompressOptions::default(), CompressOptions::dtype);
+    let input = Pieces { buffers: pieces.into_iter(), current: Cursor::default() };
+    let mut output = Vec::new();
+    on_pool(python, || archive::compress(input, &mut output, &options))?;
+    Ok(output)
+}
+
+trait Source: Read + Seek + Send + Sync {}
+impl<T: Read + Seek + Send + Sync> Source for T {}
+
+#[derive(FromPyObject)]
+enum Data {
+    Bytes(PyBackedBytes),
+    Path(PathBuf),
+}
+
+#[pyclass(module = "l3codec._native")]
+pub struct Archive(archive::Archive<'static, Box<dyn Source>>);
+
+fn bytes_tensor(bytes: Vec<u8>) -> Tensor {
+    let shape = vec![bytes.len() as i64];
+    Tensor::on_host(bytes, shape, Element::U8)
+}
+
+#[pymethods]
+impl Archive {
+    #[new]
+    fn new(python: Python, data: Data) -> PyResult<Self> {
+        static DECODER: LazyLock<Decoder> =
+            LazyLock::new(|| Decoder::new(Backend::Cpu).expect("only a GPU can fail to open"));
+        let reader: Box<dyn Source> = match data {
+            Data::Bytes(bytes) => Box::new(Cursor::new(bytes)),
+            Data::Path(path) => Box::new(File::open(&path).map_err(|error| {
+                io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+            })?),
+        };
+        let decoder = &*DECODER;
+        python.detach(|| archive::Archive::open(reader, decoder)).map(Self).map_err(raised)
+    }
+
+    fn source(&self) -> String {
+        self.0.source().to_string()
+    }
+
+    fn is_complete(&self) -> bool {
+        self.0.is_complete()
+    }
+
+    /// Each one's name, type, shape and order.
+    fn tensors(&self) -> Vec<(String, String, Vec<u64>, bool)> {
+        let tensors = self.0.tensors().cloned();
+        tensors
+            .map(|tensor| (tensor.name, tensor.type_name, tensor.shape, tensor.fortran_order))
+            .collect()
+    }
+
+    fn read_tensor(&mut self, python: Python, name: &str) -> PyResult<Tensor> {
+        on_pool(python, || self.0.read_tensor(name)).map(bytes_tensor)
+    }
+
+    fn read(&mut self, python: Python) -> PyResult<Vec<u8>> {
+        let (length, mut bytes) = (self.0.decoded_bytes(), Vec::new());
+        (bytes.try_reserve_exact(length.try_into().unwrap_or(usize::MAX)))
+            .map_err(|_| PyMemoryError::new_err(format!("the original takes {length} bytes")))?;
+        on_pool(python, || self.0.decompress(&mut bytes))?;
+        Ok(bytes)
+    }
+}

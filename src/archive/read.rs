@@ -1,0 +1,196 @@
+//! Opens an archive, and decodes its parts a batch of arrays at a time.
+
+use super::directory::{Directory, Entry, FOOTER_BYTES, HEADER_BYTES, VERSION};
+use super::{BATCH_BYTES, Source, Tensor, cannot};
+use crate::Decoder;
+use crate::format::array::ARCHIVE_MAGIC;
+use crate::format::{Error, Result, check_start, word_at, zeroed_bytes};
+use crate::tensor::{self, DType};
+use rayon::prelude::*;
+use std::io::{Read, Seek, SeekFrom, Write};
+use std::ops::Range;
+
+/// Each takes memory beyond its bytes.
+const BATCH_ARRAYS: usize = 4096;
+
+/// An archive whose directory has been read and verified.
+#[derive(Debug)]
+pub struct Archive<'a, R> {
+    reader: R,
+    decoder: &'a Decoder,
+    directory: Directory,
+    /// Where each part starts, and where the last ends.
+    starts: Vec<u64>,
+}
+
+fn read_at(reader: &mut (impl Read + Seek), at: u64, length: u64) -> Result<Vec<u8>> {
+    let mut bytes = zeroed_bytes(length as usize)?;
+    reader
+        .seek(SeekFrom::Start(at))
+        .and_then(|_| reader.read_exact(&mut bytes))
+        .map_err(cannot("read"))?;
+    Ok(bytes)
+}
+
+impl<'a, R: Read + Seek> Archive<'a, R> {
+    /// Reads the directory. `decoder` will decode the arrays, and its limits apply.
+    pub fn open(mut reader: R, decoder: &'a Decoder) -> Result<Self> {
+        let length =
+            reader.seek(SeekFrom::End(0)).map_err(cannot("seek to the archive's directory"))?;
+        let header = read_at(&mut reader, 0, length.min(HEADER_BYTES))?;
+        check_start(&header, ARCHIVE_MAGIC, VERSION, "an L3 archive")?;
+        let cut_short = || Error::corrupt("the archive is truncated, or its end is damaged");
+        let body_bytes = length.checked_sub(HEADER_BYTES + FOOTER_BYTES).ok_or_else(cut_short)?;
+        if header[5..] != [0; 3] {
+            return Err(Error::corrupt("the archive's header is damaged"));
+        }
+        let footer = read_at(&mut reader, length - FOOTER_BYTES, FOOTER_BYTES)?;
+        let text_bytes = u64::from(word_at(&footer, 0)) | u64::from(word_at(&footer, 4)) << 32;
+        if !footer.ends_with(&ARCHIVE_MAGIC) || text_bytes > body_bytes {
+            return Err(cut_short());
+        }
+        decoder.limits.check_metadata(text_bytes)?;
+        let text_at = length - FOOTER_BYTES - text_bytes;
+        let text = read_at(&mut reader, text_at, text_bytes)?;
+        if crc32fast::hash(&text) != word_at(&footer, 8) {
+            return Err(Error::corrupt("checksum mismatch in the archive's directory"));
+        }
+        let directory = Directory::parse(&text)?;
+        let (mut starts, mut end) = (vec![HEADER_BYTES], HEADER_BYTES);
+        for part in &directory.parts {
+            end += part.arrays.iter().map(|entry| entry.coded_bytes).sum::<u64>();
+            starts.push(end);
+        }
+        if end != text_at {
+            return Err(Error::corrupt(format!(
+                "the archive's arrays end at byte {text_at}, and should at {end}"
+            )));
+        }
+        Ok(Self { reader, decoder, directory, starts })
+    }
+
+    /// The version of the format that it is written in.
+    pub fn version(&self) -> u8 {
+        VERSION
+    }
+
+    /// The kind of file that was compressed.
+    pub fn source(&self) -> Source {
+        self.directory.source
+    }
+
+    /// The bytes of that file.
+    pub fn decoded_bytes(&self) -> u64 {
+        self.directory.arrays().map(|entry| entry.decoded_bytes).sum()
+    }
+
+    /// Its tensors, in its order.
+    pub fn tensors(&self) -> impl Iterator<Item = &Tensor> {
+        self.directory.parts.iter().filter_map(|part| part.tensor.as_ref())
+    }
+
+    /// Whether [`Self::tensors`] are all that the file should have had. If its header was not understood
+    /// or it was cut short, they are not, but [`Self::decompress`] still gives it back as it was.
+    pub fn is_complete(&self) -> bool {
+        self.directory.is_complete
+    }
+
+    /// Verifies everything, and writes the original file. If it fails, a part may have been written.
+    pub fn decompress(&mut self, output: impl Write) -> Result<()> {
+        self.write_parts(0..self.directory.parts.len(), output)
+    }
+
+    /// Verifies one tensor and writes its bytes, reading no other. Damage elsewhere does not affect it.
+    pub fn decompress_tensor(&mut self, name: &str, output: impl Write) -> Result<()> {
+        let (part, _) = self.find(name)?;
+        self.write_parts(part..part + 1, output)
+    }
+
+    /// [`Self::decompress_tensor`] to memory.
+    pub fn read_tensor(&mut self, name: &str) -> Result<Vec<u8>> {
+        let (part, tensor) = self.find(name)?;
+        let mut bytes = zeroed_bytes(self.decoder.limits.check_array(tensor.decoded_bytes)?)?;
+        self.write_parts(part..part + 1, &mut bytes[..]).map(|()| bytes)
+    }
+
+    fn find(&self, name: &str) -> Result<(usize, &Tensor)> {
+        let parts = self.directory.parts.iter().enumerate();
+        let mut tensors = parts.filter_map(|(number, part)| Some((number, part.tensor.as_ref()?)));
+        let found = tensors.find(|(_, tensor)| tensor.name == name);
+        found.ok_or_else(|| Error::invalid(format!("there is no tensor {name:?}")))
+    }
+
+    fn write_parts(&mut self, parts: Range<usize>, mut output: impl Write) -> Result<()> {
+        self.for_arrays(parts, u64::MAX, |raw, _| output.write_all(&raw).map_err(cannot("write")))?;
+        output.flush().map_err(cannot("write"))
+    }
+
+    /// The arrays that hold the original's first `bytes`.
+    #[cfg(feature = "cli")]
+    pub(crate) fn first_arrays(&mut self, bytes: u64) -> Result<Vec<(Vec<u8>, DType)>> {
+        let mut arrays = Vec::new();
+        let keep = |raw, dtype| {
+            arrays.push((raw, dtype));
+            Ok(())
+        };
+        self.for_arrays(0..self.directory.parts.len(), bytes, keep).map(|()| arrays)
+    }
+
+    /// Gives `take` the parts' arrays in order, until it has had `most` bytes.
+    fn for_arrays(
+        &mut self,
+        parts: Range<usize>,
+        most: u64,
+        mut take: impl FnMut(Vec<u8>, DType) -> Result<()>,
+    ) -> Result<()> {
+        let (mut at, mut total) = (self.starts[parts.start], 0);
+        let parts = self.directory.parts[parts].iter();
+        let mut entries =
+            parts.flat_map(|part| part.arrays.iter().map(move |entry| (part, entry))).peekable();
+        while entries.peek().is_some() && total < most {
+            let (mut batch, mut bytes) = (Vec::new(), 0);
+            while let Some((part, entry)) =
+                entries.next_if(|_| bytes < BATCH_BYTES && batch.len() < BATCH_ARRAYS)
+            {
+                batch.push((part, entry, at, read_at(&mut self.reader, at, entry.coded_bytes)?));
+                at += entry.coded_bytes;
+                bytes += entry.coded_bytes.max(entry.decoded_bytes);
+            }
+            let arrays = decode(
+                self.decoder,
+                batch.iter().map(|(_, entry, _, coded)| (*entry, &coded[..])).collect(),
+            );
+            for (array, (part, _, at, _)) in arrays.into_iter().zip(batch) {
+                let (raw, dtype) = array.map_err(|error| match &part.tensor {
+                    Some(Tensor { name, .. }) => {
+                        error.within(format_args!("tensor {name:?}, in the array at byte {at}"))
+                    }
+                    None => error.within(format_args!("in the array at byte {at}")),
+                })?;
+                total += raw.len() as u64;
+                take(raw, dtype)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn decode(decoder: &Decoder, batch: Vec<(&Entry, &[u8])>) -> Vec<Result<(Vec<u8>, DType)>> {
+    let mismatch = || Error::corrupt("it is not what the directory lists");
+    // The directory bounds the memory, so an array that claims more is not decoded.
+    let check = |&(entry, coded): &(&Entry, &[u8])| {
+        let info = tensor::info(coded)?;
+        (info.decoded_bytes() == entry.decoded_bytes).then_some(info.dtype).ok_or_else(mismatch)
+    };
+    let dtypes: Vec<_> = batch.iter().map(check).collect();
+    let sound =
+        batch.iter().zip(&dtypes).map(|(array, dtype)| if dtype.is_ok() { array.1 } else { &[] });
+    let decoded = decoder.decode_arrays(&sound.collect::<Vec<_>>());
+    (decoded, dtypes, batch)
+        .into_par_iter()
+        .map(|(raw, dtype, (entry, _))| {
+            let (dtype, raw) = (dtype?, raw?);
+            (crc32fast::hash(&raw) == entry.checksum).then_some((raw, dtype)).ok_or_else(mismatch)
+        })
+        .collect()
+}
