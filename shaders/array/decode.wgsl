@@ -5,6 +5,19 @@
 
 @group(0) @binding(1) var<storage, read> row_numbers: array<u32>;
 
+// Stores what the stream has of the array's bytes `first` to `end`, each `moved` further on.
+fn decode(opened: L3Array, coding: u32, stream: ptr<function, L3Stream>, first: u32, end: u32, moved: u32) {
+    var coded = opened;
+    coded.coding = coding;
+    while l3_has_next(stream) && 16u * l3_position(stream) < end {
+        let at = 16u * l3_position(stream);
+        let words = l3_next(coded, stream);
+        if at + 16u > first {
+            store(at + moved, words, max(first, at) - at, min(end - at, 16u));
+        }
+    }
+}
+
 @compute @workgroup_size(LANES)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
     let job = job_of(group.x);
@@ -31,14 +44,14 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     }
 
     let moved = job.output_at - 4u * plan.origins[2] + row * job.row_bytes - first;
-    let last_vector = (end - 1u) / 16u;
     var stream = l3_start(coded, block * L3_STREAMS + lane % L3_STREAMS);
-    while l3_has_next(&stream) && l3_position(&stream) <= last_vector {
-        let at = 16u * l3_position(&stream);
-        let words = l3_next(coded, &stream);
-        if at + 16u > first {
-            store(at + moved, words, max(first, at) - at, min(end - at, 16u));
-        }
+    // A loop is compiled for each coding, with no test of it inside.
+    if coded.coding == L3_SPLIT {
+        decode(coded, L3_SPLIT, &stream, first, end, moved);
+    } else if L3_ELEMENT_BYTES > 1u && coded.coding == L3_SPARSE {
+        decode(coded, L3_SPARSE, &stream, first, end, moved);
+    } else {
+        decode(coded, L3_STORED, &stream, first, end, moved);
     }
     if !l3_has_next(&stream) && !l3_ended_soundly(coded, &stream) {
         report(job, BAD_BLOCK + block);

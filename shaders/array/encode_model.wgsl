@@ -67,6 +67,11 @@ const COUNT_BITS = 20u;
 // A symbol's scaled count, plus PRESENT if it occurs.
 var<workgroup> scaled: array<u32, L3_SYMBOLS>;
 const PRESENT = 1u << 22u;
+// Sums of those: of all, and for each run of symbols, of its rare ones and of its common ones.
+var<workgroup> scaled_sum: atomic<u32>;
+var<workgroup> run_sums: array<array<atomic<u32>, 2>, RUNS>;
+const RUN = 16u;
+const RUNS = L3_SYMBOLS / RUN + 1u;
 
 // Twin of `Model::choose`. A workgroup takes a job. A span is its start, its frequency from bit 11, and
 // from bit 23 the symbol's place in the table.
@@ -84,6 +89,11 @@ fn choose(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_ind
     if !is_sparse && load(at + L3_ZERO + 1u) > 0u {
         used |= parts_of(0u, 1u << L3_SIGN).rest;
     }
+    if lane < 2u * RUNS {
+        atomicStore(&run_sums[lane / 2u][lane % 2u], 0u);
+        atomicStore(&scaled_sum, 0u);
+    }
+    workgroupBarrier();
     let scale = max(firstLeadingBit(elements) + 1u, COUNT_BITS) - COUNT_BITS;
     for (var symbol = lane; symbol < L3_SYMBOLS; symbol += LANES) {
         var count = load(at + symbol);
@@ -91,23 +101,27 @@ fn choose(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_ind
             count = select(count + select(0u, zeros, symbol == 0u), 0u, symbol >= L3_ZERO);
         }
         scaled[symbol] = (count >> scale) + select(0u, PRESENT, count > 0u);
+        atomicAdd(&scaled_sum, scaled[symbol]);
     }
     workgroupBarrier();
     storageBarrier();
 
-    var all = 0u;
-    for (var symbol = 0u; symbol < L3_SYMBOLS; symbol++) {
-        all += scaled[symbol];
-    }
+    let all = atomicLoad(&scaled_sum);
     // A common symbol has at least this count.
     let least = l3_ceil_div(all % PRESENT, L3_SLOTS - all / PRESENT);
+    for (var symbol = lane; symbol < L3_SYMBOLS; symbol += LANES) {
+        atomicAdd(&run_sums[symbol / RUN][u32(scaled[symbol] % PRESENT >= least)], scaled[symbol]);
+    }
+    workgroupBarrier();
     for (var own = lane; own < L3_SYMBOLS; own += LANES) {
-        // Sums of `scaled`, for the rare symbols and the common ones.
         var before = vec2(0u);
         var total = vec2(0u);
-        for (var symbol = 0u; symbol < L3_SYMBOLS; symbol++) {
-            before = select(before, total, symbol == own);
-            total += by_rarity(scaled[symbol], least);
+        for (var run = 0u; run < RUNS; run++) {
+            before = select(before, total, run == own / RUN);
+            total += vec2(atomicLoad(&run_sums[run][0]), atomicLoad(&run_sums[run][1]));
+        }
+        for (var symbol = own / RUN * RUN; symbol < own; symbol++) {
+            before += by_rarity(scaled[symbol], least);
         }
         let after = before + by_rarity(scaled[own], least);
         let common_counts = vec2(before.y, after.y) % PRESENT;

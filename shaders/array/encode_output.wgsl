@@ -1,6 +1,7 @@
 // The steps that write the coded array: twins of `assemble` and `write_block`.
 
 var<workgroup> lane_words: array<u32, LANES>;
+var<workgroup> run_words: array<u32, LANES / RUN>;
 var<workgroup> head: array<u32, L3_HEADER_WORDS + L3_SYMBOLS>;
 
 // Places the groups, stores the array if that is no larger, and writes its head. A workgroup takes a job.
@@ -29,11 +30,18 @@ fn sum(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index)
     crc_prepare(lane);
     storageBarrier();
 
-    var words = L3_HEADER_WORDS + model.symbols + 1u + blocks;
     var start = 0u;
-    for (var other = 0u; other < min(groups, LANES); other++) {
-        start = select(start, words, other == lane);
-        words += lane_words[other];
+    for (var other = lane / RUN * RUN; other < lane; other++) {
+        start += lane_words[other];
+    }
+    if lane % RUN == RUN - 1u {
+        run_words[lane / RUN] = start + own_words;
+    }
+    workgroupBarrier();
+    var words = L3_HEADER_WORDS + model.symbols + 1u + blocks;
+    for (var run = 0u; run < LANES / RUN; run++) {
+        start += select(0u, words, run == lane / RUN);
+        words += run_words[run];
     }
     for (var number = lane * share; number < own_end; number++) {
         start += atomicExchange(&records[group_record(job, number)], start);
@@ -80,6 +88,42 @@ fn pack_word(job: Job, packer: ptr<function, Packer>, word: u32) {
     (*packer).at += TEAM;
 }
 
+// Loads that are issued together wait for memory together, so the loops take four words while they can.
+fn pack_four(job: Job, packer: ptr<function, Packer>, words: vec4<u32>) {
+    pack_word(job, packer, words.x);
+    pack_word(job, packer, words.y);
+    pack_word(job, packer, words.z);
+    pack_word(job, packer, words.w);
+}
+
+const FOUR = vec4(0u, TEAM, 2u * TEAM, 3u * TEAM);
+
+fn raw_words(job: Job, at: vec4<u32>) -> vec4<u32> {
+    return vec4(raw_word(job, at.x), raw_word(job, at.y), raw_word(job, at.z), raw_word(job, at.w));
+}
+
+fn rests_of(tops: vec4<u32>) -> vec4<u32> {
+    return (tops & vec4(0x7fffffu)) | (tops >> vec4(31u) << vec4(23u));
+}
+
+// Words of the fields of a block, for elements of 2 or 4 bytes that keep their whole rests.
+fn whole_field_words(job: Job, block: u32, at: vec4<u32>) -> vec4<u32> {
+    let first = block * L3_BLOCK_VECTORS * 4u;
+    if L3_ELEMENT_BYTES == 4u {
+        let elements = first + 4u * at / 3u;
+        let skipped = 8u * (at % 3u);
+        return (rests_of(raw_words(job, elements)) >> skipped) | (rests_of(raw_words(job, elements + 1u)) << (24u - skipped));
+    }
+    let low = raw_words(job, first + 2u * at);
+    let high = raw_words(job, first + 2u * at + 1u);
+    return two_rests(low) | (two_rests(high) << vec4(16u));
+}
+
+fn two_rests(pairs: vec4<u32>) -> vec4<u32> {
+    let rests = (pairs & vec4(0x7f007fu)) | ((pairs >> vec4(8u)) & vec4(0x800080u));
+    return (rests | (rests >> vec4(8u))) & vec4(0xffffu);
+}
+
 fn rest_of(job: Job, element: u32) -> vec2<u32> {
     if L3_ELEMENT_BYTES == 2u {
         return parts_of(0u, (raw_word(job, element / 2u) >> (element % 2u * 16u)) & 0xffffu).rest;
@@ -92,18 +136,6 @@ fn rest_of(job: Job, element: u32) -> vec2<u32> {
 
 // Word `at` of a block's fields.
 fn field_word(job: Job, model: Model, block: u32, at: u32) -> u32 {
-    let first = block * L3_BLOCK_VECTORS * 4u;
-    if L3_ELEMENT_BYTES == 2u && model.width == 8u {
-        let words = vec2(raw_word(job, first + 2u * at), raw_word(job, first + 2u * at + 1u));
-        let rests = (words & vec2(0x7f007fu)) | ((words >> vec2(8u)) & vec2(0x800080u));
-        let pairs = rests | (rests >> vec2(8u));
-        return (pairs.x & 0xffffu) | (pairs.y << 16u);
-    }
-    if L3_ELEMENT_BYTES == 4u && model.width == 24u {
-        let element = first + 4u * at / 3u;
-        let skipped = 8u * (at % 3u);
-        return (rest_of(job, element).x >> skipped) | (rest_of(job, element + 1u).x << (24u - skipped));
-    }
     var element = block * (16u * L3_BLOCK_VECTORS / L3_ELEMENT_BYTES) + 32u * at / model.width;
     let skipped = 32u * at % model.width;
     var word = rest_bits(rest_of(job, element), model.shift + skipped);
@@ -123,6 +155,11 @@ fn pack_streams(job: Job, model: Model, packer: ptr<function, Packer>) -> u32 {
         pack_word(job, packer, packed[(*packer).at]);
     }
     let rows_at = L3_LENGTH_WORDS + field_words(job, model, block);
+    if (L3_ELEMENT_BYTES == 2u || L3_ELEMENT_BYTES == 4u) && model.width == 8u * (L3_ELEMENT_BYTES - 1u) {
+        while (*packer).at + FOUR.w < rows_at {
+            pack_four(job, packer, whole_field_words(job, block, (*packer).at - L3_LENGTH_WORDS + FOUR));
+        }
+    }
     while L3_ELEMENT_BYTES > 1u && (*packer).at < rows_at {
         pack_word(job, packer, field_word(job, model, block, (*packer).at - L3_LENGTH_WORDS));
     }
@@ -132,6 +169,10 @@ fn pack_streams(job: Job, model: Model, packer: ptr<function, Packer>) -> u32 {
     var end = rows_at + L3_STREAMS * rows;
     // A member stays with one stream, as the team is a whole number of rows.
     let own_start = slot_end(job, block) - L3_STREAMS * stream_words(packed, ((*packer).at - rows_at) % L3_STREAMS);
+    while (*packer).at + FOUR.w < end {
+        let at = own_start + (*packer).at - rows_at + FOUR;
+        pack_four(job, packer, vec4(slots[at.x], slots[at.y], slots[at.z], slots[at.w]));
+    }
     while (*packer).at < end {
         pack_word(job, packer, slots[own_start + (*packer).at - rows_at]);
     }
@@ -165,6 +206,9 @@ fn pack(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     if block < job.end_block && model.coding == L3_STORED {
         packer.start = L3_HEADER_WORDS + 1u + block * (4u * L3_BLOCK_VECTORS + 1u);
         words = 4u * block_vectors(job, block);
+        while packer.at + FOUR.w < words {
+            pack_four(job, &packer, raw_words(job, 4u * L3_BLOCK_VECTORS * block + packer.at + FOUR));
+        }
         while packer.at < words {
             pack_word(job, &packer, raw_word(job, 4u * L3_BLOCK_VECTORS * block + packer.at));
         }

@@ -1,31 +1,58 @@
 // The step that codes each stream into its slot, from its last element to its first.
 
-// Each symbol's start, and its frequency in the high half.
-var<workgroup> spans: array<u32, L3_SYMBOLS>;
-var<workgroup> lengths: array<u32, LANES>;
+// For each symbol, its start with its frequency in the high half, and the bits of an `f32` that is
+// 1 / frequency; and 2^FINE_BITS / frequency, rounded up.
+var<workgroup> spans: array<vec2<u32>, L3_SYMBOLS>;
+var<workgroup> fine_reciprocals: array<u32, L3_SYMBOLS>;
+const FINE_BITS = 25u;
+// Each lane's last 8 words, a row apart. At the end, the first row has the streams' lengths.
+var<workgroup> recent: array<u32, 8u * LANES>;
 var<workgroup> block_words: array<u32, GROUP_BLOCKS>;
 
+var<private> own_lane: u32;
 var<private> state: u32;
-// The last two halves, the latest in the low one; the halves so far; and the last word that was written.
+// The last two halves, the latest in the low one.
 var<private> pending: u32;
+// The halves so far, and those that are in the slot; and the last word that was written there.
 var<private> halves: u32;
+var<private> flushed: u32;
 var<private> written_at: u32;
+
+fn recent_at(half: u32) -> u32 {
+    return (half & 14u) * (LANES / 2u) + own_lane;
+}
 
 fn put_half_if(is_full: bool) {
     pending = select(pending, (pending << 16u) | (state & 0xffffu), is_full);
     state = select(state, state >> 16u, is_full);
     halves += u32(is_full);
-    if is_full && halves % 2u == 0u {
-        written_at -= L3_STREAMS;
-        slots[written_at] = pending;
+    recent[recent_at(halves - 1u)] = pending;
+}
+
+// Lanes write four words at a time, so that those of a block mostly write the same rows together. It is
+// called before 8 more halves can come.
+fn flush() {
+    if halves - flushed >= 8u {
+        let at = recent_at(flushed);
+        slots[written_at - L3_STREAMS] = recent[at];
+        slots[written_at - 2u * L3_STREAMS] = recent[at + LANES];
+        slots[written_at - 3u * L3_STREAMS] = recent[at + 2u * LANES];
+        slots[written_at - 4u * L3_STREAMS] = recent[at + 3u * LANES];
+        written_at -= 4u * L3_STREAMS;
+        flushed += 8u;
     }
 }
 
 fn put_symbol(symbol: u32) {
     let span = spans[symbol];
-    let frequency = span >> 16u;
+    let frequency = span.x >> 16u;
     put_half_if(state >> (32u - L3_SLOT_BITS) >= frequency);
-    state += state / frequency * (L3_SLOTS - frequency) + (span & 0xffffu);
+    // The quotient is below 2^21, so in a sum with 2^23 it is the low bits. WGSL's bounds on rounding
+    // keep that within 3 of the truth. Less 4, it leaves under 8 frequencies, which integers divide exactly.
+    let sum = fma(f32(state), bitcast<f32>(span.y), 8388608.0);
+    var quotient = bitcast<u32>(sum) - 0x4b000000u - 4u;
+    quotient += ((state - quotient * frequency) * fine_reciprocals[symbol]) >> FINE_BITS;
+    state += quotient * (L3_SLOTS - frequency) + (span.x & 0xffffu);
 }
 
 // The piece of a field from bit `at` on.
@@ -64,15 +91,41 @@ fn put_word(model: Model, is_sparse: bool, word: u32) {
     }
 }
 
-fn put_vector(model: Model, is_sparse: bool, words: vec4<u32>) {
+fn put_words(model: Model, is_sparse: bool, words: vec2<u32>) {
     if L3_ELEMENT_BYTES == 8u {
-        put_float(model, is_sparse, words.z, words.w);
         put_float(model, is_sparse, words.x, words.y);
     } else {
-        put_word(model, is_sparse, words.w);
-        put_word(model, is_sparse, words.z);
         put_word(model, is_sparse, words.y);
         put_word(model, is_sparse, words.x);
+    }
+}
+
+fn put_vector(model: Model, is_sparse: bool, words: vec4<u32>) {
+    put_words(model, is_sparse, words.zw);
+    if L3_ELEMENT_BYTES == 1u || is_sparse {
+        flush();
+    }
+    put_words(model, is_sparse, words.xy);
+    flush();
+}
+
+// `first` is the stream's first vector.
+fn put_vectors(job: Job, model: Model, is_sparse: bool, first: u32, count: u32) {
+    let stream = first % L3_STREAMS;
+    let block_at = job.raw_at - plan.origins[0] + 4u * (first - stream);
+    // Only the array's last vector has padding, and it is the first that its stream takes.
+    var next = raw_vector(job, first + L3_STREAMS * (max(count, 1u) - 1u));
+    var touched = 0u;
+    for (var left = count; left > 0u; left--) {
+        let words = next;
+        let at = block_at + 4u * (L3_STREAMS * (max(left, 2u) - 2u) + stream);
+        next = vec4(raw[at], raw[at + 1u], raw[at + 2u], raw[at + 3u]);
+        if left % 4u == 0u {
+            // As in `l3_touch`: this brings later vectors into the cache, and the mask is 0.
+            state |= touched & (model.symbols & 512u);
+            touched = raw[block_at + 4u * L3_STREAMS * (max(left, 9u) - 9u) + 16u * stream];
+        }
+        put_vector(model, is_sparse, words);
     }
 }
 
@@ -81,23 +134,20 @@ fn code_stream(job: Job, model: Model, block: u32, stream: u32) -> u32 {
     state = L3_LEAST_STATE;
     written_at = slot_end(job, block) + stream;
     let first = block * L3_BLOCK_VECTORS + stream;
-    var left = (block_vectors(job, block) + L3_STREAMS - 1u - stream) / L3_STREAMS;
-    var next = raw_vector(job, first + L3_STREAMS * (max(left, 1u) - 1u));
-    for (; left > 0u; left--) {
-        // Only the array's last vector has padding, and it is the first that its stream takes.
-        let words = next;
-        let at = job.raw_at - plan.origins[0] + 4u * (first + L3_STREAMS * (max(left, 2u) - 2u));
-        next = vec4(raw[at], raw[at + 1u], raw[at + 2u], raw[at + 3u]);
-        if L3_ELEMENT_BYTES > 1u && model.coding == L3_SPARSE {
-            put_vector(model, true, words);
-        } else {
-            put_vector(model, false, words);
-        }
+    let count = (block_vectors(job, block) + L3_STREAMS - 1u - stream) / L3_STREAMS;
+    if L3_ELEMENT_BYTES > 1u && model.coding == L3_SPARSE {
+        put_vectors(job, model, true, first, count);
+    } else {
+        put_vectors(job, model, false, first, count);
     }
     put_half_if(true);
     put_half_if(true);
     let length = halves;
     put_half_if(length % 2u == 1u);
+    for (; flushed < halves; flushed += 2u) {
+        written_at -= L3_STREAMS;
+        slots[written_at] = recent[recent_at(flushed)];
+    }
     return length;
 }
 
@@ -108,14 +158,17 @@ fn code(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         return;
     }
     let model = model_of(job);
+    own_lane = lane;
     for (var symbol = lane; symbol < L3_SYMBOLS; symbol += LANES) {
         let span = load(job.record_at + symbol);
-        spans[symbol] = (span % L3_SLOTS) | (((span >> 11u) & 4095u) << 16u);
+        let frequency = max((span >> 11u) & 4095u, 1u);
+        fine_reciprocals[symbol] = l3_ceil_div(1u << FINE_BITS, frequency);
+        spans[symbol] = vec2((span % L3_SLOTS) | (frequency << 16u), bitcast<u32>(1.0 / f32(frequency)));
     }
     workgroupBarrier();
     let first_block = job.first_block + (group.x - job.first_workgroup) * GROUP_BLOCKS;
     if first_block + lane / L3_STREAMS < job.end_block {
-        lengths[lane] = code_stream(job, model, first_block + lane / L3_STREAMS, lane % L3_STREAMS);
+        recent[lane] = code_stream(job, model, first_block + lane / L3_STREAMS, lane % L3_STREAMS);
     }
     workgroupBarrier();
 
@@ -124,7 +177,7 @@ fn code(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     if has_block {
         var words = L3_LENGTH_WORDS + field_words(job, model, block) + 1u;
         for (var pair = 0u; pair < L3_LENGTH_WORDS; pair++) {
-            let two = vec2(lengths[lane * L3_STREAMS + 2u * pair], lengths[lane * L3_STREAMS + 2u * pair + 1u]);
+            let two = vec2(recent[lane * L3_STREAMS + 2u * pair], recent[lane * L3_STREAMS + 2u * pair + 1u]);
             atomicStore(&records[block_record(job, block) + pair], two.x | (two.y << 16u));
             words += (two.x + 1u) / 2u + (two.y + 1u) / 2u;
         }

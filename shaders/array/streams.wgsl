@@ -31,6 +31,8 @@ struct L3Array {
     coding: u32,
     shift: u32,
     width: u32,
+    // 0, but a compiler cannot know that.
+    nothing: u32,
 }
 
 // Its fields are private to this file.
@@ -54,8 +56,8 @@ struct L3Stream {
     fields_at: u32,
     field_bit: u32,
     fields: vec4<u32>,
-    // A word that was loaded only to bring later rows into the cache.
-    touched: u32,
+    // Words that were loaded only to bring later rows and fields into the cache.
+    touched: vec2<u32>,
     is_sound: bool,
 }
 
@@ -65,7 +67,7 @@ fn l3_header(at: u32) -> L3Array {
     let vectors = l3_ceil_div(l3_head(at + 2u), 16u / L3_ELEMENT_BYTES);
     let index_at = L3_HEADER_WORDS + min(widths >> 16u, L3_SYMBOLS) + 1u;
     let coding = l3_head(at + 1u) >> 16u;
-    return L3Array(at, at, l3_head(at + 5u), index_at, vectors, coding, widths & 63u, (widths >> 8u) & 63u);
+    return L3Array(at, at, l3_head(at + 5u), index_at, vectors, coding, widths & 63u, (widths >> 8u) & 63u, widths & 128u);
 }
 
 // Opens the array that starts at word `at`, in place of any other. `lane` is the invocation's
@@ -204,11 +206,7 @@ fn l3_next(coded: L3Array, stream: ptr<function, L3Stream>) -> vec4<u32> {
         (*stream).fields_at += 4u * L3_STREAMS;
         return vec4(l3_coded[at], l3_coded[at + 1u], l3_coded[at + 2u], l3_coded[at + 3u]);
     }
-    // The streams of a block touch the eight rows that come soon, as a miss would stall every
-    // invocation that runs in step. The mask is 0, but a compiler cannot know that and drop the load.
-    (*stream).state |= (*stream).touched & (coded.coding >> 8u);
-    (*stream).touched = l3_coded[(*stream).row_at + L3_STREAMS * (4u + (*stream).vector % L3_STREAMS)];
-
+    l3_touch(coded, stream);
     if L3_ELEMENT_BYTES == 1u {
         return vec4(l3_bytes(stream), l3_bytes(stream), l3_bytes(stream), l3_bytes(stream));
     }
@@ -218,6 +216,19 @@ fn l3_next(coded: L3Array, stream: ptr<function, L3Stream>) -> vec4<u32> {
     let fields = (*stream).fields;
     l3_load_fields(coded, stream);
     return vec4(l3_split_words(coded, stream, fields.xy), l3_split_words(coded, stream, fields.zw));
+}
+
+// A block's streams share out the loading of what comes soon, as a miss in the cache would stall every
+// invocation that runs in step. The words are used only so that the loads are not dropped.
+fn l3_touch(coded: L3Array, stream: ptr<function, L3Stream>) {
+    let own = (*stream).vector % L3_STREAMS;
+    if ((*stream).vector & L3_STREAMS) != 0u {
+        (*stream).state |= ((*stream).touched.x | (*stream).touched.y) & coded.nothing;
+        (*stream).touched.x = l3_coded[(*stream).row_at + L3_STREAMS * (3u + own)];
+        if L3_ELEMENT_BYTES > 1u && coded.coding == L3_SPLIT {
+            (*stream).touched.y = l3_coded[(*stream).fields_at + (*stream).field_bit / 32u + 16u + 8u * own];
+        }
+    }
 }
 
 fn l3_fetch(stream: ptr<function, L3Stream>) {

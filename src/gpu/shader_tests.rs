@@ -137,20 +137,21 @@ fn image_kernels_fit_the_downlevel_limits_and_array_kernels_the_default_ones() {
         let is_array = kernel.starts_with("ArrayKernel");
         let limits =
             if is_array { wgpu::Limits::defaults() } else { wgpu::Limits::downlevel_defaults() };
-        let (module, _) = validated(&kernel, &source);
-        let (mut workgroup_bytes, mut storage_buffers) = (0, 0);
-        for (_, variable) in module.global_variables.iter() {
-            match variable.space {
-                naga::AddressSpace::WorkGroup => {
-                    workgroup_bytes += module.types[variable.ty].inner.size(module.to_ctx());
+        let (module, info) = validated(&kernel, &source);
+        for (number, entry_point) in module.entry_points.iter().enumerate() {
+            let (mut workgroup_bytes, mut storage_buffers) = (0, 0);
+            for (handle, variable) in module.global_variables.iter() {
+                let is_used = !info.get_entry_point(number)[handle].is_empty();
+                match variable.space {
+                    naga::AddressSpace::WorkGroup if is_used => {
+                        workgroup_bytes += module.types[variable.ty].inner.size(module.to_ctx());
+                    }
+                    naga::AddressSpace::Storage { .. } => storage_buffers += 1,
+                    _ => {}
                 }
-                naga::AddressSpace::Storage { .. } => storage_buffers += 1,
-                _ => {}
             }
-        }
-        assert!(workgroup_bytes <= limits.max_compute_workgroup_storage_size, "{kernel:?}");
-        assert!(storage_buffers <= limits.max_storage_buffers_per_shader_stage, "{kernel:?}");
-        for entry_point in &module.entry_points {
+            assert!(workgroup_bytes <= limits.max_compute_workgroup_storage_size, "{kernel:?}");
+            assert!(storage_buffers <= limits.max_storage_buffers_per_shader_stage, "{kernel:?}");
             let invocations: u32 = entry_point.workgroup_size.iter().product();
             assert!(invocations <= limits.max_compute_invocations_per_workgroup, "{kernel:?}");
         }
