@@ -105,7 +105,9 @@ def decompress(data: bytes | bytearray | memoryview | str | os.PathLike[str], na
     other its bytes. With `name`, only that tensor is read; if there is none, it raises KeyError.
     """
     if not isinstance(data, str | os.PathLike):
-        return _contents(_native.Archive(data if isinstance(data, bytes) else memoryview(data).tobytes()), name)
+        return _contents(
+            _native.Archive(data if isinstance(data, bytes) else memoryview(data).tobytes()), name
+        )
     try:
         return _contents(_native.Archive(data), name)
     except _native.DataError as error:

@@ -94,13 +94,16 @@ fn raw_word(job: Job, at: u32) -> u32 {
     return raw[job.raw_at - plan.origins[0] + at] & select(last, ~0u, at < job.bytes / 4u);
 }
 
+fn raw_words(job: Job, at: vec4<u32>) -> vec4<u32> {
+    return vec4(raw_word(job, at.x), raw_word(job, at.y), raw_word(job, at.z), raw_word(job, at.w));
+}
+
 fn raw_vector(job: Job, vector: u32) -> vec4<u32> {
     let at = job.raw_at - plan.origins[0] + 4u * vector;
     if vector < job.bytes / 16u {
         return vec4(raw[at], raw[at + 1u], raw[at + 2u], raw[at + 3u]);
     }
-    let first = 4u * vector;
-    return vec4(raw_word(job, first), raw_word(job, first + 1u), raw_word(job, first + 2u), raw_word(job, first + 3u));
+    return raw_words(job, 4u * vector + vec4(0u, 1u, 2u, 3u));
 }
 
 // A float's parts, from its low word, which is 0 unless it has two, and its top one.

@@ -24,7 +24,8 @@ fn sum(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index)
     for (var symbol = lane; symbol < L3_SYMBOLS; symbol += LANES) {
         let span = load(job.record_at + symbol);
         if span != 0u {
-            head[L3_HEADER_WORDS + (span >> 23u)] = symbol | ((span % L3_SLOTS + ((span >> 11u) & 4095u)) << 16u);
+            let end = span % L3_SLOTS + ((span >> 11u) & 4095u);
+            head[L3_HEADER_WORDS + (span >> 23u)] = symbol | (end << 16u);
         }
     }
     crc_prepare(lane);
@@ -98,10 +99,6 @@ fn pack_four(job: Job, packer: ptr<function, Packer>, words: vec4<u32>) {
 
 const FOUR = vec4(0u, TEAM, 2u * TEAM, 3u * TEAM);
 
-fn raw_words(job: Job, at: vec4<u32>) -> vec4<u32> {
-    return vec4(raw_word(job, at.x), raw_word(job, at.y), raw_word(job, at.z), raw_word(job, at.w));
-}
-
 fn rests_of(tops: vec4<u32>) -> vec4<u32> {
     return (tops & vec4(0x7fffffu)) | (tops >> vec4(31u) << vec4(23u));
 }
@@ -112,7 +109,8 @@ fn whole_field_words(job: Job, block: u32, at: vec4<u32>) -> vec4<u32> {
     if L3_ELEMENT_BYTES == 4u {
         let elements = first + 4u * at / 3u;
         let skipped = 8u * (at % 3u);
-        return (rests_of(raw_words(job, elements)) >> skipped) | (rests_of(raw_words(job, elements + 1u)) << (24u - skipped));
+        return (rests_of(raw_words(job, elements)) >> skipped)
+            | (rests_of(raw_words(job, elements + 1u)) << (24u - skipped));
     }
     let low = raw_words(job, first + 2u * at);
     let high = raw_words(job, first + 2u * at + 1u);
@@ -168,7 +166,8 @@ fn pack_streams(job: Job, model: Model, packer: ptr<function, Packer>) -> u32 {
     let rows = (min(min(least.x, least.y), min(least.z, least.w)) + 1u) / 2u;
     var end = rows_at + L3_STREAMS * rows;
     // A member stays with one stream, as the team is a whole number of rows.
-    let own_start = slot_end(job, block) - L3_STREAMS * stream_words(packed, ((*packer).at - rows_at) % L3_STREAMS);
+    let own = ((*packer).at - rows_at) % L3_STREAMS;
+    let own_start = slot_end(job, block) - L3_STREAMS * stream_words(packed, own);
     while (*packer).at + FOUR.w < end {
         let at = own_start + (*packer).at - rows_at + FOUR;
         pack_four(job, packer, vec4(slots[at.x], slots[at.y], slots[at.z], slots[at.w]));
@@ -213,7 +212,8 @@ fn pack(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
             pack_word(job, &packer, raw_word(job, 4u * L3_BLOCK_VECTORS * block + packer.at));
         }
     } else if block < job.end_block {
-        packer.start = load(group_record(job, block / GROUP_BLOCKS)) + load(block_record(job, block) + L3_LENGTH_WORDS);
+        packer.start = load(group_record(job, block / GROUP_BLOCKS))
+            + load(block_record(job, block) + L3_LENGTH_WORDS);
         if lane % TEAM == 0u {
             put(job, L3_HEADER_WORDS + model.symbols + 1u + block, packer.start);
         }

@@ -64,7 +64,8 @@ fn check_header(job: Job, coded: L3Array, lane: u32) -> bool {
     let widths = head[coded.at + 4u];
     let entries = widths >> 16u;
     let blocks = l3_block_count(coded);
-    var is_sound = head[coded.at] == L3_MAGIC && (head[coded.at + 1u] & 0xffffu) == (L3_VERSION | (job.dtype << 8u))
+    var is_sound = head[coded.at] == L3_MAGIC
+        && (head[coded.at + 1u] & 0xffffu) == (L3_VERSION | (job.dtype << 8u))
         && head[coded.at + 2u] == job.elements && head[coded.at + 3u] == 0u && coded.words <= job.capacity;
     if coded.coding == L3_STORED {
         is_sound = is_sound && widths == 0u && coded.words == coded.index_at + 4u * coded.vectors + blocks;

@@ -12,7 +12,8 @@
 //     }
 //     let is_sound = l3_ended_soundly(coded, &stream);
 //
-// Streams are numbered up to `l3_stream_count(coded)`; a later one has no vectors. No checksum is
+// `l3_element_count(coded)` gives the array's length, and `l3_stream_count(coded)` its streams; a later
+// stream has no vectors. Every other name here is private, and may change. No checksum is
 // verified here. Damage gives wrong vectors or none, and never more than a stream's.
 
 // For each slot: its symbol in bits 0 to 8, its place in the symbol's span in bits 9 to 19, and the
@@ -67,7 +68,8 @@ fn l3_header(at: u32) -> L3Array {
     let vectors = l3_ceil_div(l3_head(at + 2u), 16u / L3_ELEMENT_BYTES);
     let index_at = L3_HEADER_WORDS + min(widths >> 16u, L3_SYMBOLS) + 1u;
     let coding = l3_head(at + 1u) >> 16u;
-    return L3Array(at, at, l3_head(at + 5u), index_at, vectors, coding, widths & 63u, (widths >> 8u) & 63u, widths & 128u);
+    let width = (widths >> 8u) & 63u;
+    return L3Array(at, at, l3_head(at + 5u), index_at, vectors, coding, widths & 63u, width, widths & 128u);
 }
 
 // Opens the array that starts at word `at`, in place of any other. `lane` is the invocation's
@@ -301,7 +303,8 @@ fn l3_load_fields(coded: L3Array, stream: ptr<function, L3Stream>) {
         let high = l3_field_bits(stream, bit + 4u * width);
         (*stream).fields = vec4(low, low >> (2u * width), high, high >> (2u * width));
     } else if L3_ELEMENT_BYTES > 2u {
-        let bits = bit + select(vec4(0u, 1u, 2u, 3u) * width, vec4(0u, 32u, width, width + 32u), L3_ELEMENT_BYTES == 8u);
+        let wide = vec4(0u, 32u, width, width + 32u);
+        let bits = bit + select(vec4(0u, 1u, 2u, 3u) * width, wide, L3_ELEMENT_BYTES == 8u);
         (*stream).fields = vec4(
             l3_field_bits(stream, bits.x),
             l3_field_bits(stream, bits.y),
@@ -314,7 +317,8 @@ fn l3_load_fields(coded: L3Array, stream: ptr<function, L3Stream>) {
 
 // An element of 8 bytes. Bits past the field's width are ignored.
 fn l3_join_wide(coded: L3Array, symbol: u32, bits: vec2<u32>) -> vec2<u32> {
-    let field = bits & select(vec2(l3_mask(coded.width % 32u), 0u), vec2(~0u, l3_mask(coded.width % 32u)), coded.width >= 32u);
+    let mask = l3_mask(coded.width % 32u);
+    let field = bits & select(vec2(mask, 0u), vec2(~0u, mask), coded.width >= 32u);
     let shift = coded.shift % 32u;
     let shifted = vec2(field.x << shift, (field.y << shift) | (field.x >> 1u >> (31u - shift)));
     let rest = select(shifted, vec2(0u, shifted.x), coded.shift >= 32u);

@@ -7,38 +7,38 @@ use serde_json::Value;
 use std::fs;
 use std::process::Command;
 
-struct Folder(tempfile::TempDir);
+pub struct Folder(pub tempfile::TempDir);
 
-struct Run {
-    status: i32,
-    stdout: String,
-    stderr: String,
+pub struct Run {
+    pub status: i32,
+    pub stdout: String,
+    pub stderr: String,
 }
 
 impl Folder {
     /// A folder with `picture()` as a PNG under each of these names.
-    fn with(names: &[&str]) -> Self {
+    pub fn with(names: &[&str]) -> Self {
         let folder = Self(tempfile::tempdir().unwrap());
         let png = convert::write(&picture(), Format::Png).unwrap().bytes;
         names.iter().for_each(|name| folder.write(name, &png));
         folder
     }
 
-    fn write(&self, name: &str, bytes: &[u8]) {
+    pub fn write(&self, name: &str, bytes: &[u8]) {
         let path = self.0.path().join(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, bytes).unwrap();
     }
 
-    fn read(&self, name: &str) -> Vec<u8> {
+    pub fn read(&self, name: &str) -> Vec<u8> {
         fs::read(self.0.path().join(name)).unwrap()
     }
 
-    fn image(&self, name: &str) -> Image {
+    pub fn image(&self, name: &str) -> Image {
         convert::read(&self.read(name), &Default::default()).unwrap()
     }
 
-    fn files(&self) -> Vec<String> {
+    pub fn files(&self) -> Vec<String> {
         let entries = walkdir::WalkDir::new(&self.0).sort_by_file_name().into_iter().flatten();
         (entries.filter(|entry| entry.file_type().is_file()))
             .map(|entry| {
@@ -47,7 +47,7 @@ impl Folder {
             .collect()
     }
 
-    fn run_with(&self, args: &[&str], variables: &[(&str, &str)]) -> Run {
+    pub fn run_with(&self, args: &[&str], variables: &[(&str, &str)]) -> Run {
         let mut command = Command::new(env!("CARGO_BIN_EXE_l3"));
         // Mesa's device-selection layer complains on stderr where this is unset.
         command.env("XDG_RUNTIME_DIR", self.0.path()).envs(variables.iter().copied());
@@ -57,18 +57,18 @@ impl Folder {
         Run { status: output.status.code().unwrap(), stdout, stderr }
     }
 
-    fn run(&self, line: &str) -> Run {
+    pub fn run(&self, line: &str) -> Run {
         self.run_with(&line.split(' ').collect::<Vec<_>>(), &[])
     }
 
-    fn succeed(&self, line: &str) -> String {
+    pub fn succeed(&self, line: &str) -> String {
         let run = self.run(line);
         assert_eq!(run.status, 0, "l3 {line}: {}", run.stderr);
         run.stdout
     }
 
     /// The command must fail with one line that holds all of `words`.
-    fn fail(&self, line: &str, words: &[&str]) {
+    pub fn fail(&self, line: &str, words: &[&str]) {
         let Run { status, stderr, .. } = self.run(line);
         assert_eq!((status, stderr.lines().count()), (1, 1), "l3 {line}: {stderr}");
         assert!(words.iter().all(|word| stderr.contains(word)), "l3 {line}: {stderr}");

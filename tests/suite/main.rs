@@ -1,8 +1,12 @@
 //! The integration tests, as one program: they share a GPU device, and link once.
 
+#[cfg(feature = "archive")]
+mod archives;
 mod arrays;
 #[cfg(feature = "cli")]
 mod cli;
+#[cfg(feature = "cli")]
+mod cli_tensors;
 #[cfg(feature = "image")]
 mod convert;
 #[cfg(feature = "image")]

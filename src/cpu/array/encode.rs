@@ -24,20 +24,29 @@ fn parts<const SIZE: usize>(bytes: &[u8; SIZE]) -> (Parts, Option<usize>) {
 
 pub(super) fn count<const SIZE: usize>(block: &[u8]) -> Counts {
     // Several tallies, so that a run of one symbol does not wait for its own stores.
-    let (mut tallies, mut rests) = ([[0u16; ENTRIES]; 4], 0);
-    for elements in block.as_chunks::<SIZE>().0.as_chunks::<4>().0 {
+    let (mut tallies, elements) = ([[0u16; ZERO]; 4], block.as_chunks::<SIZE>().0);
+    for elements in elements.as_chunks::<4>().0 {
         for (tally, element) in tallies.iter_mut().zip(elements) {
-            let (Parts { symbol, rest }, zero) = parts(element);
-            tally[std::hint::select_unpredictable(
-                zero.is_some(),
-                zero.unwrap_or(0),
-                symbol.into(),
-            )] += 1;
-            rests |= std::hint::select_unpredictable(zero.is_some(), 0, rest);
+            tally[usize::from(parts(element).0.symbol)] += 1;
         }
     }
-    let total = |symbol: usize| tallies.iter().map(|tally| u64::from(tally[symbol])).sum();
-    Counts { symbols: std::array::from_fn(total), rests }
+    let mut counts = Counts::NONE;
+    for (symbol, count) in counts.symbols[..ZERO].iter_mut().enumerate() {
+        *count = tallies.iter().map(|tally| u64::from(tally[symbol])).sum();
+    }
+    if SIZE > 1 && counts.symbols[0] == 0 {
+        counts.rests = elements.iter().fold(0, |rests, element| rests | parts(element).0.rest);
+    } else if SIZE > 1 {
+        let (mut zeros, mut negative_zeros) = (0, 0);
+        for (Parts { rest, .. }, zero) in elements.iter().map(parts) {
+            zeros += u64::from(zero.is_some());
+            negative_zeros += u64::from(zero == Some(ZERO + 1));
+            counts.rests |= std::hint::select_unpredictable(zero.is_some(), 0, rest);
+        }
+        counts.symbols[0] -= zeros;
+        counts.symbols[ZERO..].copy_from_slice(&[zeros - negative_zeros, negative_zeros]);
+    }
+    counts
 }
 
 #[derive(Clone, Copy, Default)]

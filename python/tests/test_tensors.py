@@ -1,0 +1,90 @@
+import io
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+
+import l3codec
+from l3codec._tensors import _TYPE_NAMES
+
+
+def bits(tensor):
+    return bytes(
+        tensor.detach().resolve_conj().clone(memory_format=torch.contiguous_format).untyped_storage()
+    )
+
+
+def assert_same(one, other):
+    assert (one.dtype, one.shape, bits(one)) == (other.dtype, other.shape, bits(other))
+
+
+@pytest.mark.parametrize("name", _TYPE_NAMES)
+def test_every_bit_of_every_torch_type_survives(name):
+    noise = torch.randint(2 if name == "bool" else 256, [6, 64], dtype=torch.uint8)
+    tensor = noise.view(getattr(torch, name))
+    for view in [tensor, tensor.T, tensor[1, 2], tensor[:0], tensor[:1, 1], tensor[0].expand(3, -1)]:
+        assert_same(l3codec.decompress(l3codec.compress(view)), view)
+
+
+def test_weights_shrink_and_come_back_writable():
+    weights = torch.nn.Parameter(torch.randn(1500, 2000).bfloat16())
+    data = l3codec.compress(weights)
+    assert len(data) < 0.667 * weights.nbytes
+    assert torch.equal(l3codec.decompress(bytearray(data)).add_(1), weights + 1)
+
+
+@pytest.mark.parametrize(
+    "dtype", ["?", "i1", "<u2", ">i4", "f2", "f4", ">f4", "f8", "c16", "U2", "M8[s]", "f4,i2"]
+)
+def test_numpy_arrays_keep_type_shape_and_bits(dtype):
+    array = np.arange(60).reshape(3, 4, 5).astype(dtype)
+    for view in [array, array.T, array[::2, 1], array[:0], array[0, 0, 1, ...]]:
+        back = l3codec.decompress(l3codec.compress(view))
+        assert (back.dtype, back.shape, back.tobytes()) == (view.dtype, view.shape, view.tobytes())
+        assert back.flags.writeable
+
+
+def test_bytes_stay_bytes_whatever_they_hold():
+    file = io.BytesIO()
+    np.save(file, np.arange(5))
+    for data in [b"", b"abc", file.getvalue(), bytearray(9 << 20), memoryview(b"abcdef")[::2]]:
+        assert l3codec.decompress(l3codec.compress(data)) == bytes(data)
+    floats = np.random.default_rng(0).standard_normal(100_000, np.float32).tobytes() + b"x"
+    assert len(l3codec.compress(floats, dtype="f32")) < 0.84 * len(floats)
+
+
+def test_one_tensor_loads_from_a_damaged_file(tmp_path):
+    state = {"a\né": torch.randn(50_000), "b": torch.arange(5), "none": torch.empty(0, 3)}
+    path = tmp_path / "state.l3z"
+    data = bytearray(l3codec.compress(state))
+    back = l3codec.decompress(data)
+    assert list(back) == list(state)
+    for name in state:
+        assert_same(back[name], state[name])
+    data[50_000] ^= 1
+    path.write_bytes(data)
+    assert_same(l3codec.decompress(path, "b"), state["b"])
+    with pytest.raises(l3codec.DataError, match=r"state\.l3z: tensor .* block 1 is damaged"):
+        l3codec.decompress(str(path))
+    with pytest.raises(KeyError):
+        l3codec.decompress(path, "c")
+
+
+def test_the_original_of_a_state_dict_is_a_safetensors_file():
+    state = {"w": torch.randn(3, 4).half(), "flag": torch.tensor(True)}
+    back = safetensors.torch.load(l3codec._native.Archive(l3codec.compress(state)).read())
+    for name in state:
+        assert_same(back[name], state[name])
+
+
+def test_what_cannot_be_kept_is_refused():
+    for data in [[1.0], "text", np.array([{}]), np.ma.masked_array([1]), torch.eye(2).to_sparse(), {"a": 1}]:
+        with pytest.raises(TypeError):
+            l3codec.compress(data)
+    with pytest.raises(ValueError, match="none of u8"):
+        l3codec.compress(b"", dtype="float")
+    with pytest.raises(l3codec.DataError, match="not an L3 archive"):
+        l3codec.decompress(b"something else")
+    with pytest.raises(FileNotFoundError, match="missing"):
+        l3codec.decompress("missing.l3z")

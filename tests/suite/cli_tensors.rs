@@ -1,0 +1,81 @@
+//! The `l3` program on tensors and bytes.
+
+use crate::archives::{safetensors, tensors};
+use crate::cli::Folder;
+use crate::support::gpu_decoder;
+use l3_codec::tensor::{self, DType};
+use serde_json::Value;
+
+fn with_model() -> (Folder, Vec<u8>) {
+    let (folder, file) = (Folder::with(&[]), safetensors(&tensors(30_000)));
+    folder.write("model.BIN", &file);
+    folder.succeed("compress model.BIN");
+    (folder, file)
+}
+
+#[test]
+fn a_file_comes_back_identical_on_every_backend() {
+    let (folder, file) = with_model();
+    for backend in ["auto", "cpu", "reference"].into_iter().chain(gpu_decoder().map(|_| "gpu")) {
+        folder.succeed(&format!("decompress model.BIN.l3z -o {backend}/ --backend {backend}"));
+        assert!(folder.read(&format!("{backend}/model.BIN")) == file);
+        assert!(
+            folder.succeed(&format!("verify . --backend {backend}")).starts_with("verified 1 file")
+        );
+    }
+    folder.succeed("decompress model.BIN.l3z --tensor weight -o weight.f32");
+    assert!(folder.read("weight.f32") == tensors(30_000)[3].2);
+    folder.succeed("compress weight.f32 --dtype f32 -o weight");
+    assert!(folder.read("weight").len() < 101_000);
+
+    folder.write("array", &tensor::encode(&[7; 40], DType::F16).unwrap());
+    folder.succeed("decompress array -o raw");
+    assert_eq!(folder.read("raw"), [7; 40]);
+    assert!(folder.succeed("info array").contains("20 of f16"));
+}
+
+#[test]
+fn info_and_bench_know_tensors() {
+    let (folder, file) = with_model();
+    let info: Value = serde_json::from_str(&folder.succeed("info model.BIN.l3z --json")).unwrap();
+    assert_eq!((&info["source"], &info["raw_bytes"]), (&"safetensors".into(), &file.len().into()));
+    assert_eq!(info["tensors"][1]["name"], tensors(0)[1].0);
+    assert_eq!(folder.succeed("info model.BIN.l3z").lines().count(), 3 + 5);
+
+    let figures: Value =
+        serde_json::from_str(&folder.succeed("bench . --json --backend cpu")).unwrap();
+    let size = |codec: &str| {
+        let figure = figures.as_array().unwrap().iter().find(|figure| figure["codec"] == codec);
+        figure.unwrap()["size"].as_f64().unwrap()
+    };
+    assert!(size("rans") < size("zstd-1"));
+}
+
+#[test]
+fn a_failure_names_the_file_and_leaves_no_output() {
+    let (folder, file) = with_model();
+    let mut bytes = folder.read("model.BIN.l3z");
+    folder.write("short.l3z", &bytes[..bytes.len() - 1]);
+    folder.write("empty.l3z", b"");
+    bytes[100_000] ^= 1;
+    folder.write("bad.l3z", &bytes);
+    let before = folder.files();
+
+    folder.fail("compress model.BIN", &["model.BIN.l3z exists"]);
+    folder.fail("compress model.BIN -o model.BIN --force", &["the input itself"]);
+    folder.fail("compress missing", &["missing"]);
+    folder.fail("compress . -o out", &["a folder"]);
+    folder.fail(
+        "decompress bad.l3z -o model.BIN --force",
+        &["bad.l3z", "tensor \"weight\"", "damaged"],
+    );
+    folder.fail("decompress short.l3z", &["short.l3z", "truncated"]);
+    folder.fail("decompress model.BIN -o out", &["model.BIN", "not an L3 archive"]);
+    folder.fail("decompress bad.l3z --tensor other -o out", &["no tensor \"other\""]);
+    folder.fail("decode bad.l3z", &["not an L3 image, but an archive"]);
+    folder.fail("verify bad.l3z", &["bad.l3z", "damaged"]);
+    folder.fail("info empty.l3z", &["empty.l3z", "empty"]);
+    assert_eq!(folder.run("compress model.BIN --dtype float").status, 2);
+    assert_eq!(folder.run("decompress model.BIN").status, 2);
+    assert!(folder.files() == before && folder.read("model.BIN") == file);
+}
