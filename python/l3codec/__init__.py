@@ -4,7 +4,7 @@ from ._codec import decode, encode
 from ._dataset import Dataset, Report, pack, unpack
 from ._loader import Field, Loader
 from ._native import DataError, GpuError
-from ._tensors import compress, decompress
+from ._tensors import compress, decompress, tensor_names
 
 __all__ = [
     "DataError",
@@ -18,5 +18,6 @@ __all__ = [
     "decompress",
     "encode",
     "pack",
+    "tensor_names",
     "unpack",
 ]

@@ -1,10 +1,11 @@
 """Lossless compression of arrays, tensors and bytes."""
 
+import contextlib
 import io
 import json
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -33,6 +34,7 @@ _TYPE_NAMES = {
 _TORCH_TYPES = {name: torch_type for torch_type, name in _TYPE_NAMES.items()}
 # The native side copies a piece at a time.
 _PIECE_BYTES = 4 << 20
+_HINT = "as_bytes=True gives its bytes"
 
 
 def compress(
@@ -80,7 +82,9 @@ def _safetensors_file(tensors: Mapping[str, Any]) -> list[npt.NDArray[np.uint8]]
     for name, tensor in tensors.items():
         if torch is None or not isinstance(tensor, torch.Tensor):
             what = f"{name!r} is" if name else "this is"
-            raise TypeError(f"give an array, a tensor, a dict of tensors or bytes; {what} {type(tensor)}")
+            raise TypeError(
+                f"give an array, a tensor, bytes or a dict of PyTorch tensors; {what} {type(tensor)}"
+            )
         if not isinstance(name, str) or name == "__metadata__":
             raise ValueError(f"a tensor cannot be named {name!r}")
         type_name = _TYPE_NAMES.get(str(tensor.dtype).removeprefix("torch."))
@@ -98,42 +102,62 @@ def _safetensors_file(tensors: Mapping[str, Any]) -> list[npt.NDArray[np.uint8]]
     return [np.frombuffer(len(text).to_bytes(8, "little") + text, np.uint8), *pieces]
 
 
-def decompress(data: bytes | bytearray | memoryview | str | os.PathLike[str], name: str | None = None) -> Any:
+_Archived = bytes | bytearray | memoryview | str | os.PathLike[str]
+
+
+@contextlib.contextmanager
+def _opened(data: _Archived) -> Iterator[_native.Archive]:
+    if not isinstance(data, str | os.PathLike):
+        yield _native.Archive(data if isinstance(data, bytes) else memoryview(data).tobytes())
+        return
+    try:
+        yield _native.Archive(data)
+    except (_native.DataError, OSError) as error:
+        raise type(error)(f"{os.fspath(data)}: {error}") from None
+
+
+def tensor_names(data: _Archived) -> list[str]:
+    """The names of an archive's tensors, in order. Nothing is decoded."""
+    with _opened(data) as archive:
+        return [name for name, *_ in archive.tensors()]
+
+
+def decompress(data: _Archived, name: str | None = None, *, as_bytes: bool = False) -> Any:
     """Verifies and decodes an archive, given as its bytes or its path.
 
     A `.npy` file gives a NumPy array, a `.safetensors` file a dict of PyTorch tensors on the CPU, and any
-    other its bytes. With `name`, only that tensor is read; if there is none, it raises KeyError.
+    other its bytes. With `name`, only that tensor is read; if there is none, it raises KeyError. With
+    `as_bytes`, it gives the original file or the tensor's elements as bytes, whatever they hold.
     """
-    if not isinstance(data, str | os.PathLike):
-        return _contents(
-            _native.Archive(data if isinstance(data, bytes) else memoryview(data).tobytes()), name
-        )
-    try:
-        return _contents(_native.Archive(data), name)
-    except _native.DataError as error:
-        raise _native.DataError(f"{os.fspath(data)}: {error}") from None
-
-
-def _contents(archive: _native.Archive, name: str | None) -> Any:
-    if archive.source() == "safetensors":
-        described = {tensor[0]: tensor[:3] for tensor in archive.tensors()}
+    with _opened(data) as archive:
+        described = {tensor[0]: tensor for tensor in archive.tensors()}
+        if name is not None and name not in described:
+            raise KeyError(name)
+        if as_bytes or archive.source() == "raw":
+            return archive.read() if name is None else np.from_dlpack(archive.read_tensor(name)).tobytes()
+        if archive.source() == "npy":
+            return _array(archive)
         if name is not None:
-            return _tensor(archive, *described[name])
+            return _tensor(archive, *described[name][:3])
         if not archive.is_complete():
-            raise _native.DataError("the .safetensors file was damaged before it was compressed")
-        tensors = {name: _tensor(archive, *description) for name, description in described.items()}
+            raise _native.DataError(f"the original is no whole .safetensors file; {_HINT}")
+        tensors = {name: _tensor(archive, *tensor[:3]) for name, tensor in described.items()}
         return tensors[""] if list(tensors) == [""] else tensors
-    if name is not None:
-        raise KeyError(name)
-    if archive.source() != "npy":
-        return archive.read()
+
+
+def _array(archive: _native.Archive) -> Any:
     try:
-        for _, type_name, shape, fortran_order in archive.tensors():
-            flat = np.from_dlpack(archive.read_tensor(""))
+        for name, type_name, shape, fortran_order in archive.tensors():
+            # NumPy would take the file's bytes for pointers.
+            if np.dtype(type_name).hasobject:
+                raise ValueError("an array of Python objects is not loaded")
+            flat = np.from_dlpack(archive.read_tensor(name))
             return np.ndarray(shape, type_name, flat, order="F" if fortran_order else "C")
         return np.load(io.BytesIO(archive.read()), allow_pickle=False)
-    except (TypeError, ValueError, EOFError) as error:
-        raise _native.DataError(str(error)) from None
+    except _native.DataError:
+        raise
+    except (TypeError, ValueError, OverflowError, EOFError) as error:
+        raise _native.DataError(f"{error}; {_HINT}") from None
 
 
 def _tensor(archive: _native.Archive, name: str, type_name: str, shape: list[int]) -> "torch.Tensor":
@@ -141,7 +165,7 @@ def _tensor(archive: _native.Archive, name: str, type_name: str, shape: list[int
 
     dtype = getattr(torch, _TORCH_TYPES.get(type_name, ""), None)
     if dtype is None:
-        raise _native.DataError(f"tensor {name!r}: PyTorch has no type for {type_name}")
+        raise _native.DataError(f"tensor {name!r}: PyTorch has no type for {type_name}; {_HINT}")
     flat = torch.from_numpy(np.from_dlpack(archive.read_tensor(name)))
     try:
         return (flat.view(dtype) if len(flat) else torch.empty(0, dtype=dtype)).view(shape)

@@ -12,7 +12,6 @@ use pyo3::pybacked::PyBackedBytes;
 use std::fs::File;
 use std::io::{self, Cursor, Read, Seek};
 use std::path::PathBuf;
-use std::sync::LazyLock;
 
 /// Python's buffers, one after the other.
 struct Pieces {
@@ -55,7 +54,7 @@ enum Data {
 }
 
 #[pyclass(module = "l3codec._native")]
-pub struct Archive(archive::Archive<'static, Box<dyn Source>>);
+pub struct Archive(archive::Archive<Box<dyn Source>>);
 
 fn bytes_tensor(bytes: Vec<u8>) -> Tensor {
     let shape = vec![bytes.len() as i64];
@@ -66,15 +65,11 @@ fn bytes_tensor(bytes: Vec<u8>) -> Tensor {
 impl Archive {
     #[new]
     fn new(python: Python, data: Data) -> PyResult<Self> {
-        static DECODER: LazyLock<Decoder> =
-            LazyLock::new(|| Decoder::new(Backend::Cpu).expect("only a GPU can fail to open"));
         let reader: Box<dyn Source> = match data {
             Data::Bytes(bytes) => Box::new(Cursor::new(bytes)),
-            Data::Path(path) => Box::new(File::open(&path).map_err(|error| {
-                io::Error::new(error.kind(), format!("{}: {error}", path.display()))
-            })?),
+            Data::Path(path) => Box::new(File::open(path)?),
         };
-        let decoder = &*DECODER;
+        let decoder = Decoder::new(Backend::Cpu).map_err(raised)?;
         python.detach(|| archive::Archive::open(reader, decoder)).map(Self).map_err(raised)
     }
 

@@ -59,7 +59,7 @@ def test_one_tensor_loads_from_a_damaged_file(tmp_path):
     path = tmp_path / "state.l3z"
     data = bytearray(l3codec.compress(state))
     back = l3codec.decompress(data)
-    assert list(back) == list(state)
+    assert list(back) == l3codec.tensor_names(data) == list(state)
     for name in state:
         assert_same(back[name], state[name])
     data[50_000] ^= 1
@@ -73,9 +73,18 @@ def test_one_tensor_loads_from_a_damaged_file(tmp_path):
 
 def test_the_original_of_a_state_dict_is_a_safetensors_file():
     state = {"w": torch.randn(3, 4).half(), "flag": torch.tensor(True)}
-    back = safetensors.torch.load(l3codec._native.Archive(l3codec.compress(state)).read())
+    back = safetensors.torch.load(l3codec.decompress(l3codec.compress(state), as_bytes=True))
     for name in state:
         assert_same(back[name], state[name])
+
+
+def test_a_files_bytes_never_become_object_pointers():
+    header = b"{'descr': '|O8', 'fortran_order': False, 'shape': (2,)}"
+    file = b"\x93NUMPY\1\0" + len(header).to_bytes(2, "little") + header + b"A" * 16
+    data = l3codec._native.compress([np.frombuffer(file, np.uint8)], None)
+    with pytest.raises(l3codec.DataError, match="Python objects"):
+        l3codec.decompress(data)
+    assert l3codec.decompress(data, as_bytes=True) == file
 
 
 def test_what_cannot_be_kept_is_refused():

@@ -127,7 +127,7 @@ fn choose(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_ind
         let common_counts = vec2(before.y, after.y) % PRESENT;
         let shared_slots = L3_SLOTS - total.x / PRESENT;
         let ends = vec2(before.x, after.x) / PRESENT + common_counts * shared_slots / (total.y % PRESENT);
-        let span = ends.x | ((ends.y - ends.x) << 11u) | ((before.x + before.y) / PRESENT << 23u);
+        let span = ends.x | ((ends.y - ends.x) << 11u) | (((before.x + before.y) / PRESENT) << 23u);
         atomicStore(&records[at + own], select(0u, span, ends.y > ends.x));
     }
     if lane == 0u {
@@ -135,7 +135,7 @@ fn choose(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_ind
         shift = select(shift, 0u, shift == 64u);
         let top = select(64u - countLeadingZeros(used.y), 32u - countLeadingZeros(used.x), used.y == 0u);
         atomicStore(&records[at + CODING], select(L3_SPLIT, L3_SPARSE, is_sparse));
-        atomicStore(&records[at + WIDTHS], shift | ((top - shift) << 8u) | (all / PRESENT << 16u));
+        atomicStore(&records[at + WIDTHS], shift | ((top - shift) << 8u) | ((all / PRESENT) << 16u));
     }
 }
 

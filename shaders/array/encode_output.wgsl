@@ -100,7 +100,7 @@ fn pack_four(job: Job, packer: ptr<function, Packer>, words: vec4<u32>) {
 const FOUR = vec4(0u, TEAM, 2u * TEAM, 3u * TEAM);
 
 fn rests_of(tops: vec4<u32>) -> vec4<u32> {
-    return (tops & vec4(0x7fffffu)) | (tops >> vec4(31u) << vec4(23u));
+    return (tops & vec4(0x7fffffu)) | ((tops >> vec4(31u)) << vec4(23u));
 }
 
 // Words of the fields of a block, for elements of 2 or 4 bytes that keep their whole rests.

@@ -58,7 +58,7 @@ fn put_symbol(symbol: u32) {
 // The piece of a field from bit `at` on.
 fn put_piece(model: Model, parts: Parts, at: u32) {
     let bits = select(min(max(model.width, at) - at, 16u), 0u, parts.is_zero);
-    put_half_if(state >> 1u >> (31u - bits) != 0u);
+    put_half_if((state >> 1u) >> (31u - bits) != 0u);
     state = (state << bits) | (rest_bits(parts.rest, (model.shift + at) % 64u) & l3_mask(bits));
 }
 

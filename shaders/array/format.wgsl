@@ -52,17 +52,17 @@ fn l3_swap_extremes(exponent: u32) -> u32 {
 fn l3_join(symbol: u32, rest: u32) -> u32 {
     var middle = symbol;
     if L3_ELEMENT_BYTES == 8u {
-        middle = l3_swap_extremes(((symbol | (rest >> 21u << 8u)) + 0x380u) & 0x7ffu);
+        middle = l3_swap_extremes(((symbol | ((rest >> 21u) << 8u)) + 0x380u) & 0x7ffu);
     }
     return (rest & l3_mask(L3_BELOW)) | (middle << L3_BELOW) | (((rest >> L3_BELOW) & 1u) << L3_SIGN);
 }
 
 // The inverse of `l3_join`: the symbol, then the rest.
 fn l3_split(top: u32) -> vec2<u32> {
-    let rest = (top & l3_mask(L3_BELOW)) | (top >> L3_SIGN << L3_BELOW);
+    let rest = (top & l3_mask(L3_BELOW)) | ((top >> L3_SIGN) << L3_BELOW);
     if L3_ELEMENT_BYTES == 8u {
         let exponent = (l3_swap_extremes((top >> 20u) & 0x7ffu) - 0x380u) & 0x7ffu;
-        return vec2(exponent & 255u, rest | (exponent >> 8u << 21u));
+        return vec2(exponent & 255u, rest | ((exponent >> 8u) << 21u));
     }
     return vec2((top >> L3_BELOW) & 255u, rest);
 }

@@ -16,7 +16,7 @@ fn store_word(at: u32, word: u32, wanted: u32) {
 fn store(at: u32, words: vec4<u32>, first: u32, end: u32) {
     let shift = 8u * (at % 4u);
     let wanted = (l3_mask(end) & ~l3_mask(first)) << (at % 4u);
-    let carried = words >> vec4(1u) >> vec4(31u - shift);
+    let carried = (words >> vec4(1u)) >> vec4(31u - shift);
     let shifted = (words << vec4(shift)) | vec4(0u, carried.xyz);
     store_word(at, shifted.x, wanted & 15u);
     store_word(at + 4u, shifted.y, (wanted >> 4u) & 15u);

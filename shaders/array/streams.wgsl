@@ -13,8 +13,10 @@
 //     let is_sound = l3_ended_soundly(coded, &stream);
 //
 // `l3_element_count(coded)` gives the array's length, and `l3_stream_count(coded)` its streams; a later
-// stream has no vectors. Every other name here is private, and may change. No checksum is
-// verified here. Damage gives wrong vectors or none, and never more than a stream's.
+// stream has no vectors. Every other name here is private, and may change.
+//
+// No checksum is verified here. Damage gives wrong vectors or none, and never more than a stream's. The
+// functions load ahead, past the array's end too, so the shader needs wgpu's usual bounds checks.
 
 // For each slot: its symbol in bits 0 to 8, its place in the symbol's span in bits 9 to 19, and the
 // symbol's frequency above.
@@ -320,7 +322,7 @@ fn l3_join_wide(coded: L3Array, symbol: u32, bits: vec2<u32>) -> vec2<u32> {
     let mask = l3_mask(coded.width % 32u);
     let field = bits & select(vec2(mask, 0u), vec2(~0u, mask), coded.width >= 32u);
     let shift = coded.shift % 32u;
-    let shifted = vec2(field.x << shift, (field.y << shift) | (field.x >> 1u >> (31u - shift)));
+    let shifted = vec2(field.x << shift, (field.y << shift) | ((field.x >> 1u) >> (31u - shift)));
     let rest = select(shifted, vec2(0u, shifted.x), coded.shift >= 32u);
     return vec2(rest.x, l3_join(symbol, rest.y));
 }
@@ -328,7 +330,7 @@ fn l3_join_wide(coded: L3Array, symbol: u32, bits: vec2<u32>) -> vec2<u32> {
 // Two elements of 2 bytes, joined at once.
 fn l3_split_pair(coded: L3Array, stream: ptr<function, L3Stream>, fields: u32) -> u32 {
     let symbols = l3_two_symbols(stream);
-    let spread = (fields & 0xffffu) | (fields >> coded.width << 16u);
+    let spread = (fields & 0xffffu) | ((fields >> coded.width) << 16u);
     let rests = (spread & (l3_mask(coded.width) * 0x10001u)) << coded.shift;
     // The product moves each sign up by 8 bits.
     return rests + (rests & 0x800080u) * 255u + ((symbols.x | (symbols.y << 16u)) << 7u);

@@ -1,7 +1,8 @@
 //! What an archive holds: the parts of the original file, and the arrays of each.
 
-use crate::format::{Error, Result};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use std::collections::BTreeMap;
 use std::fmt;
 
 pub(super) const VERSION: u8 = 1;
@@ -71,6 +72,13 @@ pub(super) struct Directory {
     pub parts: Vec<Part>,
 }
 
+/// An object whose values are parsed one at a time: a tree of them all takes 40 times their text.
+pub(super) type Entries<'a> = BTreeMap<String, &'a RawValue>;
+
+pub(super) fn value_of(text: &RawValue) -> Option<Value> {
+    serde_json::from_str(text.get()).ok()
+}
+
 pub(super) fn numbers(value: &Value) -> Option<Vec<u64>> {
     value.as_array()?.iter().map(Value::as_u64).collect()
 }
@@ -90,27 +98,25 @@ impl Directory {
             }
             part
         };
-        let parts: Value = self.parts.iter().map(part).collect();
-        let source = self.source.to_string();
-        json!({ "source": source, "complete": self.is_complete, "parts": parts })
-            .to_string()
-            .into_bytes()
+        let parts: Vec<_> = self.parts.iter().map(|one| part(one).to_string()).collect();
+        let (source, complete, parts) = (self.source, self.is_complete, parts.join(","));
+        format!(r#"{{"source":"{source}","complete":{complete},"parts":[{parts}]}}"#).into_bytes()
     }
 
-    pub fn parse(text: &[u8]) -> Result<Self> {
-        let damaged = || Error::corrupt("the archive's directory is damaged");
-        let value: Value = serde_json::from_slice(text).map_err(|_| damaged())?;
-        let name = value["source"].as_str().ok_or_else(damaged)?;
+    pub fn parse(text: &[u8]) -> Option<Self> {
+        let keys: Entries = serde_json::from_slice(text).ok()?;
+        let name = value_of(keys.get("source")?)?;
         // A later kind of file still has the same parts.
         let known =
             [Source::Npy, Source::Safetensors].into_iter().find(|known| known.to_string() == name);
-        let parts =
-            value["parts"].as_array().and_then(|parts| parts.iter().map(parse_part).collect());
-        let is_complete = value["complete"].as_bool().ok_or_else(damaged)?;
-        Ok(Self {
+        let parts: Vec<&RawValue> = serde_json::from_str(keys.get("parts")?.get()).ok()?;
+        Some(Self {
             source: known.unwrap_or(Source::Raw),
-            is_complete,
-            parts: parts.ok_or_else(damaged)?,
+            is_complete: value_of(keys.get("complete")?)?.as_bool()?,
+            parts: parts
+                .into_iter()
+                .map(|part| parse_part(&value_of(part)?))
+                .collect::<Option<_>>()?,
         })
     }
 

@@ -1,7 +1,7 @@
 //! Compressed files of any size: raw bytes, `.npy` and `.safetensors`. See `docs/tensor-format.md`.
 //!
 //! An archive gives back the identical file, or one of its tensors without reading the rest. Both ways
-//! stream, in a few hundred megabytes of memory.
+//! stream, in memory that does not grow with the tensors.
 //!
 //! ```
 //! use l3_codec::archive::{self, Archive};

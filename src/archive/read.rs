@@ -7,20 +7,24 @@ use crate::format::array::ARCHIVE_MAGIC;
 use crate::format::{Error, Result, check_start, word_at, zeroed_bytes};
 use crate::tensor::{self, DType};
 use rayon::prelude::*;
+use std::borrow::Borrow;
+use std::collections::HashMap;
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 
 /// Each takes memory beyond its bytes.
 const BATCH_ARRAYS: usize = 4096;
 
-/// An archive whose directory has been read and verified.
+/// An archive whose directory has been read and verified. It owns or borrows a [`Decoder`].
 #[derive(Debug)]
-pub struct Archive<'a, R> {
+pub struct Archive<R, D = Decoder> {
     reader: R,
-    decoder: &'a Decoder,
+    decoder: D,
     directory: Directory,
     /// Where each part starts, and where the last ends.
     starts: Vec<u64>,
+    /// Each tensor's part.
+    by_name: HashMap<String, usize>,
 }
 
 fn read_at(reader: &mut (impl Read + Seek), at: u64, length: u64) -> Result<Vec<u8>> {
@@ -32,9 +36,9 @@ fn read_at(reader: &mut (impl Read + Seek), at: u64, length: u64) -> Result<Vec<
     Ok(bytes)
 }
 
-impl<'a, R: Read + Seek> Archive<'a, R> {
+impl<R: Read + Seek, D: Borrow<Decoder>> Archive<R, D> {
     /// Reads the directory. `decoder` will decode the arrays, and its limits apply.
-    pub fn open(mut reader: R, decoder: &'a Decoder) -> Result<Self> {
+    pub fn open(mut reader: R, decoder: D) -> Result<Self> {
         let length =
             reader.seek(SeekFrom::End(0)).map_err(cannot("seek to the archive's directory"))?;
         let header = read_at(&mut reader, 0, length.min(HEADER_BYTES))?;
@@ -49,15 +53,24 @@ impl<'a, R: Read + Seek> Archive<'a, R> {
         if !footer.ends_with(&ARCHIVE_MAGIC) || text_bytes > body_bytes {
             return Err(cut_short());
         }
-        decoder.limits.check_metadata(text_bytes)?;
+        decoder.borrow().limits.check_metadata(text_bytes)?;
         let text_at = length - FOOTER_BYTES - text_bytes;
         let text = read_at(&mut reader, text_at, text_bytes)?;
         if crc32fast::hash(&text) != word_at(&footer, 8) {
             return Err(Error::corrupt("checksum mismatch in the archive's directory"));
         }
-        let directory = Directory::parse(&text)?;
+        let damaged = || Error::corrupt("the archive's directory is damaged");
+        let (directory, mut by_name) =
+            (Directory::parse(&text).ok_or_else(damaged)?, HashMap::new());
         let (mut starts, mut end) = (vec![HEADER_BYTES], HEADER_BYTES);
-        for part in &directory.parts {
+        for (number, part) in directory.parts.iter().enumerate() {
+            if part
+                .tensor
+                .as_ref()
+                .is_some_and(|tensor| by_name.insert(tensor.name.clone(), number).is_some())
+            {
+                return Err(damaged());
+            }
             end += part.arrays.iter().map(|entry| entry.coded_bytes).sum::<u64>();
             starts.push(end);
         }
@@ -66,7 +79,7 @@ impl<'a, R: Read + Seek> Archive<'a, R> {
                 "the archive's arrays end at byte {text_at}, and should at {end}"
             )));
         }
-        Ok(Self { reader, decoder, directory, starts })
+        Ok(Self { reader, decoder, directory, starts, by_name })
     }
 
     /// The version of the format that it is written in.
@@ -89,6 +102,11 @@ impl<'a, R: Read + Seek> Archive<'a, R> {
         self.directory.parts.iter().filter_map(|part| part.tensor.as_ref())
     }
 
+    /// The tensor of this name.
+    pub fn tensor(&self, name: &str) -> Option<&Tensor> {
+        self.directory.parts[*self.by_name.get(name)?].tensor.as_ref()
+    }
+
     /// Whether [`Self::tensors`] are all that the file should have had. If its header was not understood
     /// or it was cut short, they are not, but [`Self::decompress`] still gives it back as it was.
     pub fn is_complete(&self) -> bool {
@@ -109,14 +127,28 @@ impl<'a, R: Read + Seek> Archive<'a, R> {
     /// [`Self::decompress_tensor`] to memory.
     pub fn read_tensor(&mut self, name: &str) -> Result<Vec<u8>> {
         let (part, tensor) = self.find(name)?;
-        let mut bytes = zeroed_bytes(self.decoder.limits.check_array(tensor.decoded_bytes)?)?;
+        let mut bytes =
+            zeroed_bytes(self.decoder.borrow().limits.check_array(tensor.decoded_bytes)?)?;
         self.write_parts(part..part + 1, &mut bytes[..]).map(|()| bytes)
     }
 
+    /// A tensor's coded arrays, to be kept compressed on a GPU. In order, they decode to its bytes; this
+    /// crate cuts them at 4 MiB. Whatever decodes or uploads them verifies their blocks.
+    pub fn read_coded(&mut self, name: &str) -> Result<Vec<Vec<u8>>> {
+        let (part, tensor) = self.find(name)?;
+        self.decoder.borrow().limits.check_array(tensor.decoded_bytes)?;
+        let mut at = self.starts[part];
+        let read = |entry: &Entry| {
+            at += entry.coded_bytes;
+            let coded = read_at(&mut self.reader, at - entry.coded_bytes, entry.coded_bytes)?;
+            listed_type(entry, &coded).map(|_| coded)
+        };
+        let arrays: Result<_> = self.directory.parts[part].arrays.iter().map(read).collect();
+        arrays.map_err(|error| error.within(format_args!("tensor {name:?}")))
+    }
+
     fn find(&self, name: &str) -> Result<(usize, &Tensor)> {
-        let parts = self.directory.parts.iter().enumerate();
-        let mut tensors = parts.filter_map(|(number, part)| Some((number, part.tensor.as_ref()?)));
-        let found = tensors.find(|(_, tensor)| tensor.name == name);
+        let found = self.by_name.get(name).copied().zip(self.tensor(name));
         found.ok_or_else(|| Error::invalid(format!("there is no tensor {name:?}")))
     }
 
@@ -157,7 +189,7 @@ impl<'a, R: Read + Seek> Archive<'a, R> {
                 bytes += entry.coded_bytes.max(entry.decoded_bytes);
             }
             let arrays = decode(
-                self.decoder,
+                self.decoder.borrow(),
                 batch.iter().map(|(_, entry, _, coded)| (*entry, &coded[..])).collect(),
             );
             for (array, (part, _, at, _)) in arrays.into_iter().zip(batch) {
@@ -175,14 +207,18 @@ impl<'a, R: Read + Seek> Archive<'a, R> {
     }
 }
 
+fn mismatch() -> Error {
+    Error::corrupt("it is not what the directory lists")
+}
+
+/// The directory bounds the memory, so an array that claims more is not decoded.
+fn listed_type(entry: &Entry, coded: &[u8]) -> Result<DType> {
+    let info = tensor::info(coded)?;
+    (info.decoded_bytes() == entry.decoded_bytes).then_some(info.dtype).ok_or_else(mismatch)
+}
+
 fn decode(decoder: &Decoder, batch: Vec<(&Entry, &[u8])>) -> Vec<Result<(Vec<u8>, DType)>> {
-    let mismatch = || Error::corrupt("it is not what the directory lists");
-    // The directory bounds the memory, so an array that claims more is not decoded.
-    let check = |&(entry, coded): &(&Entry, &[u8])| {
-        let info = tensor::info(coded)?;
-        (info.decoded_bytes() == entry.decoded_bytes).then_some(info.dtype).ok_or_else(mismatch)
-    };
-    let dtypes: Vec<_> = batch.iter().map(check).collect();
+    let dtypes: Vec<_> = batch.iter().map(|(entry, coded)| listed_type(entry, coded)).collect();
     let sound =
         batch.iter().zip(&dtypes).map(|(array, dtype)| if dtype.is_ok() { array.1 } else { &[] });
     let decoded = decoder.decode_arrays(&sound.collect::<Vec<_>>());

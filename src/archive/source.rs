@@ -2,14 +2,14 @@
 //!
 //! What is found only chooses how bytes are coded and named. A file is kept whole whatever it holds.
 
-use super::directory::numbers;
+use super::directory::{Entries, numbers, value_of};
 use super::{Source, Tensor};
 use crate::tensor::DType;
 use std::io::{self, Read};
 use std::ops::Range;
 
 const NPY_MAGIC: &[u8] = b"\x93NUMPY";
-/// About 250,000 tensors. Parsed, it can take 16 times as much.
+/// About 300,000 tensors. It bounds the memory that they take.
 const LONGEST_HEADER: u64 = 32 << 20;
 
 /// A tensor, and its bytes of the file.
@@ -84,8 +84,11 @@ fn npy(header: &str, data_at: u64) -> Option<Found> {
 }
 
 fn safetensors(header: &[u8], data_at: u64) -> Option<Vec<Found>> {
-    let entries: serde_json::Map<_, _> = serde_json::from_slice(header).ok()?;
-    let find = |(name, entry): (&String, &serde_json::Value)| {
+    let mut entries = Vec::from_iter(serde_json::from_slice::<Entries>(header).ok()?);
+    // Back to the header's order, which tensors of no bytes keep.
+    entries.sort_by_key(|(_, text)| text.get().as_ptr());
+    let find = |(name, text): &(String, &serde_json::value::RawValue)| {
+        let entry = value_of(text)?;
         let [start, end] = numbers(&entry["data_offsets"])?[..] else { return None };
         let type_name = entry["dtype"].as_str()?;
         let dtype = match type_name {
@@ -100,7 +103,7 @@ fn safetensors(header: &[u8], data_at: u64) -> Option<Vec<Found>> {
             bytes,
         })
     };
-    let tensors = entries.iter().filter(|(name, _)| *name != "__metadata__");
+    let tensors = entries.iter().filter(|(name, _)| name != "__metadata__");
     let mut found: Vec<_> = tensors.map(find).collect::<Option<_>>()?;
     found.sort_by_key(|found| (found.bytes.start, found.bytes.end));
     found.is_sorted_by(|one, next| one.bytes.end <= next.bytes.start).then_some(found)

@@ -85,6 +85,42 @@ fn validated(kernel: &str, source: &str) -> (naga::Module, ModuleInfo) {
     (module, info)
 }
 
+/// naga takes `a >> b << c` and `a / b << c`, but WGSL and the browsers want parentheses.
+#[test]
+fn no_shift_lacks_its_parentheses() {
+    for (kernel, source) in sources() {
+        for line in source.lines().filter_map(|line| line.split("//").next()) {
+            // For each open parenthesis, the last operator within it. Operators stand between spaces.
+            let mut last = vec![""];
+            for word in line.split(' ') {
+                let is_shift = |word: &str| matches!(word, "<<" | ">>");
+                let binds = |word: &str| {
+                    is_shift(word) || matches!(word, "+" | "-" | "*" | "/" | "%" | "&" | "|" | "^")
+                };
+                if binds(word) {
+                    let before = last.pop().unwrap_or_default();
+                    assert!(
+                        before.is_empty() || !(is_shift(before) || is_shift(word)),
+                        "{kernel}: {line}"
+                    );
+                    last.push(word);
+                } else if !word.is_empty() && word.chars().all(|sign| "<>=!&|".contains(sign)) {
+                    last.pop();
+                    last.push("");
+                }
+                for sign in word.chars() {
+                    if ")],;".contains(sign) {
+                        last.pop();
+                    }
+                    if "([,;".contains(sign) {
+                        last.push("");
+                    }
+                }
+            }
+        }
+    }
+}
+
 #[test]
 fn every_kernel_translates_to_every_shading_language() {
     for (kernel, source) in sources() {

@@ -90,6 +90,13 @@ fn each_tensor_is_coded_by_its_type_and_read_alone() {
             Ok(bytes) => assert!(*name != "weight" && bytes == *expected),
         }
     }
+    let coded = archive.read_coded(tensors[1].0).unwrap();
+    assert!(
+        coded
+            .iter()
+            .flat_map(|coded| l3_codec::tensor::decode(coded).unwrap())
+            .eq(tensors[1].2.clone())
+    );
     assert_eq!(archive.read_tensor("other").unwrap_err().kind(), ErrorKind::InvalidArgument);
 }
 

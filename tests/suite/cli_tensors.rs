@@ -34,6 +34,31 @@ fn a_file_comes_back_identical_on_every_backend() {
     assert!(folder.succeed("info array").contains("20 of f16"));
 }
 
+#[cfg(unix)]
+#[test]
+fn pipes_work_and_a_private_file_stays_private() {
+    use std::os::unix::fs::PermissionsExt;
+    let (folder, file) = with_model();
+    let script = r#"chmod 600 model.BIN; "$0" compress model.BIN -o private; cat model.BIN | "$0" compress - -o - >piped
+        "$0" decompress piped -o - | cat >back; ln -s /dev/null link"#;
+    let mut shell = std::process::Command::new("sh");
+    assert!(
+        shell
+            .args(["-ec", script, env!("CARGO_BIN_EXE_l3")])
+            .current_dir(&folder.0)
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
+    assert!(folder.read("piped") == folder.read("private") && folder.read("back") == file);
+    assert_eq!(
+        folder.0.path().join("private").metadata().unwrap().permissions().mode() & 0o777,
+        0o600
+    );
+    folder.fail("decompress piped -o link --force", &["link is not a regular file"]);
+}
+
 #[test]
 fn info_and_bench_know_tensors() {
     let (folder, file) = with_model();

@@ -150,10 +150,10 @@ pub struct Index {
 
 #[derive(Args)]
 pub struct Compress {
-    /// Any file, or a pipe
+    /// Any file, or - for standard input
     #[arg(value_name = "IN")]
     pub input: PathBuf,
-    /// The output file, or its folder [default: IN.l3z]
+    /// The output file, its folder, or - for standard output [default: IN.l3z]
     #[arg(short, long, value_name = "OUT")]
     pub output: Option<PathBuf>,
     /// Code all of IN as u8, f8e4m3, f8e5m2, f16, bf16, f32 or f64 [default: each tensor's own type, or u8]
@@ -169,7 +169,7 @@ pub struct Decompress {
     /// A file that `compress` wrote
     #[arg(value_name = "IN")]
     pub input: PathBuf,
-    /// The output file, or its folder [default: IN without .l3z]
+    /// The output file, its folder, or - for standard output [default: IN without .l3z]
     #[arg(short, long, value_name = "OUT")]
     pub output: Option<PathBuf>,
     /// Write only this tensor's elements, and read no other's

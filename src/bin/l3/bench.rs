@@ -3,10 +3,11 @@
 use crate::args::{self, BackendName};
 use crate::files::{self, Input, Wanted};
 use crate::{complain, say};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use l3_codec::Backend;
 use l3_codec::archive::CompressOptions;
 use l3_codec::bench::{ArrayBench, Bench, Figure, Peer, Sample};
+use l3_codec::convert::Format;
 use l3_codec::gpu::GpuDecoder;
 use serde_json::json;
 use std::path::Path;
@@ -20,7 +21,13 @@ pub fn run(args: &args::Bench) -> Result<ExitCode> {
         if args.dtype.is_some() || files::is_tensors(path) {
             return tensors.add_file(path, &options);
         }
-        samples.push(Sample::from_file(files::read(path)?)?);
+        let file = files::read(path)?;
+        let is_image = l3_codec::is_l3(&file) || Format::from_content(&file).is_ok();
+        ensure!(
+            is_image,
+            "not an image or a file of tensors; give --dtype to measure it as raw elements"
+        );
+        samples.push(Sample::from_file(file)?);
         Ok(())
     };
     for input in files::find(&args.inputs, Wanted::Measurable).inputs {

@@ -102,6 +102,9 @@ impl Paths {
     /// OUT, if it names a file and not a folder.
     pub fn output_file(&self) -> Option<&Path> {
         let output = self.output.as_deref()?;
+        if output.as_os_str() == "-" {
+            crate::args::wrong_usage("an image is written to a file, and not to standard output");
+        }
         let is_single = matches!(&self.inputs[..], [input] if !input.is_dir());
         (is_single && !names_folder(output)).then_some(output)
     }
@@ -152,13 +155,16 @@ fn resolved(path: &Path) -> PathBuf {
 
 /// Fails early, before any work is spent, if `write_whole` would refuse.
 pub fn check_writable(path: &Path, force: bool) -> Result<()> {
-    match path.symlink_metadata() {
-        Ok(_) if !force => bail!("{} exists; use --force to replace it", path.display()),
-        Ok(existing) if !existing.is_file() && !existing.is_symlink() => {
-            bail!("{} is not a regular file", path.display())
-        }
-        _ => Ok(()),
+    let Ok(existing) = path.symlink_metadata() else { return Ok(()) };
+    // `/dev/stdout` is a link, which may lead to a regular file.
+    let is_systems = existing.is_symlink() && resolved(path).parent() == Some(Path::new("/dev"));
+    if is_systems || path.metadata().is_ok_and(|target| !target.is_file()) {
+        bail!("{} is not a regular file", path.display());
     }
+    if !force {
+        bail!("{} exists; use --force to replace it", path.display());
+    }
+    Ok(())
 }
 
 pub fn write_whole(path: &Path, bytes: &[u8], force: bool) -> Result<()> {

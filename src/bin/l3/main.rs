@@ -41,7 +41,8 @@ fn main() -> ExitCode {
 fn say(line: impl std::fmt::Display) -> io::Result<()> {
     match writeln!(io::stdout(), "{line}") {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        result => result,
+        result => result
+            .map_err(|error| io::Error::other(format!("cannot write to standard output: {error}"))),
     }
 }
 

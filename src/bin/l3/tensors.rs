@@ -9,7 +9,7 @@ use l3_codec::files::{CodedKind, coded_kind, head, is_named};
 use l3_codec::{Backend, Decoder, tensor};
 use serde_json::json;
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -22,26 +22,57 @@ fn progress(bytes: u64) -> Result<ProgressBar> {
     Ok(ProgressBar::new(bytes).with_style(style).with_finish(indicatif::ProgressFinish::AndClear))
 }
 
-/// Lets `fill` write the output, which appears whole or not at all.
+/// Whether a path stands for standard input or output.
+fn is_dash(path: &Path) -> bool {
+    path.as_os_str() == "-"
+}
+
+/// Remembers a failure, as it is the output's and not the input's.
+struct Sink<W>(W, Option<io::Error>);
+
+impl<W: Write> Write for Sink<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0
+            .write_all(bytes)
+            .map(|()| bytes.len())
+            .map_err(|error| self.1.insert(error).kind().into())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Lets `fill` write the output. A file appears whole or not at all, with the input's permissions.
 fn write_from<T>(
     input: &Path,
     output: &Path,
     force: bool,
     fill: impl FnOnce(&mut dyn Write) -> Result<T>,
 ) -> Result<T> {
-    let is_input = output
-        .canonicalize()
-        .is_ok_and(|output| input.canonicalize().is_ok_and(|input| input == output));
-    ensure!(!is_input, "the output is the input itself; name another with -o");
-    files::check_writable(output, force)?;
     let mut outcome = None;
-    let written = l3_codec::files::write_whole(output, force, |file| {
-        let mut buffered = BufWriter::new(file);
-        match outcome.insert(fill(&mut buffered)) {
-            Ok(_) => buffered.flush(),
-            Err(_) => Err(io::ErrorKind::Other.into()),
-        }
-    });
+    let write = |output: &mut dyn Write| {
+        let mut sink = Sink(BufWriter::new(output), None);
+        let filled = fill(&mut sink);
+        sink.1.take().map_or(Ok(()), Err)?;
+        outcome.insert(filled).as_ref().map_err(|_| io::ErrorKind::Other)?;
+        sink.0.flush()
+    };
+    let written = if is_dash(output) {
+        write(&mut io::stdout().lock())
+    } else {
+        let real = |path: &Path| path.canonicalize().ok();
+        let is_input = real(output).is_some() && real(output) == real(input);
+        ensure!(!is_input, "the output is the input itself; name another with -o");
+        files::check_writable(output, force)?;
+        l3_codec::files::write_whole(output, force, |file| {
+            if let Some(source) = input.metadata().ok().filter(|source| source.is_file()) {
+                // Some file systems keep no permissions.
+                file.set_permissions(source.permissions()).ok();
+            }
+            write(file)
+        })
+    };
     let filled = outcome.transpose()?;
     written.with_context(|| format!("cannot write {}", output.display()))?;
     Ok(filled.expect("a written file was filled"))
@@ -58,12 +89,16 @@ fn output_path(input: &Path, output: Option<&Path>, name: impl FnOnce() -> PathB
 
 pub fn compress(args: &args::Compress) -> Result<ExitCode> {
     let input = &args.input;
-    let name = || Path::new(input.file_name().unwrap_or_default()).with_added_extension(EXTENSION);
+    let name = || match input.file_name() {
+        Some(name) if !is_dash(input) => Path::new(name).with_added_extension(EXTENSION),
+        _ => wrong_usage(&format!("{}: name the output file with -o", input.display())),
+    };
     let output = output_path(input, args.output.as_deref(), name);
     let options = args.dtype.into_iter().fold(CompressOptions::default(), CompressOptions::dtype);
     let compress = || {
-        let file = files::open(input)?;
-        let bar = progress(file.metadata()?.len())?;
+        let file: Box<dyn Read> =
+            if is_dash(input) { Box::new(io::stdin()) } else { Box::new(files::open(input)?) };
+        let bar = progress(input.metadata().map_or(0, |source| source.len()))?;
         write_from(input, &output, args.force, |sink| {
             Ok(archive::compress(bar.wrap_read(file), sink, &options)?)
         })
@@ -71,10 +106,13 @@ pub fn compress(args: &args::Compress) -> Result<ExitCode> {
     let summary = compress().with_context(|| input.display().to_string())?;
     summary.notes.iter().for_each(|note| complain(&format!("{}: note: {note}", input.display())));
     let [before, after] = [summary.decoded_bytes, summary.coded_bytes].map(DecimalBytes);
-    say(format_args!(
-        "compressed {before} to {after}, in {}",
-        printable(&output.display().to_string())
-    ))?;
+    report(&output, format_args!("compressed {before} to {after}, in"))
+}
+
+fn report(output: &Path, what: std::fmt::Arguments) -> Result<ExitCode> {
+    if !is_dash(output) {
+        say(format_args!("{what} {}", printable(&output.display().to_string())))?;
+    }
     Ok(ExitCode::SUCCESS)
 }
 
@@ -91,6 +129,10 @@ pub fn decompress(args: &args::Decompress) -> Result<ExitCode> {
         );
     }
     let decompress = || {
+        ensure!(
+            !is_dash(input),
+            "an archive ends in its directory, so it cannot be read from a pipe"
+        );
         // The disk sets the pace, and a GPU would add two crossings to it.
         let backend = if args.backend == args::BackendName::Auto {
             Backend::Cpu
@@ -103,9 +145,7 @@ pub fn decompress(args: &args::Decompress) -> Result<ExitCode> {
         anyhow::Ok((write_from(input, &output, args.force, fill)?, decoder))
     };
     let (bytes, decoder) = decompress().with_context(|| input.display().to_string())?;
-    let output = printable(&output.display().to_string());
-    say(format_args!("decompressed {} on {decoder}, to {output}", DecimalBytes(bytes)))?;
-    Ok(ExitCode::SUCCESS)
+    report(&output, format_args!("decompressed {} on {decoder}, to", DecimalBytes(bytes)))
 }
 
 /// Whether a file is an archive or a coded array, by its content or else by its name.
@@ -118,7 +158,7 @@ fn is_array(path: &Path) -> bool {
     coded_kind(&head(path)) == Some(CodedKind::Array)
 }
 
-fn open<'a>(path: &Path, decoder: &'a Decoder) -> Result<Archive<'a, File>> {
+fn open<'a>(path: &Path, decoder: &'a Decoder) -> Result<Archive<File, &'a Decoder>> {
     Ok(Archive::open(files::open(path)?, decoder)?)
 }
 
@@ -139,8 +179,11 @@ pub fn restore(
         return Ok(raw.len() as u64);
     }
     let mut archive = open(path, decoder)?;
-    let wanted = archive.tensors().find(|found| Some(&*found.name) == tensor);
-    let bytes = wanted.map_or(archive.decoded_bytes(), |found| found.decoded_bytes);
+    let bytes = match tensor.map(|name| (name, archive.tensor(name))) {
+        Some((name, None)) => bail!("there is no tensor {name:?}; `l3 info` lists them"),
+        Some((_, Some(found))) => found.decoded_bytes,
+        None => archive.decoded_bytes(),
+    };
     let output =
         if shows_progress { progress(bytes)? } else { ProgressBar::hidden() }.wrap_write(output);
     match tensor {

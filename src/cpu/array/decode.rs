@@ -116,12 +116,13 @@ impl Lanes {
             let blocks: Vec<_> = (first..first + count).map_while(parse).collect();
             let (mut readers, ends) = start(&blocks, &mut self.pairs);
             let starts = readers.state;
+            let next = coded.coded_bytes_of(first + BLOCKS..first + 2 * BLOCKS);
             if SIZE > 1 && model.coding == Coding::Sparse {
-                sparse::<SIZE>(&mut readers, model, table, raw);
+                sparse::<SIZE>(&mut readers, model, table, next, raw);
             } else {
                 self.words.resize(STREAM_ELEMENTS / 4, [0; LANES]);
                 self.symbols.resize(BLOCK_ELEMENTS, 0);
-                symbols(&mut readers, table, &mut self.words);
+                symbols(&mut readers, table, &mut self.words, [next, raw]);
                 for (number, (block, raw)) in blocks.iter().zip(raw.chunks_mut(size)).enumerate() {
                     if SIZE == 1 {
                         put_in_order::<SIZE>(&self.words, number, raw);
@@ -168,9 +169,27 @@ fn start<'a>(blocks: &[Block], pairs: &'a mut Vec<u32>) -> (Readers<'a>, PerLane
     (Readers { state, at, pairs }, ends)
 }
 
+/// Asks for one of `parts` equal parts of some memory to be brought into the cache. The steps wait for
+/// gathers and not for memory, so they hide the time that the next input and the output take.
 #[inline(always)]
-fn symbols(readers: &mut Readers, table: &Table, words: &mut [PerLane]) {
-    for words in words {
+fn prefetch(bytes: &[u8], part: usize, parts: usize) {
+    let lines = bytes.len().div_ceil(64 * parts);
+    for _byte in bytes.iter().step_by(64).skip(part * lines).take(lines) {
+        // SAFETY: every x86-64 CPU has the instruction, and it neither reads nor writes.
+        #[cfg(target_arch = "x86_64")]
+        #[allow(unsafe_code)]
+        unsafe {
+            use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+            _mm_prefetch::<_MM_HINT_T1>(std::ptr::from_ref(_byte).cast());
+        }
+    }
+}
+
+#[inline(always)]
+fn symbols(readers: &mut Readers, table: &Table, words: &mut [PerLane], wanted: [&[u8]; 2]) {
+    for (step, words) in words.iter_mut().enumerate() {
+        prefetch(wanted[0], step, STREAM_ELEMENTS / 4);
+        prefetch(wanted[1], step, STREAM_ELEMENTS / 4);
         let mut packed = [0; LANES];
         for _ in 0..2 {
             let mut ahead = readers.peek();
@@ -228,9 +247,16 @@ fn merge<const SIZE: usize>(model: &Model, symbols: &[u8], fields: &[u8], raw: &
 }
 
 #[inline(always)]
-fn sparse<const SIZE: usize>(readers: &mut Readers, model: &Model, table: &Table, raw: &mut [u8]) {
+fn sparse<const SIZE: usize>(
+    readers: &mut Readers,
+    model: &Model,
+    table: &Table,
+    next: &[u8],
+    raw: &mut [u8],
+) {
     let (raw, per_vector) = (raw.as_chunks_mut::<SIZE>().0, VECTOR_BYTES / SIZE);
     for step in 0..STREAM_ELEMENTS {
+        prefetch(next, step, STREAM_ELEMENTS);
         let mut ahead = readers.peek();
         let entries = readers.symbols(table, &mut ahead);
         let mut elements = [0u64; LANES];

@@ -108,19 +108,31 @@ impl<'a> CodedArray<'a> {
         block * size..self.decoded_bytes().min(block * size + size)
     }
 
+    /// In words. A block past the last starts where the array ends.
+    fn start_of(&self, block: usize) -> usize {
+        match self.model.coding {
+            _ if block >= self.blocks() => self.bytes.len() / 4,
+            Coding::Stored => self.index_at + block * (self.model.dtype.block_bytes() / 4 + 1),
+            _ => word_at(self.bytes, 4 * (self.index_at + block)) as usize,
+        }
+    }
+
+    /// What the index gives for some blocks, unverified. If that lies outside the array, no bytes.
+    pub fn coded_bytes_of(&self, blocks: Range<usize>) -> &'a [u8] {
+        let [start, end] =
+            [blocks.start, blocks.end].map(|block| self.start_of(block).saturating_mul(4));
+        self.bytes.get(start..end).unwrap_or_default()
+    }
+
     /// A block less its checksum, which is verified. That covers its words of the index too.
     pub fn block(&self, block: usize) -> Result<&'a [u8]> {
-        let is_stored = self.model.coding == Coding::Stored;
-        let start_of = |block: usize| match block {
-            _ if block == self.blocks() => self.bytes.len() / 4,
-            _ if is_stored => self.index_at + block * (self.model.dtype.block_bytes() / 4 + 1),
-            _ => word_at(self.bytes, 4 * (self.index_at + block)) as usize,
-        };
-        let first = self.index_at + if is_stored { 0 } else { self.blocks() };
-        let (start, end) = (start_of(block), start_of(block + 1));
-        let bytes = self.bytes.get(start.saturating_mul(4)..end.saturating_mul(4));
-        (bytes.filter(|_| block > 0 || start == first).and_then(|bytes| verified(block + 1, bytes)))
-            .ok_or_else(|| Error::damaged_block(block))
+        let first =
+            self.index_at + if self.model.coding == Coding::Stored { 0 } else { self.blocks() };
+        let bytes = Some(self.coded_bytes_of(block..block + 1));
+        (bytes
+            .filter(|_| block > 0 || self.start_of(0) == first)
+            .and_then(|bytes| verified(block + 1, bytes)))
+        .ok_or_else(|| Error::damaged_block(block))
     }
 
     /// Verifies some blocks, and makes an array of them for a decoder that skips their checksums.

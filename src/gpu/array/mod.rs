@@ -35,6 +35,26 @@ impl GpuArray {
         Ok(array)
     }
 
+    /// The buffer that holds it.
+    pub fn buffer(&self) -> &wgpu::Buffer {
+        &self.buffer
+    }
+
+    /// Its place in the buffer.
+    pub fn byte_range(&self) -> Range<u64> {
+        self.offset..self.offset + self.bytes()
+    }
+
+    /// The type of its elements.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// Their number.
+    pub fn elements(&self) -> u64 {
+        self.elements
+    }
+
     fn bytes(&self) -> u64 {
         self.elements * self.dtype.bytes() as u64
     }
