@@ -1,16 +1,24 @@
 //! The figures in docs/benchmarks.md: `L3_CORPUS=folder cargo bench [-- SECTION...]`.
 //!
-//! The sections are `kernels`, `patches`, `outputs`, `stream`, `crops`, `transfers`, `cpu`, `kinds` and `sizes`; all run by
-//! default. GPU figures need a hardware adapter, or `L3_REQUIRE_GPU=1` to take a software one.
+//! The sections are `kernels`, `patches`, `outputs`, `stream`, `crops`, `transfers`, `cpu`, `sizes`, `paper`,
+//! `stages` and `chart`; all run by default. `chart` writes `chart.svg` to the current folder. GPU figures
+//! need a hardware adapter, or `L3_REQUIRE_GPU=1` to take a software one.
 
+#[path = "support/paper.rs"]
+mod paper;
 #[path = "../examples/support/scene.rs"]
 mod scene;
 
 use anyhow::{Context, Result};
-use l3_codec::bench::{Bench, Figure, MODES, Output, Peer, Sample};
+use l3_codec::bench::{
+    Bench, Figure, MODES, Metered, Output, Peer, STAGES, Sample, size_against_speed,
+};
 use l3_codec::gpu::GpuDecoder;
 use l3_codec::{Backend, EncodeOptions, Image, Mode, PixelType};
 use std::path::PathBuf;
+
+#[global_allocator]
+static ALLOCATOR: Metered = Metered;
 
 const PHOTO_BATCH: usize = 64;
 
@@ -20,7 +28,10 @@ fn corpus_folder(name: &str) -> Result<Vec<Sample>> {
     let entries = std::fs::read_dir(&folder).with_context(|| folder.display().to_string())?;
     let mut paths = entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
     paths.sort();
-    paths.into_iter().map(|path| Ok(Sample::from_file(std::fs::read(path)?)?)).collect()
+    paths
+        .into_iter()
+        .map(|path| Ok(Sample::from_file(std::fs::read(path)?, &Default::default())?))
+        .collect()
 }
 
 /// RGB8 photographs as another pixel type. An added alpha is the green channel again, and an added
@@ -120,17 +131,26 @@ fn stream(samples: &[Sample]) -> Result<()> {
     Ok(())
 }
 
-/// Crops of an 8K image that is tiled from a photograph, beside whole images of the crops' size.
+/// A rectangle of the plane that copies of a photograph tile.
+fn tiled(
+    photo: &Image,
+    (left, top): (usize, usize),
+    (width, height): (usize, usize),
+) -> Result<Sample> {
+    let rows: Vec<_> = photo.pixels().chunks(3 * photo.width() as usize).collect();
+    let row = |y: usize| rows[y % rows.len()].iter().cycle().skip(3 * left).take(3 * width);
+    let pixels = (top..top + height).flat_map(row).copied().collect();
+    Ok(Sample {
+        image: Image::new(width as u32, height as u32, PixelType::RGB8, pixels)?,
+        png: None,
+    })
+}
+
+/// Crops of an 8K image, beside whole images of the crops' size.
 fn crops(gpu: &GpuDecoder, photo: &Image) -> Result<()> {
-    let cut = |left: usize, top: usize, width: usize, height: usize| {
-        let rows: Vec<_> = photo.pixels().chunks(3 * photo.width() as usize).collect();
-        let row = |y: usize| rows[y % rows.len()].iter().cycle().skip(3 * left).take(3 * width);
-        let pixels = (top..top + height).flat_map(row).copied().collect();
-        let image = Image::new(width as u32, height as u32, PixelType::RGB8, pixels)?;
-        Ok(Sample { image, png: None })
-    };
-    let small = (0..64).map(|at| cut(at * 389, at * 211, 512, 512)).collect::<Result<_>>()?;
-    let large = vec![cut(0, 0, 7680, 4320)?];
+    let small =
+        (0..64).map(|at| tiled(photo, (at * 389, at * 211), (512, 512))).collect::<Result<_>>()?;
+    let large = vec![tiled(photo, (0, 0), (7680, 4320))?];
     for (name, samples, crop) in [("512x512 of 8K", &large, true), ("512x512", &small, false)] {
         for (mode, batch) in MODES.into_iter().flat_map(|mode| [(mode, 1), (mode, PHOTO_BATCH)]) {
             let options = EncodeOptions::default().mode(mode);
@@ -176,20 +196,34 @@ fn print(input: &str, figures: impl IntoIterator<Item = Figure>) {
     figures.into_iter().for_each(|figure| println!("{input:<20} {figure}"));
 }
 
-/// The CPU on the other kinds of image.
-fn kinds() -> Result<()> {
-    for folder in ["kitti", "gray", "depth", "masks", "screen"] {
-        let samples = &corpus_folder(folder)?;
-        if samples.is_empty() {
-            println!("{folder:<20} skipped: L3_CORPUS is not set");
-            continue;
-        }
-        let bench = Bench { samples, batch: 1 };
-        for mode in MODES {
-            print(folder, bench.cpu(Backend::Cpu, &EncodeOptions::default().mode(mode))?);
-        }
-        print(folder, bench.peer_decode(Peer::Png)?);
+fn stages(gpu: Option<&GpuDecoder>, bench: &Bench) -> Result<()> {
+    println!("{:<22} ms: {STAGES:?}", "stages");
+    for breakdown in bench.breakdown(gpu, true)? {
+        let [heap, buffers] = breakdown.peak_bytes.map(|bytes| bytes as f64 / 1e6);
+        let milliseconds = breakdown.seconds.map(|seconds| 1e3 * seconds);
+        println!(
+            "{:<22} {milliseconds:.3?}, {heap:.1} MB of heap, {buffers:.1} MB on the GPU",
+            breakdown.title()
+        );
     }
+    Ok(())
+}
+
+/// The README's picture.
+fn chart(gpu: &GpuDecoder, bench: &Bench) -> Result<()> {
+    let mut figures = Vec::new();
+    for options in MODES.map(|mode| EncodeOptions::default().mode(mode)) {
+        figures
+            .extend([bench.gpu_resident(gpu, &options)?, bench.gpu_stream(gpu, &options, false)?]);
+        figures.extend(bench.cpu(Backend::Cpu, &options)?);
+    }
+    for peer in [Peer::Png, Peer::WebP, Peer::Qoi] {
+        figures.extend(bench.peer_decode(peer)?);
+    }
+    let title =
+        format!("Decoding photographs on {gpu} and {} CPU cores", rayon::current_num_threads());
+    std::fs::write("chart.svg", size_against_speed(&title, &figures, "decode"))?;
+    print("chart", figures);
     Ok(())
 }
 
@@ -243,8 +277,14 @@ fn main() -> Result<()> {
         print("photos", one_core.install(|| bench.run(None, Some(Backend::Cpu)))?);
         print("photos", bench.run(None, Some(Backend::Cpu))?);
     }
-    if wants("kinds") {
-        rayon::ThreadPoolBuilder::new().num_threads(1).build()?.install(kinds)?;
+    if wants("paper") {
+        paper::run(gpu.as_ref(), &photos)?;
+    }
+    if wants("stages") {
+        stages(gpu.as_ref(), &bench)?;
+    }
+    if let Some(gpu) = gpu.as_ref().filter(|_| wants("chart")) {
+        chart(gpu, &bench)?;
     }
     if wants("sizes") {
         sizes()?;

@@ -53,6 +53,7 @@ mod reference;
 pub mod tensor;
 #[doc(hidden)]
 pub mod testing;
+mod wgsl;
 
 // The same source is compiled once for each version of wgpu, which it names as `super::wgpu`.
 #[cfg(feature = "gpu")]

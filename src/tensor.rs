@@ -16,8 +16,8 @@
 
 use crate::Decoder;
 use crate::cpu::{self, Level};
-pub use crate::format::array::{ArrayInfo, DType};
-use crate::format::array::{CodedArray, stored_words};
+use crate::format::array::CodedArray;
+pub use crate::format::array::{ArrayInfo, DType, max_coded_bytes};
 use crate::format::{Limits, Result};
 use rayon::prelude::*;
 
@@ -41,14 +41,7 @@ pub fn decode(coded: &[u8]) -> Result<Vec<u8>> {
 
 /// Reads what a coded array holds. Checks its header and length, but not its blocks.
 pub fn info(coded: &[u8]) -> Result<ArrayInfo> {
-    Ok(CodedArray::parse(coded, &Limits::default().max_array_bytes(u64::MAX))?.info())
-}
-
-/// The most bytes that an encoder makes of such an array: a multiple of 4.
-///
-/// That is its own bytes, 4 more for each 8,192 elements, and at most 47 besides.
-pub fn max_coded_bytes(dtype: DType, elements: u64) -> u64 {
-    stored_words(dtype, elements).saturating_mul(4)
+    Ok(CodedArray::parse(coded, &Limits::NONE)?.info())
 }
 
 /// WGSL functions with which your own shader reads a coded array of this type in place.
@@ -58,15 +51,5 @@ pub fn max_coded_bytes(dtype: DType, elements: u64) -> u64 {
 /// of workgroup memory and no optional feature, and all of their names start with `l3_` or `L3`.
 pub fn wgsl(dtype: DType) -> String {
     let head = "fn l3_head(at: u32) -> u32 {\n    return l3_coded[at];\n}\n";
-    decoder_source(dtype.bytes()) + head
-}
-
-/// It lacks `l3_head`, which reads the header, the table and the index.
-pub(crate) fn decoder_source(element_bytes: usize) -> String {
-    include_str!("../shaders/array/streams.wgsl").to_owned() + &format_source(element_bytes)
-}
-
-pub(crate) fn format_source(element_bytes: usize) -> String {
-    let format = include_str!("../shaders/array/format.wgsl");
-    format!("const L3_ELEMENT_BYTES = {element_bytes}u;\n{format}")
+    crate::wgsl::decoder_source(dtype.bytes()) + head
 }

@@ -1,4 +1,4 @@
-//! Lets the test suite reach every instruction set. Not part of the public API.
+//! Lets the tests and the fuzzers reach what a user cannot choose. Not part of the public API.
 
 use crate::cpu::Level;
 use crate::{Decoder, EncodeOptions, Image, Result};
@@ -27,4 +27,27 @@ impl CpuLevel {
     pub fn encode_array(self, raw: &[u8], dtype: crate::tensor::DType) -> Result<Vec<u8>> {
         crate::cpu::array::encode(self.0, dtype, raw)
     }
+}
+
+/// What [`Backend::Auto`](crate::Backend::Auto) opens where it picks this GPU.
+#[cfg(feature = "gpu")]
+pub fn auto_on(gpu: crate::gpu::GpuDecoder) -> Decoder {
+    Decoder::on_gpu(gpu, true)
+}
+
+/// Parses an index of shards, and reads every part of it.
+#[cfg(feature = "dataset")]
+pub fn read_index(bytes: Vec<u8>) -> Result<()> {
+    let index = crate::dataset::index::Index::parse(bytes)?;
+    for sample in 0..index.samples {
+        let spans: Vec<_> =
+            (0..index.fields.len()).map(|field| index.span(sample, field)).collect();
+        std::hint::black_box((
+            index.key(sample),
+            index.shard_name(sample),
+            index.manifest(sample),
+            spans,
+        ));
+    }
+    Ok(())
 }

@@ -3,8 +3,11 @@
 //! Every figure is a median, and the output behind it has been compared with the source.
 
 mod arrays;
+mod breakdown;
+mod charts;
 mod gpu;
 mod gpu_clock;
+mod memory;
 mod outputs;
 mod peers;
 
@@ -12,6 +15,9 @@ use crate::gpu::GpuDecoder;
 use crate::{Backend, Decoder, EncodeOptions, Image, Mode};
 use anyhow::{Result, ensure};
 pub use arrays::{ArrayBench, check_arrays};
+pub use breakdown::{Breakdown, STAGES};
+pub use charts::{page, size_against_speed};
+pub use memory::{Metered, heap_use};
 pub use outputs::Output;
 pub use peers::Peer;
 use rayon::prelude::*;
@@ -28,11 +34,14 @@ pub struct Sample {
 
 impl Sample {
     /// Reads an L3 file, or any format that [`crate::convert::read`] takes.
-    pub fn from_file(file: Vec<u8>) -> crate::Result<Self> {
+    pub fn from_file(file: Vec<u8>, limits: &crate::Limits) -> crate::Result<Self> {
         if crate::is_l3(&file) {
-            return Ok(Self { image: crate::decode(&file)?, png: None });
+            return Ok(Self {
+                image: Decoder::new(Backend::Cpu)?.with_limits(*limits).decode(&file)?,
+                png: None,
+            });
         }
-        let image = crate::convert::read(&file, &Default::default())?;
+        let image = crate::convert::read(&file, limits)?;
         let is_png = crate::convert::Format::from_content(&file)? == crate::convert::Format::Png;
         Ok(Self { image, png: is_png.then_some(file) })
     }

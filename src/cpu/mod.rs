@@ -55,6 +55,15 @@ fn encode_patch_row(
 }
 
 pub(crate) fn encode(level: Level, image: &Image<&[u8]>, header: &Header) -> Result<Vec<u8>> {
+    finish(encode_patches(level, image, header)?)
+}
+
+/// A file that lacks only its checksums.
+pub(crate) fn encode_patches(
+    level: Level,
+    image: &Image<&[u8]>,
+    header: &Header,
+) -> Result<FileWriter> {
     let encode_row = |header: &Header, ranks: &[u16], patch_row: usize| {
         let rows = &image.pixels()[header.bytes_in(patch_row..patch_row + 1)];
         encode_patch_row(level, header, ranks, patch_row, rows)
@@ -82,7 +91,7 @@ pub(crate) fn encode(level: Level, image: &Image<&[u8]>, header: &Header) -> Res
         }
         Ok(())
     })?;
-    finish(progress.into_inner().expect("no task panics").0)
+    Ok(progress.into_inner().expect("no task panics").0)
 }
 
 /// Adds the checksums to a file that has all of its pieces.
@@ -95,9 +104,12 @@ pub(crate) fn finish(file: FileWriter) -> Result<Vec<u8>> {
 /// Parses a file and verifies all of its checksums.
 pub(crate) fn open<'a>(file: &'a [u8], limits: &Limits) -> Result<CodedImage<'a>> {
     let coded = CodedImage::parse(file, limits)?;
+    verify(&coded).map(|()| coded)
+}
+
+pub(crate) fn verify(coded: &CodedImage) -> Result<()> {
     let blocks = coded.checksum_blocks().into_par_iter().with_min_len(BLOCKS_PER_TASK);
-    first_error(blocks.map(|block| coded.verify_block(block)))?;
-    Ok(coded)
+    first_error(blocks.map(|block| coded.verify_block(block)))
 }
 
 /// Decodes to `pixels`, which runs from the first row's start to the last row's end.

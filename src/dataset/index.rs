@@ -19,7 +19,7 @@ const SPAN_BYTES: usize = 20;
 const SHARD_BYTES: usize = 8 + SPAN_BYTES;
 
 /// It is read in place, so a million samples open in the time that checking them takes.
-pub(super) struct Index {
+pub(crate) struct Index {
     pub samples: usize,
     pub fields: Vec<String>,
     pub classes: Vec<String>,
@@ -127,9 +127,7 @@ impl Index {
         }
         let version = word_at(&bytes, 4);
         if version != VERSION {
-            return Err(Error::unsupported(format!(
-                "index version {version} is unknown to this version of l3-codec"
-            )));
+            return Err(Error::unknown(format_args!("index version {version}")));
         }
         let checksum = bytes.split_off(bytes.len() - 4);
         if crc32fast::hash(&bytes) != word_at(&checksum, 0) {

@@ -32,16 +32,18 @@ mod catalog;
 mod contents;
 mod event;
 mod fields;
-mod index;
+pub(crate) mod index;
 mod loader;
 mod options;
 mod order;
 mod pack;
+mod pack_job;
 pub(crate) mod pipeline;
 pub(crate) mod selection;
 mod shard;
 mod stored;
 mod unpack;
+mod workshop;
 
 pub use batch::{Batch, Images, Placement};
 pub use event::{Event, Report};
@@ -75,7 +77,7 @@ enum Store {
 /// Whether a folder holds what [`pack`] writes, whole or not.
 pub fn is_packed(folder: impl AsRef<Path>) -> bool {
     let folder = folder.as_ref();
-    [index::NAME, &pack::workshop_name()].iter().any(|name| folder.join(name).exists())
+    [index::NAME, &workshop::workshop_name()].iter().any(|name| folder.join(name).exists())
         || shard::found_in(folder).is_ok_and(|found| !found.is_empty())
 }
 

@@ -110,9 +110,7 @@ impl Manifest {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let json: Value = serde_json::from_slice(bytes).unwrap_or_default();
         if let Some(version) = json["version"].as_u64().filter(|&version| version != VERSION) {
-            return Err(Error::unsupported(format!(
-                "shard version {version} is unknown to this version of l3-codec"
-            )));
+            return Err(Error::unknown(format_args!("shard version {version}")));
         }
         let parse = || {
             Some(Self {
@@ -133,7 +131,7 @@ impl Manifest {
 
 /// Where a file lies in a shard.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Span {
+pub(crate) struct Span {
     pub offset: u64,
     pub length: u64,
     pub checksum: u32,

@@ -25,8 +25,7 @@ pub fn decode(file: &[u8]) -> Result<Image> {
 
 /// Reads what a file holds. Checks its header, length and index, but not its pixel data.
 pub fn info(file: &[u8]) -> Result<Info> {
-    // No pixels are allocated, so their number need not be limited.
-    info_within(file, &Limits::default().max_image_bytes(u64::MAX))
+    info_within(file, &Limits::NONE)
 }
 
 pub(crate) fn info_within(file: &[u8], limits: &Limits) -> Result<Info> {
@@ -122,10 +121,7 @@ impl Decoder {
                 return Ok(Self::on_cpu(Level::best(), Some(why)));
             }
             return match GpuDecoder::open_best(!is_auto).await {
-                Ok(gpu) => {
-                    let engine = Engine::Gpu { gpu: Box::new(gpu), falls_back: is_auto };
-                    Ok(Self { engine, limits: Limits::default() })
-                }
+                Ok(gpu) => Ok(Self::on_gpu(gpu, is_auto)),
                 Err(error) => Self::without_gpu(backend, error),
             };
         }
@@ -134,6 +130,11 @@ impl Decoder {
 
     pub(crate) fn on_cpu(level: Level, why: Option<String>) -> Self {
         Self { engine: Engine::Cpu { level, why }, limits: Limits::default() }
+    }
+
+    #[cfg(feature = "gpu")]
+    pub(crate) fn on_gpu(gpu: GpuDecoder, falls_back: bool) -> Self {
+        Self { engine: Engine::Gpu { gpu: Box::new(gpu), falls_back }, limits: Limits::default() }
     }
 
     fn without_gpu(backend: Backend, cause: Error) -> Result<Self> {

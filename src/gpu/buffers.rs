@@ -1,10 +1,12 @@
 //! Decoding whole images to buffers that the decoder makes.
 
 use super::plan::{ALIGNMENT, Output, Place, Plan};
+use super::ring::Slot;
+use super::upload::Uploaded;
 use super::wgpu::{self, BufferUsages as Usage};
 use super::work::Work;
 use super::{GpuDecoder, borrowed, per_image};
-use crate::format::{Error, Header, Info, Result};
+use crate::format::{CodedImage, Error, Header, Info, Result};
 use crate::layout::{Cut, Layout};
 
 /// Decoded pixels in GPU memory, laid out as in an [`Image`](crate::Image).
@@ -67,17 +69,32 @@ impl GpuDecoder {
         &self,
         files: &[impl AsRef<[u8]> + Sync],
     ) -> Result<(Work, Vec<Result<GpuImage>>)> {
-        let largest = self.link.limits.max_buffer_size;
-        let mut batch = self.open_files(files);
+        let batch = self.open_for_buffers(files);
+        let (uploaded, slots) = self.stream(&self.whole(&batch))?;
+        self.place_in_buffers(&batch, uploaded, slots)
+    }
+
+    pub(crate) fn open_for_buffers<'a>(
+        &self,
+        files: &'a [impl AsRef<[u8]> + Sync],
+    ) -> Vec<Result<CodedImage<'a>>> {
+        let (largest, mut batch) = (self.link.limits.max_buffer_size, self.open_files(files));
         for coded in &mut batch {
             if let Ok(Err(error)) = coded.as_ref().map(|coded| stored_bytes(&coded.header, largest))
             {
                 *coded = Err(error);
             }
         }
-        let (uploaded, slots) = self.stream(&self.whole(&batch))?;
+        batch
+    }
 
-        let mut sizes = Vec::<u64>::new();
+    pub(crate) fn place_in_buffers(
+        &self,
+        batch: &[Result<CodedImage>],
+        uploaded: Vec<Result<Uploaded>>,
+        slots: Vec<Slot>,
+    ) -> Result<(Work, Vec<Result<GpuImage>>)> {
+        let (largest, mut sizes) = (self.link.limits.max_buffer_size, Vec::<u64>::new());
         let mut place = |header: &Header| {
             let bytes = stored_bytes(header, largest)?;
             if sizes.last().is_none_or(|size| size.next_multiple_of(ALIGNMENT) + bytes > largest) {
@@ -103,7 +120,7 @@ impl GpuDecoder {
             plan.add(borrowed(&uploaded[number])?, &cut, None, place, number)?;
             Ok(GpuImage { buffer, offset, info })
         };
-        let images: Vec<_> = (0..files.len()).map(add).collect();
+        let images: Vec<_> = (0..batch.len()).map(add).collect();
         let verdicts = images.iter().map(|image| borrowed(image).map(drop)).collect();
         Ok((Work::new(self, slots, vec![(plan.dispatches, Vec::new())], verdicts)?, images))
     }

@@ -107,21 +107,29 @@ impl GpuEncoder {
         for patch_rows in self.bands(frame, &header)? {
             let prepare = || self.prepare(frame, view.as_ref(), &header, patch_rows);
             let band = self.link.checked(prepare).await?;
-            let download = |bytes| Ok(vec![Download { buffer: band.body.clone(), bytes }]);
-            let index = self.link.run(|encoder| {
-                band.record(encoder, None);
-                download(0..band.index_bytes)
-            });
-            let index = index.await?.remove(0);
-            let offset = |at: usize| 4 * word_at(&index, at) as usize;
-            let end = band.index_bytes + offset(index.len() - 4) as u64;
-            let payload = self.link.run(|_| download(band.index_bytes..end)).await?.remove(0);
-            file.append(
-                &payload,
-                (4..index.len()).step_by(4).map(|at| offset(at) - offset(at - 4)),
-            )?;
+            self.append(&band, |encoder| band.record(encoder, None), &mut file).await?;
         }
         cpu::finish(file)
+    }
+
+    /// Brings a band's patches to the file, after what `record` encodes. Gives the bytes that crossed.
+    pub(crate) async fn append(
+        &self,
+        band: &PreparedBand<'_>,
+        record: impl FnOnce(&mut wgpu::CommandEncoder),
+        file: &mut FileWriter,
+    ) -> Result<u64> {
+        let download = |bytes| Ok(vec![Download { buffer: band.body.clone(), bytes }]);
+        let index = self.link.run(|encoder| {
+            record(encoder);
+            download(0..band.index_bytes)
+        });
+        let index = index.await?.remove(0);
+        let offset = |at: usize| 4 * word_at(&index, at) as usize;
+        let end = band.index_bytes + offset(index.len() - 4) as u64;
+        let payload = self.link.run(|_| download(band.index_bytes..end)).await?.remove(0);
+        file.append(&payload, (4..index.len()).step_by(4).map(|at| offset(at) - offset(at - 4)))?;
+        Ok(end)
     }
 
     /// A view through which a shader reads the stored bits of a frame's texture, if it allows one.
@@ -293,6 +301,12 @@ pub(crate) struct PreparedBand<'a> {
 }
 
 impl PreparedBand<'_> {
+    /// Of its slots and its body.
+    #[cfg(feature = "cli")]
+    pub fn buffer_bytes(&self) -> u64 {
+        2 * self.body.size() - self.index_bytes
+    }
+
     pub fn record(
         &self,
         encoder: &mut wgpu::CommandEncoder,

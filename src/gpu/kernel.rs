@@ -1,6 +1,7 @@
 //! The shader variants, and their pipelines.
 
 use super::encoder::EncodePipelines;
+use super::job::{Job, LANE_COLUMNS, WORKGROUP_LANES};
 use super::plan::{Output, Place};
 use super::texel::Texels;
 use super::wgpu;
@@ -73,6 +74,13 @@ impl Kernel {
         let flips = self.flips || other.flips;
         let joined = Self { store, flips, ..self };
         (joined == Self { store, flips, ..other }).then_some(joined)
+    }
+
+    /// The most bytes that a workgroup decodes or writes for a job.
+    pub fn workgroup_bytes(self, job: &Job) -> u64 {
+        let output = u32::from(self.pixel.channels * self.pixel.element_bytes);
+        let pixel = output.max(u32::from(self.channels) * self.bits / 8);
+        u64::from(WORKGROUP_LANES * LANE_COLUMNS * job.patch_height * pixel)
     }
 
     /// The rows that a kernel stores at once. A texture lies in memory as tiles, and a store to one

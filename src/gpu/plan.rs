@@ -15,7 +15,9 @@ use std::sync::Arc;
 
 /// Bindings start at multiples of this on every device.
 pub(super) const ALIGNMENT: u64 = 256;
-/// It keeps a dispatch short, as a display driver resets a GPU that is busy for seconds.
+/// The most bytes that one dispatch decodes or encodes, as a display driver resets a GPU that is busy for
+/// two seconds. The slowest kernel takes about 4 ms for them on an H100.
+pub(super) const DISPATCH_BYTES: u64 = 1 << 30;
 const MOST_WORKGROUPS: u32 = 1 << 16;
 
 /// Where a slot starts.
@@ -46,6 +48,8 @@ pub(super) struct Dispatch {
     pub coded: Option<wgpu::Buffer>,
     pub output: Bound,
     pub workgroups: u32,
+    /// What its workgroups decode, shown or not.
+    bytes: u64,
     /// Their `tables_at` count from the start of `tables`.
     jobs: Vec<Job>,
     tables: Vec<u32>,
@@ -141,7 +145,9 @@ impl<'a> Plan<'a> {
         };
         while !area.is_empty() {
             let rest = job_for(&area);
-            let in_grid = rest.patch_rows_for(self.most_workgroups) * rest.patch_height;
+            let in_time = (DISPATCH_BYTES / content.kernel.workgroup_bytes(&rest)) as u32;
+            let in_grid =
+                rest.patch_rows_for(self.most_workgroups.min(in_time)) * rest.patch_height;
             let mut rows = most_rows.min((in_grid - rest.skip_top).into()) as u32;
             if rows < rest.rows && rows >= rest.patch_height {
                 // Ending with a row of patches spares decoding it twice.
@@ -185,8 +191,10 @@ impl<'a> Plan<'a> {
             }
         };
         let table_words = tables.map_or(0, |tables| tables.words.len());
+        let bytes = u64::from(job.workgroups()) * kernel.workgroup_bytes(&job);
         let joined = self.dispatches.iter().enumerate().rev().find_map(|(number, dispatch)| {
             let has_room = dispatch.workgroups + job.workgroups() <= self.most_workgroups
+                && dispatch.bytes + bytes <= DISPATCH_BYTES
                 && dispatch.plan_bytes() + plan_bytes(1, table_words) <= self.binding;
             let kernel = dispatch.kernel.joined(kernel)?;
             (has_room && dispatch.coded.as_ref() == coded).then_some(())?;
@@ -203,6 +211,7 @@ impl<'a> Plan<'a> {
                 coded: coded.cloned(),
                 output: bound,
                 workgroups: 0,
+                bytes: 0,
                 jobs: Vec::new(),
                 tables: Vec::new(),
                 known_tables: HashMap::new(),
@@ -211,6 +220,7 @@ impl<'a> Plan<'a> {
         if let Bound::Buffer(_, window) = &dispatch.output {
             job.output_at = (start - window.start) as u32;
         }
+        dispatch.bytes += bytes;
         dispatch.push(job, tables);
     }
 }

@@ -123,13 +123,13 @@ impl GpuDecoder {
     }
 
     /// All patches of each image.
-    pub(super) fn whole<'a>(&self, batch: &'a [Result<CodedImage<'a>>]) -> Vec<Result<Wanted<'a>>> {
+    pub(crate) fn whole<'a>(&self, batch: &'a [Result<CodedImage<'a>>]) -> Vec<Result<Wanted<'a>>> {
         let want = |coded: &'a CodedImage| Wanted::new(&self.link, coded, coded.header.window());
         batch.par_iter().map(|coded| borrowed(coded).and_then(want)).collect()
     }
 
     /// Uploads through the ring.
-    pub(super) fn stream(
+    pub(crate) fn stream(
         &self,
         batch: &[Result<Wanted>],
     ) -> Result<(Vec<Result<Uploaded>>, Vec<Slot>)> {

@@ -18,7 +18,7 @@ const TASK_BYTES: usize = 256 << 10;
 
 /// Rows of patches in a buffer: their index, then their streams.
 #[derive(Debug)]
-pub(super) struct Band {
+pub(crate) struct Band {
     pub buffer: wgpu::Buffer,
     pub window: Window,
     /// In words.
@@ -27,14 +27,14 @@ pub(super) struct Band {
 
 /// A window of an image on the GPU, with all else that decoding it takes.
 #[derive(Debug)]
-pub(super) struct Uploaded {
+pub(crate) struct Uploaded {
     pub header: Header,
     pub values: Vec<[u8; 2]>,
     pub bands: Vec<Band>,
 }
 
 /// A window whose index is verified.
-pub(super) struct Wanted<'a> {
+pub(crate) struct Wanted<'a> {
     coded: &'a CodedImage<'a>,
     window: Window,
     rows: Vec<RowBytes>,

@@ -117,6 +117,18 @@ impl Work {
         Ok(Launch { pipeline, bind_group, grid: [workgroups.div_ceil(rows), rows] })
     }
 
+    #[cfg(feature = "cli")]
+    pub fn uploaded_bytes(&self) -> u64 {
+        self.uploads.iter().map(|slot| slot.bytes).sum()
+    }
+
+    /// Of the buffers that it holds, less its output.
+    #[cfg(feature = "cli")]
+    pub fn buffer_bytes(&self) -> u64 {
+        let bytes = |slot: &Slot| slot.host.size() * if slot.host == slot.device { 1 } else { 2 };
+        self.uploads.iter().chain([&self.status]).map(bytes).sum()
+    }
+
     pub fn record(self, encoder: &mut wgpu::CommandEncoder) -> Status {
         self.begin(encoder);
         self.run(encoder, None);

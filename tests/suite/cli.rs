@@ -298,3 +298,38 @@ fn a_dataset_is_packed_verified_indexed_and_unpacked() {
     );
     folder.fail("unpack in -o other", &["in", "no shards"]);
 }
+
+#[test]
+fn a_breakdown_accounts_for_its_time_and_a_report_keeps_names_as_text() {
+    let name = if cfg!(windows) { "a&b.png" } else { "a&b<script>.png" };
+    let folder = Folder::with(&[name]);
+    for backend in ["cpu"].into_iter().chain(gpu_decoder().map(|_| "gpu")) {
+        let line = format!(
+            "bench . --backend {backend} --batch 1 --breakdown --json --report page.html --force"
+        );
+        let figures: Vec<Value> = serde_json::from_str(&folder.succeed(&line)).unwrap();
+        let breakdowns: Vec<_> =
+            figures.iter().filter(|figure| figure["stages"].is_object()).collect();
+        assert_eq!(breakdowns.len(), if backend == "cpu" { 4 } else { 3 });
+        for breakdown in breakdowns {
+            let shares = breakdown["stages"]
+                .as_object()
+                .unwrap()
+                .values()
+                .map(|stage| stage["share"].as_f64().unwrap());
+            assert!((shares.sum::<f64>() - 1.0).abs() < 1e-9);
+            assert!(
+                breakdown["peak_bytes"]["heap"].as_u64().unwrap()
+                    >= picture().pixels().len() as u64
+            );
+            assert_eq!(breakdown["bytes"]["uploaded"] == 0, backend == "cpu");
+        }
+        let page = String::from_utf8(folder.read("page.html")).unwrap();
+        assert!(
+            page.matches("<svg").count() == 3
+                && page.contains("a&amp;b")
+                && !page.contains("<script")
+        );
+    }
+    folder.fail("bench . --report page.html", &["page.html exists"]);
+}

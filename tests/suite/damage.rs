@@ -153,3 +153,15 @@ fn limits_are_checked_before_allocating() {
         assert_eq!(with(exact.max_metadata_bytes(4)).unwrap_err().kind(), ErrorKind::TooLarge);
     }
 }
+
+#[cfg(feature = "gpu")]
+#[test]
+fn auto_goes_on_when_its_device_is_lost() {
+    let Ok(gpu) = l3_codec::gpu::GpuDecoder::new().map_err(skip_gpu) else { return };
+    let (device, (image, file)) = (gpu.device().clone(), random_case(&mut Rng::with_seed(8)));
+    let decoder = l3_codec::testing::auto_on(gpu);
+    assert_eq!(decoder.decode(&file).as_ref(), Ok(&image));
+    device.destroy();
+    assert_eq!(decoder.decode(&file).as_ref(), Ok(&image));
+    assert_eq!(decoder.decode_crop(&file, 0, 0, image.width(), image.height()), Ok(image));
+}

@@ -15,6 +15,11 @@ mod damage;
 #[cfg(feature = "dataset")]
 mod datasets;
 mod dense;
+#[cfg(all(unix, feature = "cli"))]
+mod faults;
+#[cfg(all(feature = "archive", feature = "dataset"))]
+mod fuzzed;
+mod golden;
 #[cfg(feature = "image")]
 mod image_rs;
 mod layouts;

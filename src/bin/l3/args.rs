@@ -1,7 +1,7 @@
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use l3_codec::tensor::DType;
-use l3_codec::{Backend, Mode};
+use l3_codec::{Backend, Limits, Mode};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
@@ -11,6 +11,23 @@ use std::path::PathBuf;
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
+    /// The most pixels in an image [default: 2^32]
+    #[arg(long, global = true, value_name = "N", help_heading = "Limits on input")]
+    max_pixels: Option<u64>,
+    /// The most bytes in a decoded image or array [default: 8 GiB, and 16 GiB for an array]
+    #[arg(long, global = true, value_name = "N", help_heading = "Limits on input")]
+    max_bytes: Option<u64>,
+    /// The most bytes of metadata in a file [default: 64 MiB]
+    #[arg(long, global = true, value_name = "N", help_heading = "Limits on input")]
+    max_metadata_bytes: Option<u64>,
+}
+
+impl Cli {
+    pub fn limits(&self) -> Limits {
+        let limits = self.max_pixels.into_iter().fold(Limits::default(), Limits::max_pixels);
+        let limits = self.max_metadata_bytes.into_iter().fold(limits, Limits::max_metadata_bytes);
+        self.max_bytes.map_or(limits, |bytes| limits.max_image_bytes(bytes).max_array_bytes(bytes))
+    }
 }
 
 #[derive(Subcommand)]
@@ -226,6 +243,15 @@ pub struct Bench {
     /// Images in one GPU call; the inputs are repeated to fill it
     #[arg(long, value_name = "N", default_value = "64")]
     pub batch: NonZeroUsize,
+    /// Also give each stage's time, the bytes moved, peak memory and the spread across images
+    #[arg(long)]
+    pub breakdown: bool,
+    /// Draw the figures and the breakdown on a page
+    #[arg(long, value_name = "FILE.html")]
+    pub report: Option<PathBuf>,
+    /// Replace a report that exists
+    #[arg(short, long)]
+    pub force: bool,
     /// Measure the files as raw arrays of this type
     #[arg(long)]
     pub dtype: Option<DType>,

@@ -36,7 +36,7 @@ fn lll_note(file: &[u8]) -> Option<String> {
     file.starts_with(b"LLL.").then(|| note.into())
 }
 
-pub fn encode(args: &args::Encode) -> Result<ExitCode> {
+pub fn encode(args: &args::Encode, limits: Limits) -> Result<ExitCode> {
     let has_paeth_flag = args.patch.is_some() || args.no_color_transform;
     let mode = match args.mode {
         Some(ModeName::Dense | ModeName::Lll) if has_paeth_flag => {
@@ -55,7 +55,7 @@ pub fn encode(args: &args::Encode) -> Result<ExitCode> {
         let mut notes = Vec::new();
         let image = if l3_codec::is_l3(source) {
             notes.extend(lll_note(source));
-            l3_codec::decode(source)?
+            Decoder::new(Backend::Cpu)?.with_limits(limits).decode(source)?
         } else {
             if Format::from_content(source)? == Format::Jpeg {
                 notes.push(
@@ -63,7 +63,7 @@ pub fn encode(args: &args::Encode) -> Result<ExitCode> {
                         .into(),
                 );
             }
-            convert::read(source, &Limits::default())?
+            convert::read(source, &limits)?
         };
         if mode == Mode::Lll && *image.metadata() != Default::default() {
             notes.push("an LLL. file holds no metadata, so it is left out".into());
@@ -75,7 +75,7 @@ pub fn encode(args: &args::Encode) -> Result<ExitCode> {
     totals.report("encoded", &format!(", {before} to {after}"), passed_over)
 }
 
-pub fn decode(args: &args::Decode) -> Result<ExitCode> {
+pub fn decode(args: &args::Decode, limits: Limits) -> Result<ExitCode> {
     let extension = args.format.to_lowercase();
     let by_default = std::path::Path::new("image").with_extension(&extension);
     let named = args.paths.output_file().filter(|file| file.extension().is_some());
@@ -88,6 +88,7 @@ pub fn decode(args: &args::Decode) -> Result<ExitCode> {
     };
     let Found { inputs, passed_over } = files::find(&args.paths.inputs, Wanted::L3);
     let (decoder, place) = open_decoder(args.backend, &inputs)?;
+    let decoder = decoder.with_limits(limits);
     let totals = convert_all(&args.paths, inputs, &extension, |source| {
         let image = match args.crop {
             Some([x, y, width, height]) => decoder.decode_crop(source, x, y, width, height)?,
@@ -99,12 +100,13 @@ pub fn decode(args: &args::Decode) -> Result<ExitCode> {
     totals.report("decoded", &format!(" on {place}"), passed_over)
 }
 
-pub fn verify(args: &args::Verify) -> Result<ExitCode> {
+pub fn verify(args: &args::Verify, limits: Limits) -> Result<ExitCode> {
     let (packed, paths): (Vec<_>, Vec<_>) =
         args.paths.iter().cloned().partition(|path| l3_codec::dataset::is_packed(path));
-    let bad_sets = packed.iter().filter(|folder| !crate::shards::verify(folder)).count();
+    let bad_sets = packed.iter().filter(|folder| !crate::shards::verify(folder, limits)).count();
     let Found { inputs, passed_over } = files::find(&paths, Wanted::Coded);
     let (decoder, place) = open_decoder(args.backend, &inputs)?;
+    let decoder = decoder.with_limits(limits);
     let totals = runner::run(inputs, |Input { path, .. }| {
         let verify = || -> Result<Done> {
             if tensors::is_compressed(&path) {

@@ -2,7 +2,7 @@
 
 use crate::{args, check, complain, files, printable, say, tensors};
 use anyhow::{Context, Result};
-use l3_codec::{Backend, Decoder, Metadata};
+use l3_codec::{Backend, Decoder, Limits, Metadata};
 use serde_json::json;
 use std::process::ExitCode;
 
@@ -31,10 +31,12 @@ fn metadata_names(metadata: &Metadata) -> Vec<String> {
     names
 }
 
-pub fn info(args: &args::Info) -> Result<ExitCode> {
+pub fn info(args: &args::Info, limits: Limits) -> Result<ExitCode> {
     let name = args.file.display().to_string();
     if tensors::is_compressed(&args.file) {
-        return tensors::info(&args.file, args.json).context(name).map(|()| ExitCode::SUCCESS);
+        return tensors::info(&args.file, args.json, limits)
+            .context(name)
+            .map(|()| ExitCode::SUCCESS);
     }
     let file = files::read(&args.file).context(name.clone())?;
     let info = l3_codec::info(&file).context(name.clone())?;

@@ -15,21 +15,26 @@ use clap::Parser;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+#[global_allocator]
+static ALLOCATOR: l3_codec::bench::Metered = l3_codec::bench::Metered;
+
 fn main() -> ExitCode {
     // Graphics drivers log their search for a display as errors, so wgpu is silent unless asked.
     env_logger::init_from_env(env_logger::Env::default().default_filter_or("off,l3_codec=warn"));
-    let outcome = match Cli::parse().command {
-        Command::Encode(args) => convert::encode(&args),
-        Command::Decode(args) => convert::decode(&args),
-        Command::Verify(args) => convert::verify(&args),
-        Command::Info(args) => inspect::info(&args),
-        Command::Pack(args) => shards::pack(&args),
-        Command::Unpack(args) => shards::unpack(&args),
+    let cli = Cli::parse();
+    let limits = cli.limits();
+    let outcome = match cli.command {
+        Command::Encode(args) => convert::encode(&args, limits),
+        Command::Decode(args) => convert::decode(&args, limits),
+        Command::Verify(args) => convert::verify(&args, limits),
+        Command::Info(args) => inspect::info(&args, limits),
+        Command::Pack(args) => shards::pack(&args, limits),
+        Command::Unpack(args) => shards::unpack(&args, limits),
         Command::Index(args) => shards::index(&args),
         Command::Compress(args) => tensors::compress(&args),
-        Command::Decompress(args) => tensors::decompress(&args),
+        Command::Decompress(args) => tensors::decompress(&args, limits),
         Command::Devices(args) => inspect::devices(&args),
-        Command::Bench(args) => bench::run(&args),
+        Command::Bench(args) => bench::run(&args, limits),
     };
     outcome.unwrap_or_else(|error| {
         complain(&format!("{error:#}"));

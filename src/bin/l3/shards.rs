@@ -3,8 +3,8 @@
 use crate::{args, complain, say};
 use anyhow::Result;
 use indicatif::{DecimalBytes, ProgressBar, ProgressStyle};
-use l3_codec::EncodeOptions;
 use l3_codec::dataset::{self, Dataset, Event, Fields, PackOptions, Report, UnpackOptions};
+use l3_codec::{EncodeOptions, Limits};
 use std::ops::ControlFlow;
 use std::path::Path;
 use std::process::ExitCode;
@@ -49,12 +49,13 @@ fn finish(mut line: String, report: &Report) -> Result<ExitCode> {
     Ok(if report.failed > 0 { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-pub fn pack(args: &args::Pack) -> Result<ExitCode> {
+pub fn pack(args: &args::Pack, limits: Limits) -> Result<ExitCode> {
     let fields = Fields::default().classes(args.classes);
     let fields =
         args.fields.iter().fold(fields, |fields, (name, pattern)| fields.field(name, pattern));
     let options = PackOptions::default()
         .fields(fields)
+        .limits(limits)
         .encode(EncodeOptions::default().mode(args.mode.into()))
         .shard_bytes(u64::from(args.shard_size) << 20)
         .force(args.force);
@@ -84,8 +85,8 @@ pub fn pack(args: &args::Pack) -> Result<ExitCode> {
     finish(line, &report)
 }
 
-pub fn unpack(args: &args::Unpack) -> Result<ExitCode> {
-    let options = UnpackOptions::default().force(args.force);
+pub fn unpack(args: &args::Unpack, limits: Limits) -> Result<ExitCode> {
+    let options = UnpackOptions::default().limits(limits).force(args.force);
     let report =
         watched(|listener| dataset::unpack(&args.shards, &args.output, &options, listener))?;
     finish(
@@ -101,9 +102,10 @@ pub fn index(args: &args::Index) -> Result<ExitCode> {
 }
 
 /// Reports what is wrong, and tells whether nothing is.
-pub fn verify(folder: &Path) -> bool {
-    let status = watched(|listener| dataset::verify(folder, &Default::default(), listener))
-        .and_then(|report| {
+pub fn verify(folder: &Path, limits: Limits) -> bool {
+    let options = UnpackOptions::default().limits(limits);
+    let status =
+        watched(|listener| dataset::verify(folder, &options, listener)).and_then(|report| {
             finish(
                 format!(
                     "verified {} in {}",

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use indicatif::{DecimalBytes, ProgressBar, ProgressStyle};
 use l3_codec::archive::{self, Archive, CompressOptions, Tensor};
 use l3_codec::files::{CodedKind, coded_kind, head, is_named};
-use l3_codec::{Backend, Decoder, tensor};
+use l3_codec::{Backend, Decoder, Limits, tensor};
 use serde_json::json;
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
@@ -116,7 +116,7 @@ fn report(output: &Path, what: std::fmt::Arguments) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn decompress(args: &args::Decompress) -> Result<ExitCode> {
+pub fn decompress(args: &args::Decompress, limits: Limits) -> Result<ExitCode> {
     let input = &args.input;
     let name = || match input.file_stem() {
         Some(stem) if is_named(input, EXTENSION) && args.tensor.is_none() => stem.into(),
@@ -139,7 +139,7 @@ pub fn decompress(args: &args::Decompress) -> Result<ExitCode> {
         } else {
             args.backend.into()
         };
-        let decoder = Decoder::new(backend)?;
+        let decoder = Decoder::new(backend)?.with_limits(limits);
         let fill =
             |sink: &mut dyn Write| restore(input, &decoder, args.tensor.as_deref(), sink, true);
         anyhow::Ok((write_from(input, &output, args.force, fill)?, decoder))
@@ -204,8 +204,9 @@ fn size_in_words(coded: u64, raw: u64) -> String {
     }
 }
 
-pub fn info(path: &Path, as_json: bool) -> Result<()> {
-    let (name, decoder) = (path.display().to_string(), Decoder::new(Backend::Cpu)?);
+pub fn info(path: &Path, as_json: bool, limits: Limits) -> Result<()> {
+    let (name, decoder) =
+        (path.display().to_string(), Decoder::new(Backend::Cpu)?.with_limits(limits));
     let (mut facts, mut lines, raw_bytes);
     if is_array(path) {
         let info = tensor::info(&files::read(path)?)?;

@@ -39,10 +39,17 @@ pub(crate) struct CodedArray<'a> {
 }
 
 /// The words of such an array in the stored coding, which no coded array that we write exceeds.
-pub(crate) fn stored_words(dtype: DType, elements: u64) -> u64 {
+fn stored_words(dtype: DType, elements: u64) -> u64 {
     let vectors = elements.div_ceil((VECTOR_BYTES / dtype.bytes()) as u64);
     (vectors.saturating_mul(4))
         .saturating_add(HEADER_WORDS as u64 + 1 + elements.div_ceil(BLOCK_ELEMENTS as u64))
+}
+
+/// The most bytes that an encoder makes of such an array: a multiple of 4.
+///
+/// That is its own bytes, 4 more for each 8,192 elements, and at most 47 besides.
+pub fn max_coded_bytes(dtype: DType, elements: u64) -> u64 {
+    stored_words(dtype, elements).saturating_mul(4)
 }
 
 /// Seeded with the piece's number, so that a sound block in another's place fails.

@@ -8,8 +8,8 @@ mod dtype;
 mod model;
 
 pub(crate) use block::{Block, write_block};
-pub use coded::ArrayInfo;
-pub(crate) use coded::{CodedArray, assemble, stored_words};
+pub use coded::{ArrayInfo, max_coded_bytes};
+pub(crate) use coded::{CodedArray, assemble};
 pub use dtype::DType;
 pub(crate) use dtype::{Parts, join, split};
 pub(crate) use model::{Coding, Counts, Model, Span};

@@ -7,11 +7,11 @@ use super::kernel::{ArrayKernel, Task};
 use super::plan::{GROUP_BLOCKS, Plan, Sent, TEAMS, Window, word_of};
 use super::wgpu::{self, BufferUsages as Usage};
 use super::{GpuArray, ResidentArray, check_apart, check_within};
+use crate::format::array::max_coded_bytes;
 use crate::format::array::{
     BLOCK_ELEMENTS, SLOT_BITS, STREAM_ELEMENTS, STREAMS, SYMBOLS, VECTOR_BYTES,
 };
 use crate::format::{Error, Result};
-use crate::tensor::max_coded_bytes;
 use std::sync::PoisonError;
 
 /// Twin of `Job` in `shaders/array/encode.wgsl`, which describes the fields.
@@ -191,7 +191,8 @@ fn place(arrays: &[(GpuArray, ResidentArray)], plan: &Plan) -> (Vec<Band>, Vec<u
         let record_at = sizes[0];
         sizes[0] += raw.record_bytes();
         let most = GROUP_BLOCKS
-            * (plan.room / (GROUP_BLOCKS * raw.slot_bytes())).min(plan.most_workgroups);
+            * (plan.room / (GROUP_BLOCKS * raw.slot_bytes()))
+                .min(plan.most_workgroups(raw.dtype.bytes()));
         // An empty array has a band too.
         for first in (0..raw.blocks().max(1)).step_by(most as usize) {
             let blocks = first..raw.blocks().min(first + most);

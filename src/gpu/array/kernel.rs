@@ -2,7 +2,7 @@
 
 use super::super::kernel::{READ, WRITTEN, layouts, module, pipeline};
 use super::wgpu;
-use crate::tensor::{decoder_source, format_source};
+use crate::wgsl::{decoder_source, format_source};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Task {

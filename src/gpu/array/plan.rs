@@ -1,12 +1,12 @@
 //! Gathers jobs on arrays into few dispatches, and sends their plans to the GPU.
 
-use super::super::plan::ALIGNMENT;
+use super::super::plan::{ALIGNMENT, DISPATCH_BYTES};
 use super::super::ring::{Ring, Slot};
 use super::super::submit::Link;
 use super::crc::{TEAM, crc_factors};
 use super::kernel::ArrayKernel;
 use super::wgpu;
-use crate::format::array::STREAMS;
+use crate::format::array::{BLOCK_ELEMENTS, STREAMS};
 use crate::format::{Error, Result};
 use std::collections::HashMap;
 use std::ops::Range;
@@ -15,8 +15,6 @@ const LANES: u64 = 256;
 /// The blocks that a workgroup codes or decodes, and those that it checksums.
 pub(super) const GROUP_BLOCKS: u64 = LANES / STREAMS as u64;
 pub(super) const TEAMS: u64 = LANES / TEAM as u64;
-/// It keeps a dispatch short, as a display driver resets a GPU that is busy for seconds.
-const MOST_WORKGROUPS: u32 = 1 << 13;
 /// A binding holds a group of any type's blocks as they are being coded.
 const SMALLEST_BINDING: u64 = 4 << 20;
 
@@ -78,8 +76,6 @@ pub(super) struct Plan<'a> {
     link: &'a Link,
     /// The most bytes that a job may ask for in one window: a multiple of [`ALIGNMENT`].
     pub room: u64,
-    /// The most workgroups in one job. A step may take four times as many.
-    pub most_workgroups: u64,
     pub dispatches: Vec<Dispatch>,
     /// The last dispatch of each kernel on each set of buffers.
     open: HashMap<(ArrayKernel, [Option<wgpu::Buffer>; 4]), usize>,
@@ -103,14 +99,19 @@ impl<'a> Plan<'a> {
                 "arrays need six storage buffers of 4 MiB; open the device with wgpu's default limits",
             ));
         }
-        let grid = limits.max_compute_workgroups_per_dimension / (GROUP_BLOCKS / TEAMS) as u32;
         Ok(Self {
             link,
             room: (link.binding_limit() / ALIGNMENT - 2) * ALIGNMENT,
-            most_workgroups: grid.clamp(1, MOST_WORKGROUPS).into(),
             dispatches: Vec::new(),
             open: HashMap::new(),
         })
+    }
+
+    /// The most workgroups in one job or dispatch. A step may take four times as many.
+    pub fn most_workgroups(&self, element_bytes: usize) -> u64 {
+        let grid = u64::from(self.link.limits.max_compute_workgroups_per_dimension)
+            / (GROUP_BLOCKS / TEAMS);
+        grid.clamp(1, DISPATCH_BYTES / (GROUP_BLOCKS * (BLOCK_ELEMENTS * element_bytes) as u64))
     }
 
     /// A job's first word is set to its first workgroup.
@@ -119,7 +120,8 @@ impl<'a> Plan<'a> {
         let key = (kernel, buffers);
         let has_room = |dispatch: &Dispatch| {
             let mut pairs = dispatch.windows.iter().flatten().zip(windows.iter().flatten());
-            u64::from(dispatch.workgroups) + workgroups <= self.most_workgroups
+            u64::from(dispatch.workgroups) + workgroups
+                <= self.most_workgroups(kernel.element_bytes)
                 && pairs.all(|(one, other)| {
                     let bytes = one.joined(other);
                     bytes.end - bytes.start <= self.link.binding_limit()

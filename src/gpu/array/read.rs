@@ -77,7 +77,7 @@ impl GpuDecoder {
         let mut plan = Plan::new(&self.link)?;
         for (status_at, coded) in arrays.iter().map(Borrow::borrow).enumerate() {
             let pieces = 1 + coded.elements.div_ceil(BLOCK_ELEMENTS as u64);
-            for (first, count) in runs(pieces, plan.most_workgroups * TEAMS) {
+            for (first, count) in runs(pieces, plan.most_workgroups(coded.dtype.bytes()) * TEAMS) {
                 let job = ReadJob {
                     source_at: first as u32,
                     status_at: status_at as u32,
@@ -171,7 +171,8 @@ fn add_range(
         false => output.bytes(),
     };
     let tail = head + (output.bytes() - head) / VECTOR * VECTOR;
-    let most = plan.room.min((plan.most_workgroups * GROUP_BLOCKS - 1) * block);
+    let most =
+        plan.room.min((plan.most_workgroups(coded.dtype.bytes()) * GROUP_BLOCKS - 1) * block);
     for (task, bytes) in [
         (Task::DecodeBytes, 0..head),
         (Task::DecodeVectors, head..tail),
@@ -216,7 +217,8 @@ fn add_rows(
     let block = coded.dtype.block_bytes() as u64;
     let row_blocks =
         if block.is_multiple_of(row_bytes) { 1 } else { (row_bytes - 1).div_ceil(block) + 1 };
-    let most = (plan.room / row_bytes.max(4)).min(plan.most_workgroups * GROUP_BLOCKS / row_blocks);
+    let most = (plan.room / row_bytes.max(4))
+        .min(plan.most_workgroups(coded.dtype.bytes()) * GROUP_BLOCKS / row_blocks);
     if most == 0 {
         return Err(Error::too_large(format!(
             "a row of {row_bytes} bytes exceeds what the GPU binds; read it as a range"

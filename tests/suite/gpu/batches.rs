@@ -109,7 +109,32 @@ fn a_destroyed_device_gives_errors() {
     let Some(gpu) = decoder_with(wgpu::Limits::default()) else { return };
     let (image, file) = random_case(&mut Rng::with_seed(13));
     assert_eq!(gpu.decode_batch(&[&file]), [Ok(image)]);
+    let coded = l3_codec::tensor::encode(&file, l3_codec::tensor::DType::U8).unwrap();
+    let array = gpu.upload_arrays(&[&coded]).remove(0).unwrap();
+    let kept = gpu.decode_to_buffers(&[&file]).remove(0).unwrap();
     gpu.device().destroy();
     assert_eq!(gpu.decode_batch(&[&file])[0].as_ref().unwrap_err().kind(), ErrorKind::Gpu);
     assert_eq!(gpu.decode_to_buffers(&[&file])[0].as_ref().unwrap_err().kind(), ErrorKind::Gpu);
+    // What is recorded may fail at once, or in its status.
+    let (device, queue) = (gpu.device().clone(), gpu.queue().clone());
+    let layout = l3_codec::Layout::of(&l3_codec::info(&file).unwrap());
+    let mut commands = encoder(&gpu);
+    let target = super::api::Target::buffer(kept.buffer(), 0, &layout).unwrap();
+    let status = gpu.record(&mut commands, &[l3_codec::View::new(&file)], &target);
+    let checks = gpu.record_array_checksums(&mut commands, &[array]);
+    queue.submit([commands.finish()]);
+    for status in [status, checks] {
+        assert_eq!(
+            status.and_then(|status| status.wait().remove(0)).unwrap_err().kind(),
+            ErrorKind::Gpu
+        );
+    }
+    assert!(gpu.upload(&[&file])[0].is_err() && gpu.upload_arrays(&[&coded])[0].is_err());
+    let frame =
+        super::api::Frame::from_buffer(kept.buffer(), 0, 1, (1, 1), l3_codec::PixelType::GRAY8)
+            .unwrap();
+    let paeth = l3_codec::EncodeOptions::default().mode(l3_codec::Mode::Paeth);
+    let error =
+        super::api::GpuEncoder::from_device(device, queue).encode(&frame, &paeth).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Gpu);
 }

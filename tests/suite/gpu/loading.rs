@@ -66,3 +66,13 @@ fn it_works_only_so_far_ahead_and_dropping_it_frees_everything() {
     drop(loader);
     assert_eq!((made.strong_count(), Arc::strong_count(&gpu)), (1, 1));
 }
+
+#[test]
+fn a_lost_device_is_an_error_even_where_bad_samples_are_skipped() {
+    let Some(gpu) = decoder_with(wgpu::Limits::default()).map(Arc::new) else { return };
+    let tree = Tree::of_streets(30);
+    let mut loader = gpu.clone().loader(tree.pack(), street_options(1).skip_bad(true)).unwrap();
+    loader.next().unwrap().unwrap();
+    gpu.device().destroy();
+    assert_eq!(loader.find_map(Result::err).unwrap().kind(), l3_codec::ErrorKind::Gpu);
+}

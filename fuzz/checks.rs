@@ -1,0 +1,270 @@
+//! What must hold for any bytes. The fuzzers call these, and so does a seeded test, which adds the GPU.
+//!
+//! Each mends the input's checksums, so that a mutation reaches what lies behind them. The first of the
+//! decoders is the reference.
+
+use l3_codec::archive::{self, Archive, CompressOptions};
+use l3_codec::dataset::{self, UnpackOptions};
+use l3_codec::tensor::{self, DType};
+use l3_codec::testing::{self, cpu_levels};
+use l3_codec::{Decoder, EncodeOptions, Image, Limits, Mode, PixelType, convert};
+use std::io::Cursor;
+use std::ops::ControlFlow;
+
+/// Small enough to keep a run quick.
+pub fn limits() -> Limits {
+    Limits::default().max_image_bytes(1 << 20).max_array_bytes(1 << 20).max_metadata_bytes(1 << 16)
+}
+
+fn word(bytes: &[u8], at: usize) -> Option<usize> {
+    Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?) as usize)
+}
+
+fn put_word(bytes: &mut [u8], at: usize, word: usize) {
+    bytes[at..at + 4].copy_from_slice(&(word as u32).to_le_bytes());
+}
+
+fn same_everywhere<T: PartialEq>(decoders: &[Decoder], decode: impl Fn(&Decoder) -> T) -> T {
+    let expected = decode(&decoders[0]);
+    for decoder in &decoders[1..] {
+        assert!(decode(decoder) == expected, "{decoder} differs from the reference");
+    }
+    expected
+}
+
+/// The body is cut or padded to the length that the header states.
+fn sealed_image(data: &[u8]) -> Option<Vec<u8>> {
+    let body_at = 32 + word(data, 20)?;
+    let patches =
+        |side: usize, patch: usize| Some(word(data, side)?.div_ceil(data[patch].max(1).into()));
+    let pieces = if data[5] == 0 {
+        patches(8, 16)?.checked_mul(patches(12, 17)?)?
+    } else {
+        1 + patches(12, 17)?
+    };
+    let end = (pieces.checked_add(1 + word(data, 24)?)?.checked_mul(4)?).checked_add(body_at)?;
+    let mut file = Some(data).filter(|_| end <= data.len() + 4096)?.to_vec();
+    file.resize(end, 0);
+    let checksum = crc32fast::hash(&[&file[..28], &file[32..body_at]].concat());
+    put_word(&mut file, 28, checksum as usize);
+    let sums: Vec<_> =
+        file[body_at..].chunks(4096).map(|block| crc32fast::hash(block).to_le_bytes()).collect();
+    Some([&file, sums.as_flattened()].concat())
+}
+
+/// Tells whether it decoded. It lies between two sound files, which it must not affect.
+pub fn image(data: &[u8], decoders: &[Decoder]) -> bool {
+    let file = sealed_image(data).unwrap_or(data.into());
+    let neighbour = Image::new(3, 2, PixelType::GRAY8, vec![1, 2, 3, 5, 8, 13]).unwrap();
+    let sound = l3_codec::encode(&neighbour, &Default::default()).unwrap();
+    let results =
+        same_everywhere(decoders, |decoder| decoder.decode_batch(&[&sound, &file, &sound]));
+    assert!(results[0].as_ref() == Ok(&neighbour) && results[2].as_ref() == Ok(&neighbour));
+
+    let Ok(info) = l3_codec::info(&file) else {
+        assert!(results[1].is_err());
+        return false;
+    };
+    let pick = crc32fast::hash(data);
+    let (x, y) = (pick % info.width, (pick >> 16) % info.height);
+    let (width, height) = ((info.width - x).min(40), (info.height - y).min(40));
+    let crop = same_everywhere(decoders, |decoder| decoder.decode_crop(&file, x, y, width, height));
+    let Ok(whole) = &results[1] else { return false };
+    let size = info.pixel_type.bytes_per_pixel();
+    let rows =
+        whole.pixels().chunks(info.width as usize * size).skip(y as usize).take(height as usize);
+    assert!(
+        rows.flat_map(|row| &row[x as usize * size..][..width as usize * size])
+            .eq(crop.unwrap().pixels())
+    );
+    true
+}
+
+/// These have no checksum, and decode only on the CPU.
+pub fn lll(data: &[u8], decoders: &[Decoder]) -> bool {
+    let Ok(image) = same_everywhere(&decoders[..2], |decoder| decoder.decode(data)) else {
+        return false;
+    };
+    if let Ok(again) = l3_codec::encode(&image, &EncodeOptions::default().mode(Mode::Lll)) {
+        assert!(l3_codec::decode(&again).unwrap().pixels() == image.pixels());
+    }
+    true
+}
+
+/// Mends as many pieces as it can find.
+fn seal_array(coded: &mut [u8]) -> Option<()> {
+    fn seal(piece: &mut [u8], seed: usize) -> Option<()> {
+        let (content, stated) = piece.split_last_chunk_mut()?;
+        let mut checksum = crc32fast::Hasher::new_with_initial(seed as u32);
+        checksum.update(content);
+        *stated = checksum.finalize().to_le_bytes();
+        Some(())
+    }
+    let index_at = 28 + 4 * (word(coded, 16)? >> 16);
+    word(coded, 20)?;
+    put_word(coded, 20, coded.len() / 4);
+    seal(coded.get_mut(..index_at)?, 0)?;
+    let (blocks, size) =
+        (word(coded, 8)?.div_ceil(8192), *[1, 1, 1, 2, 2, 4, 8].get(usize::from(coded[5]))?);
+    for block in 0..blocks {
+        let start_of = |block: usize| match coded[6] {
+            _ if block == blocks => Some(coded.len()),
+            0 => Some(index_at + block * (8192 * size + 4)),
+            _ => Some(4 * word(coded, index_at + 4 * block)?),
+        };
+        let bytes = start_of(block)?..start_of(block + 1)?;
+        seal(coded.get_mut(bytes)?, block + 1)?;
+    }
+    Some(())
+}
+
+pub fn array(data: &[u8], decoders: &[Decoder]) -> bool {
+    let mut coded = data[..data.len() / 4 * 4].to_vec();
+    seal_array(&mut coded);
+    let sound = tensor::encode(&[7; 300], DType::F16).unwrap();
+    let decode = |decoder: &Decoder| decoder.decode_arrays(&[&sound, &coded, &sound]);
+    // With several damaged blocks, a GPU may name another.
+    let kinds = |results: Vec<l3_codec::Result<_>>| {
+        Vec::from_iter(results.into_iter().map(|result| result.map_err(|error| error.kind())))
+    };
+    let results = same_everywhere(decoders, |decoder| kinds(decode(decoder)));
+    assert!(results[0] == Ok(vec![7; 300]) && results[2] == results[0]);
+    let Ok(raw) = &results[1] else { return false };
+    let size = tensor::info(&coded).unwrap().dtype.bytes();
+    let first = crc32fast::hash(data) as usize % (raw.len() / size + 1);
+    let mut part = vec![0; (raw.len() - first * size).min(800)];
+    decoders[decoders.len() - 1].decode_array_into(&coded, first as u64, &mut part).unwrap();
+    assert!(raw[first * size..].starts_with(&part));
+    true
+}
+
+/// As an archive, and as a `.safetensors` or `.npy` file to be compressed.
+pub fn archive(data: &[u8], decoders: &[Decoder]) -> bool {
+    let restore = |file: &[u8]| {
+        let (mut archive, mut original) =
+            (Archive::open(Cursor::new(file), &decoders[1])?, Vec::new());
+        for name in Vec::from_iter(archive.tensors().map(|tensor| tensor.name.clone())) {
+            archive.read_coded(&name)?;
+            archive.read_tensor(&name)?;
+        }
+        archive.decompress(&mut original).map(|()| original)
+    };
+    if !data.starts_with(b"\x89L3Z") {
+        let mut compressed = Vec::new();
+        let summary =
+            archive::compress(data, &mut compressed, &CompressOptions::default()).unwrap();
+        assert!(restore(&compressed).unwrap() == data);
+        return summary.notes.is_empty();
+    }
+    // The directory is taken to start where it did, so that it can change in length.
+    let mut file = data.to_vec();
+    let text_at = data.windows(9).rposition(|start| start == br#"{"source""#);
+    if let Some((text_at, end)) =
+        text_at.zip(data.len().checked_sub(16)).filter(|(at, end)| at < end)
+    {
+        put_word(&mut file, end, end - text_at);
+        put_word(&mut file, end + 8, crc32fast::hash(&data[text_at..end]) as usize);
+    }
+    restore(&file).is_ok()
+}
+
+pub fn shard_index(data: &[u8], _: &[Decoder]) -> bool {
+    let content = &data[..data.len().saturating_sub(4)];
+    testing::read_index([content, &crc32fast::hash(content).to_le_bytes()].concat()).is_ok()
+}
+
+/// Mends the checksums of tar's headers, and those of the members' comments.
+fn seal_shard(shard: &mut [u8]) {
+    let blocks = shard.as_chunks_mut::<512>().0;
+    for at in 0..blocks.len() {
+        if blocks[at][257..262] != *b"ustar" {
+            continue;
+        }
+        let after = |key: &[u8]| {
+            let records = &blocks[at.checked_sub(1)?];
+            Some(records.windows(key.len()).position(|found| found == key)? + key.len())
+        };
+        if let Some(start) = after(b"comment=").filter(|start| start + 9 < 512) {
+            let until =
+                |bytes: &[u8], end: u8| bytes.split(|&byte| byte == end).next().unwrap().to_vec();
+            let name = after(b" path=")
+                .map_or(until(&blocks[at][..100], 0), |path| until(&blocks[at - 1][path..], b'\n'));
+            let checksum =
+                crc32fast::hash(&[name, until(&blocks[at - 1][start + 9..], b'\n')].join(&b' '));
+            blocks[at - 1][start..start + 8].copy_from_slice(format!("{checksum:08x}").as_bytes());
+        }
+        blocks[at][148..156].fill(b' ');
+        let sum: u32 = blocks[at].iter().map(|&byte| u32::from(byte)).sum();
+        blocks[at][148..156].copy_from_slice(format!("{sum:07o}\0").as_bytes());
+    }
+}
+
+/// Whatever it says, nothing is written outside the output.
+pub fn shard(data: &[u8], _: &[Decoder]) -> bool {
+    let (folder, mut shard) = (tempfile::tempdir().unwrap(), data.to_vec());
+    seal_shard(&mut shard);
+    std::fs::write(folder.path().join("shard-000000-of-000001.tar"), shard).unwrap();
+    let (options, output) =
+        (UnpackOptions::default().limits(limits()).threads(1), folder.path().join("out"));
+    let report = dataset::unpack(folder.path(), &output, &options, |_| ControlFlow::Continue(()));
+    assert_eq!(folder.path().read_dir().unwrap().count(), 1 + usize::from(output.exists()));
+    report.is_ok_and(|report| report.failed == 0)
+}
+
+/// Other formats. We read parts of their headers, and other crates the rest.
+pub fn other_image(data: &[u8], _: &[Decoder]) -> bool {
+    let mut file = data.to_vec();
+    let mut at = if file.starts_with(b"\x89PNG") { 8 } else { file.len() };
+    while let Some(length) = word(&file, at).map(|length| (length as u32).swap_bytes() as usize) {
+        let Some(chunk) = file.get_mut(at + 4..at + length + 12) else { break };
+        let (content, stated) = chunk.split_last_chunk_mut().unwrap();
+        *stated = crc32fast::hash(content).to_be_bytes();
+        at += length + 12;
+    }
+    let Ok(image) = convert::read(&file, &limits()) else { return false };
+    let coded = l3_codec::encode(&image, &EncodeOptions::default().mode(Mode::Paeth)).unwrap();
+    assert!(l3_codec::decode(&coded).unwrap() == image);
+    true
+}
+
+/// The bytes as pixels or elements: every encoder equals the reference, and every decoder gives them back.
+pub fn round_trip(data: &[u8], decoders: &[Decoder]) -> bool {
+    let Some((&[kind, choice, width, repeats], content)) = data.split_first_chunk() else {
+        return false;
+    };
+    let (levels, kind) = (cpu_levels(), usize::from(kind));
+    let same_bytes = |coded: Vec<l3_codec::Result<Vec<u8>>>| {
+        assert!(coded.iter().all(|one| *one == coded[0]), "the encoders differ");
+        coded[0].clone().unwrap()
+    };
+    if kind % 16 >= 11 {
+        let dtype = [DType::U8, DType::F16, DType::BF16, DType::F32, DType::F64][kind % 16 - 11];
+        // Repeated, so that a short input can fill a block.
+        let mut raw = content.repeat(1 + usize::from(repeats % 64));
+        raw.truncate(raw.len().min(80_000) / dtype.bytes() * dtype.bytes());
+        let coded =
+            same_bytes(levels.iter().map(|level| level.encode_array(&raw, dtype)).collect());
+        assert!(same_everywhere(decoders, |decoder| decoder.decode_array(&coded)) == Ok(raw));
+        return true;
+    }
+    let (channels, depth) =
+        if kind % 16 < 8 { (1 + kind % 4, 8 << (kind / 4 % 2)) } else { (1, 1 << (kind % 4)) };
+    let (pixel, width) = (PixelType::new(channels as u8, depth).unwrap(), 1 + usize::from(width));
+    let height = content.len() / (width * pixel.bytes_per_pixel());
+    let pixels = content[..height * width * pixel.bytes_per_pixel()]
+        .iter()
+        .map(|byte| byte >> (8 - depth.min(8)));
+    let Ok(image) = Image::new(width as u32, height as u32, pixel, pixels.collect()) else {
+        return false;
+    };
+    let options = match choice % 8 {
+        0..3 => EncodeOptions::default()
+            .mode(Mode::Paeth)
+            .patch_size(32 << (choice % 8))
+            .color_transform(choice < 128),
+        _ => EncodeOptions::default(),
+    };
+    let file = same_bytes(levels.iter().map(|level| level.encode(&image, &options)).collect());
+    assert!(same_everywhere(decoders, |decoder| decoder.decode(&file)) == Ok(image));
+    true
+}

@@ -1,0 +1,130 @@
+//! Writes a set of shards so that a kill harms none, and the next run goes on from it.
+
+use super::event::Teller;
+use super::pack_job::{Job, members_if};
+use super::pipeline::{self, Pipeline};
+use super::{at, index, shard};
+use crate::files::{self, UNFINISHED};
+use crate::format::{Error, ErrorKind, Result};
+use std::fs::{self, File};
+use std::io::{self, BufWriter};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub(super) fn workshop_name() -> String {
+    format!("pack.{UNFINISHED}")
+}
+
+/// A folder within the output, for one `pack` at a time. It holds the shard that is being written,
+/// and those that wait to replace an earlier set.
+pub(super) struct Workshop<'a> {
+    output: &'a Path,
+    folder: PathBuf,
+    lock: File,
+}
+
+impl<'a> Workshop<'a> {
+    pub fn open(output: &'a Path) -> Result<Self> {
+        let folder = output.join(workshop_name());
+        fs::create_dir_all(&folder).map_err(at(output))?;
+        let lock = File::create(folder.join("lock")).map_err(at(output))?;
+        // Some network file systems have no locks.
+        if let Err(fs::TryLockError::WouldBlock) = lock.try_lock() {
+            return Err(
+                Error::new(ErrorKind::Io, "another pack is writing to it").within(output.display())
+            );
+        }
+        for entry in fs::read_dir(&folder).map_err(at(&folder))?.flatten() {
+            if entry.path().extension().is_some_and(|extension| extension == UNFINISHED) {
+                fs::remove_file(entry.path()).map_err(at(&entry.path()))?;
+            }
+        }
+        Ok(Self { output, folder, lock })
+    }
+
+    pub fn close(self, is_done: bool) {
+        drop(self.lock);
+        if is_done || shard::found_in(&self.folder).is_ok_and(|found| found.is_empty()) {
+            // What is left does no harm, and the next pack removes it.
+            fs::remove_dir_all(&self.folder).ok();
+        }
+    }
+
+    pub fn pack(&self, job: Job, teller: &mut Teller) -> Result<()> {
+        let (shards, earlier) = (job.shards(), shard::found_in(self.output)?);
+        let name = |shard| shard::file_name(shard, shards.len());
+        let replaces = job.options.force && !earlier.is_empty();
+        let manifests = job.manifests(&shards);
+        let is_foreign = |&&(shard, count): &&(usize, usize)| {
+            count != shards.len()
+                || members_if(&self.output.join(name(shard)), &manifests[shard]).is_none()
+        };
+        if let Some(&(shard, count)) = earlier.iter().filter(|_| !replaces).find(is_foreign) {
+            let path = self.output.join(shard::file_name(shard, count));
+            let cause = "it exists, and is not what these files and options give; use --force to replace it";
+            return Err(Error::invalid(cause).within(path.display()));
+        }
+        let home = if replaces { &self.folder } else { self.output };
+        let mut to_write = Vec::new();
+        for (shard, numbers) in shards.iter().enumerate() {
+            if job.resumes(&home.join(name(shard)), &manifests[shard], teller)? {
+                teller.report.resumed += 1;
+                teller.advance(
+                    job.catalog.files[numbers.clone()].iter().map(|file| file.bytes).sum(),
+                )?;
+            } else {
+                to_write.push((shard, numbers.clone()));
+            }
+        }
+
+        let pool = pipeline::pool(job.options.threads)?;
+        let (job, threads) = (Arc::new(job), pool.current_num_threads());
+        let numbers = to_write.clone().into_iter().flat_map(|(_, numbers)| numbers);
+        let shared = job.clone();
+        let mut stored =
+            Pipeline::new(numbers, threads, 2 * threads, move |(): &mut (), number| {
+                pool.install(|| shared.store(number))
+            })?;
+        for (shard, numbers) in to_write {
+            let (draft, path) = (self.folder.join(name(shard)), home.join(name(shard)));
+            let fill = |file: &mut File| {
+                let output = BufWriter::with_capacity(1 << 20, file);
+                let mut writer =
+                    shard::Writer::new(output, &manifests[shard], job.seconds(numbers.start))?;
+                for (number, stored) in numbers.zip(&mut stored) {
+                    job.add(&mut writer, number, stored.map_err(io::Error::other)?, teller)?;
+                }
+                writer.finish()
+            };
+            let written =
+                files::write_whole(&draft, true, fill).and_then(|()| fs::rename(&draft, &path));
+            // An error of our own has named its file.
+            written.map_err(|error| error.downcast().unwrap_or_else(at(&path)))?;
+        }
+        drop((stored, job));
+
+        if replaces {
+            self.replace(&earlier, shards.len())?;
+        }
+        teller.report.shards = shards.len();
+        for path in (0..shards.len()).map(|shard| self.output.join(name(shard))) {
+            teller.report.shard_bytes += path.metadata().map_err(at(&path))?.len();
+        }
+        index::reindex(self.output)
+    }
+
+    /// The earlier set goes first, so that a kill never leaves a mixture that looks whole.
+    fn replace(&self, earlier: &[(usize, usize)], shards: usize) -> Result<()> {
+        let names = earlier.iter().map(|&(shard, count)| shard::file_name(shard, count));
+        for path in
+            [index::NAME.into()].into_iter().chain(names).map(|name: String| self.output.join(name))
+        {
+            if path.symlink_metadata().is_ok() {
+                fs::remove_file(&path).map_err(at(&path))?;
+            }
+        }
+        (0..shards).map(|shard| shard::file_name(shard, shards)).try_for_each(|name| {
+            fs::rename(self.folder.join(&name), self.output.join(&name)).map_err(at(self.output))
+        })
+    }
+}

@@ -1,0 +1,133 @@
+//! The `l3` program under a shell's limits: little memory, a full disk, a kill and a closed pipe.
+
+use crate::cli::Folder;
+use crate::support::{Parts, image_from};
+use l3_codec::PixelType;
+use l3_codec::convert::{self, Format};
+use l3_codec::tensor::{self, DType};
+use std::process::{Command, Output, Stdio};
+
+/// Runs `l3 {line}` after the shell's commands `setting`.
+fn run_under(folder: &Folder, setting: &str, line: &str) -> Output {
+    let mut shell = Command::new("sh");
+    shell.args(["-c", &format!("{setting}; exec \"$0\" {line}"), env!("CARGO_BIN_EXE_l3")]);
+    shell.current_dir(&folder.0).env("RAYON_NUM_THREADS", "2").output().unwrap()
+}
+
+fn assert_fails(output: &Output, words: &str) {
+    let message = String::from_utf8_lossy(&output.stderr);
+    assert_eq!((output.status.code(), message.lines().count()), (Some(1), 1), "{message}");
+    assert!(message.contains(words), "{message}");
+}
+
+/// With a PNG of noise, which no command makes smaller than 100 kB.
+fn with_noise() -> Folder {
+    let (folder, mut random) = (Folder::with(&[]), fastrand::Rng::with_seed(1));
+    let image = image_from(300, 200, PixelType::RGB8, |_, _, _| random.u32(..));
+    folder.write("in/noise.png", &convert::write(&image, Format::Png).unwrap().bytes);
+    folder
+}
+
+#[test]
+fn a_full_disk_or_a_kill_leaves_what_was_there() {
+    let folder = with_noise();
+    let commands = [
+        "encode in/noise.png -o noise.l3",
+        "decode noise.l3 -o back.png",
+        "compress in/noise.png -o noise.l3z",
+        "decompress noise.l3z -o back.bin",
+        "pack in -o shards",
+    ];
+    let finished = || {
+        let names = folder.files().into_iter().filter(|name| !name.contains(".l3-unfinished"));
+        Vec::from_iter(names.map(|name| (folder.read(&name), name)))
+    };
+    for line in commands {
+        // First with no output yet, and then with one to replace.
+        for force in ["", " --force"] {
+            let (before, all_before, line) =
+                (finished(), folder.files(), &format!("{line}{force}"));
+            // Writing past the limit fails if its signal is ignored, and otherwise kills.
+            assert_fails(&run_under(&folder, "ulimit -f 50; trap '' XFSZ", line), "File too large");
+            assert_eq!(folder.files(), all_before, "{line}");
+            assert_eq!(run_under(&folder, "ulimit -c 0; ulimit -f 50", line).status.code(), None);
+            assert!(finished() == before, "{line}");
+            folder.succeed(line);
+        }
+    }
+    folder.succeed("verify shards noise.l3 noise.l3z");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_tiny_file_that_claims_much_is_refused_within_200_mb() {
+    let folder = with_noise();
+    let image = image_from(8, 8, PixelType::RGB8, |x, y, _| x + y);
+    for side in [30_000u32, 1 << 20] {
+        let mut parts = Parts::of(&l3_codec::encode(&image, &Default::default()).unwrap());
+        parts.header[8..16].copy_from_slice([side.to_le_bytes(); 2].as_flattened());
+        folder.write("plain.l3", &parts.sealed());
+        // With an index for all of its rows of patches, which hold nothing.
+        let last = parts.index[parts.index.len() - 4..].to_vec();
+        parts.index.extend(last.repeat(side.div_ceil(32) as usize - 1));
+        folder.write("indexed.l3", &parts.sealed());
+        folder.write(
+            "lll.l3",
+            &[*b"LLL.", (side / 64 * 64).to_le_bytes(), (side / 64 * 64).to_le_bytes(), [64; 4]]
+                .concat(),
+        );
+        let mut png = convert::write(&image, Format::Png).unwrap().bytes;
+        png[16..24].copy_from_slice([side.to_be_bytes(); 2].as_flattened());
+        let checksum = crc32fast::hash(&png[12..29]);
+        png[29..33].copy_from_slice(&checksum.to_be_bytes());
+        folder.write("claim.png", &png);
+        let mut array = tensor::encode(&[], DType::F32).unwrap();
+        array[8..16].copy_from_slice(&u64::from(side).pow(2).to_le_bytes());
+        let checksum = crc32fast::hash(&array[..24]);
+        array[24..].copy_from_slice(&checksum.to_le_bytes());
+        folder.write("array", &array);
+        for line in [
+            "decode plain.l3",
+            "decode indexed.l3",
+            "decode lll.l3",
+            "encode claim.png",
+            "verify array",
+        ] {
+            let output = run_under(&folder, "ulimit -d 200000", line);
+            assert_fails(&output, line.split(' ').nth(1).unwrap());
+        }
+    }
+}
+
+#[test]
+fn the_limits_can_be_set() {
+    let folder = with_noise();
+    folder.fail("encode in --max-pixels 59999", &["noise.png", "59999"]);
+    folder.succeed("encode in --max-pixels 60000 --max-bytes 180000");
+    folder.fail("verify in --max-bytes 179999", &["noise.l3", "179999"]);
+    folder.succeed("compress in/noise.png");
+    folder.fail(
+        "decompress in/noise.png.l3z -o out --max-metadata-bytes 9",
+        &["noise.png.l3z", "limit is 9"],
+    );
+}
+
+#[test]
+fn a_closed_pipe_is_no_panic() {
+    let folder = with_noise();
+    folder.succeed("compress in/noise.png -o noise.l3z");
+    for (line, status) in [
+        ("--help", 0),
+        ("encode in", 0),
+        ("info in/noise.l3 --json", 0),
+        ("info noise.l3z", 0),
+        ("pack in -o shards --field image=*.png", 0),
+        ("verify missing", 1),
+        ("decompress noise.l3z -o -", 1),
+    ] {
+        let closed = || Stdio::from(std::io::pipe().unwrap().1);
+        let mut command = Command::new(env!("CARGO_BIN_EXE_l3"));
+        command.args(line.split(' ')).current_dir(&folder.0).stdout(closed()).stderr(closed());
+        assert_eq!(command.status().unwrap().code(), Some(status), "{line}");
+    }
+}

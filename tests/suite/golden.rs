@@ -1,0 +1,136 @@
+//! Files of each released format version, which every later release must open whole.
+//!
+//! A line of `tests/golden/expected.txt` has a file's name, the CRC-32 of the data that it was made from,
+//! and what that was. Never change or remove one: a new version adds its own folder.
+
+use crate::support::decoders;
+use l3_codec::{Image, tensor};
+use std::path::PathBuf;
+
+pub fn folder() -> PathBuf {
+    [env!("CARGO_MANIFEST_DIR"), "tests", "golden"].iter().collect()
+}
+
+/// The name, bytes and expected description of each file whose name holds `part`.
+pub fn golden(part: &str) -> Vec<(String, Vec<u8>, String)> {
+    let listing = std::fs::read_to_string(folder().join("expected.txt")).unwrap();
+    let lines = listing
+        .lines()
+        .map(|line| line.split_once(' ').unwrap())
+        .filter(|(name, _)| name.contains(part));
+    let read = |name| std::fs::read(folder().join(name)).unwrap();
+    let files: Vec<_> =
+        lines.map(|(name, expected)| (name.into(), read(name), expected.into())).collect();
+    assert!(!files.is_empty(), "there is no golden {part}");
+    files
+}
+
+fn describe(image: &Image) -> String {
+    let (pixel, checksum) = (image.pixel_type(), crc32fast::hash(image.pixels()));
+    format!(
+        "{checksum:08x} {}x{}x{}x{}",
+        image.width(),
+        image.height(),
+        pixel.channels(),
+        pixel.depth()
+    )
+}
+
+#[test]
+fn images_decode_exactly_on_every_backend() {
+    for (name, file, expected) in golden("/images/") {
+        for decoder in decoders() {
+            assert_eq!(describe(&decoder.decode(&file).unwrap()), expected, "{name} on {decoder}");
+        }
+    }
+    for (name, file, expected) in golden("/lll/") {
+        assert_eq!(describe(&l3_codec::decode(&file).unwrap()), expected, "{name}");
+    }
+}
+
+#[test]
+fn every_metadata_section_is_read() {
+    let metadata = |name: &str| l3_codec::info(&golden(name)[0].1).unwrap().metadata;
+    let (indexed, color) = (metadata("v1/images/palette"), metadata("v1/images/metadata"));
+    assert_eq!(indexed.palette, Some(vec![[1, 2, 3], [4, 5, 6], [7, 8, 9]]));
+    assert_eq!(indexed.palette_alpha, Some(vec![0, 128]));
+    assert_eq!(color.transparent_color, Some(vec![1, 2, 300]));
+    assert_eq!(
+        (color.icc_profile, color.exif),
+        (Some(b"profile".into()), Some(b"II*\0exif".into()))
+    );
+    assert_eq!((color.gamma, color.srgb_intent), (Some(45455), Some(1)));
+    assert_eq!(color.png_chunks, [(*b"tEXt", b"a\0b".into()), (*b"tEXt", b"c\0d".into())]);
+}
+
+#[test]
+fn arrays_decode_exactly_on_every_backend() {
+    for (name, coded, expected) in golden("/arrays/") {
+        let dtype = tensor::info(&coded).unwrap().dtype;
+        for decoder in decoders() {
+            let raw = decoder.decode_array(&coded).unwrap();
+            let found = format!("{:08x} {} {dtype}", crc32fast::hash(&raw), raw.len());
+            assert_eq!(found, expected, "{name} on {decoder}");
+        }
+    }
+}
+
+#[cfg(feature = "archive")]
+#[test]
+fn archives_give_back_their_files_and_name_their_tensors() {
+    for (name, file, expected) in golden("/archives/") {
+        for decoder in decoders() {
+            let mut archive =
+                l3_codec::archive::Archive::open(std::io::Cursor::new(&file), decoder).unwrap();
+            let mut original = Vec::new();
+            archive.decompress(&mut original).unwrap();
+            let mut found = format!("{:08x} {}", crc32fast::hash(&original), archive.source());
+            for tensor in Vec::from_iter(archive.tensors().cloned()) {
+                let checksum = crc32fast::hash(&archive.read_tensor(&tensor.name).unwrap());
+                found += &format!(
+                    " {}:{}:{:?}:{checksum:08x}",
+                    tensor.name, tensor.type_name, tensor.shape
+                );
+            }
+            assert_eq!(found, expected, "{name} on {decoder}");
+        }
+    }
+}
+
+#[cfg(feature = "dataset")]
+#[test]
+fn shards_open_verify_and_unpack() {
+    use crate::datasets::{Tree, go_on};
+    use l3_codec::dataset::{self, Dataset};
+    let pixels = |sample: u8| Vec::from_iter((0..12).map(|at| 20 * sample + at));
+    for set in ["v1/shards", "v1/one-shard"] {
+        let (shards, tree) = (folder().join(set), Tree::new());
+        let dataset = Dataset::open(&shards).unwrap();
+        assert_eq!(
+            (dataset.fields(), dataset.classes()),
+            (&["image", "label"].map(String::from)[..], &["cat", "dog"].map(String::from)[..])
+        );
+        assert_eq!(dataset::verify(&shards, &Default::default(), go_on).unwrap().failed, 0);
+        dataset::unpack(&shards, tree.path("out"), &Default::default(), go_on).unwrap();
+        let restored = tree.contents("out");
+        assert_eq!((dataset.len(), restored.len()), (3, 7));
+        assert_eq!(restored[&PathBuf::from("notes.md")], b"in no sample");
+        for (sample, (key, class)) in
+            [("cat/a.b", 0), ("cat/\u{e9} 100%", 0), ("dog/c", 1)].into_iter().enumerate()
+        {
+            assert_eq!((dataset.key(sample), dataset.class(sample)), (Some(key), Some(class)));
+            assert_eq!(dataset.read(sample, "label").unwrap(), key.as_bytes());
+            for decoder in decoders() {
+                assert_eq!(
+                    decoder.decode(&dataset.read(sample, "image").unwrap()).unwrap().pixels(),
+                    pixels(sample as u8)
+                );
+            }
+            let png = &restored[&PathBuf::from(format!("{key}.png"))];
+            assert_eq!(
+                l3_codec::convert::read(png, &Default::default()).unwrap().pixels(),
+                pixels(sample as u8)
+            );
+        }
+    }
+}
