@@ -1,0 +1,152 @@
+"""Decoders that know only docs/format.md and docs/tensor-format.md must read what the codec writes."""
+
+import io
+import re
+import struct
+import zlib
+from pathlib import Path
+
+import image_decoder
+import numpy as np
+import pytest
+import tensor_decoder
+
+import l3codec
+
+ROOT = Path(__file__).resolve().parents[2]
+GOLDEN = ROOT / "tests/golden"
+
+
+def golden(group):
+    lines = (GOLDEN / "expected.txt").read_text().splitlines()
+    found = [line.split(" ", 1) for line in lines if line.startswith(f"v1/{group}/")]
+    assert found, f"expected.txt lists no {group}"
+    return pytest.mark.parametrize(("name", "expected"), found, ids=[name for name, _ in found])
+
+
+def read(name):
+    return (GOLDEN / name).read_bytes()
+
+
+def crc(data):
+    return f"{zlib.crc32(data):08x}"
+
+
+@golden("images")
+def test_golden_images(name, expected):
+    image = image_decoder.decode(read(name))
+    assert f"{crc(image.pixels)} {image.width}x{image.height}x{image.channels}x{image.depth}" == expected
+
+
+@golden("arrays")
+def test_golden_arrays(name, expected):
+    array = tensor_decoder.decode_array(read(name))
+    assert f"{crc(array.data)} {len(array.data)} {array.type}" == expected
+
+
+@golden("archives")
+def test_golden_archives(name, expected):
+    archive = tensor_decoder.decode_archive(read(name))
+    tensors = [f"{key}:{t.type}:{t.shape}:{crc(t.data)}" for key, t in archive.tensors.items()]
+    assert " ".join([crc(archive.original), archive.source, *tensors]) == expected
+    assert archive.complete
+
+
+def test_metadata_sections_are_found():
+    assert image_decoder.decode(read("v1/images/palette.l3")).sections == [
+        (b"PLTE", bytes(range(1, 10))),
+        (b"alph", bytes([0, 128])),
+    ]
+    assert image_decoder.decode(read("v1/images/metadata.l3")).sections == [
+        (b"tkey", np.array([1, 2, 300], "<u2").tobytes()),
+        (b"iccp", b"profile"),
+        (b"gama", (45455).to_bytes(4, "little")),
+        (b"srgb", b"\1"),
+        (b"exif", b"II*\0exif"),
+        (b"pngc", b"tEXta\0b"),
+        (b"pngc", b"tEXtc\0d"),
+    ]
+
+
+def one_patch_file(mode, width, payload, index):
+    """The file of a gray image of two rows."""
+    patch = (16, 32) if mode == image_decoder.DENSE else (32, 32)
+    header = struct.pack("<4s4B2I2BH2I", b"\x89L3\n", 1, mode, 1, 8, width, 2, *patch, 0, 0, index[-1])
+    body = struct.pack(f"<{len(index)}I", *index) + payload.ljust(4 * index[-1], b"\0")
+    return b"".join(part + struct.pack("<I", zlib.crc32(part)) for part in (header, body))
+
+
+def test_the_examples_in_the_page():
+    page = (ROOT / "docs/format.md").read_text()
+    examples = re.findall(r"The (\w*) ?(\d)x2 [^`]*`([\d /]+)`.*?```text\n(.*?)```", page, re.DOTALL)
+    assert [kind for kind, *_ in examples] == ["", "painted", "predicted"]
+    for kind, width, pixels, listing in examples:
+        digits = "".join(re.findall(r"^(?:[0-9f]+ +)+", listing, re.MULTILINE)).split()
+        if not kind:
+            payload = struct.pack("<7I", *(int(word, 16) for word in digits))
+            file = one_patch_file(image_decoder.PAETH, int(width), payload, [0, 7])
+        else:
+            bits = "".join(digits)
+            m = -(-len(bits) // 8)
+            row = bytes([2 * m + 1 + (kind == "painted")]) + int(bits[::-1], 2).to_bytes(m, "little")
+            file = one_patch_file(image_decoder.DENSE, int(width), row, [0, 0, -(-len(row) // 4)])
+        assert list(image_decoder.decode(file).pixels) == [int(n) for n in re.findall(r"\d+", pixels)]
+
+
+@pytest.mark.parametrize(
+    ("name", "decode"),
+    [
+        ("v1/images/metadata.l3", image_decoder.decode),
+        ("v1/images/paeth-gray1.l3", image_decoder.decode),
+        ("v1/arrays/u8-stored.bin", tensor_decoder.decode_array),
+        ("v1/arrays/bf16-sparse.bin", tensor_decoder.decode_array),
+        ("v1/archives/npy.l3z", tensor_decoder.decode_archive),
+    ],
+)
+def test_a_flipped_bit_or_a_truncation_is_refused(name, decode):
+    file = read(name)
+    for at in range(len(file)):
+        flipped = file[:at] + bytes([file[at] ^ 1 << at % 8]) + file[at + 1 :]
+        for damaged in (flipped, file[:at]):
+            with pytest.raises((image_decoder.Refused, tensor_decoder.Refused)):
+                decode(damaged)
+
+
+@pytest.mark.parametrize("mode", ["dense", "paeth"])
+@pytest.mark.parametrize("dtype", ["u1", "<u2"])
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+def test_fresh_images(mode, dtype, channels):
+    rng, shape, top = np.random.default_rng(channels), (35, 83, channels), np.iinfo(dtype).max + 1
+    y, x, _ = np.indices(shape)
+    noise = rng.integers(0, top, shape)
+    smooth = 2 * x + y + rng.integers(0, 4, shape)
+    shapes = noise[0, :5][(x[..., 0] + y[..., 0] // 3) // 7 % 5]
+    repeated = np.tile(noise[:, :16], (1, 6, 1))[:, :83]
+    for pixels in (noise, smooth, shapes, repeated, np.full(shape, 7)):
+        array = pixels.astype(dtype)
+        image = image_decoder.decode(l3codec.encode(array, mode))
+        assert (image.height, image.width, image.channels, image.depth) == (*shape, 8 * array.itemsize)
+        assert image.pixels == array.tobytes()
+
+
+@pytest.mark.parametrize("dtype", ["u1", "<f2", "<f4", "<f8"])
+def test_fresh_arrays(dtype):
+    rng = np.random.default_rng(0)
+    weights = rng.binomial(20, 0.5, (3, 2801)) if dtype == "u1" else rng.standard_normal((3, 2801))
+    pruned = weights * (rng.random(weights.shape) < 0.2)
+    for values in (weights, pruned, weights.astype("f2"), weights.round(), weights.T, weights[:, :2]):
+        array, file = values.astype(dtype), io.BytesIO()
+        np.save(file, array)
+        archive = tensor_decoder.decode_archive(l3codec.compress(array))
+        assert (archive.source, archive.complete, archive.original) == ("npy", True, file.getvalue())
+        tensor = archive.tensors[""]
+        assert (np.dtype(tensor.type), tuple(tensor.shape)) == (array.dtype, array.shape)
+        assert tensor.data == array.tobytes("F" if tensor.fortran_order else "C")
+
+
+def test_fresh_bytes():
+    doubles = np.random.default_rng(0).standard_normal(3000)
+    doubles[:8] = [0, -0.0, np.inf, np.nan, 5e-324, 1e300, 2.0**-127, 2.0**128]
+    for data in (b"", doubles.tobytes(), doubles.tobytes() + b"odd"):
+        archive = tensor_decoder.decode_archive(l3codec.compress(data, dtype="f64"))
+        assert (archive.source, archive.tensors, archive.original) == ("raw", {}, data)
