@@ -39,7 +39,7 @@ pub fn register_hooks() {
     let hook: image::hooks::DecodingHook = Box::new(|reader| Ok(Box::new(L3Decoder::new(reader)?)));
     if image::hooks::register_decoding_hook("l3".into(), hook) {
         image::hooks::register_format_detection_hook("l3".into(), &MAGIC, None);
-        image::hooks::register_format_detection_hook("l3".into(), &crate::lll::MAGIC, None);
+        image::hooks::register_format_detection_hook("l3".into(), &crate::format::LLL_MAGIC, None);
     }
 }
 

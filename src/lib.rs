@@ -85,6 +85,8 @@ pub use on_wgpu_30::gpu as gpu30;
 pub use on_wgpu_31::gpu;
 
 pub use decoder::{Backend, Decoder, decode, info, is_l3};
-pub use encoder::{EncodeOptions, encode};
-pub use format::{Error, ErrorKind, Image, Info, Limits, Metadata, Mode, PixelType, Result};
+pub use encoder::encode;
+pub use format::{
+    EncodeOptions, Error, ErrorKind, Image, Info, Limits, Metadata, Mode, PixelType, Result,
+};
 pub use layout::{Channels, Element, Layout, View};

@@ -1,10 +1,11 @@
 //! The `LLL.` files of the L3 paper's CUDA prototype. See `docs/lll.md`.
 
-use crate::format::{Error, Image, Info, Limits, Mode, PixelType, Result, word_at, zeroed_bytes};
+use crate::format::{
+    Error, Image, Info, LLL_MAGIC, Limits, Mode, PixelType, Result, word_at, zeroed_bytes,
+};
 use crate::reference::bits::{BitReader, BitWriter, bit_length};
 use rayon::prelude::*;
 
-pub(crate) const MAGIC: [u8; 4] = *b"LLL.";
 const HEADER_BYTES: usize = 13;
 const SIDE: usize = 64;
 const CHANNELS: usize = 3;
@@ -71,7 +72,7 @@ pub(crate) fn encode(image: &Image<&[u8]>) -> Result<Vec<u8>> {
         stream.finish()
     };
     let patches: Vec<Vec<u8>> = (0..CHANNELS * count).into_par_iter().map(encode_patch).collect();
-    let mut file = [MAGIC, image.width().to_le_bytes(), image.height().to_le_bytes()].concat();
+    let mut file = [LLL_MAGIC, image.width().to_le_bytes(), image.height().to_le_bytes()].concat();
     file.push(SIDE as u8);
     file.extend(patches.iter().flat_map(|patch| (patch.len() as u16).to_le_bytes()));
     file.reserve_exact(patches.iter().map(Vec::len).sum());

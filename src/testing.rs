@@ -20,7 +20,7 @@ impl CpuLevel {
 
     /// [`crate::encode`] with this level.
     pub fn encode(self, image: &Image, options: &EncodeOptions) -> Result<Vec<u8>> {
-        options.encode_on(self.0, &image.lent())
+        crate::encoder::encode_on(self.0, &image.lent(), options)
     }
 
     /// [`crate::tensor::encode`] with this level.

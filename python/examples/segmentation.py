@@ -136,7 +136,7 @@ def compare(frames: PngFrames, shards: Path, args: argparse.Namespace) -> None:
             if not all(map(torch.equal, ours, theirs)):
                 raise SystemExit("the loaders deliver different pixels")
         loader.close()
-    print(f"l3codec decodes on {loader.path}")
+    print(f"l3codec decodes on {loader.decodes_on}")
     print(f"both loaders deliver the same pixels in {count} batches of {list(ideal[0][0].shape)}")
 
     sources: dict[str, Callable[[], Iterable[Batch]]] = {

@@ -2,6 +2,7 @@
 
 from ._codec import decode, encode
 from ._dataset import Dataset, Report, pack, unpack
+from ._limits import Limits
 from ._loader import Field, Loader
 from ._native import DataError, GpuError
 from ._tensors import compress, decompress, tensor_names
@@ -11,6 +12,7 @@ __all__ = [
     "Dataset",
     "Field",
     "GpuError",
+    "Limits",
     "Loader",
     "Report",
     "compress",

@@ -6,12 +6,18 @@ import numpy as np
 import numpy.typing as npt
 
 from . import _native
+from ._limits import Limits
 
 Mode = Literal["dense", "paeth"]
 
 
 def encode(image: npt.ArrayLike, mode: Mode = "dense") -> bytes:
-    """Returns the `.l3` file of a uint8 or uint16 array: [height, width], or with 1 to 4 channels last."""
+    """Returns the `.l3` file of a uint8 or uint16 array: [height, width], or with 1 to 4 channels last.
+
+    >>> image = np.arange(12, dtype=np.uint16).reshape(3, 4)
+    >>> decode(encode(image), crop=(1, 2, 2, 1))
+    array([[ 9, 10]], dtype=uint16)
+    """
     array = np.asarray(image)
     if array.dtype.kind != "u" or array.itemsize > 2:
         raise TypeError(f"an image is uint8 or uint16, not {array.dtype}")
@@ -29,6 +35,7 @@ def decode(
     crop: tuple[int, int, int, int] | None = None,
     *,
     colors: bool = False,
+    limits: Limits | None = None,
 ) -> npt.NDArray[Any]:
     """Verifies and decodes an `.l3` file on the CPU.
 
@@ -39,4 +46,4 @@ def decode(
     if crop is not None and min(crop) < 0:
         raise ValueError(f"the crop {crop} does not lie within the image")
     data = file if isinstance(file, bytes) else memoryview(file).tobytes()
-    return np.from_dlpack(_native.decode(data, crop, colors))
+    return np.from_dlpack(_native.decode(data, crop, colors, limits))

@@ -10,6 +10,7 @@ import numpy as np
 
 from . import _native
 from ._codec import Mode
+from ._limits import Limits
 
 Path = str | os.PathLike[str]
 Progress = Callable[[int, int], object]
@@ -60,6 +61,7 @@ def pack(
     mode: Mode = "dense",
     shard_bytes: int = 256 << 20,
     force: bool = False,
+    limits: Limits | None = None,
     progress: Progress | None = None,
 ) -> Report:
     """Packs every file under `source` into tar shards, as `l3 pack` does. After a kill, call it again.
@@ -69,15 +71,15 @@ def pack(
     """
     patterns = list((fields or {}).items())
     settings = dict(patterns=patterns, classes=classes, mode=mode, shard_bytes=shard_bytes, force=force)
-    report = _report(*_native.pack(source, output, settings, progress))
+    report = _report(*_native.pack(source, output, {**settings, "limits": limits}, progress))
     _warn_of("unpaired", report.unpaired)
     _warn_of("damaged", report.failed)
     return report
 
 
-def unpack(shards: Path, output: Path, *, force: bool = False, progress: Progress | None = None) -> Report:
+def unpack(shards: Path, output: Path, *, force: bool = False, limits: Limits | None = None, progress: Progress | None = None) -> Report:
     """Restores the files in shards. If any fails, it raises `DataError` after restoring the others."""
-    report = _report(*_native.unpack(shards, output, force, progress))
+    report = _report(*_native.unpack(shards, output, force, limits, progress))
     if report.failed:
         raise _native.DataError("\n".join([f"{len(report.failed)} failed:", *report.failed[:20]]))
     return report
@@ -88,12 +90,22 @@ class Dataset:
 
     For a folder of images, `fields` gives each field's path with a `*` for the key that a sample's files
     share, as in `{"image": "images/*.l3", "mask": "masks/*_ids.l3"}`. By default each image is a sample
-    with the field "image". With `classes`, the first folder in a key is the sample's class.
+    with the field "image". With `classes`, the first folder in a key is the sample's class. `limits` also holds for a
+    `Loader` of this dataset.
+
+    >>> import pathlib, tempfile, l3codec
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = pathlib.Path(folder, "a.l3").write_bytes(l3codec.encode(np.zeros((4, 6, 3), np.uint8)))
+    ...     dataset = l3codec.Dataset(folder)
+    ...     [batch] = l3codec.Loader(dataset, 1, tensors="numpy")
+    ...     dataset[0]["image"].shape, batch["image"].shape, batch["key"]
+    ((4, 6, 3), (1, 3, 4, 6), ['a'])
     """
 
     def __init__(
-        self, folder: Path, fields: Mapping[str, str] | None = None, *, classes: bool = False
+        self, folder: Path, fields: Mapping[str, str] | None = None, *, classes: bool = False, limits: Limits | None = None
     ) -> None:
+        self._limits = limits
         self._arguments = (os.path.abspath(folder), list((fields or {}).items()), classes)
         self._native = _native.Dataset(*self._arguments)
         self.fields: list[str] = self._native.fields()
@@ -120,7 +132,7 @@ class Dataset:
         for name in self.fields:
             file = self._native.read(number, name)
             try:
-                pixels = _native.decode_any(file, name == "image")
+                pixels = _native.decode_any(file, name == "image", self._limits)
                 sample[name] = file if pixels is None else np.from_dlpack(pixels)
             except _native.DataError as error:
                 raise _native.DataError(f"{self._arguments[0]}: {name} of {sample['key']}: {error}") from None

@@ -53,7 +53,7 @@ def _guess(dataset: Dataset, name: str) -> Field | type[bytes]:
     found = []
     for sample in range(min(len(dataset), _SAMPLES_TO_GUESS_FROM)):
         with suppress(_native.DataError, OSError):
-            found.append(_native.describe(dataset._native.read(sample, name)))
+            found.append(_native.describe(dataset._native.read(sample, name), dataset._limits))
     pixels = [pixel for pixel in found if pixel]
     if not pixels:
         return Field() if name == "image" or not found else bytes
@@ -122,7 +122,7 @@ class Loader:
         seed: With the epoch, it decides the order, crops and flips. All ranks need the same.
         rank, world_size: By default `torch.distributed`'s, or else `torchrun`'s variables.
         device: "cuda" or "cuda:N" decodes on that GPU or raises `GpuError`. "cpu" decodes on the CPU.
-            "auto" takes the current CUDA device if it can; `path` tells.
+            "auto" takes the current CUDA device if it can; `decodes_on` tells.
         tensors: Whose tensors to yield. With "dlpack", pass them to your library's `from_dlpack`.
         on_error: "skip" leaves a bad sample out of its batch, with a warning that names it.
         resident: Upload all coded images once, and keep them on the GPU.
@@ -132,7 +132,7 @@ class Loader:
 
     device: str
     """Where the tensors lie: "cpu" or "cuda:N"."""
-    path: str
+    decodes_on: str
     """Where it decodes and, if that is the CPU, why."""
 
     def __init__(
@@ -199,6 +199,7 @@ class Loader:
             **{name: _count(name, value) for name, value in counts.items()},
             **{name: bool(value) for name, value in flags.items()},
             "images": images,
+            "limits": self.dataset._limits,
             "bytes": [name for name, field in fields.items() if field is bytes],
             "crop": None if crop is None else _crop_size(crop),
             "seed": _count("seed", seed, bits=64),
@@ -207,7 +208,7 @@ class Loader:
         self._tensors = tensors
         self._from_dlpack = self._importer()
         self._native = self._open(settings, str(device))
-        logging.getLogger("l3codec").info("%s decodes on %s", self._share, self.path)
+        logging.getLogger("l3codec").info("%s decodes on %s", self._share, self.decodes_on)
         self._length, self._settings = self._native.batches(), self._native.settings()
         # The position is kept here, so that a batch counts only once it has been yielded.
         self._epoch, self._batch = 0, 0
@@ -233,15 +234,15 @@ class Loader:
                 ordinal = _cuda_ordinal(device, self._tensors)
                 native = _native.Loader(self.dataset._native, settings, ordinal)
                 self.device = f"cuda:{ordinal}"
-                self.path = f"{native.place()}, into CUDA's memory"
+                self.decodes_on = f"{native.place()}, into CUDA's memory"
                 return native
             except _native.GpuError as error:
                 if device != "auto":
                     raise
                 why = str(error)
-        self.device, self.path = "cpu", f"the CPU ({why})"
+        self.device, self.decodes_on = "cpu", f"the CPU ({why})"
         if ordinal is not None and self._tensors == "torch":
-            warnings.warn(f"l3codec decodes on {self.path}", stacklevel=3)
+            warnings.warn(f"l3codec decodes on {self.decodes_on}", stacklevel=3)
         return _native.Loader(self.dataset._native, settings, None)
 
     def __len__(self) -> int:
@@ -331,4 +332,4 @@ class Loader:
         self._close()
 
     def __repr__(self) -> str:
-        return f"<l3codec.Loader, {self._share}, on {self.path}>"
+        return f"<l3codec.Loader, {self._share}, on {self.decodes_on}>"

@@ -12,6 +12,7 @@ import numpy as np
 import numpy.typing as npt
 
 from . import _native
+from ._limits import Limits
 
 if TYPE_CHECKING:
     import torch
@@ -47,6 +48,11 @@ def compress(
     `decompress` gives back the same kind of thing with the same bits. Saved to a file, it is what
     `l3 compress` makes of a `.npy`, `.safetensors` or raw file. The work runs on the CPU, so a tensor on a
     GPU is copied first. `dtype`, such as "bf16", says what bytes hold.
+
+    >>> weights = np.linspace(-1, 1, 10_000, dtype=np.float16)
+    >>> archive = compress(weights)
+    >>> len(archive) < weights.nbytes, decompress(archive).tobytes() == weights.tobytes()
+    (True, True)
     """
     if isinstance(data, bytes | bytearray | memoryview):
         view = memoryview(data)
@@ -106,30 +112,30 @@ _Archived = bytes | bytearray | memoryview | str | os.PathLike[str]
 
 
 @contextlib.contextmanager
-def _opened(data: _Archived) -> Iterator[_native.Archive]:
+def _opened(data: _Archived, limits: Limits | None) -> Iterator[_native.Archive]:
     if not isinstance(data, str | os.PathLike):
-        yield _native.Archive(data if isinstance(data, bytes) else memoryview(data).tobytes())
+        yield _native.Archive(data if isinstance(data, bytes) else memoryview(data).tobytes(), limits)
         return
     try:
-        yield _native.Archive(data)
+        yield _native.Archive(data, limits)
     except (_native.DataError, OSError) as error:
         raise type(error)(f"{os.fspath(data)}: {error}") from None
 
 
-def tensor_names(data: _Archived) -> list[str]:
+def tensor_names(data: _Archived, *, limits: Limits | None = None) -> list[str]:
     """The names of an archive's tensors, in order. Nothing is decoded."""
-    with _opened(data) as archive:
+    with _opened(data, limits) as archive:
         return [name for name, *_ in archive.tensors()]
 
 
-def decompress(data: _Archived, name: str | None = None, *, as_bytes: bool = False) -> Any:
+def decompress(data: _Archived, name: str | None = None, *, as_bytes: bool = False, limits: Limits | None = None) -> Any:
     """Verifies and decodes an archive, given as its bytes or its path.
 
     A `.npy` file gives a NumPy array, a `.safetensors` file a dict of PyTorch tensors on the CPU, and any
     other its bytes. With `name`, only that tensor is read; if there is none, it raises KeyError. With
     `as_bytes`, it gives the original file or the tensor's elements as bytes, whatever they hold.
     """
-    with _opened(data) as archive:
+    with _opened(data, limits) as archive:
         described = {tensor[0]: tensor for tensor in archive.tensors()}
         if name is not None and name not in described:
             raise KeyError(name)

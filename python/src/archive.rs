@@ -1,12 +1,12 @@
 //! Archives of tensors and bytes.
 
 use crate::codec::on_pool;
+use crate::limits::{Limits, cpu_decoder};
 use crate::raised;
 use crate::tensor::Tensor;
+use l3_codec::Element;
 use l3_codec::archive::{self, CompressOptions};
-use l3_codec::{Backend, Decoder, Element};
 use pyo3::buffer::PyBuffer;
-use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use std::fs::File;
@@ -64,12 +64,12 @@ fn bytes_tensor(bytes: Vec<u8>) -> Tensor {
 #[pymethods]
 impl Archive {
     #[new]
-    fn new(python: Python, data: Data) -> PyResult<Self> {
+    fn new(python: Python, data: Data, limits: Option<Limits>) -> PyResult<Self> {
         let reader: Box<dyn Source> = match data {
             Data::Bytes(bytes) => Box::new(Cursor::new(bytes)),
             Data::Path(path) => Box::new(File::open(path)?),
         };
-        let decoder = Decoder::new(Backend::Cpu).map_err(raised)?;
+        let decoder = cpu_decoder(limits).map_err(raised)?;
         python.detach(|| archive::Archive::open(reader, decoder)).map(Self).map_err(raised)
     }
 
@@ -94,10 +94,6 @@ impl Archive {
     }
 
     fn read(&mut self, python: Python) -> PyResult<Vec<u8>> {
-        let (length, mut bytes) = (self.0.decoded_bytes(), Vec::new());
-        (bytes.try_reserve_exact(length.try_into().unwrap_or(usize::MAX)))
-            .map_err(|_| PyMemoryError::new_err(format!("the original takes {length} bytes")))?;
-        on_pool(python, || self.0.decompress(&mut bytes))?;
-        Ok(bytes)
+        on_pool(python, || self.0.read_original())
     }
 }

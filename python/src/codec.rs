@@ -1,8 +1,9 @@
 //! Single images.
 
+use crate::limits::{Limits, cpu_decoder, limits_of};
 use crate::raised;
 use crate::tensor::Tensor;
-use l3_codec::{Backend, Decoder, Element, EncodeOptions, Image, Mode, PixelType, convert, files};
+use l3_codec::{Element, EncodeOptions, Image, Mode, PixelType, convert, files};
 use pyo3::buffer::PyBuffer;
 use pyo3::exceptions::{PyOSError, PyValueError};
 use pyo3::prelude::*;
@@ -66,11 +67,11 @@ pub fn encode(
 }
 
 /// The image in a file of any format, or nothing if it is no image.
-fn image_in(file: &[u8]) -> l3_codec::Result<Option<Image>> {
+fn image_in(file: &[u8], limits: Option<Limits>) -> l3_codec::Result<Option<Image>> {
     if l3_codec::is_l3(file) {
-        return l3_codec::decode(file).map(Some);
+        return cpu_decoder(limits)?.decode(file).map(Some);
     }
-    let image = convert::read(file, &Default::default());
+    let image = convert::read(file, &limits_of(limits));
     if files::is_other_image(file) { image.map(Some) } else { Ok(image.ok()) }
 }
 
@@ -91,13 +92,13 @@ pub fn decode(
     file: PyBackedBytes,
     crop: Option<[u32; 4]>,
     colors: bool,
+    limits: Option<Limits>,
 ) -> PyResult<Tensor> {
     on_pool(python, || {
+        let decoder = cpu_decoder(limits)?;
         let image = match crop {
-            Some([x, y, width, height]) => {
-                Decoder::new(Backend::Cpu)?.decode_crop(&file, x, y, width, height)?
-            }
-            None => l3_codec::decode(&file)?,
+            Some([x, y, width, height]) => decoder.decode_crop(&file, x, y, width, height)?,
+            None => decoder.decode(&file)?,
         };
         tensor_of(image, colors)
     })
@@ -105,16 +106,25 @@ pub fn decode(
 
 /// The pixels of a file of any format, or nothing if it is no image.
 #[pyfunction]
-pub fn decode_any(python: Python, file: PyBackedBytes, colors: bool) -> PyResult<Option<Tensor>> {
-    on_pool(python, || image_in(&file)?.map(|image| tensor_of(image, colors)).transpose())
+pub fn decode_any(
+    python: Python,
+    file: PyBackedBytes,
+    colors: bool,
+    limits: Option<Limits>,
+) -> PyResult<Option<Tensor>> {
+    on_pool(python, || image_in(&file, limits)?.map(|image| tensor_of(image, colors)).transpose())
 }
 
 /// A file's channels and depth, or nothing if it is no image.
 #[pyfunction]
-pub fn describe(python: Python, file: PyBackedBytes) -> PyResult<Option<(u8, u8)>> {
+pub fn describe(
+    python: Python,
+    file: PyBackedBytes,
+    limits: Option<Limits>,
+) -> PyResult<Option<(u8, u8)>> {
     let pixel = on_pool(python, || match l3_codec::is_l3(&file) {
         true => Ok(Some(l3_codec::info(&file)?.pixel_type)),
-        false => Ok(image_in(&file)?.map(|image| image.pixel_type())),
+        false => Ok(image_in(&file, limits)?.map(|image| image.pixel_type())),
     })?;
     Ok(pixel.map(|pixel| (pixel.channels(), pixel.depth())))
 }

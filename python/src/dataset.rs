@@ -1,6 +1,7 @@
 //! Datasets, and packing them.
 
 use crate::codec::encode_options;
+use crate::limits::{Limits, limits_of};
 use crate::raised;
 use l3_codec::dataset::{self, Event, Fields, PackOptions, Report, UnpackOptions};
 use pyo3::prelude::*;
@@ -118,6 +119,7 @@ pub struct PackSettings {
     mode: String,
     shard_bytes: u64,
     force: bool,
+    limits: Option<Limits>,
 }
 
 #[pyfunction]
@@ -132,6 +134,7 @@ pub fn pack(
         .fields(fields_of(&settings.patterns, settings.classes))
         .encode(encode_options(&settings.mode)?)
         .shard_bytes(settings.shard_bytes)
+        .limits(limits_of(settings.limits))
         .force(settings.force);
     watched(python, progress, |listener| dataset::pack(source, output, &options, listener))
 }
@@ -142,8 +145,9 @@ pub fn unpack(
     shards: PathBuf,
     output: PathBuf,
     force: bool,
+    limits: Option<Limits>,
     progress: Option<Py<PyAny>>,
 ) -> PyResult<Outcome> {
-    let options = UnpackOptions::default().force(force);
+    let options = UnpackOptions::default().limits(limits_of(limits)).force(force);
     watched(python, progress, |listener| dataset::unpack(shards, output, &options, listener))
 }

@@ -5,6 +5,7 @@ mod codec;
 #[cfg(target_os = "linux")]
 mod cuda;
 mod dataset;
+mod limits;
 mod loader;
 mod tensor;
 

@@ -1,6 +1,7 @@
 //! The loader, on the CPU or on a GPU that CUDA shares.
 
 use crate::dataset::Dataset;
+use crate::limits::{Limits, limits_of};
 use crate::tensor::Tensor;
 use crate::{GpuError, raised};
 use l3_codec::dataset::{self, Fit, Images, LoaderOptions, Placement, State};
@@ -36,7 +37,7 @@ fn choose<T: Copy>(what: &str, name: &str, choices: &[(&str, T)]) -> PyResult<T>
 
 impl Field {
     fn layout(&self, (height, width): (u32, u32)) -> PyResult<Layout> {
-        use Element::{Bf16, F16, F32, U8, U16};
+        use Element::{BF16, F16, F32, U8, U16};
         let channels = match &self.channels {
             ChannelChoice::Stored(count) => Channels::Stored(*count),
             ChannelChoice::Named(name) => choose(
@@ -49,7 +50,7 @@ impl Field {
             ("uint8", U8),
             ("uint16", U16),
             ("float16", F16),
-            ("bfloat16", Bf16),
+            ("bfloat16", BF16),
             ("float32", F32),
         ];
         let layout = Layout::new(width, height, channels, choose("dtype", &self.dtype, &elements)?);
@@ -93,6 +94,7 @@ pub struct Settings {
     resident: bool,
     prefetch: usize,
     threads: usize,
+    limits: Option<Limits>,
 }
 
 impl Settings {
@@ -117,6 +119,7 @@ impl Settings {
             .skip_bad(self.skip_bad)
             .resident(self.resident)
             .prefetch(self.prefetch)
+            .limits(limits_of(self.limits))
             .threads(self.threads))
     }
 }

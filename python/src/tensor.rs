@@ -162,7 +162,7 @@ fn capsule<'py, M: Managed>(python: Python<'py>, tensor: &Tensor) -> PyResult<Bo
         dimensions: tensor.shape.len() as i32,
         code: match tensor.element {
             Element::F16 | Element::F32 => 2,
-            Element::Bf16 => 4,
+            Element::BF16 => 4,
             _ => 1,
         },
         bits: 8 * tensor.element.bytes() as u8,

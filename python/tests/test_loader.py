@@ -149,7 +149,7 @@ def test_a_bad_sample_is_named(tmp_path, device):
 def test_other_libraries_take_the_tensors(shards):
     expected = next(iter(Loader(shards, 4, device="cpu")))["image"]
     loader = Loader(shards, 4, tensors="numpy")
-    assert "CPU" in loader.path and "NumPy" in loader.path
+    assert "CPU" in loader.decodes_on and "NumPy" in loader.decodes_on
     np.testing.assert_array_equal(next(iter(loader))["image"], expected)
     tensor = next(iter(Loader(shards, 4, device="cpu", tensors="dlpack")))["image"]
     tensor.__dlpack__()

@@ -15,9 +15,7 @@
 //! let decoder = Decoder::new(Backend::Cpu)?;
 //! let mut archive = Archive::open(std::io::Cursor::new(compressed), &decoder)?;
 //! assert_eq!(archive.read_tensor("bias")?, [7; 8]);
-//! let mut restored = Vec::new();
-//! archive.decompress(&mut restored)?;
-//! assert_eq!(restored, file);
+//! assert_eq!(archive.read_original()?, file);
 //! # Ok::<(), l3_codec::Error>(())
 //! ```
 

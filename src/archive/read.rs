@@ -118,6 +118,13 @@ impl<R: Read + Seek, D: Borrow<Decoder>> Archive<R, D> {
         self.write_parts(0..self.directory.parts.len(), output)
     }
 
+    /// [`Self::decompress`] to memory. The file counts as one array under the decoder's limits.
+    pub fn read_original(&mut self) -> Result<Vec<u8>> {
+        let mut bytes =
+            zeroed_bytes(self.decoder.borrow().limits.check_array(self.decoded_bytes())?)?;
+        self.decompress(&mut bytes[..]).map(|()| bytes)
+    }
+
     /// Verifies one tensor and writes its bytes, reading no other. Damage elsewhere does not affect it.
     pub fn decompress_tensor(&mut self, name: &str, output: impl Write) -> Result<()> {
         let (part, _) = self.find(name)?;

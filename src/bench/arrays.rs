@@ -190,7 +190,7 @@ impl ArrayBench {
 }
 
 /// Runs every shader for arrays on every coding, and compares with the CPU.
-pub fn check_arrays(gpu: &GpuDecoder) -> Result<()> {
+pub(super) fn check_arrays(gpu: &GpuDecoder) -> Result<()> {
     let mut arrays = Vec::new();
     for dtype in [DType::U8, DType::BF16, DType::F32, DType::F64] {
         for (top_bits, zeros) in [(0xff, 0), (0x83, 0), (0x83, 128)] {

@@ -5,6 +5,7 @@
 mod arrays;
 mod breakdown;
 mod charts;
+pub mod check;
 mod gpu;
 mod gpu_clock;
 mod memory;
@@ -14,7 +15,7 @@ mod peers;
 use crate::gpu::GpuDecoder;
 use crate::{Backend, Decoder, EncodeOptions, Image, Mode};
 use anyhow::{Result, ensure};
-pub use arrays::{ArrayBench, check_arrays};
+pub use arrays::ArrayBench;
 pub use breakdown::{Breakdown, STAGES};
 pub use charts::{page, size_against_speed};
 pub use memory::{Metered, heap_use};

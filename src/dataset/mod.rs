@@ -74,7 +74,8 @@ enum Store {
     Folder(Catalog),
 }
 
-/// Whether a folder holds what [`pack`] writes, whole or not.
+/// Whether a folder holds what [`pack`] writes, whole or not. For the front ends, and not part of the public API.
+#[doc(hidden)]
 pub fn is_packed(folder: impl AsRef<Path>) -> bool {
     let folder = folder.as_ref();
     [index::NAME, &workshop::workshop_name()].iter().any(|name| folder.join(name).exists())

@@ -1,7 +1,7 @@
 //! The fields that a loader takes from a dataset, and reading them.
 
 use super::{Dataset, Fit, LoaderOptions};
-use crate::format::{Error, MAGIC, Mode, Result};
+use crate::format::{Error, LLL_MAGIC, MAGIC, Mode, Result};
 use crate::{EncodeOptions, convert, decoder, lll};
 
 /// A dataset, and options that suit it.
@@ -57,7 +57,7 @@ impl Selection {
         let limits = &self.options.limits;
         self.dataset.read_into(sample, self.images[image], file)?;
         if !file.starts_with(&MAGIC) {
-            let image = match file.starts_with(&lll::MAGIC) {
+            let image = match file.starts_with(&LLL_MAGIC) {
                 true => lll::decode(file, limits)?,
                 false => convert::read(file, limits)?,
             };

@@ -4,7 +4,7 @@ mod arrays;
 
 use crate::cpu::{self, Level};
 use crate::format::{
-    CodedImage, Error, ErrorKind, Image, Info, Limits, MAGIC, Result, zeroed_bytes,
+    CodedImage, Error, ErrorKind, Image, Info, LLL_MAGIC, Limits, MAGIC, Result, zeroed_bytes,
 };
 #[cfg(feature = "gpu")]
 use crate::gpu::{self, GpuDecoder};
@@ -29,7 +29,7 @@ pub fn info(file: &[u8]) -> Result<Info> {
 }
 
 pub(crate) fn info_within(file: &[u8], limits: &Limits) -> Result<Info> {
-    if file.starts_with(&lll::MAGIC) {
+    if file.starts_with(&LLL_MAGIC) {
         return Ok(lll::parse(file, limits)?.0);
     }
     Ok(CodedImage::parse(file, limits)?.info())
@@ -37,7 +37,7 @@ pub(crate) fn info_within(file: &[u8], limits: &Limits) -> Result<Info> {
 
 /// Whether these bytes, a file or its first four, start as an L3 image or an `LLL.` file does.
 pub fn is_l3(file: &[u8]) -> bool {
-    file.starts_with(&MAGIC) || file.starts_with(&lll::MAGIC)
+    file.starts_with(&MAGIC) || file.starts_with(&LLL_MAGIC)
 }
 
 /// Where decoding runs.
@@ -172,13 +172,13 @@ impl Decoder {
             #[cfg(feature = "gpu")]
             Engine::Gpu { .. } => gpu::block_on(self.decode_async(file))?,
             Engine::Cpu { level, .. } => self.decode_on_cpu(level, file),
-            Engine::Reference if file.starts_with(&lll::MAGIC) => lll::decode(file, &self.limits),
+            Engine::Reference if file.starts_with(&LLL_MAGIC) => lll::decode(file, &self.limits),
             Engine::Reference => reference::decode(&CodedImage::parse(file, &self.limits)?),
         }
     }
 
     fn decode_on_cpu(&self, level: Level, file: &[u8]) -> Result<Image> {
-        if file.starts_with(&lll::MAGIC) {
+        if file.starts_with(&LLL_MAGIC) {
             return lll::decode(file, &self.limits);
         }
         let coded = cpu::open(file, &self.limits)?;
@@ -311,7 +311,7 @@ impl Decoder {
         slot: &mut [u8],
     ) -> Result<()> {
         let file = view.source.as_ref();
-        if file.starts_with(&lll::MAGIC) {
+        if file.starts_with(&LLL_MAGIC) {
             let image = lll::decode(file, &self.limits)?;
             let size = (image.width(), image.height());
             let mapping = layout.map(view, size, image.pixel_type(), image.metadata())?;

@@ -61,7 +61,7 @@ impl Limits {
         self
     }
 
-    /// Sets the most bytes that one decoded array, or one tensor that is read from an archive, may take.
+    /// Sets the most bytes that one decoded array may take, or what is read from an archive to memory.
     #[must_use]
     pub fn max_array_bytes(mut self, bytes: u64) -> Self {
         self.array_bytes = bytes;

@@ -10,6 +10,7 @@ mod index;
 mod limits;
 mod metadata;
 mod mode;
+mod options;
 mod pixel;
 mod window;
 mod writer;
@@ -24,9 +25,13 @@ pub(crate) use limits::{MAX_SIDE, zeroed_bytes};
 pub use metadata::Metadata;
 pub(crate) use mode::Method;
 pub use mode::Mode;
+pub use options::EncodeOptions;
 pub use pixel::PixelType;
 pub(crate) use window::{RowBytes, Verifier, Window};
 pub(crate) use writer::{FileWriter, Pieces};
+
+/// What a file of the paper's prototype starts with.
+pub(crate) const LLL_MAGIC: [u8; 4] = *b"LLL.";
 
 /// The little-endian word that starts at byte `at`.
 pub(crate) fn word_at(bytes: &[u8], at: usize) -> u32 {

@@ -1,7 +1,7 @@
 //! Finding an adapter and opening a device on it.
 
 use super::{gpu_error, submit::Link, wgpu};
-use crate::Result;
+use crate::format::Result;
 use std::sync::LazyLock;
 use wgpu::DeviceType;
 
@@ -44,6 +44,16 @@ async fn find() -> Vec<wgpu::Adapter> {
     instance.enumerate_adapters(wgpu::Backends::all()).await
 }
 
+/// None is needed. Timestamps serve benchmarks, and a GPU that shares the host's memory can decode from a
+/// mapped buffer.
+pub(crate) fn helpful_features(adapter: &wgpu::Adapter) -> wgpu::Features {
+    let mut features = wgpu::Features::TIMESTAMP_QUERY;
+    if matches!(adapter.get_info().device_type, DeviceType::IntegratedGpu | DeviceType::Cpu) {
+        features |= wgpu::Features::MAPPABLE_PRIMARY_BUFFERS;
+    }
+    adapter.features() & features
+}
+
 /// Opens the best adapter that gives a device.
 pub(crate) async fn open(allow_software: bool) -> Result<Link> {
     let mut failure = match std::env::var("WGPU_ADAPTER_NAME") {
@@ -58,16 +68,11 @@ pub(crate) async fn open(allow_software: bool) -> Result<Link> {
             }
             break;
         }
-        // None is needed. Larger bindings mean fewer dispatches, timestamps serve benchmarks, and a
-        // GPU that shares the host's memory can decode from a mapped buffer.
-        let mut features = wgpu::Features::TIMESTAMP_QUERY;
-        if matches!(info.device_type, DeviceType::IntegratedGpu | DeviceType::Cpu) {
-            features |= wgpu::Features::MAPPABLE_PRIMARY_BUFFERS;
-        }
         let descriptor = wgpu::DeviceDescriptor {
             label: Some("l3"),
+            // Larger bindings mean fewer dispatches.
             required_limits: adapter.limits(),
-            required_features: adapter.features() & features,
+            required_features: helpful_features(&adapter),
             ..Default::default()
         };
         match adapter.request_device(&descriptor).await {

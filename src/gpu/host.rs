@@ -57,7 +57,7 @@ impl GpuDecoder {
     /// What [`Decoder::decode_batch_into`](crate::Decoder::decode_batch_into) does on a GPU.
     pub(crate) async fn decode_batch_into(
         &self,
-        views: &[crate::View<impl AsRef<[u8]> + Sync>],
+        views: &[crate::layout::View<impl AsRef<[u8]> + Sync>],
         layout: &Layout,
         output: &mut [u8],
     ) -> Result<Vec<Result<()>>> {

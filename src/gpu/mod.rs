@@ -17,7 +17,7 @@
 //! # Ok(()) }
 //! ```
 
-mod adapter;
+pub(crate) mod adapter;
 pub(crate) mod array;
 mod buffers;
 pub(crate) mod encoder;

@@ -96,7 +96,7 @@ impl GpuDecoder {
     }
 
     fn open<'a>(&self, file: &'a [u8]) -> Result<CodedImage<'a>> {
-        if file.starts_with(&crate::lll::MAGIC) {
+        if file.starts_with(&crate::format::LLL_MAGIC) {
             return Err(Error::unsupported("LLL. files decode only on the CPU"));
         }
         CodedImage::parse(file, &self.limits)

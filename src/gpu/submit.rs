@@ -2,7 +2,7 @@
 
 use super::gpu_error;
 use super::wgpu::{self, BufferUsages as Usage, ErrorFilter};
-use crate::{Error, Result};
+use crate::format::{Error, Result};
 use futures::FutureExt;
 use futures::channel::oneshot;
 

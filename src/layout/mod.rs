@@ -23,7 +23,7 @@ pub enum Element {
     /// An IEEE half: the `F32` value, rounded to the nearest.
     F16,
     /// A bfloat16: the `F32` value, rounded to the nearest.
-    Bf16,
+    BF16,
     /// An IEEE single.
     F32,
 }
@@ -33,7 +33,7 @@ impl Element {
     pub const fn bytes(self) -> usize {
         match self {
             Self::U8 => 1,
-            Self::U16 | Self::F16 | Self::Bf16 => 2,
+            Self::U16 | Self::F16 | Self::BF16 => 2,
             Self::F32 => 4,
         }
     }
@@ -43,7 +43,7 @@ impl Element {
         match self {
             Self::U8 => Some(u8::MAX.into()),
             Self::U16 => Some(u16::MAX.into()),
-            Self::F16 | Self::Bf16 | Self::F32 => None,
+            Self::F16 | Self::BF16 | Self::F32 => None,
         }
     }
 
@@ -51,7 +51,7 @@ impl Element {
         match self {
             Self::U8 | Self::U16 => value as u32,
             Self::F16 => half::f16::from_f32(value).to_bits().into(),
-            Self::Bf16 => half::bf16::from_f32(value).to_bits().into(),
+            Self::BF16 => half::bf16::from_f32(value).to_bits().into(),
             Self::F32 => value.to_bits(),
         }
     }

@@ -59,7 +59,7 @@ impl Spec {
         let is_gray = pixel.channels() < 3;
         let channels =
             [Channels::Stored(pixel.channels()), Channels::Rgb, Channels::Rgba, Channels::Gray];
-        let elements = [Element::U8, Element::U16, Element::F16, Element::Bf16, Element::F32];
+        let elements = [Element::U8, Element::U16, Element::F16, Element::BF16, Element::F32];
         let element = random.usize(usize::from(pixel.depth() == 16)..5);
         let unit = [1, 16][random.usize(..2)];
         Self {
@@ -148,7 +148,7 @@ impl Spec {
                     let value = self.value(case, x, y, channel).unwrap_or(PADDING[channel]);
                     let bits = match self.element {
                         Element::F16 => half::f16::from_f32(value).to_bits().into(),
-                        Element::Bf16 => half::bf16::from_f32(value).to_bits().into(),
+                        Element::BF16 => half::bf16::from_f32(value).to_bits().into(),
                         Element::F32 => value.to_bits(),
                         _ => value as u32,
                     };

@@ -114,6 +114,8 @@ pub fn verify(args: &args::Verify, limits: Limits) -> Result<ExitCode> {
                 return Ok(Done::default());
             }
             let file = files::read(&path)?;
+            let is_tar = !l3_codec::is_l3(&file) && file.get(257..262) == Some(b"ustar");
+            anyhow::ensure!(!is_tar, "it is a tar file; to verify shards, name their folder");
             decoder.decode(&file)?;
             let notes = lll_note(&file).map(|note| format!("{}: note: {note}", path.display()));
             Ok(Done { notes: notes.into_iter().collect(), ..Done::default() })

@@ -1,7 +1,8 @@
 //! `info` and `devices`.
 
-use crate::{args, check, complain, files, printable, say, tensors};
+use crate::{args, complain, files, printable, say, tensors};
 use anyhow::{Context, Result};
+use l3_codec::bench::check;
 use l3_codec::{Backend, Decoder, Limits, Metadata};
 use serde_json::json;
 use std::process::ExitCode;

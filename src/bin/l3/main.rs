@@ -2,7 +2,6 @@
 
 mod args;
 mod bench;
-mod check;
 mod convert;
 mod files;
 mod inspect;

@@ -1,10 +1,10 @@
 //! `devices --check`: runs every kind of shader on an adapter, and compares with the reference.
 
-use anyhow::{Context, Result, bail, ensure};
-use l3_codec::gpu::{Frame, GpuDecoder, GpuEncoder, Target};
-use l3_codec::{
+use crate::gpu::{Frame, GpuDecoder, GpuEncoder, Target};
+use crate::{
     Backend, Channels, Decoder, Element, EncodeOptions, Image, Layout, Mode, PixelType, View,
 };
+use anyhow::{Context, Result, bail, ensure};
 use std::sync::{Arc, mpsc};
 use wgpu::BufferUsages as Usage;
 
@@ -14,14 +14,9 @@ const HEIGHT: u32 = 75;
 /// A slot whose rows of 4-byte texels need no padding to be copied.
 const SLOT: u32 = 320;
 
+/// A decoder within the default limits, which uploads as one that the library opens would.
 pub fn open(adapter: &wgpu::Adapter) -> Result<GpuDecoder> {
-    // As the library does, so that the way of uploading that it would take is the one checked.
-    let required_features = match adapter.get_info().device_type {
-        wgpu::DeviceType::IntegratedGpu => {
-            adapter.features() & wgpu::Features::MAPPABLE_PRIMARY_BUFFERS
-        }
-        _ => wgpu::Features::empty(),
-    };
+    let required_features = crate::gpu::adapter::helpful_features(adapter);
     let required_limits = wgpu::Limits::defaults().or_worse_values_from(&adapter.limits());
     let descriptor =
         wgpu::DeviceDescriptor { required_features, required_limits, ..Default::default() };
@@ -29,6 +24,7 @@ pub fn open(adapter: &wgpu::Adapter) -> Result<GpuDecoder> {
     Ok(GpuDecoder::from_device(device, queue))
 }
 
+/// Fails with the first shader whose output is wrong.
 pub fn run(gpu: &GpuDecoder) -> Result<()> {
     let (sender, errors) = mpsc::channel();
     gpu.device().on_uncaptured_error(Arc::new(move |error| _ = sender.send(error.to_string())));
@@ -40,7 +36,7 @@ pub fn run(gpu: &GpuDecoder) -> Result<()> {
         verdict.context(mode)?;
     }
     check_encoder(gpu).context("encoding")?;
-    l3_codec::bench::check_arrays(gpu).context("arrays")
+    super::arrays::check_arrays(gpu).context("arrays")
 }
 
 /// Flat, smooth, noisy and striped regions, which between them use every coding tool.
@@ -64,11 +60,11 @@ fn picture(pixel: PixelType) -> Result<Image> {
 fn check_mode(gpu: &GpuDecoder, options: &EncodeOptions) -> Result<()> {
     for pixel in [PixelType::RGB8, PixelType::GRAY16] {
         let image = picture(pixel)?;
-        let decoded = gpu.decode_batch(&[l3_codec::encode(&image, options)?]).remove(0);
+        let decoded = gpu.decode_batch(&[crate::encode(&image, options)?]).remove(0);
         ensure!(decoded.context(pixel)? == image, "{pixel} came out wrong");
     }
 
-    let file = l3_codec::encode(&picture(PixelType::RGB8)?, options)?;
+    let file = crate::encode(&picture(PixelType::RGB8)?, options)?;
     let views = [View::new(&file[..]).crop(8, -2, SLOT, HEIGHT).flip(true)];
     let layout = |channels, element| Layout::new(SLOT, HEIGHT, channels, element);
 
@@ -130,7 +126,7 @@ fn compare(
 
 fn check_encoder(gpu: &GpuDecoder) -> Result<()> {
     let options = EncodeOptions::default().mode(Mode::Paeth);
-    let file = l3_codec::encode(&picture(PixelType::RGB8)?, &options)?;
+    let file = crate::encode(&picture(PixelType::RGB8)?, &options)?;
     let image = gpu.decode_to_buffers(&[&file]).remove(0)?;
     let (size, stride) = ((WIDTH, HEIGHT), 3 * u64::from(WIDTH));
     let frame = Frame::from_buffer(image.buffer(), image.offset(), stride, size, PixelType::RGB8)?;

@@ -1,0 +1,26 @@
+//! Limits on untrusted input.
+
+use pyo3::prelude::*;
+
+/// `l3codec.Limits`.
+#[derive(Clone, Copy, FromPyObject)]
+pub struct Limits {
+    max_pixels: Option<u64>,
+    max_image_bytes: Option<u64>,
+    max_array_bytes: Option<u64>,
+    max_metadata_bytes: Option<u64>,
+}
+
+/// The library's defaults, but for what is given.
+pub fn limits_of(given: Option<Limits>) -> l3_codec::Limits {
+    use l3_codec::Limits as Native;
+    let Some(given) = given else { return Native::default() };
+    let limits = given.max_pixels.into_iter().fold(Native::default(), Native::max_pixels);
+    let limits = given.max_image_bytes.into_iter().fold(limits, Native::max_image_bytes);
+    let limits = given.max_array_bytes.into_iter().fold(limits, Native::max_array_bytes);
+    given.max_metadata_bytes.into_iter().fold(limits, Native::max_metadata_bytes)
+}
+
+pub fn cpu_decoder(limits: Option<Limits>) -> l3_codec::Result<l3_codec::Decoder> {
+    Ok(l3_codec::Decoder::new(l3_codec::Backend::Cpu)?.with_limits(limits_of(limits)))
+}

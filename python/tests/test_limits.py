@@ -1,0 +1,38 @@
+import pickle
+
+import numpy as np
+import pytest
+from conftest import FIELDS, write_streets
+
+import l3codec
+from l3codec import DataError, Limits
+
+
+def test_an_image_at_the_limit_decodes_and_a_larger_one_does_not():
+    file = l3codec.encode(np.zeros((20, 30), np.uint16))
+    assert l3codec.decode(file, limits=Limits(max_pixels=600, max_image_bytes=1200)).shape == (20, 30)
+    for limits in (Limits(max_pixels=599), Limits(max_image_bytes=1199)):
+        with pytest.raises(DataError, match="limit"):
+            l3codec.decode(file, limits=limits)
+
+
+@pytest.mark.parametrize("data", [bytes(4000), np.zeros(1000, np.float32)], ids=["bytes", "array"])
+def test_archives_keep_to_limits(data):
+    archive = l3codec.compress(data)
+    assert len(l3codec.decompress(archive, limits=Limits(max_array_bytes=4000))) == len(data)
+    for limits in (Limits(max_array_bytes=3999), Limits(max_metadata_bytes=8)):
+        with pytest.raises(DataError, match="limit"):
+            l3codec.decompress(archive, limits=limits)
+
+
+def test_datasets_keep_to_limits(shards, tmp_path):
+    limits = Limits(max_pixels=100)
+    dataset = pickle.loads(pickle.dumps(l3codec.Dataset(shards, limits=limits)))
+    with pytest.raises(DataError, match="limit"):
+        dataset[0]
+    with pytest.raises(DataError, match="limit"):
+        next(iter(l3codec.Loader(dataset, 2, device="cpu")))
+    with pytest.raises(DataError, match="limit"):
+        l3codec.unpack(shards, tmp_path / "out", limits=limits)
+    report = l3codec.pack(write_streets(tmp_path / "in"), tmp_path / "shards", FIELDS, limits=limits)
+    assert any("limit" in note for note in report.notes)
