@@ -77,7 +77,14 @@ def pack(
     return report
 
 
-def unpack(shards: Path, output: Path, *, force: bool = False, limits: Limits | None = None, progress: Progress | None = None) -> Report:
+def unpack(
+    shards: Path,
+    output: Path,
+    *,
+    force: bool = False,
+    limits: Limits | None = None,
+    progress: Progress | None = None,
+) -> Report:
     """Restores the files in shards. If any fails, it raises `DataError` after restoring the others."""
     report = _report(*_native.unpack(shards, output, force, limits, progress))
     if report.failed:
@@ -90,8 +97,8 @@ class Dataset:
 
     For a folder of images, `fields` gives each field's path with a `*` for the key that a sample's files
     share, as in `{"image": "images/*.l3", "mask": "masks/*_ids.l3"}`. By default each image is a sample
-    with the field "image". With `classes`, the first folder in a key is the sample's class. `limits` also holds for a
-    `Loader` of this dataset.
+    with the field "image". With `classes`, the first folder in a key is the sample's class.
+    `limits` also holds for a `Loader` of this dataset.
 
     >>> import pathlib, tempfile, l3codec
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -103,7 +110,12 @@ class Dataset:
     """
 
     def __init__(
-        self, folder: Path, fields: Mapping[str, str] | None = None, *, classes: bool = False, limits: Limits | None = None
+        self,
+        folder: Path,
+        fields: Mapping[str, str] | None = None,
+        *,
+        classes: bool = False,
+        limits: Limits | None = None,
     ) -> None:
         self._limits = limits
         self._arguments = (os.path.abspath(folder), list((fields or {}).items()), classes)

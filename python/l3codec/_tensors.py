@@ -128,7 +128,9 @@ def tensor_names(data: _Archived, *, limits: Limits | None = None) -> list[str]:
         return [name for name, *_ in archive.tensors()]
 
 
-def decompress(data: _Archived, name: str | None = None, *, as_bytes: bool = False, limits: Limits | None = None) -> Any:
+def decompress(
+    data: _Archived, name: str | None = None, *, as_bytes: bool = False, limits: Limits | None = None
+) -> Any:
     """Verifies and decodes an archive, given as its bytes or its path.
 
     A `.npy` file gives a NumPy array, a `.safetensors` file a dict of PyTorch tensors on the CPU, and any
