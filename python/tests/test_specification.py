@@ -49,7 +49,7 @@ def test_golden_archives(name, expected):
     archive = tensor_decoder.decode_archive(read(name))
     tensors = [f"{key}:{t.type}:{t.shape}:{crc(t.data)}" for key, t in archive.tensors.items()]
     assert " ".join([crc(archive.original), archive.source, *tensors]) == expected
-    assert archive.complete
+    assert archive.complete == ("incomplete" not in name)
 
 
 def test_metadata_sections_are_found():
