@@ -131,14 +131,19 @@ fn stream(samples: &[Sample]) -> Result<()> {
     Ok(())
 }
 
-/// A rectangle of the plane that copies of a photograph tile.
+/// A rectangle of the plane that copies of a photograph tile. Each column of them is moved up by a third,
+/// so that PNG finds no repeats.
 fn tiled(
     photo: &Image,
     (left, top): (usize, usize),
     (width, height): (usize, usize),
 ) -> Result<Sample> {
     let rows: Vec<_> = photo.pixels().chunks(3 * photo.width() as usize).collect();
-    let row = |y: usize| rows[y % rows.len()].iter().cycle().skip(3 * left).take(3 * width);
+    let rows = &rows;
+    let row = |y: usize| {
+        let copies = (0..).flat_map(move |column| rows[(y + column * rows.len() / 3) % rows.len()]);
+        copies.skip(3 * left).take(3 * width)
+    };
     let pixels = (top..top + height).flat_map(row).copied().collect();
     Ok(Sample {
         image: Image::new(width as u32, height as u32, PixelType::RGB8, pixels)?,

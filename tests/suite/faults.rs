@@ -99,6 +99,35 @@ fn a_tiny_file_that_claims_much_is_refused_within_200_mb() {
     }
 }
 
+/// A software GPU's memory is its process's, so the test runs itself again with too little.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_gpu_out_of_memory_is_an_error_and_goes_on_working() {
+    use crate::support::{skip, skip_gpu};
+    let Ok(gpu) = l3_codec::gpu::GpuDecoder::new().map_err(skip_gpu) else { return };
+    if gpu.device().adapter_info().device_type != wgpu::DeviceType::Cpu {
+        return skip("it would have to fill a hardware GPU");
+    }
+    if std::env::var_os("L3_HAS_LITTLE_MEMORY").is_none() {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", "ulimit -d 1000000; exec \"$0\" a_gpu_out_of_memory"]);
+        shell.arg(std::env::current_exe().unwrap()).env("L3_HAS_LITTLE_MEMORY", "1");
+        let output =
+            shell.envs([("RAYON_NUM_THREADS", "2"), ("LP_NUM_THREADS", "2")]).output().unwrap();
+        return assert!(String::from_utf8_lossy(&output.stdout).contains("1 passed"), "{output:?}");
+    }
+    let image = image_from(2048, 2048, PixelType::RGBA8, |_, _, channel| channel);
+    let file = l3_codec::encode(&image, &Default::default()).unwrap();
+    for result in gpu.decode_to_buffers(&[&file; 200]) {
+        let error = result.err().unwrap();
+        assert!(
+            error.kind() == l3_codec::ErrorKind::Gpu && error.to_string().contains("Out of Memory"),
+            "{error}"
+        );
+    }
+    assert!(gpu.decode_batch(&[file]) == [Ok(image)]);
+}
+
 #[test]
 fn the_limits_can_be_set() {
     let folder = with_noise();
