@@ -19,7 +19,7 @@ fn resident() -> Option<u64> {
         .find_map(|line| line.strip_prefix("VmRSS:")?.trim_end_matches("kB").trim().parse().ok())
 }
 
-/// A tenth of the rounds warm up. A leak of 8 bytes in each of 100,000 would fail.
+/// A tenth of the rounds warm up. A leak of 4 bytes in each of 10,000 would fail.
 fn assert_flat(what: &str, rounds: usize, mut run: impl FnMut(usize)) {
     run(rounds / 10);
     let before = resident();
@@ -29,7 +29,7 @@ fn assert_flat(what: &str, rounds: usize, mut run: impl FnMut(usize)) {
         "{what}, {rounds} rounds: the heap kept {} bytes, and the process {growth} kB",
         heap.kept
     );
-    assert!(heap.kept < 500_000 && growth < 40_000, "{what}");
+    assert!(heap.kept < 40_000 && growth < 40_000, "{what}");
 }
 
 fn sixteen_threads(decoder: &Decoder, rounds: usize, image: &Image) {

@@ -170,6 +170,10 @@ def test_leaving_an_epoch_stops_its_threads(shards, device):
         assert threads()
         break
     time.sleep(0.5)
+    assert not any("pipeline" in name.read_text() for name in threads())
+    if device == "cuda":
+        loader.close()
+        time.sleep(0.5)
     assert not threads()
 
 

@@ -123,6 +123,8 @@ impl Bench<'_> {
                 })?;
             }
             let Some(gpu) = gpu else { continue };
+            // Buffers that earlier batches have left would count as this image's.
+            gpu.release_memory();
             add("decode", Backend::Gpu, &|run, path, _| decode_on_gpu(run, path, gpu))?;
             if codec == Mode::Paeth
                 && self.samples.iter().all(|sample| sample.image.pixel_type().depth() >= 8)

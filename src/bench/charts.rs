@@ -89,6 +89,7 @@ pub fn size_against_speed(title: &str, figures: &[Figure], operation: &str) -> S
         };
         let how = match (figure.backend, figure.operation) {
             (Backend::Gpu, "decode" | "encode") => ", GPU",
+            (Backend::Gpu, "stream+decode") => ", streamed to the GPU",
             (Backend::Gpu, "upload+decode") => ", host to GPU",
             (Backend::Gpu, "encode+download") => ", GPU to host",
             (Backend::Gpu, _) => ", through the GPU",

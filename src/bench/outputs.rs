@@ -221,6 +221,6 @@ impl Bench<'_> {
         play()?;
         let (timing, last) = play()?;
         slots.verify(gpu, last)?;
-        self.gpu_figure("stream", &files, timing)
+        self.gpu_figure("stream+decode", &files, timing)
     }
 }

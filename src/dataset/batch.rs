@@ -8,6 +8,7 @@ use crate::{Decoder, Layout, View};
 use rayon::ThreadPool;
 use rayon::prelude::*;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 /// The later samples that are tried for a batch that must not be empty.
 const STAND_INS: usize = 100;
@@ -80,6 +81,11 @@ pub(crate) type Decoded<T> = (T, Vec<Result<()>>);
 pub(crate) trait Engine<T>: Send + Sync + std::fmt::Display {
     /// The size of an image that it holds, and so needs no file for.
     fn held_size(&self, _sample: usize, _image: usize) -> Option<Result<(u32, u32)>> {
+        None
+    }
+
+    /// The threads for every epoch. Without them, each epoch starts its own.
+    fn lasting_pool(&self) -> Option<Arc<ThreadPool>> {
         None
     }
 

@@ -30,7 +30,7 @@ impl State {
 
 /// An iterator over the batches of one epoch after another: it gives `None` at the end of each.
 ///
-/// A batch that fails is an `Err` that names the sample, and the next follows. Threads run only
+/// A batch that fails is an `Err` that names the sample, and the next follows. Threads work only
 /// within an epoch, and dropping the loader stops them. It displays as where it decodes.
 pub struct Loader<T> {
     pipeline: Option<Pipeline<Result<Batch<T>>>>,
@@ -102,7 +102,9 @@ impl<T: Send + 'static> Loader<T> {
             (self.selection.clone(), self.engine.clone(), self.state.epoch);
         let options = &self.selection.options;
         let batches = order::batches(self.dataset().len(), options, epoch, self.state.batch);
-        let pool = pipeline::pool(options.threads)?;
+        let pool = engine
+            .lasting_pool()
+            .map_or_else(|| pipeline::pool(options.threads).map(Arc::new), Ok)?;
         Pipeline::new(batches, options.prefetch, options.prefetch, move |spares, samples| {
             Maker { selection: &selection, engine: &*engine, pool: &pool, epoch }
                 .make(spares, samples)

@@ -18,6 +18,8 @@ const UPLOAD_BYTES: usize = 512 << 20;
 /// Files that each thread reads before the bytes are counted.
 const FILES_PER_THREAD: usize = 4;
 
+type Allocated<B> = std::result::Result<B, Box<dyn std::error::Error>>;
+
 impl GpuDecoder {
     /// A loader whose batches lie in new buffers with the usages `STORAGE` and `COPY_SRC`.
     pub fn loader(
@@ -25,11 +27,10 @@ impl GpuDecoder {
         dataset: Dataset,
         options: LoaderOptions,
     ) -> Result<Loader<wgpu::Buffer>> {
-        let gpu = self.clone();
-        self.loader_with(dataset, options, move |bytes| {
-            Ok(gpu
-                .link
-                .guarded(|| gpu.link.buffer("l3 batch", bytes, Usage::STORAGE | Usage::COPY_SRC))?)
+        let (gpu, pool) = (self.clone(), Arc::new(pipeline::pool(options.threads)?));
+        self.loader_on(pool.clone(), Selection::new(dataset, options)?, move |bytes| {
+            let create = || gpu.link.buffer("l3 batch", bytes, Usage::STORAGE | Usage::COPY_SRC);
+            Ok(pool.install(|| gpu.link.guarded(create))?)
         })
     }
 
@@ -45,14 +46,22 @@ impl GpuDecoder {
         + Sync
         + 'static,
     ) -> Result<Loader<B>> {
-        let selection = Selection::new(dataset, options)?;
+        let pool = Arc::new(pipeline::pool(options.threads)?);
+        self.loader_on(pool, Selection::new(dataset, options)?, allocate)
+    }
+
+    fn loader_on<B: Borrow<wgpu::Buffer> + Send + 'static>(
+        self: Arc<Self>,
+        pool: Arc<ThreadPool>,
+        selection: Selection,
+        allocate: impl Fn(u64) -> Allocated<B> + Send + Sync + 'static,
+    ) -> Result<Loader<B>> {
         let mut resident = Vec::new();
         if selection.options.resident {
-            let pool = pipeline::pool(selection.options.threads)?;
             let upload = |image| pool.install(|| self.upload_field(&selection, image));
             resident = (0..selection.images.len()).map(upload).collect::<Result<_>>()?;
         }
-        Ok(Loader::with_engine(selection, OnGpu { gpu: self, allocate, resident }))
+        Ok(Loader::with_engine(selection, OnGpu { gpu: self, pool, allocate, resident }))
     }
 
     /// One image of every sample, or why it is bad.
@@ -94,6 +103,9 @@ impl GpuDecoder {
 
 struct OnGpu<A> {
     gpu: Arc<GpuDecoder>,
+    /// wgpu never frees what it notes for a thread that has used an error scope. So only these threads
+    /// use them, and they last from epoch to epoch.
+    pool: Arc<ThreadPool>,
     allocate: A,
     /// By image field and sample; empty if they are streamed.
     resident: Vec<Vec<Result<ResidentImage>>>,
@@ -101,12 +113,16 @@ struct OnGpu<A> {
 
 impl<A, B> Engine<B> for OnGpu<A>
 where
-    A: Fn(u64) -> std::result::Result<B, Box<dyn std::error::Error>> + Send + Sync,
+    A: Fn(u64) -> Allocated<B> + Send + Sync,
     B: Borrow<wgpu::Buffer>,
 {
     fn held_size(&self, sample: usize, image: usize) -> Option<Result<(u32, u32)>> {
         let image = self.resident.get(image)?[sample].as_ref().map_err(Error::clone);
         Some(image.map(|image| (image.info().width, image.info().height)))
+    }
+
+    fn lasting_pool(&self) -> Option<Arc<ThreadPool>> {
+        Some(self.pool.clone())
     }
 
     fn decode(&self, pool: &ThreadPool, jobs: &[Job]) -> Result<Vec<Decoded<B>>> {
@@ -118,18 +134,21 @@ where
             targets.push(Target::buffer(buffer.borrow(), 0, layout)?);
             buffers.push(buffer);
         }
-        let gpu = &self.gpu;
-        let mut encoder = gpu.device().create_command_encoder(&Default::default());
-        let record = |(number, (job, target)): (usize, (&Job, &Target))| {
-            let Some(held) = self.resident.get(number) else {
-                return gpu.record(&mut encoder, &job.views, target);
+        let (gpu, resident) = (&self.gpu, &self.resident);
+        let statuses: Vec<Status> = pool.install(|| {
+            let mut encoder = gpu.device().create_command_encoder(&Default::default());
+            let record = |(number, (job, target)): (usize, (&Job, &Target))| {
+                let Some(held) = resident.get(number) else {
+                    return gpu.record(&mut encoder, &job.views, target);
+                };
+                let views =
+                    job.views.iter().map(|view| Ok(view.of(held[view.source.sample].clone()?)));
+                gpu.record_resident(&mut encoder, &views.collect::<Result<Vec<_>>>()?, target)
             };
-            let views = job.views.iter().map(|view| Ok(view.of(held[view.source.sample].clone()?)));
-            gpu.record_resident(&mut encoder, &views.collect::<Result<Vec<_>>>()?, target)
-        };
-        let statuses: Vec<Status> = pool
-            .install(|| jobs.iter().zip(&targets).enumerate().map(record).collect::<Result<_>>())?;
-        gpu.link.guarded(|| gpu.queue().submit([encoder.finish()]))?;
+            let statuses =
+                jobs.iter().zip(&targets).enumerate().map(record).collect::<Result<_>>()?;
+            gpu.link.guarded(|| gpu.queue().submit([encoder.finish()])).map(|_| statuses)
+        })?;
         Ok(buffers.into_iter().zip(statuses.into_iter().map(Status::wait)).collect())
     }
 }

@@ -51,7 +51,7 @@ impl Decoder {
     fn read_arrays(&self, reads: Vec<(&CodedArray, u64, &mut [u8])>) -> Vec<Result<()>> {
         let level = match &self.engine {
             #[cfg(feature = "gpu")]
-            Engine::Gpu { gpu, falls_back: false } => return gpu.read_arrays(reads),
+            Engine::Gpu { gpu, fallback: None } => return gpu.read_arrays(reads),
             #[cfg(feature = "gpu")]
             Engine::Gpu { .. } => Level::best(),
             Engine::Cpu { level, .. } => *level,

@@ -1,10 +1,12 @@
 //! Decoding to host memory, and the choice of a backend for it.
 
 mod arrays;
+#[cfg(feature = "gpu")]
+mod fallback;
 
 use crate::cpu::{self, Level};
 use crate::format::{
-    CodedImage, Error, ErrorKind, Image, Info, LLL_MAGIC, Limits, MAGIC, Result, zeroed_bytes,
+    CodedImage, Error, Image, Info, LLL_MAGIC, Limits, MAGIC, Result, zeroed_bytes,
 };
 #[cfg(feature = "gpu")]
 use crate::gpu::{self, GpuDecoder};
@@ -72,7 +74,7 @@ enum Engine {
     #[cfg(feature = "gpu")]
     Gpu {
         gpu: Box<GpuDecoder>,
-        falls_back: bool,
+        fallback: Option<fallback::Fallback>,
     },
     Cpu {
         level: Level,
@@ -83,7 +85,7 @@ enum Engine {
 
 /// Decodes files to host memory. Make one and reuse it, from any number of threads.
 ///
-/// It displays as where it runs and, if [`Backend::Auto`] passed over the GPU, why.
+/// It displays as where it runs and, if [`Backend::Auto`] passed over the GPU or had to leave it, why.
 #[derive(Debug)]
 pub struct Decoder {
     engine: Engine,
@@ -102,7 +104,7 @@ impl Decoder {
             #[cfg(not(feature = "gpu"))]
             Backend::Auto | Backend::Gpu => {
                 let cause = "l3-codec was built without its `gpu` feature";
-                Self::without_gpu(backend, Error::new(ErrorKind::Gpu, cause))
+                Self::without_gpu(backend, Error::new(crate::ErrorKind::Gpu, cause))
             }
         }
     }
@@ -134,7 +136,8 @@ impl Decoder {
 
     #[cfg(feature = "gpu")]
     pub(crate) fn on_gpu(gpu: GpuDecoder, falls_back: bool) -> Self {
-        Self { engine: Engine::Gpu { gpu: Box::new(gpu), falls_back }, limits: Limits::default() }
+        let fallback = falls_back.then(Default::default);
+        Self { engine: Engine::Gpu { gpu: Box::new(gpu), fallback }, limits: Limits::default() }
     }
 
     fn without_gpu(backend: Backend, cause: Error) -> Result<Self> {
@@ -150,8 +153,8 @@ impl Decoder {
     pub fn with_limits(mut self, limits: Limits) -> Self {
         self.limits = limits;
         #[cfg(feature = "gpu")]
-        if let Engine::Gpu { gpu, falls_back } = self.engine {
-            self.engine = Engine::Gpu { gpu: Box::new(gpu.with_limits(limits)), falls_back };
+        if let Engine::Gpu { gpu, fallback } = self.engine {
+            self.engine = Engine::Gpu { gpu: Box::new(gpu.with_limits(limits)), fallback };
         }
         self
     }
@@ -288,13 +291,14 @@ impl Decoder {
         output: &mut [u8],
     ) -> Result<Vec<Result<()>>> {
         #[cfg(feature = "gpu")]
-        if let Engine::Gpu { gpu, falls_back } = &self.engine {
+        if let Engine::Gpu { gpu, fallback } = &self.engine {
             let mut results = gpu.decode_batch_into(views, layout, output).await?;
             let shape = layout.shape()?;
             let slots = views.iter().zip(shape.slots(views.len(), output)?);
             for (result, (view, slot)) in results.iter_mut().zip(slots) {
-                if *falls_back && needs_cpu(result) {
-                    *result = self.decode_view(Level::best(), view, layout, &shape, slot);
+                let on_cpu = || self.decode_view(Level::best(), view, layout, &shape, slot);
+                if let Some(fallback) = fallback {
+                    fallback.mend(result, on_cpu);
                 }
             }
             return Ok(results);
@@ -349,27 +353,17 @@ impl Decoder {
         files: &[impl AsRef<[u8]> + Sync],
     ) -> Vec<Result<Image>> {
         #[cfg(feature = "gpu")]
-        if let Engine::Gpu { gpu, falls_back } = &self.engine {
+        if let Engine::Gpu { gpu, fallback } = &self.engine {
             let mut images = gpu.decode_batch_async(files).await;
             for (image, file) in images.iter_mut().zip(files) {
-                if *falls_back && needs_cpu(image) {
-                    *image = self.decode_on_cpu(Level::best(), file.as_ref());
+                if let Some(fallback) = fallback {
+                    fallback.mend(image, || self.decode_on_cpu(Level::best(), file.as_ref()));
                 }
             }
             return images;
         }
         self.decode_batch(files)
     }
-}
-
-/// Whether the GPU failed where the CPU may not.
-#[cfg(feature = "gpu")]
-fn needs_cpu<T>(result: &Result<T>) -> bool {
-    let error = result.as_ref().err();
-    let error = error.filter(|error| {
-        matches!(error.kind(), ErrorKind::Gpu | ErrorKind::TooLarge | ErrorKind::Unsupported)
-    });
-    error.inspect(|error| log::info!("decoding on the CPU: {error}")).is_some()
 }
 
 /// `pixels` up to the end of the image's last row, if its rows fit.
@@ -393,7 +387,10 @@ impl fmt::Display for Decoder {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.engine {
             #[cfg(feature = "gpu")]
-            Engine::Gpu { gpu, .. } => gpu.fmt(formatter),
+            Engine::Gpu { gpu, fallback } => {
+                gpu.fmt(formatter)?;
+                fallback.iter().try_for_each(|fallback| fallback.fmt(formatter))
+            }
             Engine::Cpu { why: None, .. } => write!(formatter, "the CPU"),
             Engine::Cpu { why: Some(why), .. } => write!(formatter, "the CPU ({why})"),
             Engine::Reference => write!(formatter, "the reference decoder"),

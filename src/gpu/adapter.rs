@@ -56,16 +56,15 @@ pub(crate) fn helpful_features(adapter: &wgpu::Adapter) -> wgpu::Features {
 
 /// Opens the best adapter that gives a device.
 pub(crate) async fn open(allow_software: bool) -> Result<Link> {
-    let mut failure = match std::env::var("WGPU_ADAPTER_NAME") {
-        Ok(name) => format!("no GPU adapter matches WGPU_ADAPTER_NAME={name}"),
-        Err(_) => "no GPU adapter was found".into(),
-    };
-    for (rank, adapter) in adapters().await.into_iter().enumerate() {
+    // That of the best adapter.
+    let mut failure = None;
+    for adapter in adapters().await {
         let info = adapter.get_info();
         if info.device_type == DeviceType::Cpu && !allow_software {
-            if rank == 0 {
-                failure = format!("no hardware GPU was found, only the software {}", info.name);
-            }
+            failure.get_or_insert(format!(
+                "no hardware GPU was found, only the software {}",
+                info.name
+            ));
             break;
         }
         let descriptor = wgpu::DeviceDescriptor {
@@ -77,8 +76,11 @@ pub(crate) async fn open(allow_software: bool) -> Result<Link> {
         };
         match adapter.request_device(&descriptor).await {
             Ok((device, queue)) => return Ok(Link::new(device, queue)),
-            Err(error) => failure = format!("{} did not open: {error}", info.name),
+            Err(error) => _ = failure.get_or_insert(format!("{} did not open: {error}", info.name)),
         }
     }
-    Err(gpu_error(failure))
+    Err(gpu_error(failure.unwrap_or_else(|| match std::env::var("WGPU_ADAPTER_NAME") {
+        Ok(name) => format!("no GPU adapter matches WGPU_ADAPTER_NAME={name}"),
+        Err(_) => "no GPU adapter was found".into(),
+    })))
 }

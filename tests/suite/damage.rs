@@ -161,7 +161,9 @@ fn auto_goes_on_when_its_device_is_lost() {
     let (device, (image, file)) = (gpu.device().clone(), random_case(&mut Rng::with_seed(8)));
     let decoder = l3_codec::testing::auto_on(gpu);
     assert_eq!(decoder.decode(&file).as_ref(), Ok(&image));
+    assert!(!decoder.to_string().contains("the CPU"), "{decoder}");
     device.destroy();
     assert_eq!(decoder.decode(&file).as_ref(), Ok(&image));
+    assert!(decoder.to_string().contains("or else the CPU"), "{decoder}");
     assert_eq!(decoder.decode_crop(&file, 0, 0, image.width(), image.height()), Ok(image));
 }

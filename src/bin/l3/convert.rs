@@ -87,7 +87,7 @@ pub fn decode(args: &args::Decode, limits: Limits) -> Result<ExitCode> {
         ))
     };
     let Found { inputs, passed_over } = files::find(&args.paths.inputs, Wanted::L3);
-    let (decoder, place) = open_decoder(args.backend, &inputs)?;
+    let (decoder, remark) = open_decoder(args.backend, &inputs)?;
     let decoder = decoder.with_limits(limits);
     let totals = convert_all(&args.paths, inputs, &extension, |source| {
         let image = match args.crop {
@@ -97,7 +97,7 @@ pub fn decode(args: &args::Decode, limits: Limits) -> Result<ExitCode> {
         let written = convert::write(&image, format)?;
         Ok((written.bytes, written.notes.into_iter().chain(lll_note(source)).collect()))
     })?;
-    totals.report("decoded", &format!(" on {place}"), passed_over)
+    totals.report("decoded", &format!(" on {decoder}{remark}"), passed_over)
 }
 
 pub fn verify(args: &args::Verify, limits: Limits) -> Result<ExitCode> {
@@ -105,7 +105,7 @@ pub fn verify(args: &args::Verify, limits: Limits) -> Result<ExitCode> {
         args.paths.iter().cloned().partition(|path| l3_codec::dataset::is_packed(path));
     let bad_sets = packed.iter().filter(|folder| !crate::shards::verify(folder, limits)).count();
     let Found { inputs, passed_over } = files::find(&paths, Wanted::Coded);
-    let (decoder, place) = open_decoder(args.backend, &inputs)?;
+    let (decoder, remark) = open_decoder(args.backend, &inputs)?;
     let decoder = decoder.with_limits(limits);
     let totals = runner::run(inputs, |Input { path, .. }| {
         let verify = || -> Result<Done> {
@@ -122,25 +122,21 @@ pub fn verify(args: &args::Verify, limits: Limits) -> Result<ExitCode> {
         };
         verify().with_context(|| path.display().to_string())
     })?;
-    let status = totals.report("verified", &format!(" on {place}"), passed_over)?;
+    let status = totals.report("verified", &format!(" on {decoder}{remark}"), passed_over)?;
     Ok(if bad_sets > 0 { ExitCode::FAILURE } else { status })
 }
 
 /// Under `auto`, less input than this is decoded sooner than a GPU driver starts.
 const BYTES_WORTH_A_GPU: u64 = 64 << 20;
 
-/// A decoder, and where it runs in words.
-fn open_decoder(backend: BackendName, inputs: &[Result<Input>]) -> Result<(Decoder, String)> {
+/// A decoder, and what to add to its account of where it runs.
+fn open_decoder(backend: BackendName, inputs: &[Result<Input>]) -> Result<(Decoder, &'static str)> {
     let paths = || inputs.iter().flatten().map(|input| &input.path);
     let images = paths().filter(|path| !tensors::is_compressed(path));
     let bytes: u64 = images.flat_map(|path| path.metadata()).map(|file| file.len()).sum();
     if backend == BackendName::Auto && bytes < BYTES_WORTH_A_GPU {
-        let decoder = Decoder::new(Backend::Cpu)?;
-        let place = format!("{decoder} (too little work to start a GPU for)");
-        return Ok((decoder, place));
+        return Ok((Decoder::new(Backend::Cpu)?, " (too little work to start a GPU for)"));
     }
     let first = paths().next().map_or("--backend gpu".into(), |path| path.display().to_string());
-    let decoder = Decoder::new(backend.into()).context(first)?;
-    let place = decoder.to_string();
-    Ok((decoder, place))
+    Ok((Decoder::new(backend.into()).context(first)?, ""))
 }
