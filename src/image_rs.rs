@@ -1,10 +1,12 @@
 //! L3 for users of the [`image`] crate.
 //!
-//! ```no_run
+//! ```
+//! let picture = image::DynamicImage::new_rgb8(640, 480);
+//! let mut file = Vec::new();
+//! picture.write_with_encoder(l3_codec::image_rs::L3Encoder::new(&mut file))?;
+//!
 //! l3_codec::image_rs::register_hooks();
-//! let picture = image::open("photo.l3")?;
-//! let file = std::fs::File::create("copy.l3")?;
-//! picture.write_with_encoder(l3_codec::image_rs::L3Encoder::new(file))?;
+//! assert_eq!(image::load_from_memory(&file)?, picture);
 //! # Ok::<(), image::ImageError>(())
 //! ```
 //!

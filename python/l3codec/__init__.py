@@ -4,7 +4,7 @@ from ._codec import decode, encode
 from ._dataset import Dataset, Report, pack, unpack
 from ._limits import Limits
 from ._loader import Field, Loader
-from ._native import DataError, GpuError
+from ._native import DataError, GpuError, __version__
 from ._tensors import compress, decompress, tensor_names
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "Limits",
     "Loader",
     "Report",
+    "__version__",
     "compress",
     "decode",
     "decompress",

@@ -19,6 +19,7 @@ class Limits:
     max_image_bytes: int | None = None
     """Of one decoded image: by default 8 GiB."""
     max_array_bytes: int | None = None
-    """Of one tensor, or of an original file that is read whole: by default 16 GiB."""
+    """Of one tensor, or of an original file that is read whole: by default 16 GiB. If you set it, it also
+    holds for the sum of a dict of tensors."""
     max_metadata_bytes: int | None = None
     """Of one image's metadata, or an archive's directory: by default 64 MiB."""

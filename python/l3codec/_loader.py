@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from types import SimpleNamespace
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -328,8 +328,14 @@ class Loader:
         self._resumes, self._iterator = True, object()
 
     def close(self) -> None:
-        """Frees everything now, as dropping the loader does. Tensors that you hold stay valid."""
+        """Frees everything now, as dropping the loader or leaving `with` does. Your tensors stay valid."""
         self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def __repr__(self) -> str:
         return f"<l3codec.Loader, {self._share}, on {self.decodes_on}>"

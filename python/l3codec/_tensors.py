@@ -149,6 +149,9 @@ def decompress(
             return _tensor(archive, *described[name][:3])
         if not archive.is_complete():
             raise _native.DataError(f"the original is no whole .safetensors file; {_HINT}")
+        most = limits.max_array_bytes if limits else None
+        if most is not None and archive.tensor_bytes() > most:
+            raise _native.DataError(f"the tensors take {archive.tensor_bytes()} bytes; the limit is {most}")
         tensors = {name: _tensor(archive, *tensor[:3]) for name, tensor in described.items()}
         return tensors[""] if list(tensors) == [""] else tensors
 

@@ -81,6 +81,10 @@ impl Archive {
         self.0.is_complete()
     }
 
+    fn tensor_bytes(&self) -> u64 {
+        self.0.tensors().map(|tensor| tensor.decoded_bytes).sum()
+    }
+
     /// Each one's name, type, shape and order.
     fn tensors(&self) -> Vec<(String, String, Vec<u64>, bool)> {
         let tensors = self.0.tensors().cloned();

@@ -1,3 +1,5 @@
+import importlib.metadata
+
 import numpy as np
 import pytest
 
@@ -36,3 +38,7 @@ def test_bad_input_names_its_cause():
         l3codec.encode(np.zeros((8, 8), np.uint8), "fast")
     with pytest.raises(l3codec.DataError, match="truncated"):
         l3codec.decode(l3codec.encode(np.zeros((8, 8), np.uint8))[:-1])
+
+
+def test_the_version_is_the_wheels():
+    assert l3codec.__version__ == importlib.metadata.version("l3codec")

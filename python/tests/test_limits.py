@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
+import torch
 from conftest import FIELDS, write_streets
 
 import l3codec
@@ -23,6 +24,14 @@ def test_archives_keep_to_limits(data):
     for limits in (Limits(max_array_bytes=3999), Limits(max_metadata_bytes=8)):
         with pytest.raises(DataError, match="limit"):
             l3codec.decompress(archive, limits=limits)
+
+
+def test_a_dict_of_tensors_keeps_to_the_limit_as_a_whole():
+    archive = l3codec.compress({name: torch.zeros(1000) for name in "abc"})
+    assert len(l3codec.decompress(archive, limits=Limits(max_array_bytes=12_000))) == 3
+    assert len(l3codec.decompress(archive, "b", limits=Limits(max_array_bytes=4000))) == 1000
+    with pytest.raises(DataError, match="12000 bytes"):
+        l3codec.decompress(archive, limits=Limits(max_array_bytes=11_999))
 
 
 def test_datasets_keep_to_limits(shards, tmp_path):

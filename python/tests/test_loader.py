@@ -178,12 +178,13 @@ def test_leaving_an_epoch_stops_its_threads(shards, device):
 
 
 def test_a_tensor_that_is_held_is_never_overwritten(shards, device):
-    loader = Loader(shards, 1, device=device, **AUGMENTED)
-    held = [batch["image"][0, 1:] for number, batch in enumerate(loader) if number % 3 == 0]
-    copies = [tensor.clone() for tensor in held]
-    for _ in range(3):
-        assert sum(1 for _ in loader) == SAMPLES
-    loader.close()
+    with Loader(shards, 1, device=device, **AUGMENTED) as loader:
+        held = [batch["image"][0, 1:] for number, batch in enumerate(loader) if number % 3 == 0]
+        copies = [tensor.clone() for tensor in held]
+        for _ in range(3):
+            assert sum(1 for _ in loader) == SAMPLES
+    with pytest.raises(ValueError, match="closed"):
+        next(iter(loader))
     assert all(map(torch.equal, held, copies))
 
 

@@ -7,7 +7,7 @@ use crate::files::{CodedKind, coded_kind, head};
 use crate::gpu::submit::Download;
 use crate::gpu::{ArrayRead, GpuArray, GpuDecoder, GpuEncoder, ResidentArray};
 use crate::tensor::{self, DType};
-use crate::{Backend, Decoder};
+use crate::{Backend, Decoder, Limits};
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
 use std::fs::File;
@@ -29,13 +29,18 @@ pub struct ArrayBench {
 
 impl ArrayBench {
     /// Adds the arrays that `l3 compress` makes, or has made, of a file's first 512 MiB.
-    pub fn add_file(&mut self, path: &Path, options: &CompressOptions) -> Result<()> {
-        let (file, decoder) = (File::open(path)?, Decoder::new(Backend::Cpu)?);
+    pub fn add_file(
+        &mut self,
+        path: &Path,
+        options: &CompressOptions,
+        limits: Limits,
+    ) -> Result<()> {
+        let (file, decoder) = (File::open(path)?, Decoder::new(Backend::Cpu)?.with_limits(limits));
         let arrays = match coded_kind(&head(path)) {
             Some(CodedKind::Archive) => Archive::open(file, &decoder)?.first_arrays(MOST_BYTES)?,
             Some(CodedKind::Array) => {
                 let coded = std::fs::read(path)?;
-                vec![(tensor::decode(&coded)?, tensor::info(&coded)?.dtype)]
+                vec![(decoder.decode_array(&coded)?, tensor::info(&coded)?.dtype)]
             }
             None => {
                 let mut compressed = Vec::new();

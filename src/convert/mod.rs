@@ -1,6 +1,16 @@
 //! Reading and writing other image formats without changing a sample.
 //!
 //! What cannot be done without loss is refused, with the reason.
+//!
+//! ```
+//! use l3_codec::convert::{self, Format};
+//!
+//! let image = convert::read(b"P5 2 1 255\n\x07\x09", &Default::default())?;
+//! let file = l3_codec::encode(&image, &Default::default())?;
+//! let png = convert::write(&l3_codec::decode(&file)?, Format::Png)?.bytes;
+//! assert_eq!(convert::read(&png, &Default::default())?.pixels(), [7, 9]);
+//! # Ok::<(), l3_codec::Error>(())
+//! ```
 
 mod bmp;
 mod export;
@@ -107,9 +117,11 @@ impl fmt::Display for Format {
 pub fn read(file: &[u8], limits: &Limits) -> Result<Image> {
     let format = Format::from_content(file)?;
     // The decoders are other crates', and some assert on layouts that they did not foresee.
-    std::panic::catch_unwind(|| read_as(format, file, limits)).unwrap_or_else(|_| {
-        Err(Error::unsupported(format!("the {format} decoder cannot read this file")))
-    })
+    let image = std::panic::catch_unwind(|| read_as(format, file, limits))
+        .map_err(|_| Error::unsupported(format!("the {format} decoder cannot read this file")))??;
+    // Counted as an L3 file holds it, so that the file opens under the same limits.
+    limits.check_metadata(image.metadata().to_sections().len() as u64)?;
+    Ok(image)
 }
 
 fn read_as(format: Format, file: &[u8], limits: &Limits) -> Result<Image> {

@@ -9,6 +9,8 @@ const SIGNATURE_BYTES: usize = 8;
 /// A chunk's length, type and checksum.
 const CHUNK_FRAME_BYTES: usize = 12;
 const IHDR_END: usize = SIGNATURE_BYTES + CHUNK_FRAME_BYTES + 13;
+/// A match of 258 bytes takes at least two bits.
+const DEFLATE_BEST_RATIO: usize = 1032;
 
 /// Chunks that PNG wants ahead of the palette. The others may all follow it.
 const EARLY_CHUNKS: [&[u8; 4]; 8] =
@@ -40,6 +42,9 @@ pub(super) fn read(file: &[u8], limits: &Limits) -> Result<Image> {
     let pixel_type = PixelType::new(head.color_type.samples() as u8, head.bit_depth as u8)?;
     let image_bytes = limits.check_image(width, height, pixel_type)?;
     let row_bytes = head.raw_row_length() - 1;
+    if row_bytes * height as usize / DEFLATE_BEST_RATIO > file.len() {
+        return Err(Error::corrupt(format!("the PNG is too short for {width}x{height} pixels")));
+    }
 
     let mut reader = decoder.read_info().map_err(read_error)?;
     let mut rows = zeroed_bytes(row_bytes * height as usize)?;

@@ -1,7 +1,7 @@
 //! What a shard holds, from its headers.
 
 use super::at;
-use super::shard::{self, MANIFEST, Manifest, Origin, Span};
+use super::shard::{self, CLASS, MANIFEST, Manifest, Origin, Span};
 use crate::format::{Error, ErrorKind, Result};
 use std::cell::Cell;
 use std::fs::File;
@@ -20,6 +20,8 @@ pub(super) struct Member {
     pub place: Option<(String, String)>,
     pub origin: Origin,
     pub span: Span,
+    /// The number in the `KEY.cls` that follows a sample's last file. No checksum covers it.
+    pub class: Option<usize>,
 }
 
 /// It has a manifest unless it has damage.
@@ -96,6 +98,14 @@ impl Contents {
                 self.manifest = Some((Manifest::parse(&json)?, span));
                 continue;
             }
+            if shard::place_of(&name).is_some_and(|(_, field)| field == CLASS) {
+                let mut digits = Vec::new();
+                entry.take(20).read_to_end(&mut digits).map_err(damaged)?;
+                if let Some(last) = self.members.last_mut() {
+                    last.class = String::from_utf8_lossy(&digits).parse().ok();
+                }
+                continue;
+            }
             let mut records =
                 entry.pax_extensions().map_err(damaged)?.into_iter().flatten().flatten();
             let Some(comment) = records.find(|record| record.key() == Ok("comment")) else {
@@ -104,7 +114,7 @@ impl Contents {
             let parse = || {
                 let (origin, checksum) = Origin::parse(&name, comment.value().ok()?)?;
                 let span = Span { offset, length, checksum };
-                Some(Member { place: shard::place_of(&name), origin, span })
+                Some(Member { place: shard::place_of(&name), origin, span, class: None })
             };
             match parse() {
                 Some(member) => self.members.push(member),

@@ -1,6 +1,12 @@
 //! Training data: folders and tar shards of samples, and a loader that decodes them in batches.
 //!
-//! ```no_run
+//! ```
+//! # let folder = tempfile::tempdir()?;
+//! # let (cityscapes, shards) = (folder.path().join("cityscapes"), folder.path().join("shards"));
+//! # for name in ["leftImg8bit/a_leftImg8bit.png", "gtFine/a_gtFine_labelIds.png"] {
+//! #     std::fs::create_dir_all(cityscapes.join(name).parent().unwrap())?;
+//! #     image::GrayImage::new(1024, 512).save(cityscapes.join(name))?;
+//! # }
 //! use l3_codec::dataset::{self, Dataset, Fields, Fit, Loader, LoaderOptions, PackOptions};
 //! use l3_codec::{Channels, Element, Layout};
 //! use std::ops::ControlFlow;
@@ -9,20 +15,21 @@
 //!     .field("image", "leftImg8bit/*_leftImg8bit.png")
 //!     .field("mask", "gtFine/*_gtFine_labelIds.png");
 //! let options = PackOptions::default().fields(fields);
-//! dataset::pack("cityscapes", "shards", &options, |_| ControlFlow::Continue(()))?;
+//! dataset::pack(&cityscapes, &shards, &options, |_| ControlFlow::Continue(()))?;
 //!
 //! let options = LoaderOptions::new(16)
 //!     .image("image", Layout::new(768, 768, Channels::Rgb, Element::F16).planar(true))
 //!     .image("mask", Layout::new(768, 768, Channels::Stored(1), Element::U8).pad(&[255.0]))
 //!     .fit(Fit::RandomCrop)
 //!     .shuffle(true);
-//! let mut loader = Loader::new(Dataset::open("shards")?, options)?;
+//! let mut loader = Loader::new(Dataset::open(&shards)?, options)?;
 //! for _epoch in 0..10 {
 //!     for batch in &mut loader {
-//!         let pixels: &[u8] = &batch?.images["image"].data;
+//!         let masks: &[u8] = &batch?.images["mask"].data;
+//!         assert!(masks.len().is_multiple_of(768 * 768));
 //!     }
 //! }
-//! # Ok::<(), l3_codec::Error>(())
+//! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
 //! `GpuDecoder::loader` gives the same batches in GPU buffers.

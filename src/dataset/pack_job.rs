@@ -74,11 +74,17 @@ impl Job {
     }
 
     /// Tells whether an earlier run has left this shard whole, and if so names its damaged images again.
-    pub fn resumes(&self, path: &Path, manifest: &Manifest, teller: &mut Teller) -> Result<bool> {
+    pub fn resumes(
+        &self,
+        path: &Path,
+        manifest: &Manifest,
+        numbers: Range<usize>,
+        teller: &mut Teller,
+    ) -> Result<bool> {
         let (Some(members), Ok(file)) = (members_if(path, manifest), File::open(path)) else {
             return Ok(false);
         };
-        if members.len() as u64 != manifest.files
+        if !members.iter().map(|member| member.class).eq(numbers.map(|number| self.class(number)))
             || members.iter().any(|member| member.span.copy(&file, io::sink()).is_err())
         {
             let line = format!("{}: it is damaged, so it is written again", path.display());
@@ -148,7 +154,11 @@ impl Job {
             }
         }
         if let Some(class) = self.class(number) {
-            writer.add_text(&shard::member_name(key, "cls"), &class.to_string(), modified)?;
+            writer.add_text(
+                &shard::member_name(key, shard::CLASS),
+                &class.to_string(),
+                modified,
+            )?;
         }
         if let Some(remark) = stored.remark {
             let line = format!("{}: {remark}; it is packed as it is", self.path(number).display());

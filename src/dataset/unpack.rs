@@ -2,8 +2,9 @@
 
 use super::contents::{self, Member};
 use super::event::{Event, Report, Teller};
+use super::index::Index;
 use super::pipeline::{self, Pipeline};
-use super::{at, index, io_error, read_span, shard};
+use super::{at, fields, index, io_error, read_span, shard};
 use crate::format::{Error, ErrorKind, Limits, MAGIC, Result};
 use crate::{Backend, Decoder, convert, files};
 use std::fs::File;
@@ -57,7 +58,8 @@ pub fn unpack(
     restore_all(shards.as_ref(), Some(output.as_ref().into()), options, &mut listener)
 }
 
-/// Checks every file in the shards, decodes every L3 image in a sample, and checks the index.
+/// Checks every file in the shards, decodes every L3 image in a sample, and checks the class
+/// numbers and the index.
 pub fn verify(
     shards: impl AsRef<Path>,
     options: &UnpackOptions,
@@ -81,12 +83,14 @@ fn restore_all(
     let mut teller = Teller::new(listener, shard_bytes);
     teller.report.shards = paths.len();
     // Making an index finds the first thing that is wrong with the set as a whole.
-    let whole = match index::build(folder) {
+    let (index, told) = match index::build(folder) {
         Err(error) if found.is_empty() => return Err(error),
-        Ok(expected) if output.is_none() => check_index(folder, &expected),
-        built => built.map(drop),
+        Ok(expected) if output.is_none() => {
+            let told = check_index(folder, &expected).err();
+            (Some(Index::parse(expected)?), told)
+        }
+        built => (None, built.err()),
     };
-    let told = whole.err();
     told.iter().try_for_each(|error| teller.tell(Event::Failed(error)))?;
     if let Some(output) = &output {
         std::fs::create_dir_all(output).map_err(at(output))?;
@@ -103,7 +107,9 @@ fn restore_all(
     let (options, threads) = (options.clone(), pool.current_num_threads());
     let work = move |(): &mut (), item: Result<(Arc<Path>, Member)>| {
         let (shard, member) = item?;
-        let bytes = pool.install(|| restore(&shard, &member, output.as_deref(), &options));
+        let checked = index.iter().try_for_each(|index| check_class(index, &member));
+        let bytes = checked
+            .and_then(|()| pool.install(|| restore(&shard, &member, output.as_deref(), &options)));
         let bytes =
             bytes.map_err(|error| error.within(&member.origin.path).within(shard.display()))?;
         Ok((member, bytes))
@@ -136,6 +142,15 @@ fn check_index(folder: &Path, expected: &[u8]) -> Result<()> {
     is_same.then_some(()).ok_or_else(differs)
 }
 
+/// Only other tools read the number: a `Dataset` takes a sample's class from its key.
+fn check_class(index: &Index, member: &Member) -> Result<()> {
+    let ends_sample = member.place.as_ref().filter(|(_, field)| index.fields.last() == Some(field));
+    let expected = ends_sample.and_then(|(key, _)| fields::class_of(key, &index.classes));
+    (member.class == expected)
+        .then_some(())
+        .ok_or_else(|| Error::corrupt("its class number is damaged"))
+}
+
 /// Gives the bytes written.
 fn restore(
     shard: &Path,
@@ -143,7 +158,7 @@ fn restore(
     output: Option<&Path>,
     options: &UnpackOptions,
 ) -> Result<u64> {
-    let Member { origin, span, place } = member;
+    let Member { origin, span, place, .. } = member;
     let path = output.map(|output| path_within(output, &origin.path, options.force)).transpose()?;
     let write = |path: &Path, fill: &mut dyn FnMut(&mut File) -> io::Result<()>| {
         files::write_whole(path, options.force, fill).map_err(io_error)

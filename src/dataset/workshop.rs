@@ -67,7 +67,7 @@ impl<'a> Workshop<'a> {
         let home = if replaces { &self.folder } else { self.output };
         let mut to_write = Vec::new();
         for (shard, numbers) in shards.iter().enumerate() {
-            if job.resumes(&home.join(name(shard)), &manifests[shard], teller)? {
+            if job.resumes(&home.join(name(shard)), &manifests[shard], numbers.clone(), teller)? {
                 teller.report.resumed += 1;
                 teller.advance(
                     job.catalog.files[numbers.clone()].iter().map(|file| file.bytes).sum(),

@@ -54,7 +54,7 @@ impl Metadata {
     }
 
     /// The metadata sections of a file: a whole number of words.
-    pub(super) fn to_sections(&self) -> Vec<u8> {
+    pub(crate) fn to_sections(&self) -> Vec<u8> {
         let mut sections = Vec::new();
         let mut put = |tag: &[u8; 4], content: Option<&[u8]>| {
             let Some(content) = content else { return };

@@ -16,6 +16,9 @@
 //! status.wait().remove(0)?;
 //! # Ok(()) }
 //! ```
+//!
+//! Whole programs are in `examples/`: `embed` for textures, `batch` for tensors of pixels, and `matvec`
+//! for arrays.
 
 pub(crate) mod adapter;
 pub(crate) mod array;

@@ -99,6 +99,7 @@ fn a_file_goes_there_and_back_on_every_backend() {
         assert!(folder.succeed("info a.l3").contains(mode), "{flags}");
     }
     assert_eq!(folder.run("encode a.png -f --mode dense --patch 64").status, 2);
+    assert_eq!(folder.run("decode a.l3 -o b.TIFF --format png").status, 2);
     folder.succeed("decode a.l3 -o b.TIFF");
     assert_eq!(Format::from_content(&folder.read("b.TIFF")), Ok(Format::Tiff));
     assert_eq!(folder.image("b.TIFF"), picture());
@@ -332,4 +333,35 @@ fn a_breakdown_accounts_for_its_time_and_a_report_keeps_names_as_text() {
         );
     }
     folder.fail("bench . --report page.html", &["page.html exists"]);
+}
+
+#[test]
+fn verify_finds_shards_within_a_folder() {
+    let folder = Folder::with(&["in/a.png"]);
+    for line in ["pack in -o data/train", "pack in -o data/train/val", "encode in -o data"] {
+        folder.succeed(line);
+    }
+    let said = folder.succeed("verify data");
+    assert!(said.matches("in 1 shard").count() == 2 && !said.contains("passed over"), "{said}");
+    let name = "data/train/val/shard-000000-of-000001.tar";
+    let mut shard = folder.read(name);
+    let image_at =
+        shard.chunks(512).position(|block| block.starts_with(b"a.image.l3")).unwrap() + 1;
+    shard[512 * image_at + 100] ^= 1;
+    folder.write(name, &shard);
+    folder.fail("verify data", &["val", "a.png", "checksum mismatch"]);
+}
+
+#[cfg(unix)]
+#[test]
+fn what_is_made_of_a_private_image_is_private() {
+    use std::os::unix::fs::PermissionsExt;
+    let folder = Folder::with(&["a.png"]);
+    fs::set_permissions(folder.0.path().join("a.png"), fs::Permissions::from_mode(0o600)).unwrap();
+    folder.succeed("encode a.png");
+    folder.succeed("decode a.l3 -o b.png");
+    assert_eq!(
+        folder.0.path().join("b.png").metadata().unwrap().permissions().mode() & 0o777,
+        0o600
+    );
 }

@@ -95,6 +95,9 @@ fn a_tiny_file_that_claims_much_is_refused_within_200_mb() {
         ] {
             let output = run_under(&folder, "ulimit -d 200000", line);
             assert_fails(&output, line.split(' ').nth(1).unwrap());
+            // Only with a whole index does a claim get as far as asking for memory.
+            let asked = String::from_utf8_lossy(&output.stderr).contains("memory");
+            assert!(!asked || line.contains("indexed"), "{output:?}");
         }
     }
 }
@@ -134,7 +137,13 @@ fn the_limits_can_be_set() {
     folder.fail("encode in --max-pixels 59999", &["noise.png", "59999"]);
     folder.succeed("encode in --max-pixels 60000 --max-bytes 180000");
     folder.fail("verify in --max-bytes 179999", &["noise.l3", "179999"]);
+    let mut metadata = l3_codec::Metadata::default();
+    metadata.exif = Some(vec![0; 1000]);
+    let image = folder.image("in/noise.png").with_metadata(metadata).unwrap();
+    folder.write("exif.png", &convert::write(&image, Format::Png).unwrap().bytes);
+    folder.fail("encode exif.png --max-metadata-bytes 999", &["exif.png", "limit is 999"]);
     folder.succeed("compress in/noise.png");
+    folder.fail("bench in/noise.png.l3z --max-metadata-bytes 9", &["limit is 9"]);
     folder.fail(
         "decompress in/noise.png.l3z -o out --max-metadata-bytes 9",
         &["noise.png.l3z", "limit is 9"],

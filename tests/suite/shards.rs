@@ -291,6 +291,28 @@ fn packing_again_mends_a_shard_and_names_damaged_images_again() {
     assert_eq!((unpack(&tree, "out").0.failed, tree.contents("out")), (0, tree.contents("in")));
 }
 
+#[test]
+fn a_damaged_class_number_is_found_and_mended() {
+    let tree = Tree::new();
+    let file = l3_codec::encode(&street(0)[0], &Default::default()).unwrap();
+    ["in/a/1.l3", "in/a b/1.l3", "in/b/1.l3"].iter().for_each(|name| tree.write(name, &file));
+    let options = PackOptions::default().fields(Fields::default().classes(true));
+    let pack = || dataset::pack(tree.path("in"), tree.path("shards"), &options, go_on).unwrap();
+    let verify =
+        || heard(|listener| dataset::verify(tree.path("shards"), &Default::default(), listener)).1;
+    pack();
+    assert_eq!((verify(), pack().resumed), (vec![], 1));
+
+    let (name, sound) = ("shards/shard-000000-of-000001.tar", tree.contents("shards"));
+    let mut shard = fs::read(tree.path(name)).unwrap();
+    let header = shard.chunks(512).position(|block| block.starts_with(b"a/1.cls")).unwrap();
+    shard[512 * (header + 1)] ^= 1;
+    tree.write(name, &shard);
+    let lines = verify();
+    assert!(lines.len() == 1 && lines[0].contains("a/1.l3: its class number"), "{lines:?}");
+    assert_eq!((pack().resumed, tree.contents("shards")), (0, sound));
+}
+
 /// A shard of other files with any paths, following docs/shards.md.
 fn forged_shard(folder: &Path, paths: &[&str]) {
     let mut builder = tar::Builder::new(Vec::new());

@@ -91,9 +91,9 @@ pub struct Decode {
     /// Where to decode
     #[arg(long, default_value = "auto")]
     pub backend: BackendName,
-    /// The extension of outputs that OUT does not name
-    #[arg(long, default_value = "png", ignore_case = true, value_parser = ["png", "tif", "tiff", "webp", "bmp", "qoi", "pbm", "pgm", "ppm", "pam", "pnm"])]
-    pub format: String,
+    /// The extension of outputs that OUT does not name [default: png]
+    #[arg(long, ignore_case = true, value_parser = ["png", "tif", "tiff", "webp", "bmp", "qoi", "pbm", "pgm", "ppm", "pam", "pnm"])]
+    pub format: Option<String>,
     /// Decode only this rectangle, which must lie within the image
     #[arg(long, value_name = "X,Y,W,H", value_parser = parse_crop, allow_hyphen_values = true)]
     pub crop: Option<[u32; 4]>,

@@ -27,7 +27,7 @@ impl Inputs {
         if args.dtype.is_some() || files::is_tensors(path) {
             let options =
                 args.dtype.into_iter().fold(CompressOptions::default(), CompressOptions::dtype);
-            return self.tensors.add_file(path, &options);
+            return self.tensors.add_file(path, &options, *limits);
         }
         let file = files::read(path)?;
         let is_image = l3_codec::is_l3(&file) || Format::from_content(&file).is_ok();
@@ -133,6 +133,7 @@ pub fn run(args: &args::Bench, limits: Limits) -> Result<ExitCode> {
             pool.current_num_threads()
         );
         files::write_whole(
+            None,
             path,
             page(&subject, &figures, &breakdowns, &lines.join("\n")).as_bytes(),
             args.force,

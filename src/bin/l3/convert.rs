@@ -22,7 +22,7 @@ fn convert_all(
             let source = files::read(&input)?;
             files::check_writable(&output, paths.force)?;
             let (bytes, notes) = recode(&source)?;
-            files::write_whole(&output, &bytes, paths.force)?;
+            files::write_whole(Some(&input), &output, &bytes, paths.force)?;
             let notes = notes.iter().map(|note| format!("{}: note: {note}", input.display()));
             Ok(Done { bytes_in: source.len(), bytes_out: bytes.len(), notes: notes.collect() })
         };
@@ -50,7 +50,7 @@ pub fn encode(args: &args::Encode, limits: Limits) -> Result<ExitCode> {
     if let Some(side) = args.patch {
         options = options.patch_size(side);
     }
-    let Found { inputs, passed_over } = files::find(&args.paths.inputs, Wanted::OtherImages);
+    let Found { inputs, passed_over, .. } = files::find(&args.paths.inputs, Wanted::OtherImages);
     let totals = convert_all(&args.paths, inputs, "l3", |source| {
         let mut notes = Vec::new();
         let image = if l3_codec::is_l3(source) {
@@ -76,7 +76,7 @@ pub fn encode(args: &args::Encode, limits: Limits) -> Result<ExitCode> {
 }
 
 pub fn decode(args: &args::Decode, limits: Limits) -> Result<ExitCode> {
-    let extension = args.format.to_lowercase();
+    let extension = args.format.as_deref().unwrap_or("png").to_lowercase();
     let by_default = std::path::Path::new("image").with_extension(&extension);
     let named = args.paths.output_file().filter(|file| file.extension().is_some());
     let name = named.unwrap_or(&by_default);
@@ -86,7 +86,10 @@ pub fn decode(args: &args::Decode, limits: Limits) -> Result<ExitCode> {
             name.display()
         ))
     };
-    let Found { inputs, passed_over } = files::find(&args.paths.inputs, Wanted::L3);
+    if args.format.is_some() && Format::from_path(&by_default) != Some(format) {
+        wrong_usage(&format!("{}: its extension is not that of --format", name.display()));
+    }
+    let Found { inputs, passed_over, .. } = files::find(&args.paths.inputs, Wanted::L3);
     let (decoder, remark) = open_decoder(args.backend, &inputs)?;
     let decoder = decoder.with_limits(limits);
     let totals = convert_all(&args.paths, inputs, &extension, |source| {
@@ -101,10 +104,8 @@ pub fn decode(args: &args::Decode, limits: Limits) -> Result<ExitCode> {
 }
 
 pub fn verify(args: &args::Verify, limits: Limits) -> Result<ExitCode> {
-    let (packed, paths): (Vec<_>, Vec<_>) =
-        args.paths.iter().cloned().partition(|path| l3_codec::dataset::is_packed(path));
+    let Found { inputs, packed, passed_over } = files::find(&args.paths, Wanted::Coded);
     let bad_sets = packed.iter().filter(|folder| !crate::shards::verify(folder, limits)).count();
-    let Found { inputs, passed_over } = files::find(&paths, Wanted::Coded);
     let (decoder, remark) = open_decoder(args.backend, &inputs)?;
     let decoder = decoder.with_limits(limits);
     let totals = runner::run(inputs, |Input { path, .. }| {

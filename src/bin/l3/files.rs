@@ -4,6 +4,7 @@ use crate::args::Paths;
 use crate::tensors::is_compressed;
 use anyhow::{Context, Result, anyhow, bail};
 use l3_codec::convert::Format;
+use l3_codec::dataset::is_packed;
 use l3_codec::files::{UNFINISHED, folder_of, head, holds_tensors, is_named, is_other_image};
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
@@ -16,7 +17,7 @@ pub enum Wanted {
     L3,
     /// What `encode` converts: other formats, and `LLL.` files.
     OtherImages,
-    /// L3 images, archives and coded arrays.
+    /// L3 images, archives, coded arrays and folders of shards.
     Coded,
     /// Any image, and files of tensors, compressed or not.
     Measurable,
@@ -53,34 +54,47 @@ pub struct Input {
     relative: PathBuf,
 }
 
+#[derive(Default)]
 pub struct Found {
     /// With the places that could not be searched as errors.
     pub inputs: Vec<Result<Input>>,
-    /// Files in folders that were not wanted.
+    /// Folders of shards.
+    pub packed: Vec<PathBuf>,
+    /// Other files in folders, which were not wanted.
     pub passed_over: usize,
 }
 
 pub fn find(paths: &[PathBuf], wanted: Wanted) -> Found {
-    let mut found = Found { inputs: Vec::new(), passed_over: 0 };
+    let mut found = Found::default();
     for root in paths {
         if !root.is_dir() {
             let relative = root.file_name().unwrap_or_default().into();
             found.inputs.push(Ok(Input { path: root.clone(), relative }));
             continue;
         }
-        let before = found.inputs.len();
+        let before = (found.inputs.len(), found.packed.len());
         for entry in walkdir::WalkDir::new(root).follow_links(true).sort_by_file_name() {
             match entry {
                 Err(error) => found.inputs.push(Err(anyhow!("{error}"))),
-                Ok(entry) if entry.file_type().is_dir() => {}
+                Ok(entry) if entry.file_type().is_dir() => {
+                    let is_workshop = is_named(entry.path(), UNFINISHED);
+                    if matches!(wanted, Wanted::Coded) && !is_workshop && is_packed(entry.path()) {
+                        found.packed.push(entry.into_path());
+                    }
+                }
                 Ok(entry) if entry.file_type().is_file() && wanted.matches(entry.path()) => {
                     let relative = entry.path().strip_prefix(root).expect("under the root").into();
                     found.inputs.push(Ok(Input { path: entry.into_path(), relative }));
                 }
+                Ok(entry)
+                    if found
+                        .packed
+                        .last()
+                        .is_some_and(|folder| entry.path().starts_with(folder)) => {}
                 Ok(_) => found.passed_over += 1,
             }
         }
-        if found.inputs.len() == before {
+        if (found.inputs.len(), found.packed.len()) == before {
             let what = if let Wanted::L3 | Wanted::Coded = wanted { "L3 files" } else { "images" };
             found.inputs.push(Err(anyhow!("{}: the folder has no {what}", root.display())));
         }
@@ -123,14 +137,14 @@ impl Paths {
         let pairs: Vec<_> = inputs.into_iter().map(|input| input.map(pair)).collect();
 
         let sources: HashSet<_> =
-            pairs.iter().flatten().flat_map(|pair| pair.input.canonicalize()).collect();
+            pairs.iter().flatten().flat_map(|pair| pair.input.canonicalize()).map(folded).collect();
         let mut claims = HashMap::<PathBuf, usize>::new();
         for pair in pairs.iter().flatten() {
-            *claims.entry(resolved(&pair.output)).or_default() += 1;
+            *claims.entry(folded(resolved(&pair.output))).or_default() += 1;
         }
         let check = |pair: Conversion| {
             let (input, output) = (pair.input.display(), pair.output.display());
-            let target = resolved(&pair.output);
+            let target = folded(resolved(&pair.output));
             if claims[&target] > 1 {
                 bail!("{input}: another input would also be written to {output}");
             }
@@ -153,6 +167,14 @@ fn resolved(path: &Path) -> PathBuf {
     folder.map_or(path.into(), |folder| folder.join(path.file_name().unwrap_or_default()))
 }
 
+/// On macOS and Windows, names that differ only in case are mostly one file.
+fn folded(path: PathBuf) -> PathBuf {
+    match cfg!(any(target_os = "macos", windows)) {
+        true => path.to_string_lossy().to_lowercase().into(),
+        false => path,
+    }
+}
+
 /// Fails early, before any work is spent, if `write_whole` would refuse.
 pub fn check_writable(path: &Path, force: bool) -> Result<()> {
     let Ok(existing) = path.symlink_metadata() else { return Ok(()) };
@@ -167,8 +189,21 @@ pub fn check_writable(path: &Path, force: bool) -> Result<()> {
     Ok(())
 }
 
-pub fn write_whole(path: &Path, bytes: &[u8], force: bool) -> Result<()> {
-    l3_codec::files::write_whole(path, force, |file| file.write_all(bytes))
+/// So that what is made of a private file is private.
+pub fn copy_permissions(input: &Path, output: &File) {
+    if let Some(source) = input.metadata().ok().filter(|source| source.is_file()) {
+        // Some file systems keep no permissions.
+        output.set_permissions(source.permissions()).ok();
+    }
+}
+
+/// `input` is the file that the bytes were made from, if there is one.
+pub fn write_whole(input: Option<&Path>, path: &Path, bytes: &[u8], force: bool) -> Result<()> {
+    let fill = |file: &mut File| {
+        input.into_iter().for_each(|input| copy_permissions(input, file));
+        file.write_all(bytes)
+    };
+    l3_codec::files::write_whole(path, force, fill)
         .with_context(|| format!("cannot write {}", path.display()))
 }
 

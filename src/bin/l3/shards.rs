@@ -1,6 +1,6 @@
 //! `pack`, `unpack`, `index`, and `verify` for shards.
 
-use crate::{args, complain, say};
+use crate::{args, complain, printable, say};
 use anyhow::Result;
 use indicatif::{DecimalBytes, ProgressBar, ProgressStyle};
 use l3_codec::dataset::{self, Dataset, Event, Fields, PackOptions, Report, UnpackOptions};
@@ -108,7 +108,8 @@ pub fn verify(folder: &Path, limits: Limits) -> bool {
         watched(|listener| dataset::verify(folder, &options, listener)).and_then(|report| {
             finish(
                 format!(
-                    "verified {} in {}",
+                    "{}: verified {} in {}",
+                    printable(&folder.display().to_string()),
                     counted(report.files, "file"),
                     counted(report.shards, "shard")
                 ),

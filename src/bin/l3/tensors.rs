@@ -66,10 +66,7 @@ fn write_from<T>(
         ensure!(!is_input, "the output is the input itself; name another with -o");
         files::check_writable(output, force)?;
         l3_codec::files::write_whole(output, force, |file| {
-            if let Some(source) = input.metadata().ok().filter(|source| source.is_file()) {
-                // Some file systems keep no permissions.
-                file.set_permissions(source.permissions()).ok();
-            }
+            files::copy_permissions(input, file);
             write(file)
         })
     };
