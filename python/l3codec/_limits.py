@@ -1,6 +1,7 @@
 """Limits on untrusted input."""
 
 from dataclasses import dataclass
+from numbers import Integral
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,3 +24,8 @@ class Limits:
     holds for the sum of a dict of tensors."""
     max_metadata_bytes: int | None = None
     """Of one image's metadata, or an archive's directory: by default 64 MiB."""
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value is not None and not (isinstance(value, Integral) and 0 <= int(value) < 2**64):
+                raise ValueError(f"{name} must be an integer from 0 to 2**64 - 1, and is {value!r}")

@@ -45,3 +45,9 @@ def test_datasets_keep_to_limits(shards, tmp_path):
         l3codec.unpack(shards, tmp_path / "out", limits=limits)
     report = l3codec.pack(write_streets(tmp_path / "in"), tmp_path / "shards", FIELDS, limits=limits)
     assert any("limit" in note for note in report.notes)
+
+
+@pytest.mark.parametrize("value", [-1, 50e6, "9", 2**64])
+def test_a_limit_that_is_no_count_is_refused_by_name(value):
+    with pytest.raises(ValueError, match="max_pixels"):
+        Limits(max_pixels=value)
