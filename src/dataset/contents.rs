@@ -1,7 +1,8 @@
 //! What a shard holds, from its headers.
 
 use super::at;
-use super::shard::{self, CLASS, MANIFEST, Manifest, Origin, Span};
+use super::fields::CLASS;
+use super::shard::{self, MANIFEST, Manifest, Origin, Span};
 use crate::format::{Error, ErrorKind, Result};
 use std::cell::Cell;
 use std::fs::File;

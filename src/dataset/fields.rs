@@ -5,6 +5,8 @@ use std::ops::Range;
 
 /// The field of a dataset that names none.
 pub(super) const DEFAULT_FIELD: &str = "image";
+/// What follows the key in the name of a sample's class number.
+pub(super) const CLASS: &str = "cls";
 pub(super) const MOST_FIELDS: usize = 64;
 
 /// How the files under a folder pair up into samples.
@@ -44,7 +46,7 @@ impl Fields {
 
 /// These are the names that `webdataset` keeps as they are, less those of a batch's other entries.
 pub(super) fn check_names<'a>(names: impl Iterator<Item = &'a str>) -> Result<()> {
-    let mut taken = vec!["class", "cls", "key", "placement"];
+    let mut taken = vec!["class", CLASS, "key", "placement"];
     for (number, name) in names.enumerate() {
         let is_plain = name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'));
         let cause = if !is_plain || !name.starts_with(char::is_alphabetic) || name.len() > 64 {

@@ -155,7 +155,7 @@ impl Job {
         }
         if let Some(class) = self.class(number) {
             writer.add_text(
-                &shard::member_name(key, shard::CLASS),
+                &shard::member_name(key, fields::CLASS),
                 &class.to_string(),
                 modified,
             )?;

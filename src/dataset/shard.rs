@@ -13,8 +13,6 @@ use std::path::Path;
 const VERSION: u64 = 1;
 /// `webdataset` passes over names of this form.
 pub(super) const MANIFEST: &str = "__l3__/manifest.json";
-/// What follows the key in the name of a sample's class number.
-pub(super) const CLASS: &str = "cls";
 const OTHERS: &str = "__other__/";
 
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%').add(b'\\');
