@@ -86,12 +86,11 @@ pub fn find(paths: &[PathBuf], wanted: Wanted) -> Found {
                     let relative = entry.path().strip_prefix(root).expect("under the root").into();
                     found.inputs.push(Ok(Input { path: entry.into_path(), relative }));
                 }
-                Ok(entry)
-                    if found
-                        .packed
-                        .last()
-                        .is_some_and(|folder| entry.path().starts_with(folder)) => {}
-                Ok(_) => found.passed_over += 1,
+                Ok(entry) => {
+                    let is_beside_shards =
+                        found.packed.last().is_some_and(|folder| entry.path().starts_with(folder));
+                    found.passed_over += usize::from(!is_beside_shards);
+                }
             }
         }
         if (found.inputs.len(), found.packed.len()) == before {
