@@ -134,3 +134,46 @@ fn shards_open_verify_and_unpack() {
         }
     }
 }
+
+/// A line of `v1/loader-states.txt` names a loader and gives a state that it saved. Then come the samples of
+/// the batches that followed, to the end of the next epoch, each with its crop and flip.
+#[cfg(feature = "dataset")]
+#[test]
+fn saved_loader_states_go_on_with_the_same_samples_crops_and_flips() {
+    use crate::datasets::{Tree, street_options};
+    use l3_codec::dataset::{Fit, Loader, Placement, State};
+    let tree = Tree::of_streets(10);
+    let dataset = tree.pack();
+    let listing = std::fs::read_to_string(folder().join("v1/loader-states.txt")).unwrap();
+    assert_eq!(listing.lines().count(), 5);
+    for line in listing.lines() {
+        let (saved, expected) = line.split_once(": ").unwrap();
+        let [name, epoch, batch, settings] = saved.split(' ').collect::<Vec<_>>()[..] else {
+            panic!("{saved} is not a name and a state");
+        };
+        let options = match name {
+            "random" => street_options(3).seed(7),
+            "second-of-three-ranks" => street_options(2).seed(u64::MAX).rank(1, 3),
+            "full-batches" => street_options(4).drop_last(true),
+            "centered" => street_options(3).fit(Fit::CenterCrop).shuffle(false),
+            "whole" => street_options(5).fit(Fit::Largest).flip(false),
+            other => panic!("there is no loader named {other}"),
+        };
+        let mut loader = Loader::new(dataset.clone(), options).unwrap();
+        let settings = settings.parse().unwrap();
+        let state = State::new(epoch.parse().unwrap(), batch.parse().unwrap(), settings);
+        loader.restore(state).unwrap();
+        let mut batches = Vec::new();
+        for _epoch in 0..2 {
+            for batch in loader.by_ref().map(Result::unwrap) {
+                let mut samples = Vec::new();
+                for (sample, placement) in batch.samples.iter().zip(batch.placements) {
+                    let Placement { x, y, width, height, flip, .. } = placement;
+                    samples.push(format!("{sample}@{x},{y},{width},{height},{}", u8::from(flip)));
+                }
+                batches.push(samples.join(" "));
+            }
+        }
+        assert_eq!(batches.join(" | "), expected, "{name}");
+    }
+}
