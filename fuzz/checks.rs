@@ -207,8 +207,17 @@ pub fn shard(data: &[u8], _: &[Decoder]) -> bool {
     let (options, output) =
         (UnpackOptions::default().limits(limits()).threads(1), folder.path().join("out"));
     let report = dataset::unpack(folder.path(), &output, &options, |_| ControlFlow::Continue(()));
+    // A file that went anywhere else, however far up or by an absolute path, is missing from this count.
+    if let Ok(report) = &report {
+        assert_eq!(files_under(&output), report.files);
+    }
     assert_eq!(folder.path().read_dir().unwrap().count(), 1 + usize::from(output.exists()));
     report.is_ok_and(|report| report.failed == 0)
+}
+
+fn files_under(folder: &std::path::Path) -> usize {
+    let paths = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
+    paths.map(|path| if path.is_dir() { files_under(&path) } else { 1 }).sum()
 }
 
 /// Other formats. We read parts of their headers, and other crates the rest.
@@ -221,7 +230,9 @@ pub fn other_image(data: &[u8], _: &[Decoder]) -> bool {
         *stated = crc32fast::hash(content).to_be_bytes();
         at += length + 12;
     }
-    let Ok(image) = convert::read(&file, &limits()) else { return false };
+    let Ok(convert::Imported { image, .. }) = convert::import(&file, &limits()) else {
+        return false;
+    };
     let coded = l3_codec::encode(&image, &EncodeOptions::default().mode(Mode::Paeth)).unwrap();
     assert!(l3_codec::decode(&coded).unwrap() == image);
     true

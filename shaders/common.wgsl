@@ -34,7 +34,7 @@ struct Job {
     subtract_green: u32,
     // For `dense`: the bits of a sample that is written out in full.
     sample_bits: u32,
-    // The image's word in `status`.
+    // The image's entry in `status`.
     status_at: u32,
     // The part of the window that is shown, and 1 if it is mirrored.
     skip_left: u32,
@@ -57,14 +57,15 @@ struct Job {
     last_entry: u32,
 }
 
+const TOKEN_AT = 1u;
 const JOBS_AT = 2u;
 const JOB_WORDS = 27u;
 
-// The number of jobs, a word for the host, the jobs, and their tables. They share a binding because
+// The number of jobs, the batch's token, the jobs, and their tables. They share a binding because
 // some devices have only four.
 @group(0) @binding(0) var<storage, read> plan: array<u32>;
 // Binding 1 is `coded`, the input, and binding 3 the output. The files that use them give their types.
-// For each image 0, or the complement of its first damaged patch's number.
+// It starts as zeros. src/gpu/status.rs describes the two words of each image.
 @group(0) @binding(2) var<storage, read_write> status: array<atomic<u32>>;
 
 // Where a lane works.
@@ -162,6 +163,15 @@ fn locate(job: Job, workgroup: u32, lane: u32) -> Place {
 
 fn report_damage(job: Job, place: Place) {
     if place.has_patch {
-        atomicMax(&status[job.status_at], ~place.patch_number);
+        atomicMax(&status[2u * job.status_at], ~place.patch_number);
+    }
+}
+
+// Proves to the host that this workgroup ran to its end. The whole workgroup calls it, as its last act.
+fn report_finished(job: Job, workgroup: u32, lane: u32) {
+    workgroupBarrier();
+    // A grid of several rows may end in workgroups that belong to no job.
+    if lane == 0u && workgroup_rows(job, workgroup) > 0u {
+        atomicAdd(&status[2u * job.status_at + 1u], plan[TOKEN_AT]);
     }
 }

@@ -92,4 +92,5 @@ fn main(
     if ((faults >> BITS) | overflows) != 0u || low_start - position >= 8u || end - low_position >= 8u {
         report_damage(job, place);
     }
+    report_finished(job, workgroup, lane);
 }

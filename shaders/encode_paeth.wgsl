@@ -35,6 +35,8 @@ struct Band {
 @group(0) @binding(2) var<storage, read_write> slots: array<u32>;
 // The index, which has a word for each patch and one more; then the payload.
 @group(0) @binding(3) var<storage, read_write> body: array<u32>;
+// It starts as 0, and each workgroup of each step adds 1 as its last act. That proves that they all ran.
+@group(0) @binding(4) var<storage, read_write> finished: atomic<u32>;
 
 // A block's residuals plus half the range, which makes unsigned order their signed order. A word
 // holds two.
@@ -43,6 +45,13 @@ var<workgroup> lowest: array<atomic<u32>, LINES>;
 var<workgroup> highest: array<atomic<u32>, LINES>;
 var<workgroup> widths: array<u32, LINES>;
 var<workgroup> totals: array<u32, 256>;
+
+fn report_finished(lane: u32) {
+    workgroupBarrier();
+    if lane == 0u {
+        atomicAdd(&finished, 1u);
+    }
+}
 
 // The pixel as it is coded.
 fn load_pixel(x: u32, y: u32) -> vec4<u32> {
@@ -182,6 +191,7 @@ fn pack(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) l
     if lane == 0u {
         body[number + 1u] = at - number * band.slot_words;
     }
+    report_finished(lane);
 }
 
 // One workgroup. Each lane sums a share of the lengths.
@@ -211,6 +221,7 @@ fn sum(@builtin(local_invocation_index) lane: u32) {
     if lane == 0u {
         body[0] = 0u;
     }
+    report_finished(lane);
 }
 
 @compute @workgroup_size(LANES)
@@ -221,4 +232,5 @@ fn gather(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index)
     for (var word = lane; word < length; word += LANES) {
         body[band.patches + 1u + start + word] = slots[number * band.slot_words + word];
     }
+    report_finished(lane);
 }

@@ -14,4 +14,5 @@ fn main(
     for (var y = 0u; y < place.rows; y++) {
         store_row(job, place, y);
     }
+    report_finished(job, workgroup, lane);
 }

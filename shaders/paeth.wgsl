@@ -184,4 +184,5 @@ fn main(
     if reader.at != stream.y || reader.widest > BITS {
         report_damage(job, place);
     }
+    report_finished(job, workgroup, lane);
 }

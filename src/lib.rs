@@ -49,6 +49,8 @@ mod format;
 pub mod image_rs;
 mod layout;
 mod lll;
+#[doc(hidden)]
+pub mod memory;
 mod reference;
 pub mod tensor;
 #[doc(hidden)]

@@ -1,8 +1,7 @@
 //! The `LLL.` files of the L3 paper's CUDA prototype. See `docs/lll.md`.
 
-use crate::format::{
-    Error, Image, Info, LLL_MAGIC, Limits, Mode, PixelType, Result, word_at, zeroed_bytes,
-};
+use crate::format::{Error, Image, Info, LLL_MAGIC, Limits, Mode, PixelType, Result, word_at};
+use crate::memory::zeroed_bytes;
 use crate::reference::bits::{BitReader, BitWriter, bit_length};
 use rayon::prelude::*;
 

@@ -50,6 +50,5 @@ pub fn info(coded: &[u8]) -> Result<ArrayInfo> {
 /// `var<storage, read> l3_coded: array<u32>`. Its first comment describes the functions. They take 8 KiB
 /// of workgroup memory and no optional feature, and all of their names start with `l3_` or `L3`.
 pub fn wgsl(dtype: DType) -> String {
-    let head = "fn l3_head(at: u32) -> u32 {\n    return l3_coded[at];\n}\n";
-    crate::wgsl::decoder_source(dtype.bytes()) + head
+    crate::wgsl::decoder_source(dtype.bytes()) + include_str!("../shaders/array/application.wgsl")
 }

@@ -23,6 +23,19 @@ jobs:
       - run: .ci/run
         # A login shell has micromamba.
         shell: bash -el {0}
+        env:
+          CHROMIUM: /usr/bin/google-chrome
+
+  api:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
+      - run: rustup toolchain install ${{ env.RUSTUP_TOOLCHAIN }} --profile minimal
+      - run: cargo install --locked --debug cargo-semver-checks
+      - run: .ci/api
 
   tests:
     strategy:

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,10 @@ Path = str | os.PathLike[str]
 Progress = Callable[[int, int], object]
 
 
-@dataclass(frozen=True, kw_only=True)
+_NOTES_SHOWN = 5
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Report:
     """What `pack` or `unpack` came to."""
 
@@ -25,15 +28,27 @@ class Report:
     shards: int
     file_bytes: int
     shard_bytes: int
-    unpaired: list[str] = field(repr=False)
+    unpaired: list[str]
     """Files that match a field and are in no sample."""
-    notes: list[str] = field(repr=False)
+    notes: list[str]
+    """Why each image that was not converted is packed as it is, and what else is odd about the dataset."""
     failed: list[str]
     """Each damaged file, and the cause."""
+    unloadable: int = 0
+    """The sound images in samples that this version cannot read. `notes` names them."""
+
+    def __repr__(self) -> str:
+        counts = ["samples", "files", "shards", "file_bytes", "shard_bytes", "unloadable"]
+        parts = [f"{name}={getattr(self, name)}" for name in counts]
+        for name in ("unpaired", "notes", "failed"):
+            lines = getattr(self, name)
+            more = f" and {len(lines) - _NOTES_SHOWN} more" if len(lines) > _NOTES_SHOWN else ""
+            parts.append(f"{name}={lines[:_NOTES_SHOWN]}{more}")
+        return f"Report({', '.join(parts)})"
 
 
 def _report(counts: list[int], lines: list[list[str]]) -> Report:
-    samples, files, shards, file_bytes, shard_bytes = counts
+    samples, files, shards, file_bytes, shard_bytes, unloadable = counts
     unpaired, notes, failed = lines
     return Report(
         samples=samples,
@@ -44,6 +59,7 @@ def _report(counts: list[int], lines: list[list[str]]) -> Report:
         unpaired=unpaired,
         notes=notes,
         failed=failed,
+        unloadable=unloadable,
     )
 
 
@@ -67,13 +83,17 @@ def pack(
     """Packs every file under `source` into tar shards, as `l3 pack` does. After a kill, call it again.
 
     `fields` and `classes` are as for `Dataset`. `progress` gets the bytes done and all bytes. Unpaired
-    and damaged files are packed as they are, with a warning.
+    and damaged files are packed as they are, with a warning. So are images that cannot be read, or that
+    would lose something as L3 files; the report's `notes` give each one's reason.
     """
     patterns = list((fields or {}).items())
     settings = dict(patterns=patterns, classes=classes, mode=mode, shard_bytes=shard_bytes, force=force)
     report = _report(*_native.pack(source, output, {**settings, "limits": limits}, progress))
     _warn_of("unpaired", report.unpaired)
     _warn_of("damaged", report.failed)
+    if report.notes:
+        unloadable = f"images that will not load: {report.unloadable}; " if report.unloadable else ""
+        warnings.warn(f"{unloadable}notes: {len(report.notes)}, such as {report.notes[0]}", stacklevel=2)
     return report
 
 
@@ -124,6 +144,8 @@ class Dataset:
         self.classes: list[str] = self._native.classes()
         self.unpaired: list[str] = self._native.unpaired()
         _warn_of("unpaired", self.unpaired)
+        for warning in self._native.warnings():
+            warnings.warn(f"{os.fspath(folder)}: {warning}", stacklevel=2)
 
     def __len__(self) -> int:
         return len(self._native)
@@ -135,19 +157,16 @@ class Dataset:
     def __getitem__(self, index: int) -> dict[str, Any]:
         """A sample's "key", its "class" if any, its images as `decode` gives them, and its other files.
 
-        The field "image" has colours, and other fields have their stored samples.
+        The field "image" has colours, and other fields have their stored samples. An image that does not
+        decode raises `DataError`.
         """
         number = range(len(self))[index]
         sample: dict[str, Any] = {"key": self.key(number)}
         if self.classes:
             sample["class"] = self._native.class_of(number)
         for name in self.fields:
-            file = self._native.read(number, name)
-            try:
-                pixels = _native.decode_any(file, name == "image", self._limits)
-                sample[name] = file if pixels is None else np.from_dlpack(pixels)
-            except _native.DataError as error:
-                raise _native.DataError(f"{self._arguments[0]}: {name} of {sample['key']}: {error}") from None
+            value = self._native.load(number, name, name == "image", self._limits)
+            sample[name] = value if isinstance(value, bytes) else np.from_dlpack(value)
         return sample
 
     def __getstate__(self) -> dict[str, Any]:

@@ -53,7 +53,7 @@ def _guess(dataset: Dataset, name: str) -> Field | type[bytes]:
     found = []
     for sample in range(min(len(dataset), _SAMPLES_TO_GUESS_FROM)):
         with suppress(_native.DataError, OSError):
-            found.append(_native.describe(dataset._native.read(sample, name), dataset._limits))
+            found.append(dataset._native.describe(sample, name, dataset._limits))
     pixels = [pixel for pixel in found if pixel]
     if not pixels:
         return Field() if name == "image" or not found else bytes
@@ -69,6 +69,15 @@ def _count(name: str, value: Any, bits: int = 32) -> int:
     if not 0 <= int(value) < 2**bits:
         raise ValueError(f"{name} is 0 to 2**{bits} - 1, not {value}")
     return int(value)
+
+
+def _flag(name: str, value: Any) -> bool:
+    """Refuses a value such as "vertical" or 0.2, which asks for more than yes or no."""
+    is_what_flip_does = name == "flip" and value in ("horizontal", 0.5)
+    if not (value is None or value in (False, True) or is_what_flip_does):
+        hint = "; it swaps left and right in a random half of the samples" if name == "flip" else ""
+        raise ValueError(f"{name} is True or False, not {value!r}{hint}")
+    return bool(value)
 
 
 def _crop_size(crop: Any) -> tuple[int, ...]:
@@ -100,6 +109,17 @@ def _cuda_ordinal(device: str, tensors: str) -> int:
         except RuntimeError as error:
             raise _native.GpuError(str(error)) from None
     return ordinal
+
+
+class _EpochSetter:
+    """What Lightning finds as a loader's `sampler`, and tells the number of each epoch."""
+
+    def __init__(self, loader: "Loader") -> None:
+        self._loader = loader
+
+    def set_epoch(self, epoch: int) -> None:
+        # The trainer knows when its epoch is over, so a loaded position that it passes needs no warning.
+        self._loader._start_epoch(epoch)
 
 
 class Loader:
@@ -197,7 +217,7 @@ class Loader:
         )
         settings = {
             **{name: _count(name, value) for name, value in counts.items()},
-            **{name: bool(value) for name, value in flags.items()},
+            **{name: _flag(name, value) for name, value in flags.items()},
             "images": images,
             "limits": self.dataset._limits,
             "bytes": [name for name, field in fields.items() if field is bytes],
@@ -212,11 +232,13 @@ class Loader:
         self._length, self._settings = self._native.batches(), self._native.settings()
         # The position is kept here, so that a batch counts only once it has been yielded.
         self._epoch, self._batch = 0, 0
-        # The position that `load_state_dict` gave holds for the next iterator; others start the epoch.
+        # Whether the next iterator goes on from the position, as it does after `load_state_dict`.
         self._resumes = False
-        self._iterator = object()
-        # It also runs at exit, before the drivers shut down under the loader's threads.
-        self._close = weakref.finalize(self, self._native.close)
+        # These stand for the last iterator that was made, and for the one that has begun to give batches.
+        self._newest: object = None
+        self._running: object = None
+        # This closes a loader that is dropped. It also runs at exit, before the drivers shut down under the loader's threads.
+        weakref.finalize(self, self._native.close)
 
     def _importer(self) -> Any:
         if self._tensors != "torch":
@@ -254,10 +276,16 @@ class Loader:
         """The current epoch, as after `load_state_dict`."""
         return self._epoch
 
+    @property
+    def sampler(self) -> _EpochSetter:
+        """An object with `set_epoch`, which is where trainers such as Lightning look for it."""
+        return _EpochSetter(self)
+
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        """Runs the current epoch. When all its batches have been taken, the next iterator runs the next."""
-        self._iterator = object()
-        return self._batches(self._iterator)
+        """Runs an epoch. That is the next one if any batch of the current one has been taken, unless
+        `set_epoch` or `load_state_dict` has been called since."""
+        self._newest, self._running = object(), None
+        return self._batches(self._newest)
 
     def _move_to(self, epoch: int, batch: int) -> None:
         """It frees the batches that were made ahead."""
@@ -265,15 +293,16 @@ class Loader:
         self._epoch, self._batch = epoch, batch
 
     def _batches(self, iterator: object) -> Iterator[dict[str, Any]]:
-        if self._iterator is iterator:
+        # This runs when the first batch is asked for. Lightning makes an iterator, and only then sets the epoch.
+        if self._newest is iterator:
             if not self._resumes:
-                self._move_to(self._epoch + (self._batch == self._length > 0), 0)
-            self._resumes = False
+                self._move_to(self._epoch + (self._batch > 0), 0)
+            self._resumes, self._running = False, iterator
         try:
             for number in itertools.count(self._batch + 1):
-                if self._iterator is not iterator:
+                if self._running is not iterator:
                     raise RuntimeError("the loader has been moved or started again; use its newest iterator")
-                batch = self._native.next()
+                batch = self._next_batch()
                 if batch is None:
                     return self._move_to(self._epoch + 1, 0)
                 for cause in batch["skipped"]:
@@ -283,9 +312,17 @@ class Loader:
                 if dressed:
                     yield dressed
         finally:
-            if self._iterator is iterator and self._close.alive:
-                with suppress(_native.GpuError):
+            if self._running is iterator:
+                # The loader may have been closed, or be a copy in a forked process.
+                with suppress(ValueError, _native.GpuError):
                     self._move_to(self._epoch, self._batch)
+
+    def _next_batch(self) -> "_native._Batch | None":
+        try:
+            return self._native.next()
+        finally:
+            for warning in self._native.take_warnings():
+                warnings.warn(warning, stacklevel=3)
 
     def _dress(self, batch: "_native._Batch") -> dict[str, Any]:
         dataset = self.dataset._native
@@ -303,16 +340,19 @@ class Loader:
     def set_epoch(self, epoch: int) -> None:
         """Makes an epoch current. A position in it that was just loaded is kept."""
         epoch = _count("epoch", epoch, bits=63)
-        if self._resumes and epoch == self._epoch:
-            return
-        if self._resumes and (epoch, self._batch) != (self._epoch + 1, self._length):
+        is_kept_or_spent = epoch == self._epoch or (epoch, self._batch) == (self._epoch + 1, self._length)
+        if self._resumes and not is_kept_or_spent:
             warnings.warn(
                 f"set_epoch({epoch}) discards the position that was loaded, in epoch {self._epoch}; "
                 "start the loop at loader.epoch",
                 stacklevel=2,
             )
-        self._move_to(epoch, 0)
-        self._resumes, self._iterator = False, object()
+        self._start_epoch(epoch)
+
+    def _start_epoch(self, epoch: int) -> None:
+        if not (self._resumes and epoch == self._epoch):
+            self._move_to(epoch, 0)
+            self._resumes, self._running = False, None
 
     def state_dict(self) -> dict[str, int]:
         """The position after the last batch that was yielded. It is the same on every rank."""
@@ -325,11 +365,15 @@ class Loader:
             raise ValueError("it is not a state that this version of l3codec.Loader knows")
         self._native.restore(state["epoch"], state["batch"], state["settings"])
         self._epoch, self._batch = state["epoch"], state["batch"]
-        self._resumes, self._iterator = True, object()
+        self._resumes, self._running = True, None
 
     def close(self) -> None:
-        """Frees everything now, as dropping the loader or leaving `with` does. Your tensors stay valid."""
-        self._close()
+        """Frees everything now, as dropping the loader or leaving `with` does. Your tensors stay valid.
+
+        Any thread may call it. It waits for a batch that another thread is taking, whose next one then
+        raises `ValueError`.
+        """
+        self._native.close()
 
     def __enter__(self) -> Self:
         return self

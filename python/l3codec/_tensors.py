@@ -5,6 +5,7 @@ import io
 import json
 import os
 import sys
+from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -33,6 +34,11 @@ _TYPE_NAMES = {
     "complex128": "C128",
 }
 _TORCH_TYPES = {name: torch_type for torch_type, name in _TYPE_NAMES.items()}
+# safetensors has no such type, so these tensors are stored as pairs of F64.
+_PAIRED_TYPE = "complex128"
+# Under this key, a header's metadata holds what a state dict has and a .safetensors file lacks, as JSON:
+# "order" (the names), "complex" (those stored as pairs), and "_metadata" (the modules' versions).
+_EXTRAS_KEY = "l3codec"
 # The native side copies a piece at a time.
 _PIECE_BYTES = 4 << 20
 _HINT = "as_bytes=True gives its bytes"
@@ -45,7 +51,7 @@ def compress(
 ) -> bytes:
     """Returns the archive of a NumPy array, a PyTorch tensor, a state dict of tensors, or bytes.
 
-    `decompress` gives back the same kind of thing with the same bits. Saved to a file, it is what
+    `decompress` gives back the same kind of thing with the same bits, and a state dict's `_metadata`. Saved to a file, it is what
     `l3 compress` makes of a `.npy`, `.safetensors` or raw file. The work runs on the CPU, so a tensor on a
     GPU is copied first. `dtype`, such as "bf16", says what bytes hold.
 
@@ -82,30 +88,80 @@ def _npy_file(array: npt.NDArray[Any]) -> npt.NDArray[np.uint8]:
     return np.frombuffer(file.getbuffer(), np.uint8)
 
 
-def _safetensors_file(tensors: Mapping[str, Any]) -> list[npt.NDArray[np.uint8]]:
+def _check_tensor(name: Any, tensor: Any) -> None:
     torch = sys.modules.get("torch")
-    header, pieces, end = {}, [], 0
+    if torch is None or not isinstance(tensor, torch.Tensor):
+        what = f"{name!r} is" if name else "this is"
+        raise TypeError(f"give an array, a tensor, bytes or a dict of PyTorch tensors; {what} {type(tensor)}")
+    if not isinstance(name, str) or name == "__metadata__":
+        raise ValueError(f"a tensor cannot be named {name!r}")
+    if _type_of(tensor) not in _TYPE_NAMES or tensor.layout != torch.strided:
+        raise TypeError(f"a .safetensors file cannot hold a {tensor.layout} tensor of {tensor.dtype}")
+
+
+def _type_of(tensor: "torch.Tensor") -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
+def _module_metadata(state: Mapping[str, Any]) -> Any:
+    """A state dict's `_metadata`, from which `load_state_dict` learns each module's version."""
+    metadata = getattr(state, "_metadata", None)
+    with contextlib.suppress(TypeError, ValueError):
+        if json.loads(json.dumps(metadata, allow_nan=False)) == metadata:
+            return metadata
+    raise TypeError("the state dict's _metadata holds more than JSON's dicts, lists, strings and numbers")
+
+
+def _safetensors_file(tensors: Mapping[str, Any]) -> list[npt.NDArray[np.uint8]]:
     for name, tensor in tensors.items():
-        if torch is None or not isinstance(tensor, torch.Tensor):
-            what = f"{name!r} is" if name else "this is"
-            raise TypeError(
-                f"give an array, a tensor, bytes or a dict of PyTorch tensors; {what} {type(tensor)}"
-            )
-        if not isinstance(name, str) or name == "__metadata__":
-            raise ValueError(f"a tensor cannot be named {name!r}")
-        type_name = _TYPE_NAMES.get(str(tensor.dtype).removeprefix("torch."))
-        if type_name is None or tensor.layout != torch.strided:
-            raise TypeError(f"a .safetensors file cannot hold a {tensor.layout} tensor of {tensor.dtype}")
+        _check_tensor(name, tensor)
+    # With the widest elements first, every tensor is aligned. safetensors allows no padding between them.
+    names = sorted(tensors, key=lambda name: -tensors[name].element_size())
+    extras = {
+        "order": list(tensors) if names != list(tensors) else None,
+        "complex": [name for name in names if _type_of(tensors[name]) == _PAIRED_TYPE] or None,
+        "_metadata": _module_metadata(tensors),
+    }
+    header: dict[str, Any] = {}
+    if extras := {key: value for key, value in extras.items() if value is not None}:
+        # Hugging Face's loaders want "format" in any metadata.
+        header["__metadata__"] = {"format": "pt", _EXTRAS_KEY: json.dumps(extras)}
+    pieces, end = [], 0
+    for name in names:
+        tensor = tensors[name]
+        type_name, shape = _TYPE_NAMES[_type_of(tensor)], list(tensor.shape)
+        if _type_of(tensor) == _PAIRED_TYPE:
+            type_name, shape = "F64", [*shape, 2]
         flat = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous().view(-1)
         # A side of 0 or 1 may have any stride.
-        pieces.append(flat.as_strided([len(flat)], [1]).view(torch.uint8).numpy())
+        pieces.append(flat.as_strided([len(flat)], [1]).view(sys.modules["torch"].uint8).numpy())
         start, end = end, end + len(pieces[-1])
-        header[name] = {"dtype": type_name, "shape": list(tensor.shape), "data_offsets": [start, end]}
+        header[name] = {"dtype": type_name, "shape": shape, "data_offsets": [start, end]}
     text = json.dumps(header, ensure_ascii=False).encode()
     text += b" " * (-len(text) % 8)
     if len(text) + 8 > 32 << 20:
-        raise ValueError(f"{len(header)} tensors take more than a header's 32 MiB")
+        raise ValueError(f"{len(tensors)} tensors take more than a header's 32 MiB")
     return [np.frombuffer(len(text).to_bytes(8, "little") + text, np.uint8), *pieces]
+
+
+def _extras(archive: _native.Archive) -> dict[str, Any]:
+    """What `compress` noted in a .safetensors header. Another program's header gives nothing."""
+    if archive.source() != "safetensors" or not archive.is_complete():
+        return {}
+    header = archive.read_header()
+    with contextlib.suppress(ValueError, KeyError, TypeError, RecursionError):
+        text = header[8 : 8 + int.from_bytes(header[:8], "little")]
+        extras = dict(json.loads(json.loads(text)["__metadata__"][_EXTRAS_KEY]))
+        for key in ("order", "complex"):
+            extras[key] = [str(name) for name in extras.get(key, [])]
+        return extras
+    return {}
+
+
+def _names(archive: _native.Archive, extras: Mapping[str, Any]) -> list[str]:
+    names = [name for name, *_ in archive.tensors()]
+    order: list[str] = extras.get("order", [])
+    return order if sorted(order) == sorted(names) else names
 
 
 _Archived = bytes | bytearray | memoryview | str | os.PathLike[str]
@@ -123,9 +179,12 @@ def _opened(data: _Archived, limits: Limits | None) -> Iterator[_native.Archive]
 
 
 def tensor_names(data: _Archived, *, limits: Limits | None = None) -> list[str]:
-    """The names of an archive's tensors, in order. Nothing is decoded."""
+    """The names of an archive's tensors, in order. No tensor is decoded."""
     with _opened(data, limits) as archive:
-        return [name for name, *_ in archive.tensors()]
+        # A damaged header costs only the order.
+        with contextlib.suppress(_native.DataError):
+            return _names(archive, _extras(archive))
+        return _names(archive, {})
 
 
 def decompress(
@@ -146,13 +205,21 @@ def decompress(
         if archive.source() == "npy":
             return _array(archive)
         if name is not None:
-            return _tensor(archive, *described[name][:3])
+            # Only pairs of F64 need the header, so damage there spares the other tensors.
+            _, type_name, shape, _ = described[name]
+            extras = _extras(archive) if type_name == "F64" and shape[-1:] == [2] else {}
+            return _tensor(archive, name, type_name, shape, extras)
         if not archive.is_complete():
             raise _native.DataError(f"the original is no whole .safetensors file; {_HINT}")
         most = limits.max_array_bytes if limits else None
         if most is not None and archive.tensor_bytes() > most:
             raise _native.DataError(f"the tensors take {archive.tensor_bytes()} bytes; the limit is {most}")
-        tensors = {name: _tensor(archive, *tensor[:3]) for name, tensor in described.items()}
+        extras = _extras(archive)
+        tensors = {name: _tensor(archive, *described[name][:3], extras) for name in _names(archive, extras)}
+        if "_metadata" in extras:
+            state = OrderedDict(tensors)
+            vars(state)["_metadata"] = extras["_metadata"]
+            return state
         return tensors[""] if list(tensors) == [""] else tensors
 
 
@@ -171,9 +238,11 @@ def _array(archive: _native.Archive) -> Any:
         raise _native.DataError(f"{error}; {_HINT}") from None
 
 
-def _tensor(archive: _native.Archive, name: str, type_name: str, shape: list[int]) -> "torch.Tensor":
+def _tensor(archive: _native.Archive, name: str, type_name: str, shape: list[int], extras: Mapping[str, Any]) -> "torch.Tensor":
     import torch
 
+    if type_name == "F64" and name in extras.get("complex", []):
+        type_name, shape = _TYPE_NAMES[_PAIRED_TYPE], shape[:-1]
     dtype = getattr(torch, _TORCH_TYPES.get(type_name, ""), None)
     if dtype is None:
         raise _native.DataError(f"tensor {name!r}: PyTorch has no type for {type_name}; {_HINT}")

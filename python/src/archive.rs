@@ -1,11 +1,13 @@
 //! Archives of tensors and bytes.
 
+use crate::bytes::{Bytes, copy_of};
 use crate::codec::on_pool;
 use crate::limits::{Limits, cpu_decoder};
 use crate::raised;
 use crate::tensor::Tensor;
 use l3_codec::Element;
 use l3_codec::archive::{self, CompressOptions};
+use l3_codec::memory::MemoryFile;
 use pyo3::buffer::PyBuffer;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
@@ -16,7 +18,6 @@ use std::path::PathBuf;
 /// Python's buffers, one after the other.
 struct Pieces {
     buffers: std::vec::IntoIter<PyBuffer<u8>>,
-    /// A copy, as another thread may write to a buffer once the GIL is released.
     current: Cursor<Vec<u8>>,
 }
 
@@ -24,24 +25,21 @@ impl Read for Pieces {
     fn read(&mut self, output: &mut [u8]) -> io::Result<usize> {
         while self.current.position() == self.current.get_ref().len() as u64 {
             let Some(next) = self.buffers.next() else { break };
-            self.current = Cursor::new(Python::attach(|python| next.to_vec(python))?);
+            let copy = Python::attach(|python| copy_of(python, &next));
+            self.current = Cursor::new(copy.map_err(|_| io::ErrorKind::OutOfMemory)?);
         }
         self.current.read(output)
     }
 }
 
 #[pyfunction]
-pub fn compress(
-    python: Python,
-    pieces: Vec<PyBuffer<u8>>,
-    dtype: Option<&str>,
-) -> PyResult<Vec<u8>> {
+pub fn compress(python: Python, pieces: Vec<PyBuffer<u8>>, dtype: Option<&str>) -> PyResult<Bytes> {
     let dtype = dtype.map(str::parse).transpose().map_err(raised)?;
     let options = dtype.into_iter().fold(CompressOptions::default(), CompressOptions::dtype);
     let input = Pieces { buffers: pieces.into_iter(), current: Cursor::default() };
-    let mut output = Vec::new();
+    let mut output = MemoryFile::default();
     on_pool(python, || archive::compress(input, &mut output, &options))?;
-    Ok(output)
+    output.into_bytes().map(Bytes).map_err(raised)
 }
 
 trait Source: Read + Seek + Send + Sync {}
@@ -56,7 +54,7 @@ enum Data {
 #[pyclass(module = "l3codec._native")]
 pub struct Archive(archive::Archive<Box<dyn Source>>);
 
-fn bytes_tensor(bytes: Vec<u8>) -> Tensor {
+fn bytes_tensor(bytes: Vec<u8>) -> l3_codec::Result<Tensor> {
     let shape = vec![bytes.len() as i64];
     Tensor::on_host(bytes, shape, Element::U8)
 }
@@ -94,10 +92,14 @@ impl Archive {
     }
 
     fn read_tensor(&mut self, python: Python, name: &str) -> PyResult<Tensor> {
-        on_pool(python, || self.0.read_tensor(name)).map(bytes_tensor)
+        on_pool(python, || bytes_tensor(self.0.read_tensor(name)?))
     }
 
-    fn read(&mut self, python: Python) -> PyResult<Vec<u8>> {
-        on_pool(python, || self.0.read_original())
+    fn read(&mut self, python: Python) -> PyResult<Bytes> {
+        on_pool(python, || self.0.read_original()).map(Bytes)
+    }
+
+    fn read_header(&mut self, python: Python) -> PyResult<Bytes> {
+        on_pool(python, || self.0.read_header()).map(Bytes)
     }
 }

@@ -1,9 +1,10 @@
 //! Single images.
 
-use crate::limits::{Limits, cpu_decoder, limits_of};
+use crate::bytes::{Bytes, copy_of};
+use crate::limits::{Limits, cpu_decoder};
 use crate::raised;
 use crate::tensor::Tensor;
-use l3_codec::{Element, EncodeOptions, Image, Mode, PixelType, convert, files};
+use l3_codec::{Element, EncodeOptions, Image, Mode, PixelType, memory};
 use pyo3::buffer::PyBuffer;
 use pyo3::exceptions::{PyOSError, PyValueError};
 use pyo3::prelude::*;
@@ -54,36 +55,30 @@ pub fn encode(
     shape: (u32, u32, u8),
     depth: u8,
     mode: &str,
-) -> PyResult<Vec<u8>> {
-    // A copy, as another thread may write to the array once the GIL is released.
-    let (pixels, options, (height, width, channels)) =
-        (pixels.to_vec(python)?, encode_options(mode)?, shape);
+) -> PyResult<Bytes> {
+    let (pixels, options) = (copy_of(python, &pixels)?, encode_options(mode)?);
+    let (height, width, channels) = shape;
     on_pool(python, || {
-        l3_codec::encode(
-            &Image::new(width, height, PixelType::new(channels, depth)?, pixels)?,
-            &options,
-        )
+        let image = Image::new(width, height, PixelType::new(channels, depth)?, pixels)?;
+        l3_codec::encode(&image, &options).map(Bytes)
     })
 }
 
-/// The image in a file of any format, or nothing if it is no image.
-fn image_in(file: &[u8], limits: Option<Limits>) -> l3_codec::Result<Option<Image>> {
-    if l3_codec::is_l3(file) {
-        return cpu_decoder(limits)?.decode(file).map(Some);
-    }
-    let image = convert::read(file, &limits_of(limits));
-    if files::is_other_image(file) { image.map(Some) } else { Ok(image.ok()) }
-}
-
-fn tensor_of(mut image: Image, colors: bool) -> l3_codec::Result<Tensor> {
-    if colors {
+pub fn tensor_of(mut image: Image, colors: bool) -> l3_codec::Result<Tensor> {
+    let metadata = image.metadata();
+    let is_shown_as_stored = metadata.palette.is_none()
+        && metadata.transparent_color.is_none()
+        && image.pixel_type().depth() >= 8;
+    if colors && !is_shown_as_stored {
+        // The conversion cannot fail. Its output has up to four times the bytes, and is copied once.
+        memory::check_available(image.pixels().len().saturating_mul(8))?;
         image = image::DynamicImage::from(image).try_into()?;
     }
     let pixel = image.pixel_type();
     let mut shape = vec![image.height().into(), image.width().into()];
     shape.extend(Some(i64::from(pixel.channels())).filter(|&channels| channels > 1));
     let element = if pixel.depth() == 16 { Element::U16 } else { Element::U8 };
-    Ok(Tensor::on_host(image.into_pixels(), shape, element))
+    Tensor::on_host(image.into_pixels(), shape, element)
 }
 
 #[pyfunction]
@@ -102,29 +97,4 @@ pub fn decode(
         };
         tensor_of(image, colors)
     })
-}
-
-/// The pixels of a file of any format, or nothing if it is no image.
-#[pyfunction]
-pub fn decode_any(
-    python: Python,
-    file: PyBackedBytes,
-    colors: bool,
-    limits: Option<Limits>,
-) -> PyResult<Option<Tensor>> {
-    on_pool(python, || image_in(&file, limits)?.map(|image| tensor_of(image, colors)).transpose())
-}
-
-/// A file's channels and depth, or nothing if it is no image.
-#[pyfunction]
-pub fn describe(
-    python: Python,
-    file: PyBackedBytes,
-    limits: Option<Limits>,
-) -> PyResult<Option<(u8, u8)>> {
-    let pixel = on_pool(python, || match l3_codec::is_l3(&file) {
-        true => Ok(Some(l3_codec::info(&file)?.pixel_type)),
-        false => Ok(image_in(&file, limits)?.map(|image| image.pixel_type())),
-    })?;
-    Ok(pixel.map(|pixel| (pixel.channels(), pixel.depth())))
 }

@@ -1,8 +1,10 @@
 //! Datasets, and packing them.
 
-use crate::codec::encode_options;
+use crate::bytes::Bytes;
+use crate::codec::{encode_options, on_pool, tensor_of};
 use crate::limits::{Limits, limits_of};
 use crate::raised;
+use crate::tensor::Tensor;
 use l3_codec::dataset::{self, Event, Fields, PackOptions, Report, UnpackOptions};
 use pyo3::prelude::*;
 use std::ops::ControlFlow;
@@ -69,13 +71,58 @@ impl Dataset {
         self.0.class(sample)
     }
 
-    fn read(&self, python: Python, sample: usize, field: &str) -> PyResult<Vec<u8>> {
-        python.detach(|| self.0.read(sample, field)).map_err(raised)
+    fn warnings(&self) -> Vec<String> {
+        self.0.warnings()
+    }
+
+    /// Gives a file's pixels or, if it is no image, its bytes.
+    fn load(
+        &self,
+        python: Python,
+        sample: usize,
+        field: &str,
+        colors: bool,
+        limits: Option<Limits>,
+    ) -> PyResult<Loaded> {
+        on_pool(python, || {
+            let file = self.0.read(sample, field)?;
+            match self.0.image_in(sample, field, &file, &limits_of(limits))? {
+                Some(image) => tensor_of(image, colors).map(Loaded::Pixels),
+                None => Ok(Loaded::File(Bytes(file))),
+            }
+        })
+    }
+
+    /// Gives a file's channels and depth, or nothing if it is no image.
+    fn describe(
+        &self,
+        python: Python,
+        sample: usize,
+        field: &str,
+        limits: Option<Limits>,
+    ) -> PyResult<Option<(u8, u8)>> {
+        let pixel = on_pool(python, || {
+            let file = self.0.read(sample, field)?;
+            if l3_codec::is_l3(&file) {
+                return Ok(Some(l3_codec::info(&file)?.pixel_type));
+            }
+            Ok(self
+                .0
+                .image_in(sample, field, &file, &limits_of(limits))?
+                .map(|image| image.pixel_type()))
+        })?;
+        Ok(pixel.map(|pixel| (pixel.channels(), pixel.depth())))
     }
 }
 
+#[derive(IntoPyObject)]
+enum Loaded {
+    Pixels(Tensor),
+    File(Bytes),
+}
+
 /// A report's counts, and the unpaired files, the notes and the failures.
-type Outcome = ([u64; 5], [Vec<String>; 3]);
+type Outcome = ([u64; 6], [Vec<String>; 3]);
 
 /// Runs a job without the GIL. An exception in `progress`, or Ctrl-C, stops it.
 fn watched(
@@ -106,9 +153,12 @@ fn watched(
             if stop.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         })
     });
-    let Report { samples, files, shards, file_bytes, shard_bytes, .. } =
+    let Report { samples, files, shards, file_bytes, shard_bytes, unloadable, .. } =
         stop.and(report.map_err(raised))?;
-    Ok(([samples as u64, files as u64, shards as u64, file_bytes, shard_bytes], lines))
+    Ok((
+        [samples as u64, files as u64, shards as u64, file_bytes, shard_bytes, unloadable as u64],
+        lines,
+    ))
 }
 
 #[derive(FromPyObject)]

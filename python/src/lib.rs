@@ -1,6 +1,7 @@
 //! `l3codec._native`. The package around it checks arguments and documents them.
 
 mod archive;
+mod bytes;
 mod codec;
 #[cfg(target_os = "linux")]
 mod cuda;
@@ -37,7 +38,7 @@ mod _native {
     use super::{
         DataError, GpuError,
         archive::{Archive, compress},
-        codec::{decode, decode_any, describe, encode},
+        codec::{decode, encode},
         dataset::{Dataset, pack, unpack},
         loader::Loader,
         tensor::Tensor,

@@ -1,14 +1,17 @@
 //! The loader, on the CPU or on a GPU that CUDA shares.
 
+use crate::bytes::Bytes;
 use crate::dataset::Dataset;
 use crate::limits::{Limits, limits_of};
 use crate::tensor::Tensor;
 use crate::{GpuError, raised};
 use l3_codec::dataset::{self, Fit, Images, LoaderOptions, Placement, State};
 use l3_codec::{Channels, Element, Layout};
-use pyo3::exceptions::PyValueError;
+use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 
 #[derive(FromPyObject)]
 enum ChannelChoice {
@@ -152,14 +155,18 @@ struct Batch {
     samples: Vec<usize>,
     placements: Vec<[i64; 5]>,
     images: BTreeMap<String, Tensor>,
-    bytes: BTreeMap<String, Vec<Vec<u8>>>,
+    bytes: BTreeMap<String, Vec<Bytes>>,
     skipped: Vec<String>,
 }
 
-#[pyclass(module = "l3codec._native")]
+/// Any thread may call it. The lock is waited for only without the GIL.
+#[pyclass(frozen, module = "l3codec._native")]
 pub struct Loader {
     /// Nothing once it is closed.
-    engine: Option<Engine>,
+    engine: Mutex<Option<Engine>>,
+    /// It is set before `close` waits for the lock, so that a busy thread cannot keep taking that.
+    is_closed: AtomicBool,
+    is_on_gpu: bool,
     fields: BTreeMap<String, Field>,
     process: u32,
 }
@@ -189,75 +196,124 @@ impl Loader {
             }
         };
         Ok(Self {
-            engine: Some(engine),
+            engine: Mutex::new(Some(engine)),
+            is_closed: AtomicBool::new(false),
+            is_on_gpu: cuda.is_some(),
             fields: settings.images.into_iter().collect(),
             process: std::process::id(),
         })
     }
 
-    fn place(&mut self) -> PyResult<String> {
-        Ok(with_loader!(self.engine()?, |loader| loader.to_string()))
+    fn place(&self, python: Python) -> PyResult<String> {
+        self.with_engine(python, |engine| Ok(with_loader!(engine, |loader| loader.to_string())))
     }
 
-    fn batches(&mut self) -> PyResult<usize> {
-        Ok(with_loader!(self.engine()?, |loader| loader.batches_per_epoch()))
-    }
-
-    /// The checksum in its states.
-    fn settings(&mut self) -> PyResult<u32> {
-        Ok(with_loader!(self.engine()?, |loader| loader.state().settings))
-    }
-
-    fn restore(&mut self, python: Python, epoch: u64, batch: usize, settings: u32) -> PyResult<()> {
-        let state = State::new(epoch, batch, settings);
-        with_loader!(self.engine()?, |loader| python.detach(|| loader.restore(state)))
-            .map_err(raised)
-    }
-
-    fn next(&mut self, python: Python) -> PyResult<Option<Batch>> {
-        with_loader!(self.engine()?, |loader, tensor| {
-            let Some(batch) = python.detach(|| loader.next()) else { return Ok(None) };
-            let dataset::Batch { samples, placements, images, bytes, skipped, .. } =
-                batch.map_err(raised)?;
-            let images = images.into_iter().map(|(name, Images { data, layout, .. })| {
-                let shape = self.fields[&name].shape(samples.len(), &layout);
-                (name, tensor(data, shape, layout.element()))
-            });
-            let numbers = |Placement { x, y, width, height, flip, .. }| {
-                [x.into(), y.into(), width.into(), height.into(), flip.into()]
-            };
-            Ok(Some(Batch {
-                images: images.collect(),
-                samples,
-                placements: placements.into_iter().map(numbers).collect(),
-                bytes,
-                skipped: skipped.iter().map(ToString::to_string).collect(),
-            }))
+    fn batches(&self, python: Python) -> PyResult<usize> {
+        self.with_engine(python, |engine| {
+            Ok(with_loader!(engine, |loader| loader.batches_per_epoch()))
         })
     }
 
-    fn close(&mut self, python: Python) {
+    /// The checksum in its states.
+    fn settings(&self, python: Python) -> PyResult<u32> {
+        self.with_engine(python, |engine| {
+            Ok(with_loader!(engine, |loader| loader.state().settings))
+        })
+    }
+
+    fn restore(&self, python: Python, epoch: u64, batch: usize, settings: u32) -> PyResult<()> {
+        let state = State::new(epoch, batch, settings);
+        self.with_engine(python, |engine| with_loader!(engine, |loader| loader.restore(state)))
+    }
+
+    /// A loader that is closed has none.
+    fn take_warnings(&self, python: Python) -> Vec<String> {
+        let take = |engine: &mut Engine| Ok(with_loader!(engine, |loader| loader.take_warnings()));
+        self.with_engine(python, take).unwrap_or_default()
+    }
+
+    fn next(&self, python: Python) -> PyResult<Option<Batch>> {
+        self.with_engine(python, |engine| {
+            with_loader!(engine, |loader, tensor| {
+                loader.next().map(|batch| self.convert(batch?, tensor)).transpose()
+            })
+        })
+    }
+
+    fn close(&self, python: Python) {
         python.detach(|| self.free());
     }
 }
 
 impl Loader {
-    fn is_gpu_of_parent(&self) -> bool {
-        self.process != std::process::id() && !matches!(self.engine, None | Some(Engine::Cpu(_)))
+    fn convert<T>(
+        &self,
+        batch: dataset::Batch<T>,
+        tensor: fn(T, Vec<i64>, Element) -> l3_codec::Result<Tensor>,
+    ) -> l3_codec::Result<Batch> {
+        let mut images = BTreeMap::new();
+        for (name, Images { data, layout, .. }) in batch.images {
+            let shape = self.fields[&name].shape(batch.samples.len(), &layout);
+            images.insert(name, tensor(data, shape, layout.element())?);
+        }
+        let numbers = |Placement { x, y, width, height, flip, .. }| {
+            [x.into(), y.into(), width.into(), height.into(), flip.into()]
+        };
+        let files =
+            |(name, files): (String, Vec<Vec<u8>>)| (name, files.into_iter().map(Bytes).collect());
+        Ok(Batch {
+            images,
+            samples: batch.samples,
+            placements: batch.placements.into_iter().map(numbers).collect(),
+            bytes: batch.bytes.into_iter().map(files).collect(),
+            skipped: batch.skipped.iter().map(ToString::to_string).collect(),
+        })
     }
 
-    fn engine(&mut self) -> PyResult<&mut Engine> {
-        if self.is_gpu_of_parent() {
+    fn is_forked(&self) -> bool {
+        self.process != std::process::id()
+    }
+
+    /// In a forked process the lock may be held by a thread that was not copied, so it is not waited for.
+    fn lock(&self) -> Option<MutexGuard<'_, Option<Engine>>> {
+        match self.engine.try_lock() {
+            Ok(engine) => Some(engine),
+            Err(TryLockError::WouldBlock) if self.is_forked() => None,
+            Err(TryLockError::WouldBlock) => {
+                Some(self.engine.lock().unwrap_or_else(PoisonError::into_inner))
+            }
+            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+        }
+    }
+
+    /// Runs `work` without the GIL.
+    fn with_engine<T: Send>(
+        &self,
+        python: Python,
+        work: impl FnOnce(&mut Engine) -> l3_codec::Result<T> + Send,
+    ) -> PyResult<T> {
+        let closed = || PyValueError::new_err("the loader is closed");
+        if self.is_closed.load(Ordering::Relaxed) {
+            return Err(closed());
+        }
+        if self.is_on_gpu && self.is_forked() {
             return Err(GpuError::new_err(AFTER_FORK));
         }
-        self.engine.as_mut().ok_or_else(|| PyValueError::new_err("the loader is closed"))
+        python.detach(|| {
+            let in_use = || {
+                PyRuntimeError::new_err("another thread is using the loader, or was at the fork")
+            };
+            work(self.lock().ok_or_else(in_use)?.as_mut().ok_or_else(closed)?).map_err(raised)
+        })
     }
 
-    fn free(&mut self) {
-        if self.is_gpu_of_parent() {
-            std::mem::forget(self.engine.take());
+    fn free(&self) {
+        self.is_closed.store(true, Ordering::Relaxed);
+        let Some(mut engine) = self.lock() else { return };
+        if self.is_on_gpu && self.is_forked() {
+            std::mem::forget(engine.take());
         }
-        self.engine = None;
+        *engine = None;
     }
 }
 

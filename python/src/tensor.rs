@@ -22,18 +22,52 @@ pub struct Tensor {
     element: Element,
 }
 
+/// The widest element that a consumer may take bytes for is a complex number of two `f64`.
+type Aligned = u128;
+
 impl Tensor {
-    /// The system's allocator aligns the bytes for any element.
-    pub fn on_host(mut bytes: Vec<u8>, shape: Vec<i64>, element: Element) -> Self {
-        let address = bytes.as_mut_ptr().expose_provenance();
-        Self { _owner: Arc::new(bytes), address, device: (HOST, 0), shape, element }
+    /// Takes bytes that hold exactly the shape's elements. They are copied only if they are not aligned,
+    /// which the usual allocators never cause.
+    pub fn on_host(
+        mut bytes: Vec<u8>,
+        shape: Vec<i64>,
+        element: Element,
+    ) -> l3_codec::Result<Self> {
+        let length = bytes.len();
+        assert_eq!(
+            Some(length as u64),
+            byte_count(&shape, element),
+            "the shape does not suit the bytes"
+        );
+        let mut start = 0;
+        if length > 0 && !bytes.as_ptr().cast::<Aligned>().is_aligned() {
+            l3_codec::memory::reserve(&mut bytes, align_of::<Aligned>())?;
+            start = bytes.as_ptr().addr().wrapping_neg() % align_of::<Aligned>();
+            bytes.resize(start + length, 0);
+            bytes.copy_within(..length, start);
+        }
+        let address = bytes.as_mut_ptr().expose_provenance() + start;
+        Ok(Self { _owner: Arc::new(bytes), address, device: (HOST, 0), shape, element })
     }
 
     #[cfg(target_os = "linux")]
-    pub fn on_cuda(lease: crate::cuda::Lease, shape: Vec<i64>, element: Element) -> Self {
+    pub fn on_cuda(
+        lease: crate::cuda::Lease,
+        shape: Vec<i64>,
+        element: Element,
+    ) -> l3_codec::Result<Self> {
+        let fits = byte_count(&shape, element).is_some_and(|bytes| bytes <= lease.bytes());
+        assert!(fits, "the shape exceeds the buffer");
         let (address, device) = (lease.address(), (CUDA, lease.ordinal()));
-        Self { _owner: Arc::new(lease), address, device, shape, element }
+        Ok(Self { _owner: Arc::new(lease), address, device, shape, element })
     }
+}
+
+/// The bytes that a consumer will read. Nothing if a side is negative, or the count overflows.
+fn byte_count(shape: &[i64], element: Element) -> Option<u64> {
+    shape
+        .iter()
+        .try_fold(element.bytes() as u64, |bytes, &side| bytes.checked_mul(side.try_into().ok()?))
 }
 
 #[pymethods]

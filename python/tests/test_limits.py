@@ -1,4 +1,6 @@
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -43,7 +45,8 @@ def test_datasets_keep_to_limits(shards, tmp_path):
         next(iter(l3codec.Loader(dataset, 2, device="cpu")))
     with pytest.raises(DataError, match="limit"):
         l3codec.unpack(shards, tmp_path / "out", limits=limits)
-    report = l3codec.pack(write_streets(tmp_path / "in"), tmp_path / "shards", FIELDS, limits=limits)
+    with pytest.warns(UserWarning, match="will not load"):
+        report = l3codec.pack(write_streets(tmp_path / "in"), tmp_path / "shards", FIELDS, limits=limits)
     assert any("limit" in note for note in report.notes)
 
 
@@ -51,3 +54,24 @@ def test_datasets_keep_to_limits(shards, tmp_path):
 def test_a_limit_that_is_no_count_is_refused_by_name(value):
     with pytest.raises(ValueError, match="max_pixels"):
         Limits(max_pixels=value)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it limits memory as Linux does")
+def test_running_out_of_memory_is_an_exception():
+    script = """
+import resource, l3codec, numpy as np
+noise = np.frombuffer(np.random.default_rng(0).bytes(6000 * 10000), np.uint8).reshape(6000, 10000)
+file, archive = l3codec.encode(noise), l3codec.compress(noise.data)
+calls = [(l3codec.encode, noise), (l3codec.compress, noise.data), (l3codec.decode, file), (l3codec.decompress, archive)]
+for call, argument in calls:
+    outcomes = set()
+    for megabytes in (20, 50, 70, 100, 130, 160, 190, 1000):
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + (megabytes << 20), -1))
+        try:
+            outcomes.add(len(call(argument)) > 0)
+        except (MemoryError, l3codec.DataError):
+            outcomes.add(False)
+    assert outcomes == {False, True}, call
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=300)

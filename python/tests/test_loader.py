@@ -1,4 +1,5 @@
 import json
+import threading
 import time
 from itertools import islice
 from pathlib import Path
@@ -67,6 +68,7 @@ def test_epochs_and_resuming(shards, device):
     stale = iter(first)
     assert same([next(stale), next(stale)], epochs[1][:2])
     state = json.loads(json.dumps(first.state_dict()))
+    first.set_epoch(1)
     assert same(first, epochs[1])
     with pytest.raises(RuntimeError, match="newest iterator"):
         next(stale)
@@ -86,6 +88,45 @@ def keys(batches):
 def test_taking_all_batches_ends_an_epoch(shards):
     counted, exhausted = (Loader(shards, 4, device="cpu", shuffle=True) for _ in range(2))
     assert [keys(islice(counted, len(counted))) for _ in range(3)] == [keys(exhausted) for _ in range(3)]
+
+
+def test_an_epoch_that_is_left_early_is_followed_by_the_next(shards):
+    short, whole = (Loader(shards, 4, device="cpu", shuffle=True) for _ in range(2))
+    epochs = [keys(whole) for _ in range(3)]
+    iter(short)
+    assert [keys(islice(short, 2)) for _ in range(3)] == [epoch[:2] for epoch in epochs]
+    short.set_epoch(1)
+    assert keys(islice(short, 2)) == epochs[1][:2]
+    short.load_state_dict(short.state_dict())
+    assert keys(short) == epochs[1][2:]
+
+
+def test_a_state_of_the_released_version_goes_on_as_it_did(shards):
+    loader = Loader(shards, 3, device="cpu", seed=5, rank=1, world_size=2, **AUGMENTED)
+    pinned = json.loads((Path(__file__).parents[2] / "tests/golden/v1/loader-state.json").read_text())
+    loader.load_state_dict(pinned["state"])
+    batches = [[batch["key"], batch["placement"].tolist()] for _ in range(2) for batch in loader]
+    assert batches == pinned["batches"]
+
+
+def test_another_thread_can_close_a_loader(shards):
+    loader, errors = Loader(shards, 2, device="cpu", crop=2000), []
+    is_busy = threading.Event()
+
+    def feed():
+        try:
+            while True:
+                for _ in loader:
+                    is_busy.set()
+        except ValueError as error:
+            errors.append(str(error))
+
+    thread = threading.Thread(target=feed, daemon=True)
+    thread.start()
+    assert is_busy.wait(60)
+    loader.close()
+    thread.join(60)
+    assert errors == ["the loader is closed"]
 
 
 def test_a_batch_counts_only_once_it_is_yielded(shards, monkeypatch):
@@ -127,7 +168,7 @@ def test_default_fields_give_colours_or_the_cause(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name, value", [("seed", -1), ("seed", None), ("crop", 8.0), ("crop", (1, 2, 3)), ("fields", ["image"])]
+    "name, value", [("seed", -1), ("seed", None), ("crop", 8.0), ("crop", (1, 2, 3)), ("fields", ["image"]), ("flip", "vertical"), ("flip", 0.2), ("shuffle", "false")]
 )
 def test_a_bad_argument_is_named(shards, name, value):
     with pytest.raises((TypeError, ValueError), match=f"^{name} "):

@@ -1,9 +1,11 @@
 import io
+import json
 
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
+import torchvision
 
 import l3codec
 from l3codec._tensors import _TYPE_NAMES
@@ -71,11 +73,31 @@ def test_one_tensor_loads_from_a_damaged_file(tmp_path):
         l3codec.decompress(path, "c")
 
 
-def test_the_original_of_a_state_dict_is_a_safetensors_file():
-    state = {"w": torch.randn(3, 4).half(), "flag": torch.tensor(True)}
-    back = safetensors.torch.load(l3codec.decompress(l3codec.compress(state), as_bytes=True))
-    for name in state:
-        assert_same(back[name], state[name])
+def test_the_original_of_a_state_dict_is_an_aligned_safetensors_file(tmp_path):
+    state = {name: torch.ones(3, dtype=torch.float32).to(getattr(torch, name)) for name in _TYPE_NAMES}
+    data, path = l3codec.compress(state), tmp_path / "state.safetensors"
+    file = l3codec.decompress(data, as_bytes=True)
+    path.write_bytes(file)
+    theirs, ours = safetensors.torch.load_file(path), l3codec.decompress(data)
+    theirs["complex128"] = torch.view_as_complex(theirs["complex128"])
+    header_end = 8 + int.from_bytes(file[:8], "little")
+    header = json.loads(file[8:header_end])
+    assert list(ours) == l3codec.tensor_names(data) == list(state)
+    for name, tensor in state.items():
+        assert (header_end + header[name]["data_offsets"][0]) % min(tensor.element_size(), 8) == 0
+        for back in (theirs[name], ours[name], l3codec.decompress(data, name)):
+            assert_same(back, tensor)
+
+
+def test_a_state_dict_keeps_its_modules_versions():
+    model = torchvision.models.mnasnet0_5()
+    state = model.state_dict()
+    back = l3codec.decompress(l3codec.compress(state))
+    assert back._metadata == state._metadata and list(back) == list(state)
+    model.load_state_dict(back)
+    state._metadata[""]["hook"] = print
+    with pytest.raises(TypeError, match="_metadata"):
+        l3codec.compress(state)
 
 
 def test_a_files_bytes_never_become_object_pointers():

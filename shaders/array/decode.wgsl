@@ -18,12 +18,8 @@ fn decode(opened: L3Array, coding: u32, stream: ptr<function, L3Stream>, first: 
     }
 }
 
-@compute @workgroup_size(LANES)
-fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-    let job = job_of(group.x);
-    let coded = in_window(job, l3_open(job.array_at - plan.origins[0], lane, LANES));
-    // All runs' first blocks come first: few runs reach another, so the later lanes end together.
-    let unit = (group.x - job.first_workgroup) * GROUP_BLOCKS + lane / L3_STREAMS;
+// Decodes the lane's stream of a `unit`, which is one block under one run.
+fn decode_unit(job: Job, coded: L3Array, unit: u32, lane: u32) {
     if !check_header(job, coded, lane) || unit >= job.rows * job.row_blocks {
         return;
     }
@@ -56,4 +52,13 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     if !l3_has_next(&stream) && !l3_ended_soundly(coded, &stream) {
         report(job, BAD_BLOCK + block);
     }
+}
+
+@compute @workgroup_size(LANES)
+fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
+    let job = job_of(group.x);
+    let coded = in_window(job, l3_open(job.array_at - plan.origins[0], lane, LANES));
+    // All runs' first blocks come first: few runs reach another, so the later lanes end together.
+    decode_unit(job, coded, (group.x - job.first_workgroup) * GROUP_BLOCKS + lane / L3_STREAMS, lane);
+    report_finished(job, lane);
 }

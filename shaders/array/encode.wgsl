@@ -22,13 +22,16 @@ struct Job {
     coded_at: u32,
     window_start: u32,
     window_words: u32,
+    // The array's two words of status in `records`, and its workgroups in all jobs and steps.
+    status_at: u32,
+    workgroups: u32,
 }
 
 // The plan's windows.
 @group(0) @binding(2) var<storage, read> raw: array<u32>;
 @group(0) @binding(3) var<storage, read_write> slots: array<u32>;
 @group(0) @binding(4) var<storage, read_write> coded: array<u32>;
-// Each array's coded bytes, and then their records. It starts as zeros.
+// Each array's size in bytes, then each one's status, and then their records. It starts as zeros.
 @group(0) @binding(5) var<storage, read_write> records: array<atomic<u32>>;
 
 // A record opens with each symbol's count, which `choose` replaces by its span. Then come:
@@ -37,9 +40,11 @@ const RESTS = L3_SYMBOLS;
 // the header's coding, and its word of widths;
 const CODING = RESTS + 2u;
 const WIDTHS = CODING + 1u;
+// the coded array's size in bytes;
+const SIZE = WIDTHS + 1u;
 // for each block its lengths, and its words before it in its group; and each group's words, which `sum`
 // replaces by its start.
-const BLOCKS = WIDTHS + 1u;
+const BLOCKS = SIZE + 1u;
 const BLOCK_RECORD = L3_LENGTH_WORDS + 1u;
 
 struct Model {
@@ -134,5 +139,17 @@ fn rest_bits(rest: vec2<u32>, at: u32) -> u32 {
 fn put(job: Job, at: u32, word: u32) {
     if at - job.window_start < job.window_words {
         coded[job.coded_at - plan.origins[2] + at] = word;
+    }
+}
+
+// Counts this workgroup as finished. The whole workgroup calls it, as its last act in every step. Only the
+// last of all an array's workgroups gives out its size, so the size stays 0 if any of them did not run.
+fn report_finished(job: Job, lane: u32) {
+    workgroupBarrier();
+    if lane == 0u {
+        let before = atomicAdd(&records[job.status_at + 1u], plan.token);
+        if before == (job.workgroups - 1u) * plan.token {
+            atomicStore(&records[job.number], load(job.record_at + SIZE));
+        }
     }
 }

@@ -24,10 +24,8 @@ fn count_word(word: u32) {
 }
 
 // A workgroup takes TEAMS blocks.
-@compute @workgroup_size(LANES)
-fn count(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-    let job = job_of(group.x / (GROUP_BLOCKS / TEAMS));
-    let block = job.first_block + group.x * TEAMS - job.first_workgroup * GROUP_BLOCKS;
+fn count_symbols(job: Job, workgroup: u32, lane: u32) {
+    let block = job.first_block + workgroup * TEAMS - job.first_workgroup * GROUP_BLOCKS;
     if job.window_start > 0u || block >= job.end_block {
         return;
     }
@@ -61,6 +59,13 @@ fn count(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_inde
     }
 }
 
+@compute @workgroup_size(LANES)
+fn count(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
+    let job = job_of(group.x / (GROUP_BLOCKS / TEAMS));
+    count_symbols(job, group.x, lane);
+    report_finished(job, lane);
+}
+
 const SPARSE_FROM = 32u;
 const COUNT_BITS = 20u;
 
@@ -75,9 +80,7 @@ const RUNS = L3_SYMBOLS / RUN + 1u;
 
 // Twin of `Model::choose`. A workgroup takes a job. A span is its start, its frequency from bit 11, and
 // from bit 23 the symbol's place in the table.
-@compute @workgroup_size(LANES)
-fn choose(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-    let job = plan.jobs[group.x];
+fn choose_model(job: Job, lane: u32) {
     if !is_first(job) || job.bytes == 0u {
         return;
     }
@@ -137,6 +140,13 @@ fn choose(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_ind
         atomicStore(&records[at + CODING], select(L3_SPLIT, L3_SPARSE, is_sparse));
         atomicStore(&records[at + WIDTHS], shift | ((top - shift) << 8u) | ((all / PRESENT) << 16u));
     }
+}
+
+@compute @workgroup_size(LANES)
+fn choose(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
+    let job = plan.jobs[group.x];
+    choose_model(job, lane);
+    report_finished(job, lane);
 }
 
 fn by_rarity(count: u32, least: u32) -> vec2<u32> {

@@ -5,9 +5,7 @@ var<workgroup> run_words: array<u32, LANES / RUN>;
 var<workgroup> head: array<u32, L3_HEADER_WORDS + L3_SYMBOLS>;
 
 // Places the groups, stores the array if that is no larger, and writes its head. A workgroup takes a job.
-@compute @workgroup_size(LANES)
-fn sum(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-    let job = plan.jobs[group.x];
+fn place_groups(job: Job, lane: u32) {
     if !is_first(job) {
         return;
     }
@@ -58,7 +56,7 @@ fn sum(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index)
         head[4] = select(load(job.record_at + WIDTHS), 0u, is_stored);
         head[5] = min(words, stored_words);
         atomicStore(&records[job.record_at + CODING], coding);
-        atomicStore(&records[job.number], 4u * head[5]);
+        atomicStore(&records[job.record_at + SIZE], 4u * head[5]);
     }
     workgroupBarrier();
 
@@ -72,6 +70,13 @@ fn sum(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index)
     if lane == 0u {
         put(job, head_words, crc);
     }
+}
+
+@compute @workgroup_size(LANES)
+fn sum(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
+    let job = plan.jobs[group.x];
+    place_groups(job, lane);
+    report_finished(job, lane);
 }
 
 // A member's progress through its team's block.
@@ -189,10 +194,8 @@ fn stream_words(packed: vec4<u32>, stream: u32) -> u32 {
 }
 
 // A team writes a block, its checksum, and its word of the index.
-@compute @workgroup_size(LANES)
-fn pack(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-    let job = job_of(group.x / (GROUP_BLOCKS / TEAMS));
-    let first_block = job.first_block + group.x * TEAMS - job.first_workgroup * GROUP_BLOCKS;
+fn pack_blocks(job: Job, workgroup: u32, lane: u32) {
+    let first_block = job.first_block + workgroup * TEAMS - job.first_workgroup * GROUP_BLOCKS;
     if first_block >= job.end_block {
         return;
     }
@@ -223,4 +226,11 @@ fn pack(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     if words > 0u && lane % TEAM == 0u {
         put(job, packer.start + words, crc);
     }
+}
+
+@compute @workgroup_size(LANES)
+fn pack(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
+    let job = job_of(group.x / (GROUP_BLOCKS / TEAMS));
+    pack_blocks(job, group.x, lane);
+    report_finished(job, lane);
 }

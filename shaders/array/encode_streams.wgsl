@@ -151,9 +151,7 @@ fn code_stream(job: Job, model: Model, block: u32, stream: u32) -> u32 {
     return length;
 }
 
-@compute @workgroup_size(LANES)
-fn code(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-    let job = job_of(group.x);
+fn code_streams(job: Job, workgroup: u32, lane: u32) {
     if job.window_start > 0u || job.bytes == 0u {
         return;
     }
@@ -166,7 +164,7 @@ fn code(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         spans[symbol] = vec2((span % L3_SLOTS) | (frequency << 16u), bitcast<u32>(1.0 / f32(frequency)));
     }
     workgroupBarrier();
-    let first_block = job.first_block + (group.x - job.first_workgroup) * GROUP_BLOCKS;
+    let first_block = job.first_block + (workgroup - job.first_workgroup) * GROUP_BLOCKS;
     if first_block + lane / L3_STREAMS < job.end_block {
         recent[lane] = code_stream(job, model, first_block + lane / L3_STREAMS, lane % L3_STREAMS);
     }
@@ -192,6 +190,13 @@ fn code(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         atomicStore(&records[block_record(job, block) + L3_LENGTH_WORDS], before);
         atomicMax(&records[group_record(job, block / GROUP_BLOCKS)], before + block_words[lane]);
     }
+}
+
+@compute @workgroup_size(LANES)
+fn code(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
+    let job = job_of(group.x);
+    code_streams(job, group.x, lane);
+    report_finished(job, lane);
 }
 
 fn field_words(job: Job, model: Model, block: u32) -> u32 {

@@ -7,6 +7,8 @@ const GROUP_BLOCKS = LANES / L3_STREAMS;
 // Mirrors `Dispatch::words` in src/gpu/array/plan.rs.
 struct Plan {
     job_count: u32,
+    // What a workgroup adds to its array's status when it has finished. See src/gpu/status.rs.
+    token: u32,
     // The word of its buffer at which each of the four windows starts. Jobs count words from the start
     // of a buffer, modulo 2^32.
     origins: array<u32, 4>,

@@ -12,7 +12,7 @@ struct Job {
     // Their streams are bound. Jobs that differ only in this take the others.
     first_start: u32,
     last_start: u32,
-    // The read's word in `status`, and what is added to a block's number there.
+    // The read's entry in `status`, and what is added to a block's number there.
     status_at: u32,
     first_block: u32,
     // It decodes `rows` runs of `row_bytes` to one after the other at `output_at`, a byte of the buffer
@@ -30,7 +30,7 @@ struct Job {
 // The plan's windows are `head`, `l3_coded`, the output and the rows' numbers.
 @group(0) @binding(2) var<storage, read> head: array<u32>;
 @group(0) @binding(3) var<storage, read> l3_coded: array<u32>;
-// For each read 0, or the complement of its least fault.
+// It starts as zeros. src/gpu/status.rs describes the two words of each read.
 @group(0) @binding(4) var<storage, read_write> status: array<atomic<u32>>;
 
 const BAD_HEADER = 0u;
@@ -42,8 +42,21 @@ fn l3_head(at: u32) -> u32 {
     return head[at];
 }
 
+// A kernel opens one array, so the table in workgroup memory is always that array's.
+fn l3_entry(array_at: u32, slot: u32) -> u32 {
+    return l3_table[slot];
+}
+
+// Proves to the host that this workgroup ran to its end. The whole workgroup calls it, as its last act.
+fn report_finished(job: Job, lane: u32) {
+    workgroupBarrier();
+    if lane == 0u {
+        atomicAdd(&status[2u * job.status_at + 1u], plan.token);
+    }
+}
+
 fn report(job: Job, fault: u32) {
-    atomicMax(&status[job.status_at], ~(fault + select(0u, job.first_block, fault >= BAD_BLOCK)));
+    atomicMax(&status[2u * job.status_at], ~(fault + select(0u, job.first_block, fault >= BAD_BLOCK)));
 }
 
 // The array, with its blocks where the window has them.

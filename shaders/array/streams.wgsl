@@ -15,12 +15,17 @@
 // `l3_element_count(coded)` gives the array's length, and `l3_stream_count(coded)` its streams; a later
 // stream has no vectors. Every other name here is private, and may change.
 //
+// Several arrays may be open at once. Workgroup memory holds the table of the one that was opened last, so
+// the others are read more slowly, with a search for each symbol.
+//
 // No checksum is verified here. Damage gives wrong vectors or none, and never more than a stream's. The
 // functions load ahead, past the array's end too, so the shader needs wgpu's usual bounds checks.
 
 // For each slot: its symbol in bits 0 to 8, its place in the symbol's span in bits 9 to 19, and the
 // symbol's frequency above.
 var<workgroup> l3_table: array<u32, L3_SLOTS>;
+// The first word of the array whose table that is.
+var<private> l3_table_owner: u32;
 
 // Its fields are private to this file.
 struct L3Array {
@@ -40,6 +45,7 @@ struct L3Array {
 
 // Its fields are private to this file.
 struct L3Stream {
+    array_at: u32,
     vector: u32,
     end: u32,
     state: u32,
@@ -74,12 +80,18 @@ fn l3_header(at: u32) -> L3Array {
     return L3Array(at, at, l3_head(at + 5u), index_at, vectors, coding, widths & 63u, width, widths & 128u);
 }
 
-// Opens the array that starts at word `at`, in place of any other. `lane` is the invocation's
+// Gives a slot's word of `l3_table`, from its symbol's entry in the array and that symbol's first slot.
+fn l3_slot_entry(entry: u32, start: u32, slot: u32) -> u32 {
+    return (entry & 511u) | ((slot - start) << 9u) | (((entry >> 16u) - start) << 20u);
+}
+
+// Opens the array that starts at word `at`. `lane` is the invocation's
 // `local_invocation_index`, and `lanes` the workgroup's size; 256 is the fastest.
 fn l3_open(at: u32, lane: u32, lanes: u32) -> L3Array {
     let coded = l3_header(at);
     let table_at = at + L3_HEADER_WORDS;
     let entries = coded.index_at - L3_HEADER_WORDS - 1u;
+    l3_table_owner = at;
     workgroupBarrier();
     if coded.coding != L3_STORED {
         let share = l3_ceil_div(L3_SLOTS, lanes);
@@ -99,7 +111,7 @@ fn l3_open(at: u32, lane: u32, lanes: u32) -> L3Array {
                 number++;
                 entry = l3_head(table_at + number);
             }
-            l3_table[slot] = (entry & 511u) | ((slot - start) << 9u) | (((entry >> 16u) - start) << 20u);
+            l3_table[slot] = l3_slot_entry(entry, start, slot);
         }
     }
     workgroupBarrier();
@@ -139,6 +151,7 @@ fn l3_start(coded: L3Array, number: u32) -> L3Stream {
     var stream: L3Stream;
     let block = number / L3_STREAMS;
     let own = number % L3_STREAMS;
+    stream.array_at = coded.at;
     stream.is_sound = true;
     if block >= l3_block_count(coded) {
         return stream;
@@ -267,7 +280,7 @@ fn l3_advance(stream: ptr<function, L3Stream>) {
 
 // Gives the slot's entry. A refill must follow.
 fn l3_symbol(stream: ptr<function, L3Stream>) -> u32 {
-    let entry = l3_table[(*stream).state % L3_SLOTS];
+    let entry = l3_entry((*stream).array_at, (*stream).state % L3_SLOTS);
     // `entry >> 9` is the place plus L3_SLOTS frequencies.
     (*stream).state = (entry >> 20u) * (((*stream).state >> L3_SLOT_BITS) - L3_SLOTS) + (entry >> 9u);
     return entry;

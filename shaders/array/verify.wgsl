@@ -34,4 +34,5 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     if words > 0u && lane % TEAM == 0u && checksum != l3_coded[coded.origin + start + words] {
         report(job, select(BAD_BLOCK + piece - 1u, BAD_HEADER, piece == 0u));
     }
+    report_finished(job, lane);
 }

@@ -35,5 +35,8 @@ pub use write::{CompressOptions, Summary, compress};
 const BATCH_BYTES: u64 = 64 << 20;
 
 fn cannot(verb: &str) -> impl Fn(std::io::Error) -> Error {
-    move |error| Error::new(ErrorKind::Io, format!("cannot {verb}: {error}"))
+    move |error| match error.kind() {
+        std::io::ErrorKind::OutOfMemory => Error::too_large(error),
+        _ => Error::new(ErrorKind::Io, format!("cannot {verb}: {error}")),
+    }
 }

@@ -4,7 +4,8 @@ use super::directory::{Directory, Entry, FOOTER_BYTES, HEADER_BYTES, VERSION};
 use super::{BATCH_BYTES, Source, Tensor, cannot};
 use crate::Decoder;
 use crate::format::array::ARCHIVE_MAGIC;
-use crate::format::{Error, Result, check_start, word_at, zeroed_bytes};
+use crate::format::{Error, Result, check_start, word_at};
+use crate::memory::zeroed_bytes;
 use crate::tensor::{self, DType};
 use rayon::prelude::*;
 use std::borrow::Borrow;
@@ -141,6 +142,8 @@ impl<R: Read + Seek, D: Borrow<Decoder>> Archive<R, D> {
 
     /// A tensor's coded arrays, to be kept compressed on a GPU. In order, they decode to its bytes; this
     /// crate cuts them at 4 MiB. Whatever decodes or uploads them verifies their blocks.
+    ///
+    /// To look up rows, or any range that may cross a cut, use [`Self::read_as_one_array`].
     pub fn read_coded(&mut self, name: &str) -> Result<Vec<Vec<u8>>> {
         let (part, tensor) = self.find(name)?;
         self.decoder.borrow().limits.check_array(tensor.decoded_bytes)?;
@@ -152,6 +155,43 @@ impl<R: Read + Seek, D: Borrow<Decoder>> Archive<R, D> {
         };
         let arrays: Result<_> = self.directory.parts[part].arrays.iter().map(read).collect();
         arrays.map_err(|error| error.within(format_args!("tensor {name:?}")))
+    }
+
+    /// Gives a tensor as one coded array, as `ArrayRead::rows` needs an embedding table. A tensor that the
+    /// archive holds in several arrays is verified and coded again, on the CPU.
+    pub fn read_as_one_array(&mut self, name: &str) -> Result<Vec<u8>> {
+        let (part, tensor) = self.find(name)?;
+        let bytes = self.decoder.borrow().limits.check_array(tensor.decoded_bytes)?;
+        if self.directory.parts[part].arrays.len() == 1 {
+            return Ok(self.read_coded(name)?.remove(0));
+        }
+        let (mut raw, mut dtype) = (Vec::new(), None);
+        crate::memory::reserve(&mut raw, bytes)?;
+        self.for_arrays(part..part + 1, u64::MAX, |piece, piece_type| {
+            raw.extend_from_slice(&piece);
+            dtype.get_or_insert(piece_type);
+            Ok(())
+        })?;
+        let dtype = dtype.filter(|dtype| bytes.is_multiple_of(dtype.bytes()));
+        tensor::encode(&raw, dtype.unwrap_or(DType::U8))
+    }
+
+    /// Gives the original's bytes ahead of its first tensor: the header of a `.safetensors` or `.npy` file.
+    /// They count as metadata under the decoder's limits, and are decoded on the CPU.
+    pub fn read_header(&mut self) -> Result<Vec<u8>> {
+        let parts = self.directory.parts.iter().take_while(|part| part.tensor.is_none());
+        let entries: Vec<_> = parts.flat_map(|part| &part.arrays).collect();
+        let length = entries.iter().map(|entry| entry.decoded_bytes).sum();
+        self.decoder.borrow().limits.check_metadata(length)?;
+        let (decoder, mut at, mut header) =
+            (Decoder::new(crate::Backend::Cpu)?, HEADER_BYTES, Vec::new());
+        for entry in entries {
+            let coded = read_at(&mut self.reader, at, entry.coded_bytes)?;
+            let array = decode(&decoder, vec![(entry, &coded)]).remove(0);
+            header.extend(array.map_err(|error| error.within("the original's header"))?.0);
+            at += entry.coded_bytes;
+        }
+        Ok(header)
     }
 
     fn find(&self, name: &str) -> Result<(usize, &Tensor)> {

@@ -108,7 +108,8 @@ impl<R: Read, W: Write> Writer<R, W> {
         self.directory.parts.push(Part { tensor, arrays: Vec::new() });
         while left > 0 {
             let wanted = left.min(ARRAY_BYTES);
-            let mut raw = Vec::with_capacity(wanted as usize);
+            let mut raw = Vec::new();
+            crate::memory::reserve(&mut raw, wanted as usize)?;
             let length =
                 (&mut self.input).take(wanted).read_to_end(&mut raw).map_err(cannot("read"))?
                     as u64;

@@ -3,10 +3,11 @@
 use super::gpu_clock::WARM_UP;
 use super::{Bench, MODES, heap_use, median};
 use crate::cpu::{self, Level};
-use crate::format::{CodedImage, FileWriter, Limits, zeroed_bytes};
+use crate::format::{CodedImage, FileWriter, Limits};
 use crate::gpu::encoder::header_for;
 use crate::gpu::submit::Download;
 use crate::gpu::{Frame, GpuDecoder, GpuEncoder};
+use crate::memory::zeroed_bytes;
 use crate::{Backend, EncodeOptions, Image, Mode};
 use anyhow::{Result, ensure};
 use pollster::block_on;

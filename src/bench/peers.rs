@@ -72,12 +72,21 @@ impl Peer {
     }
 }
 
+/// Lays out all samples as PNG does.
+fn packed_rows(image: &Image) -> std::borrow::Cow<'_, [u8]> {
+    let rows = image.pixels().chunks(image.pixels().len() / image.height() as usize);
+    match image.pixel_type().depth() {
+        depth @ (8 | 16) => convert::pack_row(image.pixels(), depth),
+        depth => rows.flat_map(|row| convert::pack_row(row, depth).into_owned()).collect(),
+    }
+}
+
 fn encode_png(image: &Image, compression: png::Compression) -> Result<Vec<u8>> {
     let mut file = Vec::new();
     let mut encoder = convert::encoder_for(image, &mut file)?;
     encoder.set_compression(compression);
     let mut writer = encoder.write_header()?;
-    writer.write_image_data(&convert::packed_rows(image))?;
+    writer.write_image_data(&packed_rows(image))?;
     writer.finish()?;
     Ok(file)
 }
@@ -85,7 +94,7 @@ fn encode_png(image: &Image, compression: png::Compression) -> Result<Vec<u8>> {
 /// Compares a peer's output with the image in PNG's layout, which for RGB8 and RGBA8 is everyone's.
 fn is_same(decoded: &[u8], image: &Image) -> bool {
     // Below 8 bits, a file may hold anything in the unused bits that end a row.
-    let expected = convert::packed_rows(image);
+    let expected = packed_rows(image);
     let row_bytes = expected.len() / image.height() as usize;
     let used_bits = image.width() * u32::from(image.pixel_type().depth()) % 8;
     let last_mask = if used_bits == 0 { 0xff } else { !(0xff >> used_bits) };

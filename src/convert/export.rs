@@ -1,11 +1,11 @@
 //! Writing the formats that hold less than PNG does.
 
-use super::{Format, Written, color_type, generic, pnm, widen};
+use super::{Format, Written, bmp, color_type, generic, pnm, widen};
 use crate::format::{Error, Image, Metadata, PixelType, Result};
+use crate::memory::{self, MemoryFile};
 use image::ImageEncoder;
 use image::codecs::{bmp::BmpEncoder, qoi::QoiEncoder, tiff::TiffEncoder, webp::WebPEncoder};
 use std::borrow::Cow;
-use std::io::Cursor;
 
 /// The pixel types that a format stores, narrowest first.
 fn pixel_types(format: Format) -> Vec<PixelType> {
@@ -55,18 +55,39 @@ pub(super) fn write(image: &Image, format: Format) -> Result<Written> {
 
     // The encoders take out what they store.
     let mut left = Metadata { palette: None, palette_alpha: None, ..metadata.clone() };
-    let mut bytes = Vec::new();
-    match format {
-        Format::Tiff => encode(TiffEncoder::new(Cursor::new(&mut bytes)), &image, &mut left)?,
-        Format::WebP => encode(WebPEncoder::new_lossless(&mut bytes), &image, &mut left)?,
-        Format::Bmp => encode(BmpEncoder::new(&mut bytes), &image, &mut left)?,
-        Format::Qoi => encode(QoiEncoder::new(&mut bytes), &image, &mut left)?,
-        _ => bytes = pnm::write(&image, format),
-    }
+    let bytes = match format {
+        Format::Tiff | Format::WebP | Format::Bmp | Format::Qoi => {
+            encode_as(format, &image, &mut left)?
+        }
+        _ => pnm::write(&image, format)?,
+    };
     if left != Metadata::default() {
         notes.push(format!("some metadata is not written to {format}; PNG keeps all of it"));
     }
     Ok(Written { bytes, notes })
+}
+
+/// Writes one of the formats that the `image` crate encodes.
+fn encode_as(format: Format, image: &Image, left: &mut Metadata) -> Result<Vec<u8>> {
+    let mut file = MemoryFile::default();
+    // These two encoders build all of their output in memory, and WebP's copies the pixels too.
+    let pixels = image.pixels().len() / image.pixel_type().bytes_per_pixel();
+    match format {
+        Format::WebP => memory::check_available(pixels.saturating_mul(12))?,
+        Format::Qoi => memory::check_available(pixels.saturating_mul(5))?,
+        _ => {}
+    }
+    match format {
+        Format::Tiff => encode(TiffEncoder::new(&mut file), image, left)?,
+        Format::WebP => encode(WebPEncoder::new_lossless(&mut file), image, left)?,
+        Format::Bmp => encode(BmpEncoder::new(&mut file), image, left)?,
+        _ => encode(QoiEncoder::new(&mut file), image, left)?,
+    }
+    let mut bytes = file.into_bytes()?;
+    if format == Format::Bmp {
+        bmp::write_resolution(&mut bytes, left);
+    }
+    Ok(bytes)
 }
 
 fn encode(mut encoder: impl ImageEncoder, image: &Image, left: &mut Metadata) -> Result<()> {

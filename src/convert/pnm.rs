@@ -1,37 +1,58 @@
-//! Netpbm: keeps the stored samples, which `image` would scale to 8 or 16 bits.
+//! Netpbm. The `image` crate decodes it, but scales samples to 8 or 16 bits and clips those that are too large.
 
-use super::png::packed_rows;
+use super::inventory::Inventory;
+use super::png::pack_row;
 use super::{Format, generic, would_lose};
 use crate::format::{Error, Image, Limits, PixelType, Result};
-use image::codecs::pnm::PnmDecoder;
+use crate::memory;
+use image::codecs::pnm::{PnmDecoder, PnmSubtype, SampleEncoding};
+use image::{ExtendedColorType, ImageDecoder};
+use std::io::Read;
 
-pub(super) fn read(file: &[u8], limits: &Limits) -> Result<Image> {
-    let mut rest = file;
-    let decoder = PnmDecoder::new(&mut rest).map_err(generic::error)?;
-    let largest = decoder.header().maximal_sample();
-    let image = generic::read(decoder, limits)?;
-    if rest.trim_ascii_start().starts_with(b"P") {
+pub(super) fn read(inventory: &Inventory, limits: &Limits) -> Result<Image> {
+    let file = inventory.file;
+    let decoder = PnmDecoder::new(file).map_err(generic::error)?;
+    let is_gray8 = decoder.original_color_type() == ExtendedColorType::L8;
+    let (raster, header) = decoder.into_inner();
+    if file[..file.len() - raster.len()].contains(&b'#') {
+        inventory.leave_out("the comments in its header");
+    }
+
+    let (width, height, largest) = (header.width(), header.height(), header.maximal_sample());
+    let mut rest;
+    let image = if is_gray8 && matches!(largest, 1 | 3 | 15) {
+        // Under a header that says 255, the decoder leaves the samples as they are.
+        let is_text = header.subtype() == PnmSubtype::Graymap(SampleEncoding::Ascii);
+        let head = format!("P{} {width} {height} 255\n", if is_text { 2 } else { 5 });
+        rest = raster;
+        let decoder = PnmDecoder::new(head.as_bytes().chain(&mut rest)).map_err(generic::error)?;
+        let samples = generic::read(decoder, 0, limits)?.into_pixels();
+        if let Some(sample) = samples.iter().find(|&&sample| u32::from(sample) > largest) {
+            return Err(Error::corrupt(format!(
+                "the sample {sample} is above the header's maximum of {largest}"
+            )));
+        }
+        Image::new(width, height, PixelType::new(1, largest.count_ones() as u8)?, samples)?
+    } else {
+        rest = file;
+        generic::read(PnmDecoder::new(&mut rest).map_err(generic::error)?, 1, limits)?
+    };
+    if Format::from_content(rest.trim_ascii_start()) == Ok(Format::Pnm) {
         return Err(would_lose("several images"));
     }
-    let pixel_type = image.pixel_type();
-    match largest {
-        _ if largest == pixel_type.max_sample() => Ok(image),
-        1 | 3 | 15 if pixel_type == PixelType::GRAY8 => {
-            let scale = 255 / largest as u8;
-            let samples = image.pixels().iter().map(|sample| sample / scale).collect();
-            let pixel_type = PixelType::new(1, largest.count_ones() as u8)?;
-            Image::new(image.width(), image.height(), pixel_type, samples)
-        }
-        _ => Err(Error::unsupported(format!(
+    if largest != image.pixel_type().max_sample() {
+        return Err(Error::unsupported(format!(
             "samples scaled to a maximum of {largest} are not supported; \
              with {} in the header they are stored as they are",
-            pixel_type.max_sample()
-        ))),
+            image.pixel_type().max_sample()
+        )));
     }
+    inventory.claim(0..file.len() - rest.len());
+    Ok(image)
 }
 
 /// Writes a binary file. `image`'s encoder cannot set the maximum of a 1, 2 or 4-bit gray image.
-pub(super) fn write(image: &Image, format: Format) -> Vec<u8> {
+pub(super) fn write(image: &Image, format: Format) -> Result<Vec<u8>> {
     let (width, height, pixel) = (image.width(), image.height(), image.pixel_type());
     let (channels, largest) = (pixel.channels(), pixel.max_sample());
     let head = match (format, channels) {
@@ -45,11 +66,14 @@ pub(super) fn write(image: &Image, format: Format) -> Vec<u8> {
         _ => format!("P6\n{width} {height}\n{largest}\n"),
     };
     let mut file = head.into_bytes();
-    match pixel.depth() {
-        // In PBM a set bit is black.
-        _ if format == Format::Pbm => file.extend(packed_rows(image).iter().map(|byte| !byte)),
-        16 => file.extend_from_slice(&packed_rows(image)),
-        _ => file.extend(image.pixels()),
+    memory::reserve(&mut file, image.pixels().len())?;
+    for row in image.pixels().chunks(width as usize * pixel.bytes_per_pixel()) {
+        match pixel.depth() {
+            // In PBM a set bit is black.
+            1 if format == Format::Pbm => file.extend(pack_row(row, 1).iter().map(|byte| !byte)),
+            16 => file.extend_from_slice(&pack_row(row, 16)),
+            _ => file.extend_from_slice(row),
+        }
     }
-    file
+    Ok(file)
 }

@@ -24,7 +24,9 @@ pub(crate) fn widen(image: &Image, target: PixelType) -> Result<Image> {
     let scale = (target.max_sample() / source.max_sample()) as u8;
     let copies = if source.channels() < 3 && target.channels() >= 3 { 3 } else { 1 };
     let color_bytes = if source.channels() < 3 { size } else { 3 * size };
+    let count = image.pixels().len() / source.bytes_per_pixel();
     let mut pixels = Vec::new();
+    crate::memory::reserve(&mut pixels, count.saturating_mul(target.bytes_per_pixel()))?;
     for pixel in image.pixels().chunks(source.bytes_per_pixel()) {
         let start = pixels.len();
         if let Some(palette) = &metadata.palette {

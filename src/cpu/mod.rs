@@ -9,9 +9,8 @@ mod pixels;
 mod values;
 mod view;
 
-use crate::format::{
-    CodedImage, FileWriter, Header, Image, Limits, Method, Pieces, Result, zeroed_bytes,
-};
+use crate::format::{CodedImage, FileWriter, Header, Image, Limits, Method, Pieces, Result};
+use crate::memory::zeroed_bytes;
 use crate::reference;
 use depth::{Eight, Sixteen};
 pub(crate) use level::Level;
@@ -69,6 +68,9 @@ pub(crate) fn encode_patches(
         encode_patch_row(level, header, ranks, patch_row, rows)
     };
     let mut file = FileWriter::new(header, image.metadata())?;
+    // Each thread holds a coded row of patches, which grows by doubling.
+    let rows_at_once = rayon::current_num_threads().min(header.patch_rows());
+    crate::memory::check_available(header.bytes_in(0..1).len().saturating_mul(2 * rows_at_once))?;
     let mut table = values::ValueTable::default();
     if header.method == Method::Dense {
         table = values::choose(image, header, encode_row).unwrap_or_default();

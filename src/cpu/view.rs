@@ -2,8 +2,9 @@
 //! the cache, and from there through the layout's tables.
 
 use super::{Level, decode_patch_row, first_error};
-use crate::format::{CodedImage, Image, PixelType, Result, Verifier, Window, zeroed_bytes};
+use crate::format::{CodedImage, Image, PixelType, Result, Verifier, Window};
 use crate::layout::{Cut, Mapping, Shape, source_channel};
+use crate::memory::zeroed_bytes;
 use rayon::prelude::*;
 
 /// Rows of patches in one task of verifying.

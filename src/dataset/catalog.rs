@@ -1,9 +1,11 @@
 //! The files under a folder, paired into samples.
 
 use super::fields::{self, DEFAULT_FIELD, Fields, Pattern};
+use super::workshop::is_written_by_pack;
 use super::{at, io_error};
 use crate::files;
 use crate::format::{Error, ErrorKind, Result};
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::Path;
 
@@ -30,11 +32,14 @@ pub(super) struct Catalog {
     pub samples: usize,
     pub fields: Vec<String>,
     pub classes: Vec<String>,
+    /// Folders that lie where a class's would, hold no sample, and sort before a class.
+    empty_classes: Vec<String>,
 }
 
 impl Catalog {
-    /// Follows links. `left_out` is a canonical folder not to look in.
-    pub fn scan(root: &Path, fields: &Fields, left_out: Option<&Path>) -> Result<Self> {
+    /// Follows links. `output` is the resolved folder that `pack` writes to: what `pack` itself puts there is
+    /// left out, and any other file there is part of the dataset.
+    pub fn scan(root: &Path, fields: &Fields, output: Option<&Path>) -> Result<Self> {
         let patterns = fields.parse()?;
         let mut names: Vec<_> = fields.patterns.iter().map(|(name, _)| name.clone()).collect();
         names.extend(patterns.is_empty().then(|| DEFAULT_FIELD.into()));
@@ -44,13 +49,17 @@ impl Catalog {
             samples: 0,
             fields: names,
             classes: Vec::new(),
+            empty_classes: Vec::new(),
         };
 
         std::fs::read_dir(root).map_err(at(root))?;
+        let is_output =
+            |folder: &Path| output.is_some() && folder.canonicalize().ok().as_deref() == output;
         let is_wanted = |entry: &walkdir::DirEntry| {
-            let is_left_out = |folder| entry.path().canonicalize().is_ok_and(|path| path == folder);
-            !(entry.file_type().is_dir() && left_out.is_some_and(is_left_out))
+            !(is_written_by_pack(entry.file_name().as_ref())
+                && is_output(files::folder_of(entry.path())))
         };
+        let mut class_folders = BTreeSet::new();
         for entry in
             walkdir::WalkDir::new(root).follow_links(true).into_iter().filter_entry(is_wanted)
         {
@@ -59,6 +68,8 @@ impl Catalog {
                 catalog
                     .add(root, entry.path(), &patterns)
                     .map_err(|error| error.within(entry.path().display()))?;
+            } else if fields.classes && !is_output(entry.path()) {
+                class_folders.extend(class_named_by(root, entry.path(), &patterns));
             }
         }
         catalog.pair(fields.classes);
@@ -68,8 +79,23 @@ impl Catalog {
         if fields.classes {
             let keys = (0..catalog.samples).map(|sample| catalog.key(catalog.file(sample, 0)));
             catalog.classes = fields::classes_of(keys);
+            let shifts_a_class = |name: &String| {
+                catalog.classes.binary_search(name).is_err_and(|at| at < catalog.classes.len())
+            };
+            catalog.empty_classes = class_folders.into_iter().filter(shifts_a_class).collect();
         }
         Ok(catalog)
+    }
+
+    /// Warns if the class numbers differ from those of a split that has samples in every folder.
+    pub fn class_warning(&self) -> Option<String> {
+        let (first, others) = self.empty_classes.split_first()?;
+        let others =
+            if others.is_empty() { String::new() } else { format!(", like {} more", others.len()) };
+        Some(format!(
+            "the class folder {first:?} holds no sample{others}, so it gets no number; the classes after it \
+             have lower numbers than in a split where it has samples"
+        ))
     }
 
     fn add(&mut self, root: &Path, full: &Path, patterns: &[Pattern]) -> Result<()> {
@@ -162,6 +188,13 @@ impl Catalog {
         let others = self.files[self.paired()..].iter();
         others.filter(|file| file.field.is_some()).map(|file| self.path(file))
     }
+}
+
+/// The class that a folder's samples would have, if it lies where the first field's keys start.
+fn class_named_by(root: &Path, folder: &Path, patterns: &[Pattern]) -> Option<String> {
+    let path = folder.strip_prefix(root).ok()?.to_str()?.replace(std::path::MAIN_SEPARATOR, "/");
+    let name = path.strip_prefix(patterns.first().map_or("", |pattern| pattern.before))?;
+    (!name.is_empty() && !name.starts_with('.') && !name.contains('/')).then(|| name.into())
 }
 
 fn walk_error(error: walkdir::Error) -> Error {

@@ -1,18 +1,19 @@
 //! What a shard holds, from its headers.
+//!
+//! A damaged header hides where the next one lies. Searching for it is not enough, because the member in
+//! between may itself be a shard, whose headers look just as sound. So the member's end is found by its
+//! checksum where that survives, and otherwise the members that a search finds are taken only on trial.
 
 use super::at;
+use super::entry::{BLOCK, Entry, EntryReader, LARGEST_HEADER};
 use super::fields::CLASS;
 use super::shard::{self, MANIFEST, Manifest, Origin, Span};
 use crate::format::{Error, ErrorKind, Result};
-use std::cell::Cell;
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 
-/// The most bytes in a manifest, and in all headers of a member.
-const LARGEST_HEADER: u64 = 1 << 20;
-/// Every header starts at a multiple of it.
-const TAR_BLOCK: u64 = 512;
+/// A tar file ends with so many blocks of zeros.
+const CLOSING_BLOCKS: u64 = 2;
 
 /// A file of the dataset in a shard.
 #[derive(Clone, Debug)]
@@ -35,119 +36,145 @@ pub(super) struct Contents {
     pub damage: Option<Error>,
 }
 
-/// Reads a shard's headers. After a damaged one it looks for the next, which its checksums identify.
+/// Reads a shard's headers, and goes on past damaged ones.
 pub(super) fn read(path: &Path) -> Result<Contents> {
-    let mut file = File::open(path).map_err(at(path))?;
-    let length = file.metadata().map_err(at(path))?.len();
-    let (mut contents, mut start) = (Contents { length, ..Contents::default() }, 0);
-    loop {
-        file.seek(SeekFrom::Start(start)).map_err(at(path))?;
-        match contents.read_from(&file, start) {
-            Err(error) if error.kind() == ErrorKind::Unsupported => {
-                return Err(error.within(path.display()));
-            }
-            Err(error) => _ = contents.damage.get_or_insert(error),
-            Ok(()) => {}
-        }
-        // Nothing is read twice, so the time is linear.
-        let stopped_at = file.stream_position().map_err(at(path))?;
-        start = stopped_at.max(start + 1).next_multiple_of(TAR_BLOCK);
-        if start >= length || contents.files() == Some(contents.members.len() as u64) {
-            break;
-        }
+    let file = File::open(path).map_err(at(path))?;
+    let reader = EntryReader::new(&file).map_err(at(path))?;
+    let contents = Contents { length: reader.file_length, ..Contents::default() };
+    let mut walk = Walk { reader, contents, on_trial: None, trusts_checksums: true };
+    let mut position = 0;
+    while position < walk.contents.length {
+        position = walk.step(position);
     }
+
+    let mut contents = walk.contents;
     let found = contents.members.len() as u64;
-    let loss = match contents.files() {
-        None => Some("it lacks the manifest that `l3 pack` writes".into()),
-        Some(files) => (files != found).then(|| format!("it holds {found} of its {files} files")),
+    let loss = match &contents.manifest {
+        None if contents.damage.is_none() => {
+            Some("it lacks the manifest that `l3 pack` writes".into())
+        }
+        Some((Manifest { files, .. }, _)) if *files != found => {
+            Some(format!("it holds {found} of its {files} files"))
+        }
+        _ => None,
     };
+    let kind = contents.damage.as_ref().map_or(ErrorKind::Corrupt, Error::kind);
     let causes: Vec<_> = contents.damage.iter().map(Error::to_string).chain(loss).collect();
-    contents.damage =
-        (!causes.is_empty()).then(|| Error::corrupt(causes.join("; ")).within(path.display()));
+    if !causes.is_empty() {
+        contents.damage = Some(Error::new(kind, causes.join("; ")).within(path.display()));
+    }
     Ok(contents)
 }
 
-fn damaged(error: io::Error) -> Error {
-    // The tar reader's own messages quote the header's raw bytes.
-    match error.raw_os_error() {
-        Some(_) => Error::corrupt(error),
-        None => Error::corrupt("a tar header is damaged or cut off"),
-    }
+/// Members that follow from a header which a search found.
+struct Trial {
+    /// The number of the first in `Contents::members`.
+    first: usize,
+    /// Whether they have shown themselves to be another shard's.
+    is_foreign: bool,
 }
 
-impl Contents {
-    fn files(&self) -> Option<u64> {
-        self.manifest.as_ref().map(|(manifest, _)| manifest.files)
+struct Walk<'a> {
+    reader: EntryReader<'a>,
+    contents: Contents,
+    on_trial: Option<Trial>,
+    /// A search by checksum that fails reads the rest of the shard, so the first to fail is the last.
+    trusts_checksums: bool,
+}
+
+impl Walk<'_> {
+    fn note_damage(&mut self, cause: impl std::fmt::Display) {
+        self.contents.damage.get_or_insert_with(|| Error::corrupt(cause));
     }
 
-    /// Adds the members from `start`, where the file stands, to the archive's end or the first damage.
-    fn read_from(&mut self, file: &File, start: u64) -> Result<()> {
-        let ration = Cell::new(LARGEST_HEADER);
-        let mut archive = tar::Archive::new(Rationed { file, start, ration: &ration });
-        for entry in archive.entries_with_seek().map_err(damaged)? {
-            let mut entry = entry.map_err(damaged)?;
-            ration.set(LARGEST_HEADER);
-            let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
-            let (offset, length) = (start + entry.raw_file_position(), entry.size());
-            if offset.saturating_add(length) > self.length {
-                return Err(Error::corrupt(format!("the file is truncated within {name}")));
-            }
-            if name == MANIFEST && start == 0 && self.manifest.is_none() {
-                let mut json = Vec::new();
-                entry.read_to_end(&mut json).map_err(damaged)?;
-                let span = Span { offset, length, checksum: crc32fast::hash(&json) };
-                self.manifest = Some((Manifest::parse(&json)?, span));
-                continue;
-            }
-            if shard::place_of(&name).is_some_and(|(_, field)| field == CLASS) {
-                let mut digits = Vec::new();
-                entry.take(20).read_to_end(&mut digits).map_err(damaged)?;
-                if let Some(last) = self.members.last_mut() {
-                    last.class = String::from_utf8_lossy(&digits).parse().ok();
-                }
-                continue;
-            }
-            let mut records =
-                entry.pax_extensions().map_err(damaged)?.into_iter().flatten().flatten();
-            let Some(comment) = records.find(|record| record.key() == Ok("comment")) else {
-                continue;
-            };
-            let parse = || {
-                let (origin, checksum) = Origin::parse(&name, comment.value().ok()?)?;
-                let span = Span { offset, length, checksum };
-                Some(Member { place: shard::place_of(&name), origin, span, class: None })
-            };
-            match parse() {
-                Some(member) => self.members.push(member),
-                None => {
-                    let error = Error::corrupt(format!("the header of {name} is damaged"));
-                    self.damage.get_or_insert(error);
-                }
+    /// Takes in what lies at `position`, and gives a later position to go on from.
+    fn step(&mut self, position: u64) -> u64 {
+        let Some(entry) = self.reader.entry(position) else { return self.skip_gap(position) };
+        let Some(length) = entry.length.or_else(|| self.recover_length(&entry)) else {
+            return self.search_from(entry.offset);
+        };
+        if entry.offset.saturating_add(length) > self.contents.length {
+            self.note_damage(format_args!("the file is truncated within {}", entry.name));
+            return self.contents.length;
+        }
+        self.take(&entry, length);
+        entry.offset + length.next_multiple_of(BLOCK)
+    }
+
+    fn recover_length(&mut self, entry: &Entry) -> Option<u64> {
+        self.note_damage("a tar header is damaged or cut off");
+        let checksum =
+            Origin::content_checksum(entry.comment.as_ref()?).filter(|_| self.trusts_checksums)?;
+        let length = self.reader.length_by_checksum(entry.offset, checksum);
+        self.trusts_checksums = length.is_some();
+        length
+    }
+
+    /// Passes what is no header: this shard's end, the end of a shard within it, or damage.
+    fn skip_gap(&mut self, position: u64) -> u64 {
+        let zeros = self.reader.zero_blocks(position);
+        let after = position + zeros * BLOCK;
+        let is_last = after == self.contents.length;
+        let ends_inner_shard = match is_last {
+            true => zeros == 2 * CLOSING_BLOCKS,
+            false => zeros == CLOSING_BLOCKS && self.reader.is_header(after),
+        };
+        if let Some(trial) = self.on_trial.as_ref().filter(|_| ends_inner_shard) {
+            self.contents.members.truncate(trial.first);
+        }
+        let files = self.contents.manifest.as_ref().map(|(manifest, _)| manifest.files);
+        if is_last || (zeros > 0 && files == Some(self.contents.members.len() as u64)) {
+            return self.contents.length;
+        }
+        self.note_damage("a tar header is damaged or cut off");
+        self.search_from(after.max(position + BLOCK))
+    }
+
+    fn search_from(&mut self, mut position: u64) -> u64 {
+        while position < self.contents.length && !self.reader.is_header(position) {
+            position += BLOCK;
+        }
+        self.on_trial = Some(Trial { first: self.contents.members.len(), is_foreign: false });
+        position
+    }
+
+    fn content(&mut self, entry: &Entry, length: u64) -> Vec<u8> {
+        let mut bytes = vec![0; length.min(LARGEST_HEADER) as usize];
+        if self.reader.read_at(entry.offset, &mut bytes).is_err() {
+            bytes.clear();
+        }
+        bytes
+    }
+
+    fn take(&mut self, entry: &Entry, length: u64) {
+        let Entry { name, offset, .. } = entry;
+        if let Some(trial) = &mut self.on_trial {
+            trial.is_foreign |= name == MANIFEST;
+            if trial.is_foreign {
+                return self.contents.members.truncate(trial.first);
             }
         }
-        Ok(())
-    }
-}
-
-/// A file from `start` on. It lets the tar reader, which keeps a header of any size in memory, read
-/// only so many more bytes.
-struct Rationed<'a> {
-    file: &'a File,
-    start: u64,
-    ration: &'a Cell<u64>,
-}
-
-impl Read for Rationed<'_> {
-    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
-        let count = self.file.take(self.ration.get()).read(bytes)?;
-        self.ration.set(self.ration.get() - count as u64);
-        Ok(count)
-    }
-}
-
-impl Seek for Rationed<'_> {
-    /// The tar reader only skips ahead.
-    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
-        self.file.seek(to).map(|position| position - self.start)
+        let place = shard::place_of(name);
+        if name == MANIFEST && self.contents.manifest.is_none() {
+            let json = self.content(entry, length);
+            let span = Span { offset: *offset, length, checksum: crc32fast::hash(&json) };
+            match Manifest::parse(&json) {
+                Ok(manifest) => self.contents.manifest = Some((manifest, span)),
+                Err(error) => _ = self.contents.damage.get_or_insert(error),
+            }
+        } else if let Some(comment) = &entry.comment {
+            match Origin::parse(name, comment) {
+                Some((origin, checksum)) => {
+                    let span = Span { offset: *offset, length, checksum };
+                    self.contents.members.push(Member { place, origin, span, class: None });
+                }
+                None => self.note_damage(format_args!("the header of {name} is damaged")),
+            }
+        } else if place.is_some_and(|(_, field)| field == CLASS) {
+            let class = String::from_utf8_lossy(&self.content(entry, length.min(20))).parse().ok();
+            if let Some(last) = self.contents.members.last_mut() {
+                last.class = class;
+            }
+        }
     }
 }

@@ -40,6 +40,9 @@ pub struct Report {
     pub unpaired: usize,
     /// The number of [`Event::Failed`].
     pub failed: usize,
+    /// The sound images in samples that this `pack` could not read, so that a loader will not either. Each
+    /// is packed as it is, with an [`Event::Note`].
+    pub unloadable: usize,
     /// The bytes of the files, outside the shards.
     pub file_bytes: u64,
     /// The bytes of the shards.

@@ -65,7 +65,8 @@ pub(super) fn check_names<'a>(names: impl Iterator<Item = &'a str>) -> Result<()
 }
 
 pub(super) struct Pattern<'a> {
-    before: &'a str,
+    /// From the start of the path to the key.
+    pub before: &'a str,
     /// From the key to the extension's dot.
     after: &'a str,
     /// Nothing if the pattern has none.

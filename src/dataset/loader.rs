@@ -74,6 +74,12 @@ impl<T: Send + 'static> Loader<T> {
         order::batch_count(self.dataset().len(), &self.selection.options)
     }
 
+    /// Gives the warnings that have come up since the last call, such as that a field mixes 8-bit and 16-bit
+    /// images. Each comes once, and also goes to the [`log`](https://docs.rs/log) crate.
+    pub fn take_warnings(&self) -> Vec<String> {
+        self.selection.depths.take_warnings()
+    }
+
     /// Goes to the start of an epoch.
     pub fn start_epoch(&mut self, epoch: u64) {
         (self.pipeline, self.state) = (None, State { epoch, batch: 0, ..self.state });

@@ -37,6 +37,8 @@
 pub(crate) mod batch;
 mod catalog;
 mod contents;
+mod depths;
+mod entry;
 mod event;
 mod fields;
 pub(crate) mod index;
@@ -61,7 +63,8 @@ pub use options::{Fit, LoaderOptions};
 pub use pack::{PackOptions, pack};
 pub use unpack::{UnpackOptions, unpack, verify};
 
-use crate::format::{Error, ErrorKind, MAGIC, Result};
+use crate::format::{Error, ErrorKind, Image, Limits, MAGIC, Result};
+use crate::{convert, files};
 use catalog::Catalog;
 use index::Index;
 use std::fmt;
@@ -79,6 +82,14 @@ pub struct Dataset(Arc<(PathBuf, Store)>);
 enum Store {
     Shards(Index),
     Folder(Catalog),
+}
+
+/// Which files are checked as they are read from a shard.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Checksum {
+    OfEveryFile,
+    /// An L3 image that is about to be decoded needs no check, as its decoder verifies what it uses.
+    UnlessL3,
 }
 
 /// Whether a folder holds what [`pack`] writes, whole or not. For the front ends, and not part of the public API.
@@ -152,8 +163,15 @@ impl Dataset {
         fields::class_of(self.key(sample)?, self.classes())
     }
 
-    /// A sample's file for a field. An image in shards is mostly an L3 file, which its decoder
-    /// verifies; any other file in shards is verified here.
+    /// What is odd about a folder and does not keep it from loading, a line each. For shards, [`pack`] said it.
+    pub fn warnings(&self) -> Vec<String> {
+        match &self.0.1 {
+            Store::Shards(_) => Vec::new(),
+            Store::Folder(catalog) => Vec::from_iter(catalog.class_warning()),
+        }
+    }
+
+    /// A sample's file for a field. In shards its checksum is verified, and an image is mostly an L3 file.
     pub fn read(&self, sample: usize, field: &str) -> Result<Vec<u8>> {
         if sample >= self.len() {
             return Err(Error::invalid(format!(
@@ -162,9 +180,42 @@ impl Dataset {
             )));
         }
         let (field, mut file) = (self.field_number(field)?, Vec::new());
-        self.read_into(sample, field, &mut file)
+        self.read_into(sample, field, &mut file, Checksum::OfEveryFile)
             .map_err(|error| self.blame(sample, field, error))?;
         Ok(file)
+    }
+
+    /// Decodes what [`Self::read`] gave. Gives nothing for a file that is no image, and an error for one that
+    /// is named as an image, or starts as one, and does not decode. For the front ends, and not part of the
+    /// public API.
+    #[doc(hidden)]
+    pub fn image_in(
+        &self,
+        sample: usize,
+        field: &str,
+        file: &[u8],
+        limits: &Limits,
+    ) -> Result<Option<Image>> {
+        let field = self.field_number(field)?;
+        let decode = || {
+            if files::starts_as_image(file) || self.is_named_as_image(sample, field)? {
+                return stored::load_image(file, limits).map(Some);
+            }
+            // Many a text file starts as a BMP or a Netpbm file does.
+            Ok(convert::read(file, limits).ok())
+        };
+        decode().map_err(|error| self.blame(sample, field, error))
+    }
+
+    fn is_named_as_image(&self, sample: usize, field: usize) -> Result<bool> {
+        let path = self.path_of(sample, field);
+        let Store::Shards(index) = &self.0.1 else { return Ok(files::is_named_as_image(&path)) };
+        let shard = File::open(path).map_err(io_error)?;
+        let mut entries = entry::EntryReader::new(&shard).map_err(io_error)?;
+        let origin = (entries.entry_before(index.span(sample, field).offset))
+            .and_then(|entry| shard::Origin::parse(&entry.name, &entry.comment?));
+        let (origin, _) = origin.ok_or_else(|| Error::corrupt("its tar header is damaged"))?;
+        Ok(origin.was_damaged || files::is_named_as_image(origin.path.as_ref()))
     }
 
     fn field_number(&self, name: &str) -> Result<usize> {
@@ -173,7 +224,13 @@ impl Dataset {
         })
     }
 
-    fn read_into(&self, sample: usize, field: usize, bytes: &mut Vec<u8>) -> Result<()> {
+    fn read_into(
+        &self,
+        sample: usize,
+        field: usize,
+        bytes: &mut Vec<u8>,
+        checksum: Checksum,
+    ) -> Result<()> {
         let mut file = File::open(self.path_of(sample, field)).map_err(io_error)?;
         let Store::Shards(index) = &self.0.1 else {
             let length = file.metadata().map_err(io_error)?.len();
@@ -187,7 +244,10 @@ impl Dataset {
         })?;
         let span = index.span(sample, field);
         read_span(&mut file, span.offset, span.length, bytes)?;
-        if bytes.starts_with(&MAGIC) { Ok(()) } else { span.check(crc32fast::hash(bytes)) }
+        if checksum == Checksum::UnlessL3 && bytes.starts_with(&MAGIC) {
+            return Ok(());
+        }
+        span.check(crc32fast::hash(bytes))
     }
 
     fn path_of(&self, sample: usize, field: usize) -> PathBuf {
@@ -216,19 +276,14 @@ impl fmt::Debug for Dataset {
 
 /// Replaces `bytes` with a part of a file, reusing their memory.
 fn read_span(file: &mut File, offset: u64, length: u64, bytes: &mut Vec<u8>) -> Result<()> {
-    let too_large = || Error::too_large(format!("not enough memory for {length} bytes"));
-    let length = usize::try_from(length).map_err(|_| too_large())?;
-    bytes.try_reserve_exact(length.saturating_sub(bytes.len())).map_err(|_| too_large())?;
+    let length = usize::try_from(length).unwrap_or(usize::MAX);
+    crate::memory::reserve(bytes, length.saturating_sub(bytes.len()))?;
     bytes.resize(length, 0);
     file.seek(io::SeekFrom::Start(offset)).and_then(|_| file.read_exact(bytes)).map_err(io_error)
 }
 
-/// An [`Error`] that went through `io::Error::other` comes back as it was.
 fn io_error(error: io::Error) -> Error {
-    error.downcast().unwrap_or_else(|error| match error.kind() {
-        io::ErrorKind::UnexpectedEof => Error::corrupt("the file is truncated"),
-        _ => Error::new(ErrorKind::Io, error),
-    })
+    Error::from_io(error)
 }
 
 fn at(path: &Path) -> impl Fn(io::Error) -> Error {

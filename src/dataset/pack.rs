@@ -75,8 +75,8 @@ impl PackOptions {
 
 /// Packs every file under `source` into tar shards in `output`, and writes their index last.
 ///
-/// The lossless images of samples become L3 files, each verified by decoding it. All else, damaged
-/// images too, is kept as it is. After a kill, the same call goes on from the shards that were finished.
+/// A sample's lossless image becomes an L3 file, verified by decoding it, if [`unpack`](super::unpack) will
+/// give back all that it holds. All else, damaged images too, is kept as it is. After a kill, the same call goes on from the shards that were finished.
 pub fn pack(
     source: impl AsRef<Path>,
     output: impl AsRef<Path>,
@@ -88,16 +88,22 @@ pub fn pack(
         return Err(Error::invalid("shards cannot hold the mode lll"));
     }
     options.encode.header_for(1, 1, crate::PixelType::RGB8)?;
-    let left_out = output.canonicalize().ok();
-    if left_out.is_some() && left_out == source.canonicalize().ok() {
+    let resolve = |path| crate::files::resolve(path).map_err(super::at(path));
+    let resolved_output = resolve(output)?;
+    if resolved_output == resolve(source)? {
         return Err(
             Error::invalid("the shards need a folder of their own").within(output.display())
         );
     }
-    let catalog = Catalog::scan(source, &options.fields, left_out.as_deref())?;
+    // A path through a folder that does not exist yet, such as `new/../out`, works only once it is resolved.
+    let output = if output.is_dir() { output } else { &resolved_output };
+    let catalog = Catalog::scan(source, &options.fields, Some(&resolved_output))?;
     let file_bytes = catalog.files.iter().map(|file| file.bytes).sum();
     let mut teller = Teller::new(&mut listener, file_bytes);
     catalog.unpaired().try_for_each(|path| teller.tell(Event::Unpaired(path)))?;
+    if let Some(warning) = catalog.class_warning() {
+        teller.tell(Event::Note(&format!("{}: {warning}", source.display())))?;
+    }
     (teller.report.samples, teller.report.files) = (catalog.samples, catalog.files.len());
 
     let job = Job { source: source.into(), catalog, options: options.clone() };

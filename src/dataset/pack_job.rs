@@ -3,9 +3,10 @@
 use super::catalog::Catalog;
 use super::event::{Event, Teller};
 use super::shard::{self, Manifest, Origin};
-use super::stored::{Stored, Summed};
+use super::stored::{Remark, Stored, Summed};
 use super::{PackOptions, at, contents, fields};
 use crate::format::{Error, ErrorKind, Result};
+use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
@@ -81,10 +82,15 @@ impl Job {
         numbers: Range<usize>,
         teller: &mut Teller,
     ) -> Result<bool> {
-        let (Some(members), Ok(file)) = (members_if(path, manifest), File::open(path)) else {
+        let (Some(contents), Ok(file)) = (contents_if(path, manifest), File::open(path)) else {
             return Ok(false);
         };
-        if !members.iter().map(|member| member.class).eq(numbers.map(|number| self.class(number)))
+        let members = contents.members;
+        if contents.damage.is_some()
+            || !members
+                .iter()
+                .map(|member| member.class)
+                .eq(numbers.map(|number| self.class(number)))
             || members.iter().any(|member| member.span.copy(&file, io::sink()).is_err())
         {
             let line = format!("{}: it is damaged, so it is written again", path.display());
@@ -137,8 +143,7 @@ impl Job {
         } else {
             shard::other_name(path)
         };
-        let was_damaged =
-            stored.remark.as_ref().is_some_and(|why| why.kind() == ErrorKind::Corrupt);
+        let was_damaged = matches!(stored.remark, Some(Remark::Damaged(_)));
         let origin = Origin { path: path.into(), format: stored.format, was_damaged };
         let origin = Some((&origin, stored.checksum));
         if let Some(bytes) = &stored.bytes {
@@ -161,19 +166,30 @@ impl Job {
             )?;
         }
         if let Some(remark) = stored.remark {
-            let line = format!("{}: {remark}; it is packed as it is", self.path(number).display());
-            let told = match was_damaged {
-                true => teller.tell(Event::Failed(&Error::corrupt(line))),
-                false => teller.tell(Event::Note(&line)),
-            };
-            told.map_err(io::Error::other)?;
+            tell_of(&self.path(number), remark, teller).map_err(io::Error::other)?;
         }
         teller.advance(file.bytes).map_err(io::Error::other)
     }
 }
 
-/// The members of a shard, if it has this manifest.
-pub(super) fn members_if(path: &Path, expected: &Manifest) -> Option<Vec<contents::Member>> {
-    let found = contents::read(path).ok()?;
-    found.manifest.filter(|(manifest, _)| manifest == expected).map(|_| found.members)
+fn tell_of(path: &Path, remark: Remark, teller: &mut Teller) -> Result<()> {
+    let line = |cause: &dyn Display| format!("{}: {cause}; it is packed as it is", path.display());
+    match remark {
+        Remark::WouldLose(cause) => teller.tell(Event::Note(&line(&cause))),
+        Remark::Unreadable(cause) => {
+            teller.report.unloadable += 1;
+            teller.tell(Event::Note(&(line(&cause) + ", and will not load as an image")))
+        }
+        Remark::Damaged(cause) => {
+            teller.tell(Event::Failed(&Error::corrupt(line(&cause) + ", and will not load")))
+        }
+    }
+}
+
+/// What a shard holds, if it has this manifest.
+pub(super) fn contents_if(path: &Path, expected: &Manifest) -> Option<contents::Contents> {
+    let has_manifest = |found: &contents::Contents| {
+        found.manifest.as_ref().is_some_and(|(manifest, _)| manifest == expected)
+    };
+    contents::read(path).ok().filter(has_manifest)
 }

@@ -1,6 +1,7 @@
 //! The fields that a loader takes from a dataset, and reading them.
 
-use super::{Dataset, Fit, LoaderOptions};
+use super::depths::DepthWatch;
+use super::{Checksum, Dataset, Fit, LoaderOptions};
 use crate::format::{Error, LLL_MAGIC, MAGIC, Mode, Result};
 use crate::{EncodeOptions, convert, decoder, lll};
 
@@ -10,6 +11,7 @@ pub(crate) struct Selection {
     pub options: LoaderOptions,
     /// The field numbers of `options.images`.
     pub images: Vec<usize>,
+    pub depths: DepthWatch,
 }
 
 impl Selection {
@@ -44,7 +46,7 @@ impl Selection {
         let mut numbers =
             names.iter().map(|name| dataset.field_number(name)).collect::<Result<Vec<_>>>()?;
         numbers.truncate(images.len());
-        Ok(Self { dataset, options, images: numbers })
+        Ok(Self { dataset, depths: DepthWatch::new(numbers.len()), options, images: numbers })
     }
 
     /// Replaces `file` with one of a sample's images as an L3 file, and gives its size.
@@ -55,14 +57,16 @@ impl Selection {
         file: &mut Vec<u8>,
     ) -> Result<(u32, u32)> {
         let limits = &self.options.limits;
-        self.dataset.read_into(sample, self.images[image], file)?;
+        self.dataset.read_into(sample, self.images[image], file, Checksum::UnlessL3)?;
         if !file.starts_with(&MAGIC) {
             let image = match file.starts_with(&LLL_MAGIC) {
                 true => lll::decode(file, limits)?,
-                false => convert::read(file, limits)?,
+                false => convert::read_to_load(file, limits)?,
             };
             *file = crate::encode(&image, &EncodeOptions::default().mode(Mode::Paeth))?;
         }
-        decoder::info_within(file, limits).map(|info| (info.width, info.height))
+        let info = decoder::info_within(file, limits)?;
+        self.depths.check(&self.options, image, info.pixel_type.depth(), file)?;
+        Ok((info.width, info.height))
     }
 }

@@ -55,20 +55,21 @@ pub(super) fn file_name(shard: usize, shards: usize) -> String {
     format!("shard-{shard:06}-of-{shards:06}.tar")
 }
 
+/// The shard's number and the number of shards, if this is a name that [`file_name`] gives.
+pub(super) fn parse_file_name(name: &str) -> Option<(usize, usize)> {
+    let (shard, shards) = name.strip_prefix("shard-")?.strip_suffix(".tar")?.split_once("-of-")?;
+    let (shard, shards) = (shard.parse().ok()?, shards.parse().ok()?);
+    (shard < shards && file_name(shard, shards) == name).then_some((shard, shards))
+}
+
 /// The number of each shard in a folder, and the number that it says there are. Sorted.
 pub(super) fn found_in(folder: &Path) -> Result<Vec<(usize, usize)>> {
-    let parse = |name: &str| {
-        let (shard, shards) =
-            name.strip_prefix("shard-")?.strip_suffix(".tar")?.split_once("-of-")?;
-        Some((shard.parse().ok()?, shards.parse().ok()?))
-            .filter(|&(a, b)| a < b && file_name(a, b) == name)
-    };
     if folder.is_file() {
         return Err(Error::invalid("it is a file; name its folder").within(folder.display()));
     }
     let mut found = Vec::new();
     for entry in std::fs::read_dir(folder).map_err(at(folder))? {
-        found.extend(entry.map_err(at(folder))?.file_name().to_str().and_then(parse));
+        found.extend(entry.map_err(at(folder))?.file_name().to_str().and_then(parse_file_name));
     }
     found.sort();
     Ok(found)
@@ -110,7 +111,9 @@ impl Manifest {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let json: Value = serde_json::from_slice(bytes).unwrap_or_default();
         if let Some(version) = json["version"].as_u64().filter(|&version| version != VERSION) {
-            return Err(Error::unknown(format_args!("shard version {version}")));
+            // No checksum in the shard covers the manifest, so damage can look like a later version.
+            let unknown = Error::unknown(format_args!("shard version {version}"));
+            return Err(Error::unsupported(format!("{unknown}, or else its manifest is damaged")));
         }
         let parse = || {
             Some(Self {
@@ -167,6 +170,11 @@ impl Origin {
         let format = self.format.map_or(kept.into(), |format| format.to_string().to_lowercase());
         let text = format!("{checksum:08x} {format} {}", escape(&self.path));
         format!("{:08x} {text}", crc32fast::hash(format!("{name} {text}").as_bytes()))
+    }
+
+    /// The checksum that a comment states for its member's content, whether or not the comment is sound.
+    pub fn content_checksum(comment: &str) -> Option<u32> {
+        u32::from_str_radix(comment.split(' ').nth(1)?, 16).ok()
     }
 
     pub fn parse(name: &str, comment: &str) -> Option<(Self, u32)> {

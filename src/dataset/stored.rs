@@ -1,8 +1,8 @@
 //! What a file becomes in a shard: a verified L3 image, or else its own bytes.
 
-use super::{io_error, read_span};
+use super::io_error;
 use crate::convert::{self, Format};
-use crate::format::{Error, ErrorKind, Limits, MAGIC, Result};
+use crate::format::{Error, ErrorKind, Image, Limits, MAGIC, Result};
 use crate::{Backend, Decoder, EncodeOptions, files};
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -18,8 +18,25 @@ pub(super) struct Stored {
     pub checksum: u32,
     /// The format that it had, if it was converted.
     pub format: Option<Format>,
-    /// Why an image is kept as it is. If the kind is `Corrupt`, nothing will decode it.
-    pub remark: Option<Error>,
+    pub remark: Option<Remark>,
+}
+
+/// Why an image is kept as its bytes, where its owner should hear of it.
+pub(super) enum Remark {
+    /// It loads, but converting it would lose something. The text says what.
+    WouldLose(String),
+    /// It is sound as far as can be told, but this version cannot read it.
+    Unreadable(Error),
+    Damaged(Error),
+}
+
+impl From<Error> for Remark {
+    fn from(error: Error) -> Self {
+        match error.kind() {
+            ErrorKind::Corrupt => Self::Damaged(error),
+            _ => Self::Unreadable(error),
+        }
+    }
 }
 
 /// A stream, with the checksum of what has passed through.
@@ -45,20 +62,25 @@ impl Stored {
         options: &EncodeOptions,
         limits: &Limits,
     ) -> Result<Self> {
-        let mut file = File::open(path).map_err(io_error)?;
+        let file = File::open(path).map_err(io_error)?;
         let length = file.metadata().map_err(io_error)?.len();
         let is_image = is_in_sample && files::is_image(path);
-        if !is_image && length > LARGEST_HELD {
-            let (length, checksum) = copy_summed(file, &mut io::sink()).map_err(io_error)?;
-            return Ok(Self { bytes: None, length, checksum, format: None, remark: None });
-        }
-        let mut bytes = Vec::new();
-        read_span(&mut file, 0, length, &mut bytes)?;
         let (mut format, mut remark) = (None, None);
-        match is_image.then(|| converted(path, &bytes, options, limits)) {
-            Some(Ok(Some((coded, from)))) => (bytes, format) = (coded, Some(from)),
-            Some(Err(error)) => remark = Some(error),
-            Some(Ok(None)) | None => {}
+        if is_in_sample && !is_image {
+            remark = foreign_image(path).map(Remark::Unreadable);
+        }
+        if !is_image && length > LARGEST_HELD {
+            let mut input = files::Input::new(file).map_err(io_error)?;
+            let length = io::copy(&mut input, &mut io::sink()).map_err(io_error)?;
+            return Ok(Self { bytes: None, length, checksum: input.checksum(), format, remark });
+        }
+        let mut bytes = files::read(file).map_err(io_error)?;
+        if is_image {
+            match converted(path, &bytes, options, limits) {
+                Ok(Some((coded, from))) => (bytes, format) = (coded, Some(from)),
+                Ok(None) => {}
+                Err(why) => remark = Some(why),
+            }
         }
         Ok(Self {
             length: bytes.len() as u64,
@@ -74,44 +96,88 @@ impl Stored {
     }
 }
 
-/// An image as an L3 file, and its format. Nothing for a sound image that is better left alone.
+/// The refusal of a file that is named as an image, and starts as one, in a format that is not read.
+fn foreign_image(path: &Path) -> Option<Error> {
+    let (head, extension) = (files::head(path), path.extension()?.to_string_lossy().to_uppercase());
+    let is_named_so = image::ImageFormat::from_path(path).is_ok()
+        || ["HEIC", "HEIF", "JP2", "JXL", "PSD"].contains(&&extension[..]);
+    convert::foreign_format(&head).filter(|_| is_named_so)?;
+    Format::from_content(&head).err()
+}
+
+/// The format of a file that should be an image. One that starts as no image at all is damaged.
+fn format_of(file: &[u8]) -> Result<Format> {
+    Format::from_content(file).map_err(|error| match convert::foreign_format(file) {
+        Some(_) => error,
+        None => Error::corrupt(error),
+    })
+}
+
+/// Decodes a file that should be an image, in any format, as a loader takes it.
+pub(super) fn load_image(file: &[u8], limits: &Limits) -> Result<Image> {
+    if crate::is_l3(file) {
+        return Decoder::new(Backend::Cpu)?.with_limits(*limits).decode(file);
+    }
+    format_of(file).and_then(|_| convert::read_to_load(file, limits))
+}
+
+/// Gives an image as an L3 file, with its format, if `unpack` will give back all that `file` holds. Gives
+/// nothing for an image that is better left alone.
 fn converted(
     path: &Path,
     file: &[u8],
     options: &EncodeOptions,
     limits: &Limits,
-) -> Result<Option<(Vec<u8>, Format)>> {
-    let decoder = Decoder::new(Backend::Cpu)?.with_limits(*limits);
+) -> Result<Option<(Vec<u8>, Format)>, Remark> {
     if crate::is_l3(file) {
-        return decoder.decode(file).map(|_| None);
+        return Ok(load_image(file, limits).map(|_| None)?);
     }
-    let format = Format::from_content(file).map_err(|error| match image::guess_format(file) {
-        Ok(_) => error,
-        Err(_) => Error::corrupt(error),
-    })?;
-    let image = convert::read(file, limits)?;
-    // The exact pixels of a lossy file take several times its size.
-    if format == Format::Jpeg || (format == Format::WebP && !file[12..].starts_with(b"VP8L")) {
-        return Ok(None);
-    }
-    let format = match (format, Format::from_path(path)) {
+    let format = match (format_of(file)?, Format::from_path(path)) {
         (Format::Pnm, Some(named @ (Format::Pbm | Format::Pgm | Format::Ppm | Format::Pam))) => {
             named
         }
-        _ => format,
+        (format, _) => format,
     };
-    if format != Format::Png {
-        let restored = convert::write(&image, format)
-            .and_then(|written| convert::read(&written.bytes, limits));
-        if restored.as_ref() != Ok(&image) {
-            return Err(Error::unsupported(format!(
-                "it could not be written back as the same {format}"
-            )));
-        }
+    let (convert::Imported { image, left_out, is_lossy }, lost_samples) =
+        convert::survey(file, limits)?;
+    // The exact pixels of a lossy file take several times its size.
+    if is_lossy {
+        return Ok(None);
     }
-    let coded = crate::encode(&image, options)?;
-    if decoder.decode(&coded).as_ref() != Ok(&image) {
-        return Err(Error::new(ErrorKind::Corrupt, "its L3 file did not decode to the same image"));
+    if let Some(error) = lost_samples {
+        return Err(Remark::WouldLose(error.to_string()));
+    }
+    if !left_out.is_empty() {
+        return Err(Remark::WouldLose(format!("converting it would lose {}", left_out.join(", "))));
+    }
+    let would_lose = |error: Error| Remark::WouldLose(error.to_string());
+    if !comes_back(&image, format, limits).map_err(would_lose)? {
+        return Err(Remark::WouldLose(format!(
+            "it could not be written back as the same {format}"
+        )));
+    }
+    let coded = crate::encode(&image, options).map_err(would_lose)?;
+    if load_image(&coded, limits).map_err(would_lose)? != image {
+        return Err(Remark::WouldLose("its L3 file did not decode to the same image".into()));
     }
     Ok(Some((coded, format)))
+}
+
+/// Tells whether writing an image in this format, as `unpack` does, and reading that file gives the same image.
+fn comes_back(image: &Image, format: Format, limits: &Limits) -> Result<bool> {
+    let (pixel, mut stand_in, mut image) = (image.pixel_type(), None, image);
+    if format == Format::Png {
+        // PNG holds any samples and is slow to write, so one pixel stands in for them.
+        let one_pixel = Image::new(1, 1, pixel, vec![0; pixel.bytes_per_pixel()])?;
+        image = stand_in.insert(one_pixel.with_metadata(image.metadata().clone())?);
+    }
+    let written = convert::write(image, format)?;
+    let restored = convert::read(&written.bytes, limits)?;
+    // A writer may put the chunks in another order.
+    let [before, after] = [image, &restored].map(|image| {
+        let mut metadata = image.metadata().clone();
+        metadata.png_chunks.sort();
+        (image.width(), image.height(), image.pixel_type(), image.pixels(), metadata)
+    });
+    Ok(written.notes.is_empty() && before == after)
 }

@@ -4,7 +4,7 @@ use super::contents::{self, Member};
 use super::event::{Event, Report, Teller};
 use super::index::Index;
 use super::pipeline::{self, Pipeline};
-use super::{at, fields, index, io_error, read_span, shard};
+use super::{at, fields, index, io_error, read_span, shard, stored};
 use crate::format::{Error, ErrorKind, Limits, MAGIC, Result};
 use crate::{Backend, Decoder, convert, files};
 use std::fs::File;
@@ -92,8 +92,16 @@ fn restore_all(
         built => (None, built.err()),
     };
     told.iter().try_for_each(|error| teller.tell(Event::Failed(error)))?;
-    if let Some(output) = &output {
-        std::fs::create_dir_all(output).map_err(at(output))?;
+    let outputs = Arc::new(files::Outputs::new(options.force));
+    let mut output = output;
+    if let Some(given) = &mut output {
+        let resolved = files::resolve(given).map_err(at(given))?;
+        outputs.create_folder(&resolved).map_err(at(given))?;
+        if !given.is_dir() {
+            *given = resolved;
+        }
+        paths.iter().for_each(|shard| outputs.protect(shard));
+        outputs.protect(&folder.join(index::NAME));
     }
 
     let members = paths.into_iter().flat_map(|path| match contents::read(&path) {
@@ -105,11 +113,13 @@ fn restore_all(
     });
     let pool = pipeline::pool(options.threads)?;
     let (options, threads) = (options.clone(), pool.current_num_threads());
+    let shared_outputs = outputs.clone();
     let work = move |(): &mut (), item: Result<(Arc<Path>, Member)>| {
         let (shard, member) = item?;
         let checked = index.iter().try_for_each(|index| check_class(index, &member));
+        let output = output.as_deref().map(|folder| (folder, &*shared_outputs));
         let bytes = checked
-            .and_then(|()| pool.install(|| restore(&shard, &member, output.as_deref(), &options)));
+            .and_then(|()| pool.install(|| restore(&shard, &member, output, &options.limits)));
         let bytes =
             bytes.map_err(|error| error.within(&member.origin.path).within(shard.display()))?;
         Ok((member, bytes))
@@ -117,7 +127,10 @@ fn restore_all(
     let mut last_key = None;
     for outcome in Pipeline::new(members, threads, 2 * threads, work)? {
         match outcome {
-            Ok((Member { place, span, .. }, bytes)) => {
+            Ok((Member { place, span, origin, .. }, Restored { bytes, notes })) => {
+                for note in notes {
+                    teller.tell(Event::Note(&format!("{}: note: {note}", origin.path)))?;
+                }
                 let key = place.map(|(key, _)| key);
                 teller.report.samples += usize::from(key.is_some() && key != last_key);
                 last_key = key;
@@ -129,6 +142,7 @@ fn restore_all(
             Err(error) => teller.tell(Event::Failed(&error))?,
         }
     }
+    outputs.finish().map_err(io_error)?;
     Ok(Report { shard_bytes, ..teller.report })
 }
 
@@ -151,59 +165,69 @@ fn check_class(index: &Index, member: &Member) -> Result<()> {
         .ok_or_else(|| Error::corrupt("its class number is damaged"))
 }
 
-/// Gives the bytes written.
+#[derive(Default)]
+struct Restored {
+    /// The bytes that were written.
+    bytes: u64,
+    /// What an image that an earlier version converted cannot get back.
+    notes: Vec<String>,
+}
+
+/// Writes a member under the `output` folder or, without one, only checks it.
 fn restore(
     shard: &Path,
     member: &Member,
-    output: Option<&Path>,
-    options: &UnpackOptions,
-) -> Result<u64> {
+    output: Option<(&Path, &files::Outputs)>,
+    limits: &Limits,
+) -> Result<Restored> {
     let Member { origin, span, place, .. } = member;
-    let path = output.map(|output| path_within(output, &origin.path, options.force)).transpose()?;
-    let write = |path: &Path, fill: &mut dyn FnMut(&mut File) -> io::Result<()>| {
-        files::write_whole(path, options.force, fill).map_err(io_error)
-    };
-    if origin.was_damaged && path.is_none() {
-        return Err(Error::corrupt("it was damaged when it was packed"));
-    }
     let mut file = File::open(shard).map_err(io_error)?;
-    let mut bytes = Vec::new();
-    read_span(&mut file, span.offset, span.length.min(MAGIC.len() as u64), &mut bytes)?;
-    if origin.format.is_some() || (path.is_none() && place.is_some() && bytes == MAGIC) {
-        read_span(&mut file, span.offset, span.length, &mut bytes)?;
-        span.check(crc32fast::hash(&bytes))?;
-        let image = Decoder::new(Backend::Cpu)?.with_limits(options.limits).decode(&bytes)?;
-        let Some((path, format)) = path.zip(origin.format) else { return Ok(0) };
-        let bytes = convert::write(&image, format)?.bytes;
-        return write(&path, &mut |output| output.write_all(&bytes)).map(|()| bytes.len() as u64);
-    }
-    match path {
-        Some(path) => write(&path, &mut |output| span.copy(&file, output)).map(|()| span.length),
-        None => span.copy(&file, io::sink()).map(|()| 0).map_err(io_error),
-    }
+    let read = |file: &mut File| {
+        let mut bytes = Vec::new();
+        read_span(file, span.offset, span.length, &mut bytes)?;
+        span.check(crc32fast::hash(&bytes)).map(|()| bytes)
+    };
+    let decode = |bytes: &[u8]| Decoder::new(Backend::Cpu)?.with_limits(*limits).decode(bytes);
+
+    let Some((folder, outputs)) = output else {
+        let mut magic = Vec::new();
+        read_span(&mut file, span.offset, span.length.min(MAGIC.len() as u64), &mut magic)?;
+        if origin.was_damaged {
+            // It is judged again, since an earlier version called some sound files damaged.
+            let verdict = stored::load_image(&read(&mut file)?, limits);
+            if let Some(error) = verdict.err().filter(|error| error.kind() == ErrorKind::Corrupt) {
+                return Err(error.within("it was damaged when it was packed"));
+            }
+        } else if origin.format.is_some() || (place.is_some() && magic == MAGIC) {
+            decode(&read(&mut file)?)?;
+        } else {
+            span.copy(&file, io::sink()).map_err(io_error)?;
+        }
+        return Ok(Restored::default());
+    };
+    let path = path_within(folder, &origin.path)?;
+    let Some(format) = origin.format else {
+        outputs.write(&path, |output| span.copy(&file, output)).map_err(io_error)?;
+        return Ok(Restored { bytes: span.length, notes: Vec::new() });
+    };
+    outputs.check(&path).map_err(io_error)?;
+    let convert::Written { bytes, notes } = convert::write(&decode(&read(&mut file)?)?, format)?;
+    outputs.write(&path, |output| output.write_all(&bytes)).map_err(io_error)?;
+    Ok(Restored { bytes: bytes.len() as u64, notes })
 }
 
-/// Where a file may be written: below `output`, through no link, and on nothing that must stay.
-fn path_within(output: &Path, name: &str, force: bool) -> Result<PathBuf> {
-    let (mut path, mut existing) = (output.to_owned(), None::<std::fs::Metadata>);
-    for part in name.split('/') {
+/// Gives a file's path, if it lies below `output` and leads through no link.
+fn path_within(output: &Path, name: &str) -> Result<PathBuf> {
+    let mut path = output.to_owned();
+    for (depth, part) in name.split('/').enumerate() {
         if !matches!(Path::new(part).components().collect::<Vec<_>>()[..], [Component::Normal(_)]) {
             return Err(Error::corrupt("the name leads out of the folder"));
         }
-        if existing.is_some_and(|folder| folder.is_symlink()) {
-            return Err(Error::new(
-                ErrorKind::Io,
-                format!("{} is a link, which is not followed", path.display()),
-            ));
+        if depth > 0 && path.is_symlink() {
+            let cause = format!("{} is a link, which is not followed", path.display());
+            return Err(Error::new(ErrorKind::Io, cause));
         }
         path.push(part);
-        existing = path.symlink_metadata().ok();
-    }
-    if existing.is_some() && !force {
-        return Err(Error::new(
-            ErrorKind::Io,
-            format!("{} exists; use --force to replace it", path.display()),
-        ));
     }
     Ok(path)
 }

@@ -1,7 +1,7 @@
 //! Writes a set of shards so that a kill harms none, and the next run goes on from it.
 
 use super::event::Teller;
-use super::pack_job::{Job, members_if};
+use super::pack_job::{Job, contents_if};
 use super::pipeline::{self, Pipeline};
 use super::{at, index, shard};
 use crate::files::{self, UNFINISHED};
@@ -15,6 +15,12 @@ pub(super) fn workshop_name() -> String {
     format!("pack.{UNFINISHED}")
 }
 
+/// Whether `pack` gives this name to something in its output folder.
+pub(super) fn is_written_by_pack(name: &Path) -> bool {
+    let is_shard = name.to_str().and_then(shard::parse_file_name).is_some();
+    is_shard || name == Path::new(index::NAME) || files::is_named(name, UNFINISHED)
+}
+
 /// A folder within the output, for one `pack` at a time. It holds the shard that is being written,
 /// and those that wait to replace an earlier set.
 pub(super) struct Workshop<'a> {
@@ -26,7 +32,8 @@ pub(super) struct Workshop<'a> {
 impl<'a> Workshop<'a> {
     pub fn open(output: &'a Path) -> Result<Self> {
         let folder = output.join(workshop_name());
-        fs::create_dir_all(&folder).map_err(at(output))?;
+        let outputs = files::Outputs::new(false);
+        outputs.create_folder(&folder).and_then(|()| outputs.finish()).map_err(at(output))?;
         let lock = File::create(folder.join("lock")).map_err(at(output))?;
         // Some network file systems have no locks.
         if let Err(fs::TryLockError::WouldBlock) = lock.try_lock() {
@@ -57,7 +64,7 @@ impl<'a> Workshop<'a> {
         let manifests = job.manifests(&shards);
         let is_foreign = |&&(shard, count): &&(usize, usize)| {
             count != shards.len()
-                || members_if(&self.output.join(name(shard)), &manifests[shard]).is_none()
+                || contents_if(&self.output.join(name(shard)), &manifests[shard]).is_none()
         };
         if let Some(&(shard, count)) = earlier.iter().filter(|_| !replaces).find(is_foreign) {
             let path = self.output.join(shard::file_name(shard, count));
@@ -110,6 +117,8 @@ impl<'a> Workshop<'a> {
         for path in (0..shards.len()).map(|shard| self.output.join(name(shard))) {
             teller.report.shard_bytes += path.metadata().map_err(at(&path))?.len();
         }
+        // The shards' names must be on the disk before the index that vouches for them.
+        files::flush_folder(self.output).map_err(at(self.output))?;
         index::reindex(self.output)
     }
 
@@ -123,8 +132,11 @@ impl<'a> Workshop<'a> {
                 fs::remove_file(&path).map_err(at(&path))?;
             }
         }
-        (0..shards).map(|shard| shard::file_name(shard, shards)).try_for_each(|name| {
-            fs::rename(self.folder.join(&name), self.output.join(&name)).map_err(at(self.output))
-        })
+        files::flush_folder(self.output).map_err(at(self.output))?;
+        for name in (0..shards).map(|shard| shard::file_name(shard, shards)) {
+            fs::rename(self.folder.join(&name), self.output.join(&name))
+                .map_err(at(self.output))?;
+        }
+        Ok(())
     }
 }

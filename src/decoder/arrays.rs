@@ -2,8 +2,9 @@
 
 use super::{Decoder, Engine};
 use crate::cpu::{self, Level};
+use crate::format::Result;
 use crate::format::array::CodedArray;
-use crate::format::{Result, zeroed_bytes};
+use crate::memory::zeroed_bytes;
 use rayon::prelude::*;
 
 /// Arrays that [`tensor::encode`](crate::tensor::encode) or a GPU has coded. Under

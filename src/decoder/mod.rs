@@ -5,12 +5,11 @@ mod arrays;
 mod fallback;
 
 use crate::cpu::{self, Level};
-use crate::format::{
-    CodedImage, Error, Image, Info, LLL_MAGIC, Limits, MAGIC, Result, zeroed_bytes,
-};
+use crate::format::{CodedImage, Error, Image, Info, LLL_MAGIC, Limits, MAGIC, Result};
 #[cfg(feature = "gpu")]
 use crate::gpu::{self, GpuDecoder};
 use crate::layout::{Layout, Shape, View};
+use crate::memory::zeroed_bytes;
 use crate::{lll, reference};
 use rayon::prelude::*;
 use std::fmt;

@@ -1,4 +1,4 @@
-use std::fmt;
+use std::{fmt, io};
 
 /// The result of a call into this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -76,6 +76,17 @@ impl Error {
     /// The same for an array's block, which may also have failed its checksum.
     pub(crate) fn damaged_block(block: usize) -> Self {
         Self::corrupt(format!("block {block} is damaged"))
+    }
+}
+
+impl Error {
+    /// Wraps an error of the system. An `Error` that went through `io::Error::other` comes back as it was.
+    pub(crate) fn from_io(error: io::Error) -> Self {
+        error.downcast().unwrap_or_else(|error| match error.kind() {
+            io::ErrorKind::UnexpectedEof => Self::corrupt("the file is truncated"),
+            io::ErrorKind::OutOfMemory => Self::too_large(error),
+            _ => Self::new(ErrorKind::Io, error),
+        })
     }
 }
 

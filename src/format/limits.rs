@@ -122,9 +122,3 @@ pub(super) fn image_bytes(width: u32, height: u32, pixel: PixelType) -> Result<u
     }
     Ok(u64::from(width) * u64::from(height) * pixel.bytes_per_pixel() as u64)
 }
-
-/// Allocates for a size that came from a file: running out of memory is an error, not an abort.
-pub(crate) fn zeroed_bytes(length: usize) -> Result<Vec<u8>> {
-    bytemuck::try_zeroed_vec(length)
-        .map_err(|()| Error::too_large(format!("not enough memory for {length} bytes")))
-}

@@ -21,7 +21,7 @@ pub use error::{Error, ErrorKind, Result};
 pub(crate) use header::{Header, MAGIC, Rect};
 pub use image::Image;
 pub use limits::Limits;
-pub(crate) use limits::{MAX_SIDE, zeroed_bytes};
+pub(crate) use limits::MAX_SIDE;
 pub use metadata::Metadata;
 pub(crate) use mode::Method;
 pub use mode::Mode;

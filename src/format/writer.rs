@@ -3,6 +3,7 @@
 use super::container::{CHECKSUM_BLOCK, HEAD_CHECKSUM_AT, PAYLOAD_WORDS_AT, head_checksum};
 use super::index::Index;
 use super::{Error, Header, Limits, Metadata, Result};
+use crate::memory;
 use std::ops::Range;
 
 /// Consecutive pieces of a payload, as an encoder produces them.
@@ -36,10 +37,6 @@ pub(crate) struct FileWriter {
     pieces: usize,
 }
 
-fn out_of_memory(_: std::collections::TryReserveError) -> Error {
-    Error::too_large("not enough memory for the coded image")
-}
-
 impl FileWriter {
     pub fn new(header: &Header, metadata: &Metadata) -> Result<Self> {
         let sections = metadata.to_sections();
@@ -49,7 +46,9 @@ impl FileWriter {
         file.extend([sections.len() as u32, 0, 0].map(u32::to_le_bytes).as_flattened());
         file.extend(sections);
         let (index_at, pieces) = (file.len(), header.piece_count());
-        file.resize(index_at + Index::bytes_for(pieces) as usize, 0);
+        let index_bytes = Index::bytes_for(pieces) as usize;
+        memory::reserve(&mut file, index_bytes)?;
+        file.resize(index_at + index_bytes, 0);
         Ok(Self { payload_at: file.len(), file, index_at, written: 0, pieces })
     }
 
@@ -66,7 +65,7 @@ impl FileWriter {
             // Room for the rest at the rate so far and a little more, which doubling would overshoot.
             let rest = payload_bytes / self.written * (self.pieces - self.written);
             let wanted = bytes.len() + rest + (payload_bytes + rest) / 32;
-            self.file.try_reserve_exact(wanted).map_err(out_of_memory)?;
+            memory::reserve(&mut self.file, wanted)?;
         }
         self.file.extend_from_slice(bytes);
         Ok(())
@@ -90,7 +89,7 @@ impl FileWriter {
         assert_eq!(self.written, self.pieces, "a piece is missing");
         self.put_word(PAYLOAD_WORDS_AT, ((self.file.len() - self.payload_at) / 4) as u32);
         self.put_word(HEAD_CHECKSUM_AT, head_checksum(&self.file[..self.index_at]));
-        self.file.try_reserve_exact(4 * checksums.len()).map_err(out_of_memory)?;
+        memory::reserve(&mut self.file, 4 * checksums.len())?;
         self.file.extend(checksums.iter().flat_map(|checksum| checksum.to_le_bytes()));
         // Shrinking by a little would make the allocator map fresh pages for every like image.
         if self.file.capacity() > self.file.len() + self.file.len() / 8 {

@@ -53,6 +53,7 @@ pub struct GpuEncoder {
     pipelines: Pipelines<EncodeKernel, EncodePipelines>,
     pub(super) array_pipelines: super::ArrayPipelines,
     pub(super) plans: Ring,
+    pub(super) statuses: Ring,
     pub(super) scratch: Mutex<Vec<wgpu::Buffer>>,
 }
 
@@ -71,6 +72,7 @@ impl GpuEncoder {
             pipelines: Pipelines::default(),
             array_pipelines: Pipelines::default(),
             plans: Ring::new("l3 plan", Route::Up),
+            statuses: Ring::new("l3 status", Route::Down),
             scratch: Mutex::default(),
         }
     }
@@ -78,6 +80,7 @@ impl GpuEncoder {
     /// Frees the buffers that are kept for later calls on arrays.
     pub fn release_memory(&self) {
         self.plans.clear();
+        self.statuses.clear();
         self.scratch.lock().unwrap_or_else(PoisonError::into_inner).clear();
     }
 
@@ -93,6 +96,7 @@ impl GpuEncoder {
         frame: &Frame<'_>,
         options: &EncodeOptions,
     ) -> Result<Vec<u8>> {
+        self.link.check_compute()?;
         let header = header_for(frame, options)?;
         let mut file = FileWriter::new(&header, &frame.metadata)?;
         let view = self.view_of(frame).await;
@@ -119,15 +123,10 @@ impl GpuEncoder {
         record: impl FnOnce(&mut wgpu::CommandEncoder),
         file: &mut FileWriter,
     ) -> Result<u64> {
-        let download = |bytes| Ok(vec![Download { buffer: band.body.clone(), bytes }]);
-        let index = self.link.run(|encoder| {
-            record(encoder);
-            download(0..band.index_bytes)
-        });
-        let index = index.await?.remove(0);
+        let index = band.download(&self.link, record, 0..band.index_bytes).await?;
         let offset = |at: usize| 4 * word_at(&index, at) as usize;
         let end = band.index_bytes + offset(index.len() - 4) as u64;
-        let payload = self.link.run(|_| download(band.index_bytes..end)).await?.remove(0);
+        let payload = band.download(&self.link, |_| (), band.index_bytes..end).await?;
         file.append(&payload, (4..index.len()).step_by(4).map(|at| offset(at) - offset(at - 4)))?;
         Ok(end)
     }
@@ -164,6 +163,8 @@ impl GpuEncoder {
         let grid = limits.max_compute_workgroups_per_dimension as usize;
         let step =
             (binding.saturating_sub(ALIGNMENT + 4) / coded.max(pixels)).min(grid as u64) as usize;
+        // Encoding takes about twice as long as the slowest decoding, and a band is one pass.
+        let step = step.min((self.link.pass_bytes / 2 / coded).max(1) as usize);
         if step == 0 || header.patches_across() > grid {
             return Err(Error::too_large(format!(
                 "one row of the frame's patches exceeds the {binding} bytes that the GPU binds"
@@ -238,6 +239,9 @@ impl GpuEncoder {
             Usage::STORAGE | Usage::COPY_SRC,
         );
 
+        let finished =
+            link.buffer("l3 finished", 4, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST);
+
         let kernel = EncodeKernel {
             channels: header.pixel_type.channels(),
             bits: header.pixel_type.coded_bits(),
@@ -250,10 +254,11 @@ impl GpuEncoder {
             pixels,
             slots.as_entire_binding(),
             body.as_entire_binding(),
+            finished.as_entire_binding(),
         ];
         let bind_group = link.bind_group(&layout, resources);
         let grid = [header.patches_across() as u32, patch_rows.len() as u32];
-        Ok(PreparedBand { copy, steps, bind_group, grid, body, index_bytes })
+        Ok(PreparedBand { copy, steps, bind_group, grid, body, index_bytes, finished })
     }
 }
 
@@ -298,6 +303,8 @@ pub(crate) struct PreparedBand<'a> {
     /// The band's index, then its payload.
     body: wgpu::Buffer,
     index_bytes: u64,
+    /// The number of workgroups that have run to their end.
+    finished: wgpu::Buffer,
 }
 
 impl PreparedBand<'_> {
@@ -305,6 +312,26 @@ impl PreparedBand<'_> {
     #[cfg(feature = "cli")]
     pub fn buffer_bytes(&self) -> u64 {
         2 * self.body.size() - self.index_bytes
+    }
+
+    /// Submits what `record` encodes, and gives bytes of the body if all of the band's workgroups have run.
+    async fn download(
+        &self,
+        link: &Link,
+        record: impl FnOnce(&mut wgpu::CommandEncoder),
+        bytes: Range<u64>,
+    ) -> Result<wgpu::BufferView> {
+        let downloads = link.run(|encoder| {
+            record(encoder);
+            let count = Download { buffer: self.finished.clone(), bytes: 0..4 };
+            Ok(vec![Download { buffer: self.body.clone(), bytes }, count])
+        });
+        let mut views = downloads.await?;
+        // The first and last steps have a workgroup for each patch, and the one between has one in all.
+        if word_at(&views[1], 0) != 2 * self.grid[0] * self.grid[1] + 1 {
+            return Err(super::status::not_finished());
+        }
+        Ok(views.swap_remove(0))
     }
 
     pub fn record(
@@ -323,6 +350,7 @@ impl PreparedBand<'_> {
                 *size,
             );
         }
+        encoder.clear_buffer(&self.finished, 0, None);
         let mut compute = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor {
             label: Some("l3 encode"),
             timestamp_writes,

@@ -8,8 +8,9 @@ use super::upload::{Uploaded, Wanted};
 use super::work::Work;
 use super::{GpuDecoder, borrowed, per_image};
 use crate::cpu;
-use crate::format::{CodedImage, Image, Result, zeroed_bytes};
+use crate::format::{CodedImage, Image, Result};
 use crate::layout::{Cut, Layout, Mapping, Shape};
+use crate::memory::zeroed_bytes;
 use rayon::prelude::*;
 
 /// Bytes in one task of a threaded copy.

@@ -78,13 +78,14 @@ impl Job {
     }
 
     /// The same fields for padding, which is cut into patches only to share it among workgroups.
-    pub fn filling(area: &Area) -> Self {
+    pub fn filling(area: &Area, status_at: u32) -> Self {
         let (width, height) = (area.columns.len() as u32, area.rows.len() as u32);
         Self {
             width,
             height,
             patch_width: dense::PATCH_WIDTH as u32,
             patch_height: dense::PATCH_HEIGHT as u32,
+            status_at,
             columns: width,
             rows: height,
             ..Self::default()

@@ -187,7 +187,7 @@ impl EncodeKernel {
             Input::UintTexture => texture(wgpu::TextureSampleType::Uint),
         };
         let uniform = buffer(wgpu::BufferBindingType::Uniform);
-        let (layout, shared) = layouts(device, &[uniform, input, WRITTEN, WRITTEN]);
+        let (layout, shared) = layouts(device, &[uniform, input, WRITTEN, WRITTEN, WRITTEN]);
         let module = module(device, self.source());
         let steps = ["pack", "sum", "gather"].map(|step| pipeline(device, &module, &shared, step));
         EncodePipelines { layout, steps }
@@ -249,6 +249,8 @@ pub(super) fn layouts(
 }
 
 pub(super) fn module(device: &wgpu::Device, source: String) -> wgpu::ShaderModule {
+    #[cfg(test)]
+    let source = super::proof_tests::sabotaged(source);
     let source = wgpu::ShaderSource::Wgsl(source.into());
     device.create_shader_module(wgpu::ShaderModuleDescriptor { label: Some("l3"), source })
 }

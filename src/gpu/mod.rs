@@ -28,8 +28,11 @@ mod frame;
 mod host;
 mod job;
 mod kernel;
+mod launch;
 mod pieces;
 mod plan;
+#[cfg(test)]
+mod proof_tests;
 mod record;
 mod ring;
 #[cfg(test)]

@@ -15,9 +15,6 @@ use std::sync::Arc;
 
 /// Bindings start at multiples of this on every device.
 pub(super) const ALIGNMENT: u64 = 256;
-/// The most bytes that one dispatch decodes or encodes, as a display driver resets a GPU that is busy for
-/// two seconds. The slowest kernel takes about 4 ms for them on an H100.
-pub(super) const DISPATCH_BYTES: u64 = 1 << 30;
 const MOST_WORKGROUPS: u32 = 1 << 16;
 
 /// Where a slot starts.
@@ -49,9 +46,9 @@ pub(super) struct Dispatch {
     pub output: Bound,
     pub workgroups: u32,
     /// What its workgroups decode, shown or not.
-    bytes: u64,
+    pub bytes: u64,
     /// Their `tables_at` count from the start of `tables`.
-    jobs: Vec<Job>,
+    pub jobs: Vec<Job>,
     tables: Vec<u32>,
     /// Where tables lie, by their address. Holding them keeps the address theirs.
     known_tables: HashMap<usize, (Arc<[u32]>, u32)>,
@@ -117,7 +114,7 @@ impl<'a> Plan<'a> {
         for area in shape.around(&shown).into_iter().filter(|area| !area.is_empty()) {
             let tables = Tables::new(shape.pad.len(), 1, |channel, _| shape.pad[channel]);
             let content = Content { kernel: padding, coded: None, tables: Some(&tables), place };
-            self.add_area(content, area, Job::filling);
+            self.add_area(content, area, |area| Job::filling(area, status_at as u32));
         }
         Ok(())
     }
@@ -145,7 +142,7 @@ impl<'a> Plan<'a> {
         };
         while !area.is_empty() {
             let rest = job_for(&area);
-            let in_time = (DISPATCH_BYTES / content.kernel.workgroup_bytes(&rest)) as u32;
+            let in_time = (self.link.pass_bytes / content.kernel.workgroup_bytes(&rest)) as u32;
             let in_grid =
                 rest.patch_rows_for(self.most_workgroups.min(in_time)) * rest.patch_height;
             let mut rows = most_rows.min((in_grid - rest.skip_top).into()) as u32;
@@ -194,7 +191,7 @@ impl<'a> Plan<'a> {
         let bytes = u64::from(job.workgroups()) * kernel.workgroup_bytes(&job);
         let joined = self.dispatches.iter().enumerate().rev().find_map(|(number, dispatch)| {
             let has_room = dispatch.workgroups + job.workgroups() <= self.most_workgroups
-                && dispatch.bytes + bytes <= DISPATCH_BYTES
+                && dispatch.bytes + bytes <= self.link.pass_bytes
                 && dispatch.plan_bytes() + plan_bytes(1, table_words) <= self.binding;
             let kernel = dispatch.kernel.joined(kernel)?;
             (has_room && dispatch.coded.as_ref() == coded).then_some(())?;
@@ -244,9 +241,6 @@ fn plan_bytes(jobs: usize, table_words: usize) -> u64 {
 }
 
 impl Dispatch {
-    /// Where `words` puts the serial number, in bytes.
-    pub const SERIAL_AT: u64 = 4;
-
     fn push(&mut self, mut job: Job, tables: Option<&Tables>) {
         if let Some(Tables { words, entries, stride }) = tables {
             let (_, at) = self.known_tables.entry(words.as_ptr().addr()).or_insert_with(|| {
@@ -266,9 +260,9 @@ impl Dispatch {
     }
 
     /// What the shader binds as `plan`.
-    pub fn words(&self, serial: u32) -> Vec<u32> {
+    pub fn words(&self, token: u32) -> Vec<u32> {
         let tables_at = JOBS_AT + self.jobs.len() as u32 * JOB_WORDS;
-        let mut words = vec![self.jobs.len() as u32, serial];
+        let mut words = vec![self.jobs.len() as u32, token];
         for job in &self.jobs {
             let job = Job { tables_at: tables_at + job.tables_at, ..*job };
             words.extend_from_slice(bytemuck::cast_slice(&[job]));

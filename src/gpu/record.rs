@@ -36,7 +36,8 @@ impl GpuDecoder {
     /// are used again when the GPU is done with them. To bound their number, wait for an earlier
     /// [`Status`] before recording another batch.
     ///
-    /// It fails, with nothing recorded, if the target is too small or the device refuses a buffer.
+    /// It fails, with nothing recorded, if the target is too small, or the device refuses a buffer or has no
+    /// compute shaders.
     /// What is wrong with one image goes to the status, and does not affect the others.
     pub fn record(
         &self,
@@ -52,6 +53,7 @@ impl GpuDecoder {
         views: &[View<impl AsRef<[u8]> + Sync>],
         target: &Target,
     ) -> Result<Work> {
+        self.link.check_compute()?;
         target.check_room_for(views.len())?;
         let opened = self.open_views(views, &target.layout);
         let want = |opened| {
@@ -84,6 +86,7 @@ impl GpuDecoder {
         views: &[View<impl Borrow<ResidentImage>>],
         target: &Target,
     ) -> Result<Status> {
+        self.link.check_compute()?;
         target.check_room_for(views.len())?;
         let map = |view: &View<_>| {
             let info = Borrow::<ResidentImage>::borrow(&view.source).info();
@@ -96,6 +99,7 @@ impl GpuDecoder {
     }
 
     fn open<'a>(&self, file: &'a [u8]) -> Result<CodedImage<'a>> {
+        self.link.check_compute()?;
         if file.starts_with(&crate::format::LLL_MAGIC) {
             return Err(Error::unsupported("LLL. files decode only on the CPU"));
         }

@@ -221,7 +221,7 @@ fn rust_and_wgsl_agree_on_layouts_and_constants() {
     #[rustfmt::skip]
     let encode_job = fields![EncodeJob:
         first_workgroup, number, raw_at, bytes, dtype, record_at, first_block, end_block, slots_at,
-        slot_rows, coded_at, window_start, window_words
+        slot_rows, coded_at, window_start, window_words, status_at, workgroups
     ];
     for (task, job) in [(Task::Verify, read_job), (Task::Encode, encode_job)] {
         let (module, _) = validated("arrays", &ArrayKernel { task, element_bytes: 2 }.source());

@@ -1,30 +1,47 @@
-//! How each image of a recorded batch fared.
+//! How each image or array of a recorded batch fared.
+//!
+//! Each has two words in a buffer that starts as zeros. The first is the complement of the least fault that a
+//! kernel found, such as the number of a damaged patch. To the second, every workgroup adds the batch's
+//! *token* when it has finished. Success needs that sum to be right, because a driver can stop a kernel and
+//! report nothing, as Metal does when its watchdog fires. Tokens differ from batch to batch, so the words that
+//! an earlier batch left in the buffer prove nothing.
 
 use super::ring::Slot;
-use super::submit::device_lost;
+use super::submit::{device_lost, poll};
 use super::{gpu_error, wgpu};
 use crate::format::{Error, Result, word_at};
 use futures::channel::oneshot;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU32, Ordering};
 
 /// The error for the number that a shader reports, such as that of a damaged patch.
 pub(super) type Describe = fn(usize) -> Error;
 
+/// The bytes of status that each image or array has.
+pub(super) const STATUS_BYTES: u64 = 8;
+
+/// Gives a token for a new batch. It is odd, so that each count of workgroups has a sum of its own.
+pub(super) fn new_token() -> u32 {
+    static BATCHES: AtomicU32 = AtomicU32::new(0);
+    crc32fast::hash(&BATCHES.fetch_add(1, Ordering::Relaxed).to_le_bytes()) | 1
+}
+
 /// A result for each image or array of a recorded batch, which arrives when the GPU has run the commands.
 ///
 /// An image that the host refused, for its checksums or its type, leaves its slot untouched. One whose
-/// damage only the GPU could find leaves wrong pixels there. Dropping this changes nothing else.
+/// damage only the GPU could find leaves wrong pixels there, and so does one whose kernel the driver stopped.
+/// Dropping this changes nothing else.
 ///
-/// Its calls poll the device, which runs the application's wgpu callbacks too. wgpu reports a failed
-/// driver by a panic there, so any such panic is caught.
+/// Its calls poll the device, which runs the application's wgpu callbacks too. A panic in one of those reaches
+/// the caller.
 #[derive(Debug)]
 #[must_use = "a damaged image is reported only here"]
 pub struct Status {
     device: wgpu::Device,
     /// What the host found, until the GPU's words are added.
     results: Vec<Result<()>>,
-    /// For each result 0, or the complement of the least number that a shader reported.
     words: Option<oneshot::Receiver<Result<Vec<u32>>>>,
+    /// For each result, the sum of the tokens of all its workgroups.
+    expected_sums: Vec<u32>,
     describe: Describe,
 }
 
@@ -34,15 +51,15 @@ impl Status {
         results: Vec<Result<()>>,
         describe: Describe,
     ) -> Self {
-        Self { device, results, words: None, describe }
+        Self { device, results, words: None, expected_sums: Vec::new(), describe }
     }
 
-    /// Reads the slot once the encoder's work is done. Its last word must be `serial`.
+    /// Reads the slot's host buffer, which must get the status words, once the encoder's work is done.
     pub(super) fn after(
         encoder: &wgpu::CommandEncoder,
         device: wgpu::Device,
         slot: Slot,
-        serial: u32,
+        expected_sums: Vec<u32>,
         results: Vec<Result<()>>,
         describe: Describe,
     ) -> Self {
@@ -51,17 +68,16 @@ impl Status {
             let read = || {
                 mapped.map_err(device_lost)?;
                 let view = slot.host.get_mapped_range(..slot.bytes).map_err(device_lost)?;
-                let mut words: Vec<_> =
-                    (0..view.len() / 4).map(|at| word_at(&view, 4 * at)).collect();
+                let words = (0..view.len() / 4).map(|at| word_at(&view, 4 * at)).collect();
                 drop(view);
                 slot.host.unmap();
                 slot.free();
-                (words.pop() == Some(serial)).then_some(words).ok_or_else(not_run)
+                Ok(words)
             };
             // Nobody listens if the status was dropped.
             sender.send(read()).ok();
         });
-        Self { device, results, words: Some(words), describe }
+        Self { device, results, words: Some(words), expected_sums, describe }
     }
 
     /// The results, if they have arrived. It polls the device, and never blocks.
@@ -119,13 +135,12 @@ impl Status {
     /// Tells whether the queue is busy.
     fn poll(&mut self) -> bool {
         let Some(words) = &mut self.words else { return false };
-        // wgpu panics if the driver fails.
-        let polled = catch_unwind(AssertUnwindSafe(|| self.device.poll(wgpu::PollType::Poll)));
+        let polled = poll(&self.device, wgpu::PollType::Poll);
         match (words.try_recv(), polled) {
             (Ok(Some(words)), _) => self.receive(words),
             (Err(oneshot::Canceled), _) => self.receive(Err(not_run())),
-            (Ok(None), Ok(Ok(queue))) => return !queue.is_queue_empty(),
-            (Ok(None), _) => self.receive(Err(device_lost("polling failed"))),
+            (Ok(None), Ok(queue)) => return !queue.is_queue_empty(),
+            (Ok(None), Err(error)) => self.receive(Err(error)),
         }
         false
     }
@@ -133,9 +148,10 @@ impl Status {
     fn receive(&mut self, words: Result<Vec<u32>>) {
         self.words = None;
         for (image, result) in self.results.iter_mut().enumerate().filter(|(_, r)| r.is_ok()) {
-            *result = match words.as_ref().map(|words| words[image]) {
-                Ok(0) => Ok(()),
-                Ok(complement) => Err((self.describe)(!complement as usize)),
+            *result = match words.as_ref().map(|words| (words[2 * image], words[2 * image + 1])) {
+                Ok((_, sum)) if sum != self.expected_sums[image] => Err(not_finished()),
+                Ok((0, _)) => Ok(()),
+                Ok((fault, _)) => Err((self.describe)(!fault as usize)),
                 Err(error) => Err(error.clone()),
             };
         }
@@ -144,4 +160,10 @@ impl Status {
 
 fn not_run() -> Error {
     gpu_error("the commands did not run: their encoder was not submitted, or was invalid")
+}
+
+pub(super) fn not_finished() -> Error {
+    gpu_error(
+        "the kernels did not run to their end: the driver stopped them, or their encoder was invalid",
+    )
 }

@@ -5,9 +5,16 @@ use super::wgpu::{self, BufferUsages as Usage, ErrorFilter};
 use crate::format::{Error, Result};
 use futures::FutureExt;
 use futures::channel::oneshot;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 /// It keeps byte offsets within 32 bits.
 const LARGEST_BINDING: u64 = 1 << 30;
+
+/// A driver resets a GPU that is busy with one pass for too long, on some systems after 500 ms. The slowest
+/// kernel takes 4 ms for a GiB on an H100, which leaves a card a hundred times slower inside that.
+const DISCRETE_PASS_BYTES: u64 = 1 << 30;
+/// Any other GPU may be a thousand times slower than an H100, and then takes 125 ms for these.
+const INTEGRATED_PASS_BYTES: u64 = 32 << 20;
 
 /// A device and its queue. It displays as its adapter's name and API.
 #[derive(Debug)]
@@ -15,6 +22,8 @@ pub(crate) struct Link {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
     pub limits: wgpu::Limits,
+    /// The most bytes that one compute pass decodes or encodes.
+    pub pass_bytes: u64,
 }
 
 impl std::fmt::Display for Link {
@@ -26,7 +35,26 @@ impl std::fmt::Display for Link {
 
 impl Link {
     pub fn new(device: wgpu::Device, queue: wgpu::Queue) -> Self {
-        Self { limits: device.limits(), device, queue }
+        let pass_bytes = match device.adapter_info().device_type {
+            wgpu::DeviceType::DiscreteGpu => DISCRETE_PASS_BYTES,
+            _ => INTEGRATED_PASS_BYTES,
+        };
+        Self { limits: device.limits(), pass_bytes, device, queue }
+    }
+
+    /// Fails on a device that cannot run the kernels at all, such as one on WebGL 2.
+    pub fn check_compute(&self) -> Result<()> {
+        let limits = &self.limits;
+        if limits.max_compute_workgroups_per_dimension == 0
+            || limits.max_compute_invocations_per_workgroup == 0
+            || limits.max_storage_buffers_per_shader_stage == 0
+            || self.binding_limit() == 0
+        {
+            return Err(gpu_error(format!(
+                "{self} was opened without compute shaders; use the CPU"
+            )));
+        }
+        Ok(())
     }
 
     /// The most bytes that a shader is given in one binding.
@@ -154,22 +182,37 @@ impl Link {
         if cfg!(not(target_family = "wasm")) {
             let device = self.device.clone();
             let wait = wgpu::PollType::Wait { submission_index: submission.into(), timeout: None };
-            on_thread(move || device.poll(wait)).await?.map_err(device_lost)?;
+            on_thread(move || poll(&device, wait)).await??;
         }
         Ok(())
     }
 }
 
-/// Runs `wait` on a thread of its own: polling blocks, and panics if the driver fails.
+/// Polls the device, which also runs the application's callbacks. wgpu reports a failed driver by a panic,
+/// which becomes an error here. Any other panic is a callback's, and goes on to the caller.
+pub(super) fn poll(device: &wgpu::Device, kind: wgpu::PollType) -> Result<wgpu::PollStatus> {
+    const WGPU_PANICS: [&str; 2] = ["Error in Device::poll", "Could not lock adapter context"];
+    match catch_unwind(AssertUnwindSafe(|| device.poll(kind))) {
+        Ok(polled) => polled.map_err(device_lost),
+        Err(panic) => match panic.downcast_ref::<String>() {
+            Some(message) if WGPU_PANICS.iter().any(|start| message.starts_with(start)) => {
+                Err(device_lost(message))
+            }
+            _ => resume_unwind(panic),
+        },
+    }
+}
+
+/// Runs `wait`, which blocks, on a thread of its own. If it panics, so does the task that awaits it.
 pub(super) async fn on_thread<T: Send + 'static>(
     wait: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T> {
     let (sender, finished) = oneshot::channel();
     std::thread::Builder::new()
         .name("l3 poll".into())
-        .spawn(move || sender.send(wait()).is_ok())
+        .spawn(move || sender.send(catch_unwind(AssertUnwindSafe(wait))).is_ok())
         .map_err(|error| gpu_error(format!("no thread to wait for the GPU: {error}")))?;
-    finished.await.map_err(device_lost)
+    Ok(finished.await.map_err(device_lost)?.unwrap_or_else(|panic| resume_unwind(panic)))
 }
 
 pub(super) fn device_lost(cause: impl std::fmt::Display) -> Error {

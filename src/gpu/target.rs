@@ -1,10 +1,10 @@
 //! The application's buffer or texture, as slots.
 
+use super::launch::TextureCopy;
 use super::pieces::Piece;
 use super::plan::{Output, Place};
 use super::texel::{self, Texels};
 use super::wgpu::{self, TextureFormat as Format, TextureUsages};
-use super::work::TextureCopy;
 use crate::format::{Error, Result};
 use crate::layout::{Channels, Element, Layout, Shape};
 

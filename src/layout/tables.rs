@@ -73,6 +73,11 @@ impl fmt::Debug for Cache {
 }
 
 impl Layout {
+    #[cfg(feature = "dataset")]
+    pub(crate) fn is_normalized(&self) -> bool {
+        self.normal.is_some()
+    }
+
     pub(super) fn means_and_deviations(&self) -> Result<[[f32; 4]; 2]> {
         let Some([means, deviations]) = &self.normal else { return Ok([[0.0; 4], [1.0; 4]]) };
         if self.element.largest_integer().is_some() {

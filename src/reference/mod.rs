@@ -6,7 +6,8 @@ pub(crate) mod dense;
 pub(crate) mod paeth;
 mod patch;
 
-use crate::format::{CodedImage, Error, Header, Image, Method, Pieces, Result, zeroed_bytes};
+use crate::format::{CodedImage, Error, Header, Image, Method, Pieces, Result};
+use crate::memory::zeroed_bytes;
 use patch::Patch;
 use std::ops::Range;
 

@@ -87,7 +87,7 @@ fn a_failure_names_the_file_and_leaves_no_output() {
     let before = folder.files();
 
     folder.fail("compress model.BIN", &["model.BIN.l3z exists"]);
-    folder.fail("compress model.BIN -o model.BIN --force", &["the input itself"]);
+    folder.fail("compress model.BIN -o model.BIN --force", &["is itself an input"]);
     folder.fail("compress missing", &["missing"]);
     folder.fail("compress . -o out", &["a folder"]);
     folder.fail(

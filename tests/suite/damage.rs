@@ -54,7 +54,14 @@ fn every_checksum_block_is_checked() {
         altered[at] ^= 16;
         altered
     };
-    assert_all_refused(&(100..file.len()).step_by(8000).map(alter).collect::<Vec<_>>());
+    // This alters the first and last byte of each block of the body, and a byte of each block's checksum.
+    let parts = Parts::of(&file);
+    let (body_at, body_end) = (32, 32 + parts.index.len() + parts.payload.len());
+    let blocks =
+        (body_at..body_end).step_by(4096).flat_map(|start| [start, body_end.min(start + 4096) - 1]);
+    assert_all_refused(
+        &blocks.chain((body_end..file.len()).step_by(4)).map(alter).collect::<Vec<_>>(),
+    );
 }
 
 #[test]

@@ -169,3 +169,40 @@ fn a_closed_pipe_is_no_panic() {
         assert_eq!(command.status().unwrap().code(), Some(status), "{line}");
     }
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn running_out_of_memory_fails_that_file_and_no_other() {
+    let folder = Folder::with(&["in/z.png"]);
+    let large = image_from(4000, 3000, PixelType::GRAY16, |x, y, _| x / 64 + y / 64);
+    folder.write("in/a.tif", &convert::write(&large, Format::Tiff).unwrap().bytes);
+    folder.succeed("encode in -o coded");
+    let formats = ["png", "ppm", "tif"].map(|format| format!("decode coded --format {format}"));
+    for line in formats.iter().map(String::as_str).chain(["encode in"]) {
+        let mut statuses = std::collections::BTreeSet::new();
+        for megabytes in [30, 45, 60, 75, 90, 105, 120, 400] {
+            let output = run_under(
+                &folder,
+                &format!("ulimit -d {megabytes}000"),
+                &format!("{line} -f -o out"),
+            );
+            let said = String::from_utf8_lossy(&output.stdout);
+            if output.status.success() {
+                assert!(said.contains("2 files"), "{output:?}");
+            } else {
+                assert!(
+                    String::from_utf8_lossy(&output.stderr).contains("not enough memory"),
+                    "{output:?}"
+                );
+                assert!(
+                    said.contains("1 file") && said.contains("1 failed"),
+                    "{line}, {megabytes} MB: {output:?}"
+                );
+            }
+            if statuses.insert(output.status.code()) && output.status.success() {
+                break;
+            }
+        }
+        assert_eq!(Vec::from_iter(statuses), [Some(0), Some(1)], "{line}");
+    }
+}

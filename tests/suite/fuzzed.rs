@@ -53,9 +53,30 @@ fn run(name: &str, check: Check, seeds: Vec<Vec<u8>>, rounds: usize) {
         .filter(|seed| check(&mutated(random, seed), &DECODERS))
         .count();
     assert!(0 < passed && passed < rounds, "{passed} of {rounds} passed");
-    for finding in folder().join("../findings").join(name).read_dir().into_iter().flatten() {
-        check(&std::fs::read(finding.unwrap().path()).unwrap(), &DECODERS);
+}
+
+/// `tests/findings/TARGET/` holds inputs on which that target's check must not panic.
+#[test]
+fn findings_are_replayed() {
+    let mut replayed = 0;
+    for target in folder().join("../findings").read_dir().unwrap().map(Result::unwrap) {
+        let check: Check = match target.file_name().to_str().unwrap() {
+            "archive" => checks::archive,
+            "array" => checks::array,
+            "image" => checks::image,
+            "lll" => checks::lll,
+            "other_image" => checks::other_image,
+            "round_trip" => checks::round_trip,
+            "shard" => checks::shard,
+            "shard_index" => checks::shard_index,
+            other => panic!("there is no fuzz target named {other}"),
+        };
+        for finding in target.path().read_dir().unwrap() {
+            check(&std::fs::read(finding.unwrap().path()).unwrap(), &DECODERS);
+            replayed += 1;
+        }
     }
+    assert!(replayed > 0);
 }
 
 fn files(part: &str) -> Vec<Vec<u8>> {

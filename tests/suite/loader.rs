@@ -192,3 +192,29 @@ fn options_that_do_not_suit_are_refused() {
         assert!(error.to_string().contains(cause), "{error}");
     }
 }
+
+#[test]
+fn depths_that_do_not_suit_a_field_get_a_warning_and_infinite_samples_an_error() {
+    let tree = Tree::new();
+    tree.write("in/0.pgm", b"P5 1 1 255 \x07");
+    tree.write("in/1.pgm", b"P5 1 1 65535 \x08\x01");
+    tree.write("in/2.pgm", b"P5 1 1 65535 \xff\xf0");
+    let load = |channels, element| {
+        let options = LoaderOptions::new(1).image("image", Layout::new(1, 1, channels, element));
+        let mut loader = Loader::new(Dataset::open(tree.path("in")).unwrap(), options).unwrap();
+        let errors: Vec<_> =
+            loader.by_ref().filter_map(Result::err).map(|error| error.to_string()).collect();
+        let mut warnings = loader.take_warnings();
+        warnings.sort();
+        assert_eq!((loader.by_ref().count(), loader.take_warnings().len()), (3, 0));
+        (warnings, errors)
+    };
+    assert_eq!(load(Channels::Gray, Element::F16), (vec![], vec![]));
+    let (warnings, errors) = load(Channels::Stored(1), Element::F32);
+    assert!(
+        errors.is_empty() && warnings.len() == 1 && warnings[0].contains("mixes 8-bit and 16-bit")
+    );
+    let (warnings, errors) = load(Channels::Stored(1), Element::F16);
+    assert!(warnings.len() == 2 && warnings[0].contains("float16 cannot hold those above 2048"));
+    assert!(errors.len() == 1 && errors[0].contains("2.pgm: float16 cannot hold the sample 65520"));
+}

@@ -1,5 +1,7 @@
 //! The integration tests, as one program: they share a GPU device, and link once.
 
+#[cfg(feature = "dataset")]
+mod accounting;
 #[cfg(feature = "archive")]
 mod archives;
 mod arrays;
@@ -27,7 +29,12 @@ mod lll;
 #[cfg(feature = "dataset")]
 mod loader;
 mod oracle;
+#[cfg(all(unix, feature = "cli"))]
+mod outputs;
+mod random_streams;
 mod round_trip;
+#[cfg(feature = "dataset")]
+mod shard_damage;
 #[cfg(feature = "dataset")]
 mod shards;
 mod support;

@@ -14,7 +14,7 @@ fn keys(dataset: &Dataset) -> Vec<&str> {
 }
 
 /// The report, and a line for each event but progress.
-fn heard(
+pub fn heard(
     job: impl FnOnce(&mut dyn FnMut(Event) -> ControlFlow<()>) -> l3_codec::Result<Report>,
 ) -> (Report, Vec<String>) {
     let mut lines = Vec::new();
@@ -25,7 +25,7 @@ fn heard(
     (report.unwrap(), lines)
 }
 
-fn unpack(tree: &Tree, to: &str) -> (Report, Vec<String>) {
+pub fn unpack(tree: &Tree, to: &str) -> (Report, Vec<String>) {
     heard(|listener| {
         dataset::unpack(tree.path("shards"), tree.path(to), &Default::default(), listener)
     })
@@ -258,7 +258,9 @@ fn a_shard_in_the_place_of_another_is_refused() {
             heard(|listener| dataset::verify(&folder, &force, listener)),
             heard(|listener| dataset::unpack(&folder, tree.path("out"), &force, listener)),
         ] {
-            assert!(lines.len() == 1 && lines[0].contains(cause), "{lines:?}");
+            // A copy of a shard also holds its files a second time.
+            let others = lines[1..].iter().filter(|line| !line.contains("written already"));
+            assert!(lines[0].contains(cause) && others.count() == 0, "{lines:?}");
         }
     }
 }
@@ -354,4 +356,43 @@ fn unpack_writes_nothing_outside_its_folder() {
     let report = dataset::unpack(tree.path("shards"), tree.path("out"), &force, go_on).unwrap();
     assert_eq!((report.failed, report.files), (5, 2));
     assert_eq!(tree.contents("outside"), [("kept".into(), b"kept".into())].into());
+}
+
+#[test]
+fn files_that_the_output_folder_already_holds_are_packed() {
+    let tree = Tree::new();
+    for name in ["in/train/1.pgm", "in/train/deep/shard-000000-of-000001.tar", "in/val/1.pgm"] {
+        tree.write(name, b"P5\n1 1\n255\nx");
+    }
+    let original = tree.contents("in");
+    for _ in 0..2 {
+        let report =
+            dataset::pack(tree.path("in"), tree.path("in/train"), &Default::default(), go_on);
+        assert_eq!(report.unwrap().files, 3);
+    }
+    dataset::unpack(tree.path("in/train"), tree.path("out"), &Default::default(), go_on).unwrap();
+    assert_eq!(tree.contents("out"), original);
+    let onto_itself =
+        dataset::pack(tree.path("in"), tree.path("in/new/.."), &Default::default(), go_on);
+    assert!(onto_itself.unwrap_err().to_string().contains("a folder of their own"));
+}
+
+#[test]
+fn a_class_folder_without_samples_gets_a_warning_if_it_shifts_the_numbers() {
+    let tree = Tree::new();
+    for name in ["in/val/a/0.pgm", "in/val/c/0.pgm"] {
+        tree.write(name, b"P5 1 1 255 x");
+    }
+    let fields = Fields::default().field("image", "val/*.pgm").classes(true);
+    let warnings = || Dataset::from_folder(tree.path("in"), &fields).unwrap().warnings();
+    for harmless in ["in/val/.git", "in/val/a/deeper", "in/val/z", "in/b"] {
+        fs::create_dir(tree.path(harmless)).unwrap();
+    }
+    assert_eq!(warnings(), [""; 0]);
+    tree.write("in/val/b/notes.txt", b"");
+    assert!(warnings()[0].contains("\"b\" holds no sample"), "{:?}", warnings());
+    let options = PackOptions::default().fields(fields);
+    let (_, lines) =
+        heard(|listener| dataset::pack(tree.path("in"), tree.path("shards"), &options, listener));
+    assert!(lines.len() == 1 && lines[0].contains("holds no sample"), "{lines:?}");
 }

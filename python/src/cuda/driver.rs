@@ -4,10 +4,15 @@ use super::Result;
 use super::vulkan::Exported;
 use std::ffi::{CStr, c_char};
 use std::os::fd::{AsRawFd, IntoRawFd};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 /// A context, an event or imported memory: a pointer that any thread may pass to the driver.
 type Handle = usize;
+
+/// It is never unloaded, because the driver starts threads that run its code.
+static DRIVER: LazyLock<std::result::Result<libloading::Library, libloading::Error>> =
+    // SAFETY: NVIDIA's driver may be loaded at any time.
+    LazyLock::new(|| unsafe { libloading::Library::new("libcuda.so.1") });
 
 const NOT_READY: i32 = 600;
 const OPAQUE_FD: u32 = 1;
@@ -51,7 +56,7 @@ macro_rules! status_of {
 /// As `status_of`, with any status but success as an error.
 macro_rules! call {
     ($library:expr, $name:literal $(, $argument:expr => $kind:ty)*) => {
-        status_of!($library, $name $(, $argument => $kind)*).and_then(|status| checked(&$library, $name, status))
+        status_of!($library, $name $(, $argument => $kind)*).and_then(|status| checked($library, $name, status))
     };
 }
 
@@ -59,18 +64,18 @@ fn checked(library: &libloading::Library, function: &str, status: i32) -> Result
     if status == 0 {
         return Ok(());
     }
-    let mut name = std::ptr::null();
+    let mut name = std::ptr::null::<c_char>();
     // SAFETY: the driver gives a static string, or leaves the pointer null.
     let name = unsafe {
         status_of!(library, "cuGetErrorName", status => i32, &mut name => *mut *const c_char)?;
-        name.as_ref().map_or(c"an unknown error", |name| CStr::from_ptr(name))
+        if name.is_null() { c"an unknown error" } else { CStr::from_ptr(name) }
     };
     Err(format!("CUDA's {function} gave {}", name.to_string_lossy()))
 }
 
 /// A device's primary context, which is the one that PyTorch, JAX and CuPy use.
 pub struct Context {
-    library: libloading::Library,
+    library: &'static libloading::Library,
     handle: Handle,
     pub ordinal: i32,
     pub uuid: [u8; 16],
@@ -78,32 +83,24 @@ pub struct Context {
 
 impl Context {
     pub fn open(ordinal: i32) -> Result<Self> {
-        // SAFETY: NVIDIA's driver may be loaded at any time.
-        let library = unsafe { libloading::Library::new("libcuda.so.1") };
-        let library = library.map_err(|error| format!("there is no NVIDIA driver: {error}"))?;
+        let library =
+            DRIVER.as_ref().map_err(|error| format!("there is no NVIDIA driver: {error}"))?;
         let (mut device, mut handle, mut uuid) = (0, 0, [0; 16]);
         // SAFETY: each call writes only to the local that it is given.
-        let opened = unsafe {
-            call!(library, "cuInit", 0 => u32)
-                .and_then(|()| call!(library, "cuDeviceGet", &mut device => *mut i32, ordinal => i32))
-                .and_then(|()| call!(library, "cuDeviceGetUuid_v2", &mut uuid => *mut [u8; 16], device => i32))
-                .and_then(|()| call!(library, "cuDevicePrimaryCtxRetain", &mut handle => *mut Handle, device => i32))
-        };
-        match opened {
-            Ok(()) => Ok(Self { library, handle, ordinal, uuid }),
-            Err(error) => {
-                // The driver may have started threads.
-                std::mem::forget(library);
-                Err(error)
-            }
+        unsafe {
+            call!(library, "cuInit", 0 => u32)?;
+            call!(library, "cuDeviceGet", &mut device => *mut i32, ordinal => i32)?;
+            call!(library, "cuDeviceGetUuid_v2", &mut uuid => *mut [u8; 16], device => i32)?;
+            call!(library, "cuDevicePrimaryCtxRetain", &mut handle => *mut Handle, device => i32)?;
         }
+        Ok(Self { library, handle, ordinal, uuid })
     }
 
     /// Runs `work` with the context current, and leaves the thread as it was.
     fn entered<T>(&self, work: impl FnOnce(&libloading::Library) -> Result<T>) -> Result<T> {
         // SAFETY: the context is retained for good.
         unsafe { call!(self.library, "cuCtxPushCurrent_v2", self.handle => Handle)? };
-        let result = work(&self.library);
+        let result = work(self.library);
         // SAFETY: it pops what was pushed above.
         unsafe { call!(self.library, "cuCtxPopCurrent_v2", &mut 0 => *mut Handle)? };
         result

@@ -107,7 +107,7 @@ impl Pool {
     }
 
     fn new_slab(&self, size: u64) -> Result<Slab> {
-        let (buffer, memory) = vulkan::exportable_buffer(self.gpu.decoder.device(), size)?;
+        let (buffer, memory) = vulkan::exportable_buffer(&self.gpu.decoder, size)?;
         Ok(Slab { mapping: self.gpu.context.import(memory)?, buffer })
     }
 
@@ -147,6 +147,11 @@ impl Lease {
     /// CUDA's pointer.
     pub fn address(&self) -> usize {
         self.slab().mapping.address as usize
+    }
+
+    /// The size of the memory, which may exceed what was asked for.
+    pub fn bytes(&self) -> u64 {
+        self.slab().buffer.size()
     }
 
     pub fn ordinal(&self) -> i32 {

@@ -2,6 +2,7 @@
 
 use super::Result;
 use ash::{khr::external_memory_fd, vk};
+use l3_codec::gpu::GpuDecoder;
 use l3_codec::gpu::wgpu::{self, hal::api::Vulkan};
 use std::os::fd::{FromRawFd, OwnedFd};
 
@@ -51,14 +52,42 @@ pub fn allocation_size(bytes: u64) -> u64 {
     bytes.next_multiple_of((bytes.next_power_of_two() / 16).max(2 << 20))
 }
 
-/// Its contents are undefined, and a decoder writes every byte that a tensor shows.
-pub fn exportable_buffer(device: &wgpu::Device, size: u64) -> Result<(wgpu::Buffer, Exported)> {
+/// Fills a buffer with zeros, and waits until that is done.
+///
+/// # Safety
+///
+/// The buffer is the device's, is bound to memory, has the usage `TRANSFER_DST`, and is used by nothing else.
+unsafe fn fill_with_zeros(gpu: &GpuDecoder, raw: &ash::Device, buffer: vk::Buffer) -> Result<()> {
+    let mut encoder = gpu.device().create_command_encoder(&Default::default());
+    let written = [vk::MemoryBarrier::default()
+        .src_access_mask(vk::AccessFlags::TRANSFER_WRITE)
+        .dst_access_mask(vk::AccessFlags::MEMORY_READ | vk::AccessFlags::MEMORY_WRITE)];
+    let (fill, later) = (vk::PipelineStageFlags::TRANSFER, vk::PipelineStageFlags::ALL_COMMANDS);
+    // SAFETY: the command buffer is open, gets only these commands, and is left for wgpu to end.
+    let recorded = unsafe {
+        encoder.as_hal_mut::<Vulkan, _, _>(|hal| {
+            let commands = hal?.raw_handle();
+            raw.cmd_fill_buffer(commands, buffer, 0, vk::WHOLE_SIZE, 0);
+            raw.cmd_pipeline_barrier(commands, fill, later, Default::default(), &written, &[], &[]);
+            Some(())
+        })
+    };
+    recorded.ok_or("the device is not Vulkan's")?;
+    let submission_index = gpu.queue().submit([encoder.finish()]);
+    let polled = gpu.device().poll(wgpu::PollType::Wait { submission_index, timeout: None });
+    polled.map(drop).map_err(|error| error.to_string())
+}
+
+/// Makes a buffer of zeros.
+pub fn exportable_buffer(gpu: &GpuDecoder, size: u64) -> Result<(wgpu::Buffer, Exported)> {
+    let device = gpu.device();
     let failed = |error: vk::Result| format!("no {size} bytes of GPU memory for a batch: {error}");
     if size > device.limits().max_buffer_size {
         return Err(failed(vk::Result::ERROR_OUT_OF_DEVICE_MEMORY));
     }
     // SAFETY: the buffer and its memory are made here, on the device that takes them over; they are
-    // bound once, at offset 0, with the size and usage that wgpu is told. Failures free them.
+    // bound once, at offset 0, with the size and usage that wgpu is told, and are initialised first, as
+    // wgpu requires. Failures free them. Vulkan hands over the ownership of the file descriptor.
     unsafe {
         let hal = device.as_hal::<Vulkan>().ok_or("the device is not Vulkan's")?;
         let (raw, instance) =
@@ -89,11 +118,13 @@ pub fn exportable_buffer(device: &wgpu::Device, size: u64) -> Result<(wgpu::Buff
         let request = vk::MemoryGetFdInfoKHR::default().memory(memory).handle_type(OPAQUE_FD);
         let file = (raw.bind_buffer_memory(buffer, memory, 0))
             .and_then(|()| external_memory_fd::Device::new(&instance, &raw).get_memory_fd(&request))
+            .map(|file| OwnedFd::from_raw_fd(file))
+            .map_err(failed)
+            .and_then(|file| fill_with_zeros(gpu, &raw, buffer).map(|()| file))
             .inspect_err(|_| {
                 raw.destroy_buffer(buffer, None);
                 raw.free_memory(memory, None);
-            })
-            .map_err(failed)?;
+            })?;
 
         let buffer = device.create_buffer_from_hal::<Vulkan>(
             wgpu::hal::vulkan::Buffer::from_raw_managed(buffer, memory, 0, needs.size),
@@ -104,6 +135,6 @@ pub fn exportable_buffer(device: &wgpu::Device, size: u64) -> Result<(wgpu::Buff
                 mapped_at_creation: false,
             },
         );
-        Ok((buffer, Exported { file: OwnedFd::from_raw_fd(file), size: needs.size }))
+        Ok((buffer, Exported { file, size: needs.size }))
     }
 }

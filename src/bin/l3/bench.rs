@@ -65,9 +65,14 @@ pub fn run(args: &args::Bench, limits: Limits) -> Result<ExitCode> {
     if args.breakdown && args.backend == BackendName::Reference {
         args::wrong_usage("--breakdown is for the backends auto, gpu and cpu");
     }
-    args.report.iter().try_for_each(|path| files::check_writable(path, args.force))?;
+    let found = files::find(&args.inputs, Wanted::Measurable).inputs;
+    let outputs = l3_codec::files::Outputs::new(args.force);
+    if let Some(report) = &args.report {
+        found.iter().flatten().for_each(|input| outputs.protect(&input.path));
+        outputs.check(report)?;
+    }
     let (mut status, mut inputs) = (ExitCode::SUCCESS, Inputs::default());
-    for input in files::find(&args.inputs, Wanted::Measurable).inputs {
+    for input in found {
         let add = |Input { path, .. }| {
             inputs.add(&path, args, &limits).with_context(|| path.display().to_string())
         };
@@ -132,12 +137,9 @@ pub fn run(args: &args::Bench, limits: Limits) -> Result<ExitCode> {
             inputs.join(", "),
             pool.current_num_threads()
         );
-        files::write_whole(
-            None,
-            path,
-            page(&subject, &figures, &breakdowns, &lines.join("\n")).as_bytes(),
-            args.force,
-        )?;
+        let page = page(&subject, &figures, &breakdowns, &lines.join("\n"));
+        files::write(&outputs, None, path, page.as_bytes())?;
+        outputs.finish()?;
     }
     Ok(status)
 }

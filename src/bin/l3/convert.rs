@@ -7,6 +7,7 @@ use crate::tensors;
 use anyhow::{Context, Result};
 use indicatif::DecimalBytes;
 use l3_codec::convert::{self, Format};
+use l3_codec::files::Outputs;
 use l3_codec::{Backend, Decoder, EncodeOptions, Limits, Mode};
 use std::process::ExitCode;
 
@@ -17,17 +18,21 @@ fn convert_all(
     extension: &str,
     recode: impl Fn(&[u8]) -> Result<(Vec<u8>, Vec<String>)> + Sync,
 ) -> Result<Totals> {
-    runner::run(paths.pair(inputs, extension), |Conversion { input, output }| {
-        let convert = || -> Result<Done> {
-            let source = files::read(&input)?;
-            files::check_writable(&output, paths.force)?;
-            let (bytes, notes) = recode(&source)?;
-            files::write_whole(Some(&input), &output, &bytes, paths.force)?;
-            let notes = notes.iter().map(|note| format!("{}: note: {note}", input.display()));
-            Ok(Done { bytes_in: source.len(), bytes_out: bytes.len(), notes: notes.collect() })
-        };
-        convert().with_context(|| input.display().to_string())
-    })
+    let outputs = Outputs::new(paths.force);
+    let totals =
+        runner::run(paths.pair(inputs, extension, &outputs), |Conversion { input, output }| {
+            let convert = || -> Result<Done> {
+                let source = files::read(&input)?;
+                outputs.check(&output)?;
+                let (bytes, notes) = recode(&source)?;
+                files::write(&outputs, Some(&input), &output, &bytes)?;
+                let notes = notes.iter().map(|note| format!("{}: note: {note}", input.display()));
+                Ok(Done { bytes_in: source.len(), bytes_out: bytes.len(), notes: notes.collect() })
+            };
+            convert().with_context(|| input.display().to_string())
+        })?;
+    outputs.finish()?;
+    Ok(totals)
 }
 
 fn lll_note(file: &[u8]) -> Option<String> {
@@ -57,13 +62,20 @@ pub fn encode(args: &args::Encode, limits: Limits) -> Result<ExitCode> {
             notes.extend(lll_note(source));
             Decoder::new(Backend::Cpu)?.with_limits(limits).decode(source)?
         } else {
-            if Format::from_content(source)? == Format::Jpeg {
+            let imported = convert::import(source, &limits)?;
+            if imported.is_lossy {
                 notes.push(
-                    "JPEG is lossy, so storing its pixels exactly will grow it; keep the JPEG"
+                    "it is lossy, so storing its pixels exactly will grow it; keep the original"
                         .into(),
                 );
             }
-            convert::read(source, &limits)?
+            if !imported.left_out.is_empty() {
+                let left_out = imported.left_out.join(", ");
+                notes.push(format!(
+                    "decoding will not give back {left_out}; keep the original if that matters"
+                ));
+            }
+            imported.image
         };
         if mode == Mode::Lll && *image.metadata() != Default::default() {
             notes.push("an LLL. file holds no metadata, so it is left out".into());

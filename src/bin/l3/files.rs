@@ -5,10 +5,13 @@ use crate::tensors::is_compressed;
 use anyhow::{Context, Result, anyhow, bail};
 use l3_codec::convert::Format;
 use l3_codec::dataset::is_packed;
-use l3_codec::files::{UNFINISHED, folder_of, head, holds_tensors, is_named, is_other_image};
+use l3_codec::files::{
+    Outputs, UNFINISHED, head, holds_tensors, is_apple_double, is_named, is_other_image,
+    resolve_name,
+};
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 /// What a search of a folder picks up. A file named on the command line is always taken.
@@ -35,6 +38,7 @@ impl Wanted {
         let is_unfinished = path.extension().is_some_and(|extension| extension == UNFINISHED);
         let is_other = !holds_l3 && (holds_other || is_named_other);
         !is_unfinished
+            && !is_apple_double(&head)
             && match self {
                 Self::L3 => holds_l3 || is_named_l3,
                 Self::OtherImages => is_other || head.starts_with(b"LLL."),
@@ -123,7 +127,12 @@ impl Paths {
     }
 
     /// Gives each input its output. Inputs that would share one, or replace an input, are errors.
-    pub fn pair(&self, inputs: Vec<Result<Input>>, extension: &str) -> Vec<Result<Conversion>> {
+    pub fn pair(
+        &self,
+        inputs: Vec<Result<Input>>,
+        extension: &str,
+        outputs: &Outputs,
+    ) -> Vec<Result<Conversion>> {
         let output_file = self.output_file();
         let pair = |Input { path, relative }| {
             let output = match (output_file, &self.output) {
@@ -135,20 +144,16 @@ impl Paths {
         };
         let pairs: Vec<_> = inputs.into_iter().map(|input| input.map(pair)).collect();
 
-        let sources: HashSet<_> =
-            pairs.iter().flatten().flat_map(|pair| pair.input.canonicalize()).map(folded).collect();
         let mut claims = HashMap::<PathBuf, usize>::new();
+        let resolved = |path: &Path| resolve_name(path).unwrap_or_else(|_| path.into());
         for pair in pairs.iter().flatten() {
-            *claims.entry(folded(resolved(&pair.output))).or_default() += 1;
+            outputs.protect(&pair.input);
+            *claims.entry(resolved(&pair.output)).or_default() += 1;
         }
         let check = |pair: Conversion| {
             let (input, output) = (pair.input.display(), pair.output.display());
-            let target = folded(resolved(&pair.output));
-            if claims[&target] > 1 {
+            if claims[&resolved(&pair.output)] > 1 {
                 bail!("{input}: another input would also be written to {output}");
-            }
-            if sources.contains(&target) {
-                bail!("{input}: the output {output} is itself an input; name another with -o");
             }
             Ok(pair)
         };
@@ -160,50 +165,27 @@ pub fn names_folder(path: &Path) -> bool {
     path.is_dir() || path.to_string_lossy().ends_with(std::path::is_separator)
 }
 
-/// One spelling for a file that may not exist yet.
-fn resolved(path: &Path) -> PathBuf {
-    let folder = folder_of(path).canonicalize();
-    folder.map_or(path.into(), |folder| folder.join(path.file_name().unwrap_or_default()))
-}
-
-/// On macOS and Windows, names that differ only in case are mostly one file.
-fn folded(path: PathBuf) -> PathBuf {
-    match cfg!(any(target_os = "macos", windows)) {
-        true => path.to_string_lossy().to_lowercase().into(),
-        false => path,
-    }
-}
-
-/// Fails early, before any work is spent, if `write_whole` would refuse.
-pub fn check_writable(path: &Path, force: bool) -> Result<()> {
-    let Ok(existing) = path.symlink_metadata() else { return Ok(()) };
-    // `/dev/stdout` is a link, which may lead to a regular file.
-    let is_systems = existing.is_symlink() && resolved(path).parent() == Some(Path::new("/dev"));
-    if is_systems || path.metadata().is_ok_and(|target| !target.is_file()) {
-        bail!("{} is not a regular file", path.display());
-    }
-    if !force {
-        bail!("{} exists; use --force to replace it", path.display());
-    }
-    Ok(())
-}
-
-/// So that what is made of a private file is private.
+/// Gives an output its input's permissions, so that what is made of a private file is private.
 pub fn copy_permissions(input: &Path, output: &File) {
-    if let Some(source) = input.metadata().ok().filter(|source| source.is_file()) {
-        // Some file systems keep no permissions.
-        output.set_permissions(source.permissions()).ok();
-    }
+    let Some(source) = input.metadata().ok().filter(|source| source.is_file()) else { return };
+    let permissions = source.permissions();
+    // The output has another owner, so setuid and setgid would grant other rights than the input's do.
+    #[cfg(unix)]
+    let permissions = {
+        use std::os::unix::fs::PermissionsExt;
+        PermissionsExt::from_mode(permissions.mode() & 0o777)
+    };
+    // Some file systems keep no permissions.
+    output.set_permissions(permissions).ok();
 }
 
 /// `input` is the file that the bytes were made from, if there is one.
-pub fn write_whole(input: Option<&Path>, path: &Path, bytes: &[u8], force: bool) -> Result<()> {
+pub fn write(outputs: &Outputs, input: Option<&Path>, path: &Path, bytes: &[u8]) -> Result<()> {
     let fill = |file: &mut File| {
         input.into_iter().for_each(|input| copy_permissions(input, file));
         file.write_all(bytes)
     };
-    l3_codec::files::write_whole(path, force, fill)
-        .with_context(|| format!("cannot write {}", path.display()))
+    outputs.write(path, fill).with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// Opens an input, which may be a pipe but not an endless device.
@@ -220,7 +202,5 @@ pub fn open(path: &Path) -> Result<File> {
 }
 
 pub fn read(path: &Path) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    open(path)?.read_to_end(&mut bytes)?;
-    Ok(bytes)
+    Ok(l3_codec::files::read(open(path)?)?)
 }

@@ -72,7 +72,13 @@ pub fn run<T: Send>(
             bar.inc(1);
         }
     };
-    std::thread::scope(|scope| (0..workers).for_each(|_| drop(scope.spawn(worker))));
+    std::thread::scope(|scope| {
+        // This thread works too, so the job goes on even if there is no memory for another.
+        for _ in 1..workers {
+            std::thread::Builder::new().spawn_scoped(scope, worker).ok();
+        }
+        worker();
+    });
     bar.finish_and_clear();
     Ok(totals.into_inner().expect("no worker panics"))
 }

@@ -79,6 +79,9 @@ pub fn pack(args: &args::Pack, limits: Limits) -> Result<ExitCode> {
             report.unpaired
         );
     }
+    if report.unloadable > 0 {
+        line += &format!("; {} will not load", counted(report.unloadable, "image"));
+    }
     if report.resumed > 0 {
         line += &format!("; {} finished earlier", counted(report.resumed, "shard"));
     }

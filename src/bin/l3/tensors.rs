@@ -5,11 +5,11 @@ use crate::{complain, files, printable, say};
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::{DecimalBytes, ProgressBar, ProgressStyle};
 use l3_codec::archive::{self, Archive, CompressOptions, Tensor};
-use l3_codec::files::{CodedKind, coded_kind, head, is_named};
+use l3_codec::files::{CodedKind, Input, Outputs, coded_kind, head, is_named};
 use l3_codec::{Backend, Decoder, Limits, tensor};
 use serde_json::json;
 use std::fs::File;
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -25,6 +25,15 @@ fn progress(bytes: u64) -> Result<ProgressBar> {
 /// Whether a path stands for standard input or output.
 fn is_dash(path: &Path) -> bool {
     path.as_os_str() == "-"
+}
+
+/// Gives standard input as a file, which it is if the shell has redirected one.
+fn standard_input() -> io::Result<File> {
+    #[cfg(unix)]
+    let handle = std::os::fd::AsFd::as_fd(&io::stdin()).try_clone_to_owned()?;
+    #[cfg(windows)]
+    let handle = std::os::windows::io::AsHandle::as_handle(&io::stdin()).try_clone_to_owned()?;
+    Ok(handle.into())
 }
 
 /// Remembers a failure, as it is the output's and not the input's.
@@ -61,14 +70,14 @@ fn write_from<T>(
     let written = if is_dash(output) {
         write(&mut io::stdout().lock())
     } else {
-        let real = |path: &Path| path.canonicalize().ok();
-        let is_input = real(output).is_some() && real(output) == real(input);
-        ensure!(!is_input, "the output is the input itself; name another with -o");
-        files::check_writable(output, force)?;
-        l3_codec::files::write_whole(output, force, |file| {
+        let outputs = Outputs::new(force);
+        outputs.protect(input);
+        outputs.check(output)?;
+        let fill = |file: &mut File| {
             files::copy_permissions(input, file);
             write(file)
-        })
+        };
+        outputs.write(output, fill).and_then(|()| outputs.finish())
     };
     let filled = outcome.transpose()?;
     written.with_context(|| format!("cannot write {}", output.display()))?;
@@ -93,8 +102,8 @@ pub fn compress(args: &args::Compress) -> Result<ExitCode> {
     let output = output_path(input, args.output.as_deref(), name);
     let options = args.dtype.into_iter().fold(CompressOptions::default(), CompressOptions::dtype);
     let compress = || {
-        let file: Box<dyn Read> =
-            if is_dash(input) { Box::new(io::stdin()) } else { Box::new(files::open(input)?) };
+        let file =
+            Input::new(if is_dash(input) { standard_input()? } else { files::open(input)? })?;
         let bar = progress(input.metadata().map_or(0, |source| source.len()))?;
         write_from(input, &output, args.force, |sink| {
             Ok(archive::compress(bar.wrap_read(file), sink, &options)?)

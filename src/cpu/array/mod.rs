@@ -56,6 +56,8 @@ pub(crate) fn encode(level: Level, dtype: DType, raw: &[u8]) -> Result<Vec<u8>> 
         }
         pieces
     };
+    // Each run grows by doubling, to at most about twice its input.
+    crate::memory::check_available(raw.len().saturating_mul(2))?;
     let runs: Vec<_> = raw.par_chunks(RUN * size).map(encode_run).collect();
     assemble(model, raw, &runs.iter().flat_map(Pieces::iter).collect::<Vec<_>>())
 }

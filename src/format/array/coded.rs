@@ -198,8 +198,7 @@ pub(crate) fn assemble(model: &Model, raw: &[u8], blocks: &[&[u8]]) -> Result<Ve
         .map_err(|_| Error::too_large("the coded array exceeds the format's 16 GiB"))?;
 
     let mut bytes = Vec::new();
-    (bytes.try_reserve_exact((words as usize).saturating_mul(4)))
-        .map_err(|_| Error::too_large("not enough memory for the coded array"))?;
+    crate::memory::reserve(&mut bytes, (words as usize).saturating_mul(4))?;
     write_head(model, elements, words, &mut bytes);
     let stored: Vec<_> = raw.chunks(dtype.block_bytes()).filter(|_| is_stored).collect();
     write_index(if is_stored { &[] } else { blocks }, &mut bytes);

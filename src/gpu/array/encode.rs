@@ -1,8 +1,9 @@
 //! Encoding arrays that are on the GPU.
 
 use super::super::GpuEncoder;
+use super::super::launch::{Launch, Passes};
 use super::super::ring::Slot;
-use super::super::work::{Launch, compute_pass};
+use super::super::status::{STATUS_BYTES, Status, new_token};
 use super::kernel::{ArrayKernel, Task};
 use super::plan::{GROUP_BLOCKS, Plan, Sent, TEAMS, Window, word_of};
 use super::wgpu::{self, BufferUsages as Usage};
@@ -31,6 +32,8 @@ pub(crate) struct EncodeJob {
     pub coded_at: u32,
     pub window_start: u32,
     pub window_words: u32,
+    pub status_at: u32,
+    pub workgroups: u32,
 }
 
 /// Blocks of one array, and their place in one of the buffers of slots.
@@ -42,14 +45,32 @@ struct Band {
     at: u64,
 }
 
+impl Band {
+    /// The workgroups that code its streams. An empty array has one too.
+    fn groups(&self) -> u64 {
+        (self.blocks.end - self.blocks.start).max(1).div_ceil(GROUP_BLOCKS)
+    }
+}
+
+/// The workgroups of each of the five steps, for so many jobs with so many groups of blocks in all.
+fn step_grids(jobs: u32, groups: u32) -> [u32; 5] {
+    let parts = groups * (GROUP_BLOCKS / TEAMS) as u32;
+    [parts, jobs, groups, jobs, parts]
+}
+
 impl GpuArray {
+    /// The most bytes that it can take when it is coded.
+    fn room(&self) -> u64 {
+        max_coded_bytes(self.dtype, self.elements)
+    }
+
     fn blocks(&self) -> u64 {
         self.elements.div_ceil(BLOCK_ELEMENTS as u64)
     }
 
     /// The bytes of its record, as `shaders/array/encode.wgsl` lays it out.
     fn record_bytes(&self) -> u64 {
-        4 * (SYMBOLS as u64 + 4 + 5 * self.blocks() + self.blocks().div_ceil(GROUP_BLOCKS))
+        4 * (SYMBOLS as u64 + 5 + 5 * self.blocks() + self.blocks().div_ceil(GROUP_BLOCKS))
     }
 
     /// The words of the longest stream that it could have. Rounding adds less than a bit to a symbol,
@@ -76,6 +97,10 @@ impl GpuEncoder {
     /// buffer needs the usage `COPY_DST`. Arrays that share a buffer, and whose rooms do, share their
     /// dispatches. Rooms must not overlap.
     ///
+    /// **A size of 0 means that the array was not encoded**, because the driver stopped a kernel. Its room then
+    /// holds anything, perhaps an earlier array. If you do not read the sizes on the host, call
+    /// [`Self::record_arrays_with_status`] instead.
+    ///
     /// The encoder keeps scratch buffers of up to 1.5 times the largest batch, until
     /// [`Self::release_memory`]. If it fails, nothing was recorded.
     pub fn record_arrays(
@@ -85,18 +110,35 @@ impl GpuEncoder {
         sizes: &wgpu::Buffer,
         offset: u64,
     ) -> Result<()> {
+        self.record_arrays_with_status(encoder, arrays, sizes, offset).map(drop)
+    }
+
+    /// Does what [`Self::record_arrays`] does, and also gives a status that tells whether each array's
+    /// kernels ran to their end.
+    pub fn record_arrays_with_status(
+        &self,
+        encoder: &mut wgpu::CommandEncoder,
+        arrays: &[(GpuArray, ResidentArray)],
+        sizes: &wgpu::Buffer,
+        offset: u64,
+    ) -> Result<Status> {
         if !sizes.usage().contains(Usage::COPY_DST) {
             return Err(Error::invalid("the buffer for the sizes needs the usage COPY_DST"));
         }
-        let bytes = 4 * arrays.len() as u64;
+        let (bytes, device) = (4 * arrays.len() as u64, self.link.device.clone());
         check_within(sizes, offset, bytes)?;
-        if !arrays.is_empty() {
-            let prepared = self.prepare_arrays(arrays)?;
-            prepared.record(encoder, None);
-            encoder.copy_buffer_to_buffer(&prepared.records, 0, sizes, offset, bytes);
-            prepared.plan.free_after(encoder);
+        // The encoding kernels report no faults.
+        let (results, describe) = (vec![Ok(()); arrays.len()], Error::damaged_block);
+        if arrays.is_empty() {
+            return Ok(Status::ready(device, results, describe));
         }
-        Ok(())
+        let prepared = self.prepare_arrays(arrays)?;
+        let status = self.statuses.take(&self.link, STATUS_BYTES * arrays.len() as u64)?;
+        prepared.record(encoder, None);
+        encoder.copy_buffer_to_buffer(&prepared.records, 0, sizes, offset, bytes);
+        encoder.copy_buffer_to_buffer(&prepared.records, bytes, &status.host, 0, status.bytes);
+        prepared.plan.free_after(encoder);
+        Ok(Status::after(encoder, device, status, prepared.expected_sums, results, describe))
     }
 
     pub(crate) fn prepare_arrays(
@@ -112,11 +154,20 @@ impl GpuEncoder {
             return Err(Error::too_large("the batch has more arrays than the GPU binds; split it"));
         }
         let scratch = self.scratch(&sizes)?;
+        let mut workgroups = vec![0; arrays.len()];
+        for band in &bands {
+            let windows = arrays[band.array].0.room().div_ceil(plan.room) as u32;
+            workgroups[band.array] +=
+                windows * step_grids(1, band.groups() as u32).iter().sum::<u32>();
+        }
         for band in bands {
-            add_band(&mut plan, &arrays[band.array], &band, &scratch[band.buffer]);
+            let status_at = arrays.len() + 2 * band.array;
+            let proof = [status_at as u32, workgroups[band.array]];
+            add_band(&mut plan, &arrays[band.array], &band, &scratch[band.buffer], proof);
         }
 
-        let Sent { slot, factors, plans } = plan.send(&self.plans, 0)?;
+        let token = new_token();
+        let Sent { slot, factors, plans } = plan.send(&self.plans, token)?;
         let mut steps: [Vec<Launch>; 5] = Default::default();
         for (dispatch, plan) in plan.dispatches.iter().zip(plans) {
             let (kernel, [raw, slots, coded, _]) = (dispatch.kernel, &dispatch.windows);
@@ -133,20 +184,26 @@ impl GpuEncoder {
             let resources = windows.into_iter().flatten().map(Window::binding);
             let resources = resources.chain([scratch[0].as_entire_binding()]);
             let bind_group = link.guarded(|| link.bind_group(&layout, resources))?;
-            let (jobs, groups) = (dispatch.job_count, dispatch.workgroups);
-            let parts = groups * (GROUP_BLOCKS / TEAMS) as u32;
-            for ((step, pipeline), grid) in
-                steps.iter_mut().zip(pipelines).zip([parts, jobs, groups, jobs, parts])
-            {
-                step.push(Launch { pipeline, bind_group: bind_group.clone(), grid: [grid, 1] });
+            let grids = step_grids(dispatch.job_count, dispatch.workgroups);
+            for (step, (pipeline, grid)) in pipelines.into_iter().zip(grids).enumerate() {
+                // The second and fourth steps do not touch the elements.
+                let bytes = if step % 2 == 0 { dispatch.bytes() } else { 0 };
+                steps[step].push(Launch {
+                    pipeline,
+                    bind_group: bind_group.clone(),
+                    grid: [grid, 1],
+                    bytes,
+                });
             }
         }
-        let launches = steps.into_iter().flatten().collect();
+        let mut passes = Passes::default();
+        steps.into_iter().flatten().for_each(|launch| passes.launch(link, launch));
         Ok(PreparedArrays {
             plan: slot,
             records: scratch[0].clone(),
             record_bytes: sizes[0],
-            launches,
+            passes,
+            expected_sums: workgroups.iter().map(|count| count.wrapping_mul(token)).collect(),
         })
     }
 
@@ -170,8 +227,7 @@ impl GpuEncoder {
 
 fn check_pair(raw: &GpuArray, coded: &ResidentArray) -> Result<()> {
     check_apart(&raw.buffer, &coded.buffer)?;
-    let (room, needed) =
-        (coded.bytes.end - coded.bytes.start, max_coded_bytes(raw.dtype, raw.elements));
+    let (room, needed) = (coded.bytes.end - coded.bytes.start, raw.room());
     if (raw.dtype, raw.elements) != (coded.dtype, coded.elements) {
         return Err(Error::invalid(format!(
             "it has {} {} elements, and its room is for {} {}",
@@ -186,7 +242,7 @@ fn check_pair(raw: &GpuArray, coded: &ResidentArray) -> Result<()> {
 
 /// Gives the bands, and the sizes of the scratch buffers: the records' first, and then the slots'.
 fn place(arrays: &[(GpuArray, ResidentArray)], plan: &Plan) -> (Vec<Band>, Vec<u64>) {
-    let (mut bands, mut sizes) = (Vec::new(), vec![4 * arrays.len() as u64, 0]);
+    let (mut bands, mut sizes) = (Vec::new(), vec![(4 + STATUS_BYTES) * arrays.len() as u64, 0]);
     for (array, (raw, _)) in arrays.iter().enumerate() {
         let record_at = sizes[0];
         sizes[0] += raw.record_bytes();
@@ -214,11 +270,12 @@ fn add_band(
     (raw, coded): &(GpuArray, ResidentArray),
     band: &Band,
     slots: &wgpu::Buffer,
+    [status_at, workgroups]: [u32; 2],
 ) {
     let kernel = ArrayKernel { task: Task::Encode, element_bytes: raw.dtype.bytes() };
     let byte_of = |block: u64| raw.offset + raw.bytes().min(block * raw.dtype.block_bytes() as u64);
     let blocks = (band.blocks.end - band.blocks.start).max(1);
-    let (start, room) = (coded.bytes.start, max_coded_bytes(raw.dtype, raw.elements));
+    let (start, room) = (coded.bytes.start, raw.room());
     for at in (0..room).step_by(plan.room as usize) {
         let end = room.min(at + plan.room);
         let job = EncodeJob {
@@ -235,6 +292,8 @@ fn add_band(
             coded_at: word_of(start),
             window_start: word_of(at),
             window_words: word_of(end - at),
+            status_at,
+            workgroups,
         };
         let windows = [
             Window::over(&raw.buffer, byte_of(band.blocks.start)..byte_of(band.blocks.end)),
@@ -242,17 +301,19 @@ fn add_band(
             Window::over(&coded.buffer, start + at..start + end),
             None,
         ];
-        plan.add(kernel, windows, blocks.div_ceil(GROUP_BLOCKS), bytemuck::cast_slice(&[job]));
+        plan.add(band.array, kernel, windows, band.groups(), bytemuck::cast_slice(&[job]));
     }
 }
 
 /// A batch with its buffers. It can be recorded any number of times.
 pub(crate) struct PreparedArrays {
     plan: Slot,
-    /// It starts with the sizes.
+    /// It starts with the sizes, and then the status words.
     records: wgpu::Buffer,
     record_bytes: u64,
-    launches: Vec<Launch>,
+    passes: Passes,
+    /// For each array, the sum of the tokens of all its workgroups.
+    expected_sums: Vec<u32>,
 }
 
 impl PreparedArrays {
@@ -263,7 +324,6 @@ impl PreparedArrays {
     ) {
         self.plan.send(encoder);
         encoder.clear_buffer(&self.records, 0, Some(self.record_bytes));
-        let mut compute = compute_pass(encoder, timestamps);
-        self.launches.iter().for_each(|launch| launch.record(&mut compute));
+        self.passes.record(encoder, timestamps);
     }
 }

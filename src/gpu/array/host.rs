@@ -48,6 +48,7 @@ impl GpuDecoder {
     pub fn upload_arrays(&self, arrays: &[impl AsRef<[u8]> + Sync]) -> Vec<Result<ResidentArray>> {
         let largest = self.link.limits.max_buffer_size / 16 * 16;
         let open = |bytes| {
+            self.link.check_compute()?;
             let coded = CodedArray::parse(bytes, &self.limits)?;
             check_length(coded.model.dtype, coded.elements)?;
             if bytes.len() as u64 > largest {
@@ -97,6 +98,9 @@ impl GpuDecoder {
     /// What [`Decoder::decode_array_into`](crate::Decoder::decode_array_into) does on a GPU, for each
     /// array with its first element and its output. Only the blocks under the outputs cross.
     pub(crate) fn read_arrays(&self, reads: Vec<(&CodedArray, u64, &mut [u8])>) -> Vec<Result<()>> {
+        if let Err(error) = self.link.check_compute() {
+            return vec![Err(error); reads.len()];
+        }
         let most = (self.link.binding_limit() / 2).min(ROUND_BYTES);
         let (mut verdicts, mut rounds, mut filled) = (Vec::new(), Vec::<Vec<Piece>>::new(), most);
         for (read, (coded, mut first, raw)) in reads.into_iter().enumerate() {

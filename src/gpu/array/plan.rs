@@ -1,6 +1,6 @@
 //! Gathers jobs on arrays into few dispatches, and sends their plans to the GPU.
 
-use super::super::plan::{ALIGNMENT, DISPATCH_BYTES};
+use super::super::plan::ALIGNMENT;
 use super::super::ring::{Ring, Slot};
 use super::super::submit::Link;
 use super::crc::{TEAM, crc_factors};
@@ -52,6 +52,11 @@ pub(super) fn word_of(byte: u64) -> u32 {
     (byte / 4) as u32
 }
 
+/// The bytes of the blocks that a workgroup codes or decodes.
+fn group_bytes(element_bytes: usize) -> u64 {
+    GROUP_BLOCKS * (BLOCK_ELEMENTS * element_bytes) as u64
+}
+
 pub(super) type Windows = [Option<Window>; 4];
 
 pub(super) struct Dispatch {
@@ -63,12 +68,17 @@ pub(super) struct Dispatch {
 }
 
 impl Dispatch {
+    /// The most bytes that its workgroups code or decode.
+    pub fn bytes(&self) -> u64 {
+        u64::from(self.workgroups) * group_bytes(self.kernel.element_bytes)
+    }
+
     /// What the shader binds as `plan`.
-    fn words(&self) -> impl Iterator<Item = u32> {
+    fn words(&self, token: u32) -> impl Iterator<Item = u32> {
         let origin =
             |window: &Option<Window>| window.as_ref().map_or(0, |at| word_of(at.bytes.start));
         let origins = self.windows.iter().map(origin);
-        [self.job_count].into_iter().chain(origins).chain(self.jobs.iter().copied())
+        [self.job_count, token].into_iter().chain(origins).chain(self.jobs.iter().copied())
     }
 }
 
@@ -77,6 +87,8 @@ pub(super) struct Plan<'a> {
     /// The most bytes that a job may ask for in one window: a multiple of [`ALIGNMENT`].
     pub room: u64,
     pub dispatches: Vec<Dispatch>,
+    /// The workgroups of each array or read, by its number, if it has any.
+    pub workgroups: Vec<u32>,
     /// The last dispatch of each kernel on each set of buffers.
     open: HashMap<(ArrayKernel, [Option<wgpu::Buffer>; 4]), usize>,
 }
@@ -91,6 +103,7 @@ pub(super) struct Sent {
 
 impl<'a> Plan<'a> {
     pub fn new(link: &'a Link) -> Result<Self> {
+        link.check_compute()?;
         let limits = &link.limits;
         if link.binding_limit() < SMALLEST_BINDING
             || limits.max_storage_buffers_per_shader_stage < 6
@@ -103,19 +116,33 @@ impl<'a> Plan<'a> {
             link,
             room: (link.binding_limit() / ALIGNMENT - 2) * ALIGNMENT,
             dispatches: Vec::new(),
+            workgroups: Vec::new(),
             open: HashMap::new(),
         })
     }
 
-    /// The most workgroups in one job or dispatch. A step may take four times as many.
-    pub fn most_workgroups(&self, element_bytes: usize) -> u64 {
-        let grid = u64::from(self.link.limits.max_compute_workgroups_per_dimension)
-            / (GROUP_BLOCKS / TEAMS);
-        grid.clamp(1, DISPATCH_BYTES / (GROUP_BLOCKS * (BLOCK_ELEMENTS * element_bytes) as u64))
+    /// The most workgroups that the device's grid allows in one dispatch. A step may take four times as many.
+    pub fn largest_grid(&self) -> u64 {
+        (u64::from(self.link.limits.max_compute_workgroups_per_dimension) / (GROUP_BLOCKS / TEAMS))
+            .max(1)
     }
 
-    /// A job's first word is set to its first workgroup.
-    pub fn add(&mut self, kernel: ArrayKernel, windows: Windows, workgroups: u64, job: &[u32]) {
+    /// The most workgroups in one job or dispatch, so that it fits the grid and a pass.
+    pub fn most_workgroups(&self, element_bytes: usize) -> u64 {
+        self.largest_grid().min(self.link.pass_bytes / group_bytes(element_bytes))
+    }
+
+    /// Adds a job of the array or read with this `number`. The job's first word is set to its first workgroup.
+    pub fn add(
+        &mut self,
+        number: usize,
+        kernel: ArrayKernel,
+        windows: Windows,
+        workgroups: u64,
+        job: &[u32],
+    ) {
+        self.workgroups.resize(self.workgroups.len().max(number + 1), 0);
+        self.workgroups[number] += workgroups as u32;
         let buffers = windows.each_ref().map(|window| window.as_ref().map(|at| at.buffer.clone()));
         let key = (kernel, buffers);
         let has_room = |dispatch: &Dispatch| {
@@ -144,9 +171,9 @@ impl<'a> Plan<'a> {
         dispatch.job_count += 1;
     }
 
-    /// Writes all plans to one slot, behind the serial number as an image's plan has it.
-    pub fn send(&self, ring: &Ring, serial: u32) -> Result<Sent> {
-        let mut words = vec![0, serial];
+    /// Writes all plans to one slot.
+    pub fn send(&self, ring: &Ring, token: u32) -> Result<Sent> {
+        let mut words = Vec::new();
         let mut append = |more: &mut dyn Iterator<Item = u32>| {
             words.resize(words.len().next_multiple_of(ALIGNMENT as usize / 4), 0);
             let start = 4 * words.len() as u64;
@@ -155,7 +182,7 @@ impl<'a> Plan<'a> {
         };
         let factors = append(&mut crc_factors().iter().copied());
         let plans: Vec<_> =
-            self.dispatches.iter().map(|dispatch| append(&mut dispatch.words())).collect();
+            self.dispatches.iter().map(|dispatch| append(&mut dispatch.words(token))).collect();
         let slot = ring.take_with(self.link, &words)?;
         let window = |bytes| Window { buffer: slot.device.clone(), bytes };
         Ok(Sent { factors: window(factors), plans: plans.into_iter().map(window).collect(), slot })

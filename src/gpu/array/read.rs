@@ -1,7 +1,8 @@
 //! Decoding and verifying arrays that are on the GPU.
 
+use super::super::launch::Launch;
 use super::super::ring::Slot;
-use super::super::work::{Launch, Work};
+use super::super::work::Work;
 use super::super::{GpuDecoder, Status};
 use super::kernel::{ArrayKernel, Task};
 use super::plan::{GROUP_BLOCKS, Plan, Sent, TEAMS, Window, word_of};
@@ -103,9 +104,9 @@ impl GpuDecoder {
         verdicts: Vec<Result<()>>,
     ) -> Result<Work> {
         let link = &self.link;
-        let work = Work::idle(self, uploads, verdicts, describe)?;
-        let Sent { slot, factors, plans } = plan.send(&self.plans, work.serial)?;
-        let mut launches = Vec::new();
+        let mut work = Work::idle(self, uploads, verdicts, describe)?;
+        let Sent { slot, factors, plans } = plan.send(&self.plans, work.token)?;
+        work.workgroups[..plan.workgroups.len()].copy_from_slice(&plan.workgroups);
         for (dispatch, plan) in plan.dispatches.iter().zip(plans) {
             let (kernel, [head, coded, output, numbers]) = (dispatch.kernel, &dispatch.windows);
             let (layout, mut steps) = self
@@ -117,13 +118,12 @@ impl GpuDecoder {
                 .chain([work.status_binding()])
                 .chain(output.iter().map(Window::binding));
             let bind_group = link.guarded(|| link.bind_group(&layout, resources))?;
-            launches.push(Launch {
-                pipeline: steps.remove(0),
-                bind_group,
-                grid: [dispatch.workgroups, 1],
-            });
+            let (pipeline, grid) = (steps.remove(0), [dispatch.workgroups, 1]);
+            work.passes
+                .launch(link, Launch { pipeline, bind_group, grid, bytes: dispatch.bytes() });
         }
-        Ok(work.with_pass(slot, launches))
+        work.add_upload(slot);
+        Ok(work)
     }
 }
 
@@ -218,7 +218,8 @@ fn add_rows(
     let row_blocks =
         if block.is_multiple_of(row_bytes) { 1 } else { (row_bytes - 1).div_ceil(block) + 1 };
     let most = (plan.room / row_bytes.max(4))
-        .min(plan.most_workgroups(coded.dtype.bytes()) * GROUP_BLOCKS / row_blocks);
+        .min(plan.largest_grid() * GROUP_BLOCKS / row_blocks)
+        .min((plan.most_workgroups(coded.dtype.bytes()) * GROUP_BLOCKS / row_blocks).max(1));
     if most == 0 {
         return Err(Error::too_large(format!(
             "a row of {row_bytes} bytes exceeds what the GPU binds; read it as a range"
@@ -278,6 +279,6 @@ fn add_job(
         };
         let windows =
             [window(0, head_bytes), window(at, plan.room), output.clone(), numbers.clone()];
-        plan.add(kernel, windows, workgroups, bytemuck::cast_slice(&[job]));
+        plan.add(job.status_at as usize, kernel, windows, workgroups, bytemuck::cast_slice(&[job]));
     }
 }

@@ -276,40 +276,114 @@ fn a_shader_of_the_applications_reads_an_array_in_place() {
         }";
     let random = &mut Rng::with_seed(5);
     for dtype in [DType::U8, DType::BF16, DType::F32, DType::F64] {
-        let source = wgpu::ShaderSource::Wgsl((tensor::wgsl(dtype) + own).into());
-        let pipeline = gpu.device().create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-            label: None,
-            layout: None,
-            module: &gpu
-                .device()
-                .create_shader_module(wgpu::ShaderModuleDescriptor { label: None, source }),
-            entry_point: None,
-            compilation_options: Default::default(),
-            cache: None,
-        });
+        let pipeline = own_pipeline(gpu, dtype, own);
         for _ in 0..6 {
             let mut raw = random_array(random, dtype, 115_001);
-            let coded =
-                buffer_of(gpu, &[vec![0xff; 12], tensor::encode(&raw, dtype).unwrap()].concat());
+            let coded = [vec![0xff; 12], tensor::encode(&raw, dtype).unwrap()].concat();
             raw.resize(raw.len().next_multiple_of(16), 0);
-            let output = marked_buffer(gpu, raw.len());
-            let entries = [(0, &coded), (1, &output)].map(|(binding, buffer)| {
-                wgpu::BindGroupEntry { binding, resource: buffer.as_entire_binding() }
-            });
-            let layout = &pipeline.get_bind_group_layout(0);
-            let group = gpu.device().create_bind_group(&wgpu::BindGroupDescriptor {
-                label: None,
-                layout,
-                entries: &entries,
-            });
-            let mut commands = encoder(gpu);
-            let mut pass = commands.begin_compute_pass(&Default::default());
-            pass.set_pipeline(&pipeline);
-            pass.set_bind_group(0, &group, &[]);
-            pass.dispatch_workgroups(2, 1, 1);
-            drop(pass);
-            gpu.queue().submit([commands.finish()]);
-            assert!(read_buffer(gpu, &output, 0, raw.len()) == raw, "{dtype}");
+            assert!(run_own(gpu, &pipeline, &coded, raw.len()) == raw, "{dtype}");
         }
     }
+}
+
+fn own_pipeline(gpu: &GpuDecoder, dtype: DType, own: &str) -> wgpu::ComputePipeline {
+    let source = wgpu::ShaderSource::Wgsl((tensor::wgsl(dtype) + own).into());
+    gpu.device().create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+        label: None,
+        layout: None,
+        module: &gpu
+            .device()
+            .create_shader_module(wgpu::ShaderModuleDescriptor { label: None, source }),
+        entry_point: None,
+        compilation_options: Default::default(),
+        cache: None,
+    })
+}
+
+/// Runs two workgroups of an application's shader, and gives the bytes of its output.
+fn run_own(
+    gpu: &GpuDecoder,
+    pipeline: &wgpu::ComputePipeline,
+    coded: &[u8],
+    bytes: usize,
+) -> Vec<u8> {
+    let (coded, output) = (buffer_of(gpu, coded), marked_buffer(gpu, bytes));
+    let entries = [(0, &coded), (1, &output)].map(|(binding, buffer)| wgpu::BindGroupEntry {
+        binding,
+        resource: buffer.as_entire_binding(),
+    });
+    let layout = &pipeline.get_bind_group_layout(0);
+    let group = gpu.device().create_bind_group(&wgpu::BindGroupDescriptor {
+        label: None,
+        layout,
+        entries: &entries,
+    });
+    let mut commands = encoder(gpu);
+    let mut pass = commands.begin_compute_pass(&Default::default());
+    pass.set_pipeline(pipeline);
+    pass.set_bind_group(0, &group, &[]);
+    pass.dispatch_workgroups(2, 1, 1);
+    drop(pass);
+    gpu.queue().submit([commands.finish()]);
+    read_buffer(gpu, &output, 0, bytes)
+}
+
+#[test]
+fn a_shader_of_the_applications_reads_two_arrays_at_once() {
+    let Some(gpu) = small_gpu() else { return };
+    let own = "
+        @group(0) @binding(0) var<storage, read> l3_coded: array<u32>;
+        @group(0) @binding(1) var<storage, read_write> output: array<vec4<u32>>;
+
+        @compute @workgroup_size(32)
+        fn main(@builtin(global_invocation_id) id: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
+            let first = l3_open(1u, lane, 32u);
+            var one = l3_start(first, id.x);
+            let second = l3_open(l3_coded[0], lane, 32u);
+            var other = l3_start(second, id.x);
+            while l3_has_next(&one) {
+                let vector = l3_position(&one);
+                output[vector] = l3_next(first, &one) ^ l3_next(second, &other);
+            }
+        }";
+    let (pipeline, random) = (own_pipeline(gpu, DType::BF16, own), &mut Rng::with_seed(6));
+    for _ in 0..6 {
+        let raws =
+            [gaussian(random, DType::BF16, 40_000), random_array(random, DType::BF16, 40_000)];
+        let [first, second] = raws.each_ref().map(|raw| tensor::encode(raw, DType::BF16).unwrap());
+        let coded = [&(1 + first.len() as u32 / 4).to_le_bytes()[..], &first, &second].concat();
+        let expected: Vec<u8> =
+            raws[0].iter().zip(&raws[1]).map(|(one, other)| one ^ other).collect();
+        assert!(run_own(gpu, &pipeline, &coded, expected.len()) == expected);
+    }
+}
+
+#[cfg(feature = "archive")]
+#[test]
+fn rows_are_looked_up_in_a_table_that_an_archive_holds_in_several_arrays() {
+    use l3_codec::archive::{self, Archive};
+    let Some(gpu) = small_gpu() else { return };
+    let raw = gaussian(&mut Rng::with_seed(7), DType::BF16, 6000 * 768);
+    let header = br#"{"table":{"dtype":"BF16","shape":[6000,768],"data_offsets":[0,9216000]}}"#;
+    let (header, mut file) =
+        ([&(header.len() as u64).to_le_bytes()[..], header].concat(), Vec::new());
+    archive::compress(&[&header[..], &raw].concat()[..], &mut file, &Default::default()).unwrap();
+    let decoder = l3_codec::Decoder::new(l3_codec::Backend::Cpu).unwrap();
+    let mut archive = Archive::open(std::io::Cursor::new(file), decoder).unwrap();
+    assert_eq!(
+        (archive.read_coded("table").unwrap().len(), archive.read_header()),
+        (3, Ok(header))
+    );
+
+    let table =
+        gpu.upload_arrays(&[archive.read_as_one_array("table").unwrap()]).remove(0).unwrap();
+    // The second of these rows crosses the first cut.
+    let numbers = [5999u32, 2730, 0];
+    let (output, numbers_on_gpu) =
+        (marked_buffer(gpu, 3 * 1536), buffer_of(gpu, bytemuck::cast_slice(&numbers)));
+    let rows = GpuArray::new(&output, 0, DType::BF16, 3 * 768).unwrap();
+    let read = ArrayRead::rows(&table, 768, &numbers_on_gpu, 0, &rows);
+    assert_eq!(run(gpu, |commands| gpu.record_arrays(commands, &[read])), [Ok(())]);
+    let expected = numbers.map(|number| &raw[number as usize * 1536..][..1536]).concat();
+    assert!(read_buffer(gpu, &output, 0, expected.len()) == expected);
 }

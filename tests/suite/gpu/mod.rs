@@ -4,6 +4,7 @@ mod arrays;
 mod batches;
 mod device;
 mod encoding;
+mod failures;
 #[cfg(feature = "dataset")]
 mod loading;
 mod recording;

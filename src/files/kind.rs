@@ -1,35 +1,10 @@
-//! Files on disk, as datasets and the `l3` program both treat them. Not part of the public API.
+//! Tells a file's kind from its name and its first bytes.
 
 use crate::convert::Format;
 use crate::format::array::{ARCHIVE_MAGIC, ARRAY_MAGIC};
-use std::fs::{self, File};
-use std::io::{self, Read};
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
-
-/// The extension of a file that is being written. Only a kill leaves one behind.
-pub const UNFINISHED: &str = "l3-unfinished";
-
-/// The folder that holds a file.
-pub fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
-/// Lets `fill` write under another name, flushes to disk, then renames.
-pub fn write_whole(
-    path: &Path,
-    force: bool,
-    fill: impl FnOnce(&mut File) -> io::Result<()>,
-) -> io::Result<()> {
-    fs::create_dir_all(folder_of(path))?;
-    // Opened as any new file is, so that its permissions follow the umask.
-    let mut file = tempfile::Builder::new()
-        .suffix(&format!(".{UNFINISHED}"))
-        .make_in(folder_of(path), |path| File::create_new(path))?;
-    fill(file.as_file_mut())?;
-    file.as_file().sync_all()?;
-    if force { file.persist(path) } else { file.persist_noclobber(path) }?;
-    Ok(())
-}
 
 /// A file's first bytes. If it cannot be read there are none, and whatever uses it will say why.
 /// A pipe has none, as reading would take them from it.
@@ -76,11 +51,22 @@ pub fn holds_tensors(head: &[u8]) -> bool {
     crate::archive::recognise(head).is_some()
 }
 
+/// Whether a file that starts so is the `._NAME` in which macOS keeps another file's attributes.
+pub fn is_apple_double(head: &[u8]) -> bool {
+    head.starts_with(&[0, 5, 0x16, 7])
+}
+
+/// Whether a file has the extension of an image format that can be read.
+pub(crate) fn is_named_as_image(path: &Path) -> bool {
+    is_named(path, "l3") || Format::from_path(path).is_some()
+}
+
+/// Whether a file that starts so is surely an image in a format that can be read.
+pub(crate) fn starts_as_image(head: &[u8]) -> bool {
+    crate::is_l3(head) || is_other_image(head)
+}
+
 /// Whether a file is named as an image that can be read, or else starts as one.
 pub(crate) fn is_image(path: &Path) -> bool {
-    let holds_image = || {
-        let head = head(path);
-        crate::is_l3(&head) || is_other_image(&head)
-    };
-    is_named(path, "l3") || Format::from_path(path).is_some() || holds_image()
+    is_named_as_image(path) || starts_as_image(&head(path))
 }

@@ -1,0 +1,30 @@
+//! Copies between Python's memory and Rust's, which raise an error where there is no memory for them.
+
+use crate::raised;
+use l3_codec::memory;
+use pyo3::buffer::PyBuffer;
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+
+/// Becomes Python's `bytes`. The conversion of a plain `Vec<u8>` panics if Python is out of memory.
+pub struct Bytes(pub Vec<u8>);
+
+impl<'py> IntoPyObject<'py> for Bytes {
+    type Target = PyBytes;
+    type Output = Bound<'py, PyBytes>;
+    type Error = PyErr;
+
+    fn into_pyobject(self, python: Python<'py>) -> PyResult<Self::Output> {
+        PyBytes::new_with(python, self.0.len(), |bytes| {
+            bytes.copy_from_slice(&self.0);
+            Ok(())
+        })
+    }
+}
+
+/// Copies a buffer, which another thread may write to once the GIL is released.
+pub fn copy_of(python: Python, buffer: &PyBuffer<u8>) -> PyResult<Vec<u8>> {
+    let mut bytes = memory::zeroed_bytes(buffer.item_count()).map_err(raised)?;
+    buffer.copy_to_slice(python, &mut bytes)?;
+    Ok(bytes)
+}

@@ -1,0 +1,11 @@
+//! Files on disk, as datasets and the `l3` program both treat them. Not part of the public API.
+
+mod flush;
+mod input;
+mod kind;
+mod output;
+
+pub(crate) use flush::flush_folder;
+pub use input::{Input, read};
+pub use kind::*;
+pub use output::{Outputs, UNFINISHED, folder_of, resolve, resolve_name, write_whole};
