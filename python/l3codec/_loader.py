@@ -237,7 +237,8 @@ class Loader:
         # These stand for the last iterator that was made, and for the one that has begun to give batches.
         self._newest: object = None
         self._running: object = None
-        # This closes a loader that is dropped. It also runs at exit, before the drivers shut down under the loader's threads.
+        # This closes a loader that is dropped. It also runs at exit, before the drivers shut down under
+        # the loader's threads.
         weakref.finalize(self, self._native.close)
 
     def _importer(self) -> Any:
@@ -293,7 +294,7 @@ class Loader:
         self._epoch, self._batch = epoch, batch
 
     def _batches(self, iterator: object) -> Iterator[dict[str, Any]]:
-        # This runs when the first batch is asked for. Lightning makes an iterator, and only then sets the epoch.
+        # This runs only when the first batch is asked for, as Lightning sets the epoch after `iter`.
         if self._newest is iterator:
             if not self._resumes:
                 self._move_to(self._epoch + (self._batch > 0), 0)

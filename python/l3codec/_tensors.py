@@ -51,9 +51,9 @@ def compress(
 ) -> bytes:
     """Returns the archive of a NumPy array, a PyTorch tensor, a state dict of tensors, or bytes.
 
-    `decompress` gives back the same kind of thing with the same bits, and a state dict's `_metadata`. Saved to a file, it is what
-    `l3 compress` makes of a `.npy`, `.safetensors` or raw file. The work runs on the CPU, so a tensor on a
-    GPU is copied first. `dtype`, such as "bf16", says what bytes hold.
+    `decompress` gives back the same kind of thing with the same bits, and a state dict's `_metadata`.
+    Saved to a file, the archive is what `l3 compress` makes of a `.npy`, `.safetensors` or raw file. The
+    work runs on the CPU, so a tensor on a GPU is copied first. `dtype`, such as "bf16", says what bytes hold.
 
     >>> weights = np.linspace(-1, 1, 10_000, dtype=np.float16)
     >>> archive = compress(weights)
@@ -138,7 +138,8 @@ def _safetensors_file(tensors: Mapping[str, Any]) -> list[npt.NDArray[np.uint8]]
         start, end = end, end + len(pieces[-1])
         header[name] = {"dtype": type_name, "shape": shape, "data_offsets": [start, end]}
     text = json.dumps(header, ensure_ascii=False).encode()
-    text += b" " * (-len(text) % 8)
+    # The data starts at a multiple of the widest element, after 8 bytes of length and this text.
+    text += b" " * (-(8 + len(text)) % 16)
     if len(text) + 8 > 32 << 20:
         raise ValueError(f"{len(tensors)} tensors take more than a header's 32 MiB")
     return [np.frombuffer(len(text).to_bytes(8, "little") + text, np.uint8), *pieces]
@@ -238,7 +239,9 @@ def _array(archive: _native.Archive) -> Any:
         raise _native.DataError(f"{error}; {_HINT}") from None
 
 
-def _tensor(archive: _native.Archive, name: str, type_name: str, shape: list[int], extras: Mapping[str, Any]) -> "torch.Tensor":
+def _tensor(
+    archive: _native.Archive, name: str, type_name: str, shape: list[int], extras: Mapping[str, Any]
+) -> "torch.Tensor":
     import torch
 
     if type_name == "F64" and name in extras.get("complex", []):

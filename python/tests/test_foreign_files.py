@@ -41,6 +41,7 @@ def test_tiffs_of_every_layout_give_their_samples(source, compression, tile):
 
 def test_a_tiff_is_converted_only_if_all_of_it_comes_back(source, tmp_path):
     Image.fromarray(GRAY).save(source / "plain.tif", compression="tiff_lzw")
+    tifffile.imwrite(source / "shaped.tif", picture(0), compression="zlib")
     Image.fromarray(GRAY).save(source / "dpi.tif", dpi=(600, 600))
     Image.fromarray(picture(0)).save(source / "lossy.tif", compression="jpeg")
     tifffile.imwrite(source / "size.ome.tif", GRAY, metadata={"axes": "YX", "PhysicalSizeX": 0.3})
@@ -52,8 +53,14 @@ def test_a_tiff_is_converted_only_if_all_of_it_comes_back(source, tmp_path):
     assert (report.failed, report.unloadable) == ([], 3) and "its resolution" in repr(report)
 
     l3codec.unpack(tmp_path / "shards", tmp_path / "out")
-    changed = [path.name for path in source.iterdir() if path.read_bytes() != (tmp_path / "out" / path.name).read_bytes()]
-    assert changed == ["plain.tif"]
+    changed = [
+        path.name
+        for path in source.iterdir()
+        if path.read_bytes() != (tmp_path / "out" / path.name).read_bytes()
+    ]
+    assert sorted(changed) == ["plain.tif", "shaped.tif"]
+    with tifffile.TiffFile(tmp_path / "out/shaped.tif") as back:
+        assert back.is_shaped and back.pages[0].software == "tifffile.py"
     np.testing.assert_array_equal(tifffile.imread(tmp_path / "out/plain.tif"), GRAY)
 
 

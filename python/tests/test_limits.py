@@ -62,8 +62,8 @@ def test_running_out_of_memory_is_an_exception():
 import resource, l3codec, numpy as np
 noise = np.frombuffer(np.random.default_rng(0).bytes(6000 * 10000), np.uint8).reshape(6000, 10000)
 file, archive = l3codec.encode(noise), l3codec.compress(noise.data)
-calls = [(l3codec.encode, noise), (l3codec.compress, noise.data), (l3codec.decode, file), (l3codec.decompress, archive)]
-for call, argument in calls:
+calls = [l3codec.encode, l3codec.compress, l3codec.decode, l3codec.decompress]
+for call, argument in zip(calls, [noise, noise.data, file, archive]):
     outcomes = set()
     for megabytes in (20, 50, 70, 100, 130, 160, 190, 1000):
         used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()

@@ -168,7 +168,17 @@ def test_default_fields_give_colours_or_the_cause(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name, value", [("seed", -1), ("seed", None), ("crop", 8.0), ("crop", (1, 2, 3)), ("fields", ["image"]), ("flip", "vertical"), ("flip", 0.2), ("shuffle", "false")]
+    "name, value",
+    [
+        ("seed", -1),
+        ("seed", None),
+        ("crop", 8.0),
+        ("crop", (1, 2, 3)),
+        ("fields", ["image"]),
+        ("flip", "vertical"),
+        ("flip", 0.2),
+        ("shuffle", "false"),
+    ],
 )
 def test_a_bad_argument_is_named(shards, name, value):
     with pytest.raises((TypeError, ValueError), match=f"^{name} "):

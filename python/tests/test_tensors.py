@@ -84,7 +84,7 @@ def test_the_original_of_a_state_dict_is_an_aligned_safetensors_file(tmp_path):
     header = json.loads(file[8:header_end])
     assert list(ours) == l3codec.tensor_names(data) == list(state)
     for name, tensor in state.items():
-        assert (header_end + header[name]["data_offsets"][0]) % min(tensor.element_size(), 8) == 0
+        assert (header_end + header[name]["data_offsets"][0]) % tensor.element_size() == 0
         for back in (theirs[name], ours[name], l3codec.decompress(data, name)):
             assert_same(back, tensor)
 

@@ -1,10 +1,10 @@
 //! Writing the formats that hold less than PNG does.
 
-use super::{Format, Written, bmp, color_type, generic, pnm, widen};
+use super::{Format, Written, bmp, color_type, generic, pnm, tiff, widen};
 use crate::format::{Error, Image, Metadata, PixelType, Result};
 use crate::memory::{self, MemoryFile};
 use image::ImageEncoder;
-use image::codecs::{bmp::BmpEncoder, qoi::QoiEncoder, tiff::TiffEncoder, webp::WebPEncoder};
+use image::codecs::{bmp::BmpEncoder, qoi::QoiEncoder, webp::WebPEncoder};
 use std::borrow::Cow;
 
 /// The pixel types that a format stores, narrowest first.
@@ -56,9 +56,8 @@ pub(super) fn write(image: &Image, format: Format) -> Result<Written> {
     // The encoders take out what they store.
     let mut left = Metadata { palette: None, palette_alpha: None, ..metadata.clone() };
     let bytes = match format {
-        Format::Tiff | Format::WebP | Format::Bmp | Format::Qoi => {
-            encode_as(format, &image, &mut left)?
-        }
+        Format::Tiff => tiff::write(&image, &mut left)?,
+        Format::WebP | Format::Bmp | Format::Qoi => encode_as(format, &image, &mut left)?,
         _ => pnm::write(&image, format)?,
     };
     if left != Metadata::default() {
@@ -78,7 +77,6 @@ fn encode_as(format: Format, image: &Image, left: &mut Metadata) -> Result<Vec<u
         _ => {}
     }
     match format {
-        Format::Tiff => encode(TiffEncoder::new(&mut file), image, left)?,
         Format::WebP => encode(WebPEncoder::new_lossless(&mut file), image, left)?,
         Format::Bmp => encode(BmpEncoder::new(&mut file), image, left)?,
         _ => encode(QoiEncoder::new(&mut file), image, left)?,

@@ -2,12 +2,15 @@
 
 mod pixels;
 mod tags;
+mod write;
 
 use super::inventory::{ClaimingReader, Inventory};
 use super::would_lose;
 use crate::format::{Error, Image, Limits, Metadata, PixelType, Result};
 use tiff::tags::Tag;
 use tiff::{TiffError, TiffFormatError, TiffUnsupportedError};
+
+pub(super) use write::write;
 
 type Decoder<'a> = tiff::decoder::Decoder<ClaimingReader<'a>>;
 
@@ -134,7 +137,8 @@ pub(super) fn read(inventory: &Inventory, limits: &Limits) -> Result<Image> {
     check_is_one_plane(&mut decoder)?;
     let pixel = pixel_type(&mut decoder)?;
     let (width, height) = decoder.dimensions().map_err(error)?;
-    let mut metadata = tags::read(&mut decoder, inventory)?;
+    let mut metadata =
+        tags::read(&mut decoder, inventory, &tags::shape_description(width, height, pixel))?;
     let is_inverted = value(&mut decoder, Tag::PhotometricInterpretation)? == Some(WHITE_IS_ZERO);
     let compression = value(&mut decoder, Tag::Compression)?.unwrap_or(UNCOMPRESSED);
     inventory.is_lossy.set(compression == JPEG);

@@ -3,12 +3,29 @@
 use super::{Decoder, count, error, value};
 use crate::convert::generic::{exif_with_orientation, xmp_chunk};
 use crate::convert::inventory::Inventory;
-use crate::format::{Error, Metadata, Result};
+use crate::format::{Error, Metadata, PixelType, Result};
 use crate::memory::zeroed_bytes;
 use tiff::decoder::ifd::Value;
 use tiff::tags::{Tag, Type};
 
 const XMP: Tag = Tag::Unknown(700);
+
+// Two tags travel as PNG's `tEXt` chunks, which start with these keywords.
+pub(super) const DESCRIPTION: &[u8] = b"Description\0";
+pub(super) const SOFTWARE: &[u8] = b"Software\0";
+
+/// The description that tifffile gives every plain image.
+pub(super) fn shape_description(width: u32, height: u32, pixel: PixelType) -> String {
+    match pixel.channels() {
+        1 => format!("{{\"shape\": [{height}, {width}]}}"),
+        channels => format!("{{\"shape\": [{height}, {width}, {channels}]}}"),
+    }
+}
+
+/// Whether both TIFF and PNG can hold these bytes as text.
+pub(super) fn is_plain_text(text: &[u8]) -> bool {
+    text.iter().all(|byte| (b' '..=b'~').contains(byte))
+}
 
 /// Reads a tag's values as they lie in the file, which claims them. A missing tag has no bytes.
 fn bytes(decoder: &mut Decoder, tag: Tag) -> Result<Vec<u8>> {
@@ -74,8 +91,9 @@ fn has_no_resolution(decoder: &mut Decoder) -> bool {
             && is_one(decoder, Tag::YResolution))
 }
 
-/// Gives what an image can carry of the tags, and names the others in the inventory.
-pub(super) fn read(decoder: &mut Decoder, inventory: &Inventory) -> Result<Metadata> {
+/// Gives what an image can carry of the tags, and names the others in the inventory. `shape` is the image's
+/// [`shape_description`].
+pub(super) fn read(decoder: &mut Decoder, inventory: &Inventory, shape: &str) -> Result<Metadata> {
     let tags: Vec<Tag> = decoder.image_ifd().directory().iter().map(|(tag, _)| tag).collect();
     let (mut metadata, mut budget) = (Metadata::default(), inventory.file.len());
     for &tag in &tags {
@@ -100,6 +118,16 @@ pub(super) fn read(decoder: &mut Decoder, inventory: &Inventory) -> Result<Metad
                 _ => false,
             },
             _ if content.is_empty() => false,
+            270 | 305 => {
+                let keyword = if tag == Tag::Software { SOFTWARE } else { DESCRIPTION };
+                let text = text(decoder, tag)?;
+                let is_carried =
+                    is_plain_text(text.as_bytes()) && (tag == Tag::Software || text == shape);
+                if is_carried {
+                    metadata.png_chunks.push((*b"tEXt", [keyword, text.as_bytes()].concat()));
+                }
+                is_carried
+            }
             _ if tag == XMP => {
                 metadata.png_chunks.push(xmp_chunk(&content));
                 true
