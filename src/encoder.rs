@@ -1,6 +1,11 @@
-use crate::cpu::{self, Level};
-use crate::format::{EncodeOptions, Image, Mode, Result};
-use crate::lll;
+use crate::codec::lll;
+use crate::codec::simd::Level;
+use crate::container::Header;
+use crate::cpu;
+use crate::error::Result;
+use crate::image::Image;
+use crate::mode::Mode;
+use crate::options::EncodeOptions;
 
 /// Encodes an image, with its metadata, as the bytes of an `.l3` file.
 ///
@@ -21,6 +26,6 @@ pub(crate) fn encode_on(
     cpu::encode(
         level,
         image,
-        &options.header_for(image.width(), image.height(), image.pixel_type())?,
+        &Header::new(options, image.width(), image.height(), image.pixel_type())?,
     )
 }

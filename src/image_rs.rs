@@ -15,7 +15,10 @@
 //! labels as they are stored, use [`decode`](crate::decode).
 
 use crate::convert::{color_type, shown_type, widen};
-use crate::format::{Error, ErrorKind, Image, Info, MAGIC, Metadata, PixelType};
+use crate::error::{Error, ErrorKind};
+use crate::image::{Image, Metadata, PixelType};
+use crate::info::Info;
+use crate::magic::FileKind;
 use crate::{Backend, Decoder, EncodeOptions};
 use image::error::{DecodingError, EncodingError, ImageFormatHint, LimitError, LimitErrorKind};
 use image::error::{UnsupportedError, UnsupportedErrorKind};
@@ -40,8 +43,16 @@ fn decoding_error(error: Error) -> ImageError {
 pub fn register_hooks() {
     let hook: image::hooks::DecodingHook = Box::new(|reader| Ok(Box::new(L3Decoder::new(reader)?)));
     if image::hooks::register_decoding_hook("l3".into(), hook) {
-        image::hooks::register_format_detection_hook("l3".into(), &MAGIC, None);
-        image::hooks::register_format_detection_hook("l3".into(), &crate::format::LLL_MAGIC, None);
+        image::hooks::register_format_detection_hook(
+            "l3".into(),
+            &const { FileKind::Image.magic() },
+            None,
+        );
+        image::hooks::register_format_detection_hook(
+            "l3".into(),
+            &const { FileKind::Lll.magic() },
+            None,
+        );
     }
 }
 

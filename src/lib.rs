@@ -34,6 +34,9 @@ pub mod archive;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod bench;
+mod bytes;
+mod codec;
+mod container;
 #[cfg(feature = "image")]
 pub mod convert;
 mod cpu;
@@ -41,21 +44,25 @@ mod cpu;
 pub mod dataset;
 mod decoder;
 mod encoder;
+mod error;
 #[cfg(feature = "dataset")]
 #[doc(hidden)]
 pub mod files;
-mod format;
+mod image;
 #[cfg(feature = "image")]
 pub mod image_rs;
+mod info;
 mod layout;
-mod lll;
+mod limits;
+#[doc(hidden)]
+pub mod magic;
 #[doc(hidden)]
 pub mod memory;
-mod reference;
+mod mode;
+mod options;
 pub mod tensor;
 #[doc(hidden)]
 pub mod testing;
-mod wgsl;
 
 // The same source is compiled once for each version of wgpu, which it names as `super::wgpu`.
 #[cfg(feature = "gpu")]
@@ -86,9 +93,13 @@ pub use on_wgpu_30::gpu as gpu30;
 #[cfg(feature = "gpu")]
 pub use on_wgpu_31::gpu;
 
-pub use decoder::{Backend, Decoder, decode, info, is_l3};
+pub use crate::image::{Image, Metadata, PixelType};
+pub use decoder::{Backend, Decoder, decode, info};
 pub use encoder::encode;
-pub use format::{
-    EncodeOptions, Error, ErrorKind, Image, Info, Limits, Metadata, Mode, PixelType, Result,
-};
+pub use error::{Error, ErrorKind, Result};
+pub use info::Info;
 pub use layout::{Channels, Element, Layout, View};
+pub use limits::Limits;
+pub use magic::is_l3;
+pub use mode::Mode;
+pub use options::EncodeOptions;

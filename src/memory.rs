@@ -4,7 +4,7 @@
 //! through this module, or follows [`check_available`]. Each of them also leaves room for the small
 //! allocations that come after it.
 
-use crate::format::{Error, Result};
+use crate::error::{Error, Result};
 use std::io::{self, Cursor, Seek, SeekFrom, Write};
 
 /// The bytes that must remain free after a large allocation, for threads' stacks and scratch space.

@@ -15,10 +15,12 @@
 //! buffer to buffer, and the `archive` module makes files of many arrays.
 
 use crate::Decoder;
-use crate::cpu::{self, Level};
-use crate::format::array::CodedArray;
-pub use crate::format::array::{ArrayInfo, DType, max_coded_bytes};
-use crate::format::{Limits, Result};
+use crate::codec::rans::syntax::CodedArray;
+pub use crate::codec::rans::syntax::{ArrayInfo, DType, max_coded_bytes};
+use crate::codec::simd::Level;
+use crate::cpu;
+use crate::error::Result;
+use crate::limits::Limits;
 use rayon::prelude::*;
 
 /// Encodes the elements that `raw` holds. There may be none.
@@ -50,5 +52,6 @@ pub fn info(coded: &[u8]) -> Result<ArrayInfo> {
 /// `var<storage, read> l3_coded: array<u32>`. Its first comment describes the functions. They take 8 KiB
 /// of workgroup memory and no optional feature, and all of their names start with `l3_` or `L3`.
 pub fn wgsl(dtype: DType) -> String {
-    crate::wgsl::decoder_source(dtype.bytes()) + include_str!("../shaders/array/application.wgsl")
+    crate::codec::rans::wgsl::decoder_source(dtype.bytes())
+        + include_str!("codec/rans/shaders/application.wgsl")
 }

@@ -1,6 +1,6 @@
 //! Lets the tests and the fuzzers reach what a user cannot choose. Not part of the public API.
 
-use crate::cpu::Level;
+use crate::codec::simd::Level;
 use crate::{Decoder, EncodeOptions, Image, Result};
 
 /// An instruction set that the CPU codecs are compiled for.

@@ -24,7 +24,7 @@ mod read;
 mod source;
 mod write;
 
-use crate::format::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind};
 pub use directory::{Source, Tensor};
 pub use read::Archive;
 #[cfg(feature = "cli")]

@@ -1,10 +1,11 @@
 //! Opens an archive, and decodes its parts a batch of arrays at a time.
 
-use super::directory::{Directory, Entry, FOOTER_BYTES, HEADER_BYTES, VERSION};
+use super::directory::{Directory, Entry, FOOTER_BYTES, HEADER_BYTES};
 use super::{BATCH_BYTES, Source, Tensor, cannot};
 use crate::Decoder;
-use crate::format::array::ARCHIVE_MAGIC;
-use crate::format::{Error, Result, check_start, word_at};
+use crate::bytes::word_at;
+use crate::error::{Error, Result};
+use crate::magic::FileKind;
 use crate::memory::zeroed_bytes;
 use crate::tensor::{self, DType};
 use rayon::prelude::*;
@@ -21,6 +22,7 @@ const BATCH_ARRAYS: usize = 4096;
 pub struct Archive<R, D = Decoder> {
     reader: R,
     decoder: D,
+    version: u8,
     directory: Directory,
     /// Where each part starts, and where the last ends.
     starts: Vec<u64>,
@@ -43,7 +45,10 @@ impl<R: Read + Seek, D: Borrow<Decoder>> Archive<R, D> {
         let length =
             reader.seek(SeekFrom::End(0)).map_err(cannot("seek to the archive's directory"))?;
         let header = read_at(&mut reader, 0, length.min(HEADER_BYTES))?;
-        check_start(&header, ARCHIVE_MAGIC, VERSION, "an L3 archive")?;
+        let version = match FileKind::Archive.version_of(&header)? {
+            Some(1) | None => 1,
+            Some(other) => return Err(Error::unknown(format_args!("format version {other}"))),
+        };
         let cut_short = || Error::corrupt("the archive is truncated, or its end is damaged");
         let body_bytes = length.checked_sub(HEADER_BYTES + FOOTER_BYTES).ok_or_else(cut_short)?;
         if header[5..] != [0; 3] {
@@ -51,7 +56,7 @@ impl<R: Read + Seek, D: Borrow<Decoder>> Archive<R, D> {
         }
         let footer = read_at(&mut reader, length - FOOTER_BYTES, FOOTER_BYTES)?;
         let text_bytes = u64::from(word_at(&footer, 0)) | u64::from(word_at(&footer, 4)) << 32;
-        if !footer.ends_with(&ARCHIVE_MAGIC) || text_bytes > body_bytes {
+        if !footer.ends_with(&FileKind::Archive.magic()) || text_bytes > body_bytes {
             return Err(cut_short());
         }
         decoder.borrow().limits.check_metadata(text_bytes)?;
@@ -80,12 +85,12 @@ impl<R: Read + Seek, D: Borrow<Decoder>> Archive<R, D> {
                 "the archive's arrays end at byte {text_at}, and should at {end}"
             )));
         }
-        Ok(Self { reader, decoder, directory, starts, by_name })
+        Ok(Self { reader, decoder, version, directory, starts, by_name })
     }
 
     /// The version of the format that it is written in.
     pub fn version(&self) -> u8 {
-        VERSION
+        self.version
     }
 
     /// The kind of file that was compressed.

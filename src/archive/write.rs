@@ -3,8 +3,9 @@
 use super::directory::{Directory, Entry, Part, VERSION};
 use super::source::{Found, survey};
 use super::{BATCH_BYTES, Source, Tensor, cannot};
-use crate::format::array::ARCHIVE_MAGIC;
-use crate::format::{Limits, Result};
+use crate::error::Result;
+use crate::limits::Limits;
+use crate::magic::FileKind;
 use crate::tensor::{self, DType};
 use rayon::prelude::*;
 use std::io::{Read, Write};
@@ -61,7 +62,7 @@ pub fn compress(
         batch_bytes: 0,
         summary: Summary::default(),
     };
-    writer.put(&[ARCHIVE_MAGIC, [VERSION, 0, 0, 0]].concat())?;
+    writer.put(&[FileKind::Archive.magic(), [VERSION, 0, 0, 0]].concat())?;
     let found = found.unwrap_or_else(|why| {
         writer
             .summary
@@ -158,7 +159,13 @@ impl<R: Read, W: Write> Writer<R, W> {
         Limits::default().check_metadata(text.len() as u64)?;
         let (length, checksum) = (text.len() as u64, crc32fast::hash(&text));
         self.put(
-            &[&text[..], &length.to_le_bytes(), &checksum.to_le_bytes(), &ARCHIVE_MAGIC].concat(),
+            &[
+                &text[..],
+                &length.to_le_bytes(),
+                &checksum.to_le_bytes(),
+                &FileKind::Archive.magic(),
+            ]
+            .concat(),
         )?;
         self.output.flush().map_err(cannot("write"))?;
         Ok(self.summary)

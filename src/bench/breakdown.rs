@@ -2,11 +2,13 @@
 
 use super::gpu_clock::WARM_UP;
 use super::{Bench, MODES, heap_use, median};
-use crate::cpu::{self, Level};
-use crate::format::{CodedImage, FileWriter, Limits};
+use crate::codec::simd::Level;
+use crate::container::{CodedImage, FileWriter};
+use crate::cpu;
 use crate::gpu::encoder::header_for;
 use crate::gpu::submit::Download;
 use crate::gpu::{Frame, GpuDecoder, GpuEncoder};
+use crate::limits::Limits;
 use crate::memory::zeroed_bytes;
 use crate::{Backend, EncodeOptions, Image, Mode};
 use anyhow::{Result, ensure};
@@ -216,7 +218,8 @@ fn encode_on_cpu(
     let (width, height, pixel) = (like.width(), like.height(), like.pixel_type());
     let image = Image::new(width, height, pixel, run.read(path)?)?
         .with_metadata(like.metadata().clone())?;
-    let header = run.time(Stage::Plan, || options.header_for(width, height, pixel))?;
+    let header =
+        run.time(Stage::Plan, || crate::container::Header::new(options, width, height, pixel))?;
     let file =
         run.time(Stage::Kernel, || cpu::encode_patches(Level::best(), &image.lent(), &header))?;
     Ok(run.time(Stage::Checksum, || cpu::finish(file))?)

@@ -2,7 +2,9 @@
 
 use super::inventory::Inventory;
 use super::{generic, would_lose};
-use crate::format::{Error, Image, Limits, Metadata, PixelType, Result};
+use crate::error::{Error, Result};
+use crate::image::{Image, Metadata, PixelType};
+use crate::limits::Limits;
 use crate::memory;
 use image::codecs::bmp::BmpDecoder;
 use std::io::Cursor;

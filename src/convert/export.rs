@@ -1,7 +1,8 @@
 //! Writing the formats that hold less than PNG does.
 
 use super::{Format, Written, bmp, color_type, generic, pnm, tiff, widen};
-use crate::format::{Error, Image, Metadata, PixelType, Result};
+use crate::error::{Error, Result};
+use crate::image::{Image, Metadata, PixelType};
 use crate::memory::{self, MemoryFile};
 use image::ImageEncoder;
 use image::codecs::{bmp::BmpEncoder, qoi::QoiEncoder, webp::WebPEncoder};

@@ -1,7 +1,9 @@
 //! Reading through the `image` crate's decoders.
 
 use super::would_lose;
-use crate::format::{Error, Image, Limits, Metadata, PixelType, Result};
+use crate::error::{Error, Result};
+use crate::image::{Image, Metadata, PixelType};
+use crate::limits::Limits;
 use crate::memory;
 use image::{ColorType, ExtendedColorType, ImageDecoder, ImageError};
 

@@ -3,7 +3,9 @@
 
 use super::generic;
 use super::inventory::{Inventory, LostSamples};
-use crate::format::{Error, Image, Limits, Result};
+use crate::error::{Error, Result};
+use crate::image::Image;
+use crate::limits::Limits;
 use image::codecs::jpeg::JpegDecoder;
 use std::io::Cursor;
 

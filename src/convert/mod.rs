@@ -25,7 +25,9 @@ mod shown;
 mod tiff;
 mod webp;
 
-use crate::format::{Error, Image, Limits, Result};
+use crate::error::{Error, Result};
+use crate::image::Image;
+use crate::limits::Limits;
 use image::ImageFormat;
 use inventory::{Inventory, LostSamples};
 use std::fmt;

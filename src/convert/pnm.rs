@@ -3,7 +3,9 @@
 use super::inventory::Inventory;
 use super::png::pack_row;
 use super::{Format, generic, would_lose};
-use crate::format::{Error, Image, Limits, PixelType, Result};
+use crate::error::{Error, Result};
+use crate::image::{Image, PixelType};
+use crate::limits::Limits;
 use crate::memory;
 use image::codecs::pnm::{PnmDecoder, PnmSubtype, SampleEncoding};
 use image::{ExtendedColorType, ImageDecoder};

@@ -2,7 +2,9 @@
 
 use super::generic;
 use super::inventory::Inventory;
-use crate::format::{Image, Limits, Result};
+use crate::error::Result;
+use crate::image::Image;
+use crate::limits::Limits;
 use image::codecs::qoi::QoiDecoder;
 
 /// The header's last byte is 0 for sRGB and 1 for linear colour.

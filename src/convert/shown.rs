@@ -1,6 +1,7 @@
 //! An image's colours, for formats and libraries that lack palettes, colour keys or low depths.
 
-use crate::format::{Image, Metadata, PixelType, Result};
+use crate::error::Result;
+use crate::image::{Image, Metadata, PixelType};
 use image::ColorType;
 
 /// For a depth of 8 or 16.

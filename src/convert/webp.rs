@@ -2,7 +2,10 @@
 
 use super::inventory::Inventory;
 use super::{generic, would_lose};
-use crate::format::{Image, Limits, Result, word_at};
+use crate::bytes::word_at;
+use crate::error::Result;
+use crate::image::Image;
+use crate::limits::Limits;
 use image::codecs::webp::WebPDecoder;
 use std::io::Cursor;
 

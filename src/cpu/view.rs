@@ -1,8 +1,13 @@
 //! Decodes a view into its slot of a layout: a row of patches to a scratch buffer, which stays in
 //! the cache, and from there through the layout's tables.
 
-use super::{Level, decode_patch_row, first_error};
-use crate::format::{CodedImage, Image, PixelType, Result, Verifier, Window};
+use super::tasks::first_error;
+use crate::codec::grid::Window;
+use crate::codec::interface::PatchRun;
+use crate::codec::simd::Level;
+use crate::container::{CodedImage, Verifier};
+use crate::error::Result;
+use crate::image::{Image, PixelType};
 use crate::layout::{Cut, Mapping, Shape, source_channel};
 use crate::memory::zeroed_bytes;
 use rayon::prelude::*;
@@ -44,7 +49,8 @@ pub(crate) fn decode_view(
         if scratch.len() < bytes {
             *scratch = zeroed_bytes(bytes)?;
         }
-        decode_patch_row(level, coded, patch_row, &window.columns, &mut scratch[..bytes], stride)?;
+        let patches = PatchRun { row: patch_row, columns: &window.columns };
+        header.codec().decode(level, &coded.payload, patches, &mut scratch[..bytes], stride)?;
         let first = (source.rows.start % side) as usize * stride
             + (source.columns.start as usize - columns.start) * size;
         writer.write(band, &scratch[first..], stride);

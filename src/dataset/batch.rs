@@ -3,7 +3,7 @@
 use super::Fit;
 use super::order::Random;
 use super::selection::Selection;
-use crate::format::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::memory::zeroed_bytes;
 use crate::{Decoder, Layout, View};
 use rayon::ThreadPool;

@@ -3,8 +3,8 @@
 use super::fields::{self, DEFAULT_FIELD, Fields, Pattern};
 use super::workshop::is_written_by_pack;
 use super::{at, io_error};
+use crate::error::{Error, ErrorKind, Result};
 use crate::files;
-use crate::format::{Error, ErrorKind, Result};
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::Path;

@@ -8,7 +8,7 @@ use super::at;
 use super::entry::{BLOCK, Entry, EntryReader, LARGEST_HEADER};
 use super::fields::CLASS;
 use super::shard::{self, MANIFEST, Manifest, Origin, Span};
-use crate::format::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use std::fs::File;
 use std::path::Path;
 

@@ -3,7 +3,7 @@
 //! Colours are scaled to the field's range, so any depth suits them. Stored channels are not.
 
 use super::LoaderOptions;
-use crate::format::{Error, Result};
+use crate::error::{Error, Result};
 use crate::{Backend, Channels, Decoder, Element};
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::{Mutex, PoisonError};

@@ -1,6 +1,6 @@
 //! What a long job tells its caller.
 
-use crate::format::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use std::ops::ControlFlow;
 
 /// News from [`pack`](super::pack), [`unpack`](super::unpack) or [`verify`](super::verify), on the

@@ -1,6 +1,6 @@
 //! Which field of which sample a file is.
 
-use crate::format::{Error, Result};
+use crate::error::{Error, Result};
 use std::ops::Range;
 
 /// The field of a dataset that names none.

@@ -2,8 +2,9 @@
 
 use super::shard::{self, Manifest, Span};
 use super::{at, contents, fields};
+use crate::bytes::word_at;
+use crate::error::{Error, Result};
 use crate::files;
-use crate::format::{Error, Result, word_at};
 use std::io::Write;
 use std::path::Path;
 

@@ -4,7 +4,7 @@ use super::batch::{Batch, Engine, Maker};
 use super::pipeline::{self, Pipeline};
 use super::selection::Selection;
 use super::{Dataset, Fit, LoaderOptions, order};
-use crate::format::{Error, Result};
+use crate::error::{Error, Result};
 use crate::{Backend, Decoder};
 use std::fmt;
 use std::sync::Arc;

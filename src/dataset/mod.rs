@@ -63,7 +63,10 @@ pub use options::{Fit, LoaderOptions};
 pub use pack::{PackOptions, pack};
 pub use unpack::{UnpackOptions, unpack, verify};
 
-use crate::format::{Error, ErrorKind, Image, Limits, MAGIC, Result};
+use crate::error::{Error, ErrorKind, Result};
+use crate::image::Image;
+use crate::limits::Limits;
+use crate::magic::FileKind;
 use crate::{convert, files};
 use catalog::Catalog;
 use index::Index;
@@ -244,7 +247,7 @@ impl Dataset {
         })?;
         let span = index.span(sample, field);
         read_span(&mut file, span.offset, span.length, bytes)?;
-        if checksum == Checksum::UnlessL3 && bytes.starts_with(&MAGIC) {
+        if checksum == Checksum::UnlessL3 && bytes.starts_with(&FileKind::Image.magic()) {
             return Ok(());
         }
         span.check(crc32fast::hash(bytes))

@@ -5,7 +5,7 @@ use super::wgpu::{self, BufferUsages as Usage};
 use crate::dataset::batch::{Decoded, Engine, Job};
 use crate::dataset::selection::Selection;
 use crate::dataset::{Dataset, Loader, LoaderOptions, pipeline};
-use crate::format::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use rayon::ThreadPool;
 use rayon::prelude::*;
 use std::borrow::Borrow;

@@ -6,7 +6,9 @@ use super::event::{Event, Report, Teller};
 use super::pack_job::Job;
 use super::workshop::Workshop;
 use crate::EncodeOptions;
-use crate::format::{Error, Limits, Mode, Result};
+use crate::error::{Error, Result};
+use crate::limits::Limits;
+use crate::mode::Mode;
 use std::ops::ControlFlow;
 use std::path::Path;
 
@@ -87,7 +89,7 @@ pub fn pack(
     if options.encode.mode == Mode::Lll {
         return Err(Error::invalid("shards cannot hold the mode lll"));
     }
-    options.encode.header_for(1, 1, crate::PixelType::RGB8)?;
+    crate::container::Header::new(&options.encode, 1, 1, crate::PixelType::RGB8)?;
     let resolve = |path| crate::files::resolve(path).map_err(super::at(path));
     let resolved_output = resolve(output)?;
     if resolved_output == resolve(source)? {

@@ -5,7 +5,7 @@ use super::event::{Event, Teller};
 use super::shard::{self, Manifest, Origin};
 use super::stored::{Remark, Stored, Summed};
 use super::{PackOptions, at, contents, fields};
-use crate::format::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Read};

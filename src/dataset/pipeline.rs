@@ -1,7 +1,7 @@
 //! Work on several threads, with results in order and a bound on how many exist at once.
 
 use super::io_error;
-use crate::format::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use rayon::ThreadPool;
 use std::sync::mpsc::{Receiver, sync_channel};
 use std::sync::{Arc, Mutex};

@@ -2,8 +2,11 @@
 
 use super::depths::DepthWatch;
 use super::{Checksum, Dataset, Fit, LoaderOptions};
-use crate::format::{Error, LLL_MAGIC, MAGIC, Mode, Result};
-use crate::{EncodeOptions, convert, decoder, lll};
+use crate::codec::lll;
+use crate::error::{Error, Result};
+use crate::magic::FileKind;
+use crate::mode::Mode;
+use crate::{EncodeOptions, convert, decoder};
 
 /// A dataset, and options that suit it.
 pub(crate) struct Selection {
@@ -58,8 +61,8 @@ impl Selection {
     ) -> Result<(u32, u32)> {
         let limits = &self.options.limits;
         self.dataset.read_into(sample, self.images[image], file, Checksum::UnlessL3)?;
-        if !file.starts_with(&MAGIC) {
-            let image = match file.starts_with(&LLL_MAGIC) {
+        if !file.starts_with(&FileKind::Image.magic()) {
+            let image = match file.starts_with(&FileKind::Lll.magic()) {
                 true => lll::decode(file, limits)?,
                 false => convert::read_to_load(file, limits)?,
             };

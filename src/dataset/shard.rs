@@ -4,7 +4,7 @@
 use super::stored::copy_summed;
 use super::{at, fields};
 use crate::convert::Format;
-use crate::format::{Error, Result};
+use crate::error::{Error, Result};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 use serde_json::{Value, json};
 use std::io::{self, Read, Seek, Write};

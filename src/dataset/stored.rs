@@ -2,7 +2,10 @@
 
 use super::io_error;
 use crate::convert::{self, Format};
-use crate::format::{Error, ErrorKind, Image, Limits, MAGIC, Result};
+use crate::error::{Error, ErrorKind, Result};
+use crate::image::Image;
+use crate::limits::Limits;
+use crate::magic::FileKind;
 use crate::{Backend, Decoder, EncodeOptions, files};
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -92,7 +95,7 @@ impl Stored {
     }
 
     pub fn is_l3(&self) -> bool {
-        self.bytes.as_ref().is_some_and(|bytes| bytes.starts_with(&MAGIC))
+        self.bytes.as_ref().is_some_and(|bytes| bytes.starts_with(&FileKind::Image.magic()))
     }
 }
 

@@ -5,7 +5,9 @@ use super::event::{Event, Report, Teller};
 use super::index::Index;
 use super::pipeline::{self, Pipeline};
 use super::{at, fields, index, io_error, read_span, shard, stored};
-use crate::format::{Error, ErrorKind, Limits, MAGIC, Result};
+use crate::error::{Error, ErrorKind, Result};
+use crate::limits::Limits;
+use crate::magic::FileKind;
 use crate::{Backend, Decoder, convert, files};
 use std::fs::File;
 use std::io::{self, Write};
@@ -191,14 +193,19 @@ fn restore(
 
     let Some((folder, outputs)) = output else {
         let mut magic = Vec::new();
-        read_span(&mut file, span.offset, span.length.min(MAGIC.len() as u64), &mut magic)?;
+        read_span(
+            &mut file,
+            span.offset,
+            span.length.min(FileKind::Image.magic().len() as u64),
+            &mut magic,
+        )?;
         if origin.was_damaged {
             // It is judged again, since an earlier version called some sound files damaged.
             let verdict = stored::load_image(&read(&mut file)?, limits);
             if let Some(error) = verdict.err().filter(|error| error.kind() == ErrorKind::Corrupt) {
                 return Err(error.within("it was damaged when it was packed"));
             }
-        } else if origin.format.is_some() || (place.is_some() && magic == MAGIC) {
+        } else if origin.format.is_some() || (place.is_some() && magic == FileKind::Image.magic()) {
             decode(&read(&mut file)?)?;
         } else {
             span.copy(&file, io::sink()).map_err(io_error)?;

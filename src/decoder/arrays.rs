@@ -1,9 +1,10 @@
 //! Decoding arrays to host memory.
 
 use super::{Decoder, Engine};
-use crate::cpu::{self, Level};
-use crate::format::Result;
-use crate::format::array::CodedArray;
+use crate::codec::rans::syntax::CodedArray;
+use crate::codec::simd::Level;
+use crate::cpu;
+use crate::error::Result;
 use crate::memory::zeroed_bytes;
 use rayon::prelude::*;
 

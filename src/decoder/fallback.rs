@@ -1,6 +1,6 @@
 //! Going on with the CPU where the GPU has failed.
 
-use crate::format::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use std::fmt;
 use std::sync::OnceLock;
 

@@ -4,13 +4,18 @@ mod arrays;
 #[cfg(feature = "gpu")]
 mod fallback;
 
-use crate::cpu::{self, Level};
-use crate::format::{CodedImage, Error, Image, Info, LLL_MAGIC, Limits, MAGIC, Result};
+use crate::codec::lll;
+use crate::codec::simd::Level;
+use crate::container::ImageFile;
+use crate::cpu;
+use crate::error::{Error, Result};
 #[cfg(feature = "gpu")]
 use crate::gpu::{self, GpuDecoder};
+use crate::image::Image;
+use crate::info::Info;
 use crate::layout::{Layout, Shape, View};
+use crate::limits::Limits;
 use crate::memory::zeroed_bytes;
-use crate::{lll, reference};
 use rayon::prelude::*;
 use std::fmt;
 
@@ -30,15 +35,7 @@ pub fn info(file: &[u8]) -> Result<Info> {
 }
 
 pub(crate) fn info_within(file: &[u8], limits: &Limits) -> Result<Info> {
-    if file.starts_with(&LLL_MAGIC) {
-        return Ok(lll::parse(file, limits)?.0);
-    }
-    Ok(CodedImage::parse(file, limits)?.info())
-}
-
-/// Whether these bytes, a file or its first four, start as an L3 image or an `LLL.` file does.
-pub fn is_l3(file: &[u8]) -> bool {
-    file.starts_with(&MAGIC) || file.starts_with(&LLL_MAGIC)
+    ImageFile::parse(file, limits)?.info(limits)
 }
 
 /// Where decoding runs.
@@ -174,19 +171,18 @@ impl Decoder {
             #[cfg(feature = "gpu")]
             Engine::Gpu { .. } => gpu::block_on(self.decode_async(file))?,
             Engine::Cpu { level, .. } => self.decode_on_cpu(level, file),
-            Engine::Reference if file.starts_with(&LLL_MAGIC) => lll::decode(file, &self.limits),
-            Engine::Reference => reference::decode(&CodedImage::parse(file, &self.limits)?),
+            Engine::Reference => match ImageFile::parse(file, &self.limits)? {
+                ImageFile::L3(coded) => cpu::decode_reference(&coded),
+                ImageFile::Lll(file) => lll::decode(file, &self.limits),
+            },
         }
     }
 
     fn decode_on_cpu(&self, level: Level, file: &[u8]) -> Result<Image> {
-        if file.starts_with(&LLL_MAGIC) {
-            return lll::decode(file, &self.limits);
+        match ImageFile::parse(file, &self.limits)? {
+            ImageFile::L3(coded) => cpu::decode(level, &coded),
+            ImageFile::Lll(file) => lll::decode(file, &self.limits),
         }
-        let coded = cpu::open(file, &self.limits)?;
-        let mut pixels = zeroed_bytes(coded.header.image_bytes())?;
-        cpu::decode_into(level, &coded, &mut pixels, coded.header.row_bytes())?;
-        coded.image_from(pixels)
     }
 
     /// Verifies one file and decodes it into `pixels`, laid out as in an [`Image`] but with rows that
@@ -204,13 +200,13 @@ impl Decoder {
     /// # Ok::<(), l3_codec::Error>(())
     /// ```
     pub fn decode_into(&self, file: &[u8], pixels: &mut [u8], row_stride: usize) -> Result<Info> {
-        if let (Engine::Cpu { level, .. }, true) = (&self.engine, file.starts_with(&MAGIC)) {
-            let coded = cpu::open(file, &self.limits)?;
-            let info = coded.info();
-            cpu::decode_into(*level, &coded, rows_of(&info, pixels, row_stride)?, row_stride)?;
+        let parsed = ImageFile::parse(file, &self.limits)?;
+        let info = parsed.info(&self.limits)?;
+        if let (Engine::Cpu { level, .. }, ImageFile::L3(coded)) = (&self.engine, &parsed) {
+            cpu::verify(coded)?;
+            cpu::decode_into(*level, coded, rows_of(&info, pixels, row_stride)?, row_stride)?;
             return Ok(info);
         }
-        let info = info_within(file, &self.limits)?;
         let layout = Layout::of(&info).row_stride(row_stride as u64);
         let pixels = rows_of(&info, pixels, row_stride)?;
         self.decode_batch_into(&[View::new(file)], &layout, pixels)?.remove(0)?;
@@ -313,16 +309,18 @@ impl Decoder {
         shape: &Shape,
         slot: &mut [u8],
     ) -> Result<()> {
-        let file = view.source.as_ref();
-        if file.starts_with(&LLL_MAGIC) {
-            let image = lll::decode(file, &self.limits)?;
-            let size = (image.width(), image.height());
-            let mapping = layout.map(view, size, image.pixel_type(), image.metadata())?;
-            cpu::lay_out(&image, &mapping, shape, slot);
-            return Ok(());
+        match ImageFile::parse(view.source.as_ref(), &self.limits)? {
+            ImageFile::L3(coded) => {
+                cpu::decode_view(level, &coded, &layout.map_coded(view, &coded)?, shape, slot)
+            }
+            ImageFile::Lll(file) => {
+                let image = lll::decode(file, &self.limits)?;
+                let size = (image.width(), image.height());
+                let mapping = layout.map(view, size, image.pixel_type(), image.metadata())?;
+                cpu::lay_out(&image, &mapping, shape, slot);
+                Ok(())
+            }
         }
-        let coded = CodedImage::parse(file, &self.limits)?;
-        cpu::decode_view(level, &coded, &layout.map_coded(view, &coded)?, shape, slot)
     }
 
     /// [`Self::decode`] for async code.

@@ -1,7 +1,7 @@
 //! Tells a file's kind from its name and its first bytes.
 
 use crate::convert::Format;
-use crate::format::array::{ARCHIVE_MAGIC, ARRAY_MAGIC};
+use crate::magic::FileKind;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -38,9 +38,9 @@ pub enum CodedKind {
 
 /// Which of them a file that starts so is.
 pub fn coded_kind(head: &[u8]) -> Option<CodedKind> {
-    match *head.first_chunk()? {
-        ARRAY_MAGIC => Some(CodedKind::Array),
-        ARCHIVE_MAGIC => Some(CodedKind::Archive),
+    match FileKind::of(head)? {
+        FileKind::Array => Some(CodedKind::Array),
+        FileKind::Archive => Some(CodedKind::Archive),
         _ => None,
     }
 }

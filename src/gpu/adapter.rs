@@ -1,7 +1,7 @@
 //! Finding an adapter and opening a device on it.
 
 use super::{gpu_error, submit::Link, wgpu};
-use crate::format::Result;
+use crate::error::Result;
 use std::sync::LazyLock;
 use wgpu::DeviceType;
 

@@ -6,7 +6,9 @@ use super::upload::Uploaded;
 use super::wgpu::{self, BufferUsages as Usage};
 use super::work::Work;
 use super::{GpuDecoder, borrowed, per_image};
-use crate::format::{CodedImage, Error, Header, Info, Result};
+use crate::container::{CodedImage, Header};
+use crate::error::{Error, Result};
+use crate::info::Info;
 use crate::layout::{Cut, Layout};
 
 /// Decoded pixels in GPU memory, laid out as in an [`Image`](crate::Image).

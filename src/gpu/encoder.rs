@@ -5,8 +5,13 @@ use super::kernel::{EncodeKernel, Input, Pipelines};
 use super::ring::{Ring, Route};
 use super::submit::{Download, Link};
 use super::wgpu;
+use crate::bytes::word_at;
+use crate::codec::paeth::syntax as paeth;
+use crate::container::{FileWriter, Header};
 use crate::cpu;
-use crate::format::{EncodeOptions, Error, FileWriter, Header, Mode, Result, word_at};
+use crate::error::{Error, Result};
+use crate::mode::Mode;
+use crate::options::EncodeOptions;
 use std::fmt;
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
@@ -157,7 +162,8 @@ impl GpuEncoder {
     pub(crate) fn bands(&self, frame: &Frame, header: &Header) -> Result<Vec<Range<usize>>> {
         let limits = &self.link.limits;
         let binding = self.link.binding_limit().min(LARGEST_BINDING);
-        let coded = header.patches_across() as u64 * (header.longest_paeth_patch() as u64 + 4);
+        let coded = header.patches_across() as u64
+            * (paeth::Header::new(header.grid, header.flags).longest_patch() as u64 + 4);
         let pixels =
             row_stride(frame).saturating_mul(header.patch_height.min(header.height).into());
         let grid = limits.max_compute_workgroups_per_dimension as usize;
@@ -216,7 +222,10 @@ impl GpuEncoder {
         };
 
         let patches = header.patches_in(patch_rows.clone()).len() as u64;
-        let (index_bytes, slot_bytes) = (4 * (patches + 1), header.longest_paeth_patch() as u64);
+        let (index_bytes, slot_bytes) = (
+            4 * (patches + 1),
+            paeth::Header::new(header.grid, header.flags).longest_patch() as u64,
+        );
         let band = Band {
             source_at,
             row_stride: stride as u32,
@@ -225,7 +234,7 @@ impl GpuEncoder {
             width: header.width,
             height,
             side: header.patch_width,
-            subtract_green: header.subtract_green.into(),
+            subtract_green: paeth::Header::new(header.grid, header.flags).subtract_green.into(),
             patches: patches as u32,
             slot_words: slot_bytes as u32 / 4,
         };
@@ -276,7 +285,7 @@ pub(crate) fn header_for(frame: &Frame, options: &EncodeOptions) -> Result<Heade
         )));
     }
     frame.metadata.check(frame.pixel_type).map_err(Error::invalid)?;
-    options.header_for(frame.width, frame.height, frame.pixel_type)
+    Header::new(options, frame.width, frame.height, frame.pixel_type)
 }
 
 fn row_stride(frame: &Frame) -> u64 {

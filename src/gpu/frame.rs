@@ -1,7 +1,9 @@
 //! Pixels on the GPU that are to be encoded.
 
 use super::wgpu;
-use crate::format::{Error, Limits, Metadata, PixelType, Result};
+use crate::error::{Error, Result};
+use crate::image::{Metadata, PixelType};
+use crate::limits::Limits;
 use wgpu::TextureFormat as Format;
 
 #[derive(Clone, Copy, Debug)]

@@ -1,7 +1,7 @@
 //! What the host tells a shader about one rectangle of output, and how many workgroups it takes.
 
-use super::upload::Band;
-use crate::format::{Header, dense};
+use super::upload::{Band, Uploaded};
+use crate::codec::dense::syntax as dense;
 use crate::layout::{Area, Cut};
 
 /// Twins of the constants in `shaders/common.wgsl`.
@@ -49,7 +49,8 @@ pub(super) struct Job {
 
 impl Job {
     /// The fields that say what to decode. The cut lies within the band.
-    pub fn decoding(header: &Header, band: &Band, cut: &Cut, status_at: u32) -> Self {
+    pub fn decoding(image: &Uploaded, band: &Band, cut: &Cut, status_at: u32) -> Self {
+        let header = &image.header;
         let window = cut.window(header);
         let columns = header.pixel_columns(&window.columns);
         let top = window.rows.start as u32 * header.patch_height;
@@ -65,8 +66,8 @@ impl Job {
             patch_height: header.patch_height,
             first_patch: header.patches_at(window.rows.start, &window.columns).start as u32,
             patches_across: header.patches_across() as u32,
-            subtract_green: header.subtract_green.into(),
-            sample_bits: header.sample_bits(),
+            subtract_green: image.shader_parameter,
+            sample_bits: image.shader_parameter,
             status_at,
             skip_left: cut.source.columns.start - columns.start as u32,
             skip_top: cut.source.rows.start - top,

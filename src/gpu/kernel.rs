@@ -5,8 +5,10 @@ use super::job::{Job, LANE_COLUMNS, WORKGROUP_LANES};
 use super::plan::{Output, Place};
 use super::texel::Texels;
 use super::wgpu;
-use crate::format::{Header, Method, Result};
+use crate::container::Header;
+use crate::error::Result;
 use crate::layout::OutputPixel;
+use crate::mode::Mode;
 use std::collections::HashMap;
 use std::fmt::Debug;
 use std::hash::Hash;
@@ -16,7 +18,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Kernel {
     /// Nothing for the kernel that writes padding.
-    pub method: Option<Method>,
+    pub method: Option<Mode>,
     /// Of the coded samples.
     pub channels: u8,
     pub bits: u32,
@@ -60,7 +62,7 @@ impl Kernel {
     /// The kernel that decodes an image to the same output.
     pub fn for_image(self, header: &Header, is_tabled: bool, flips: bool) -> Self {
         let (channels, bits) = (header.pixel_type.channels(), header.pixel_type.coded_bits());
-        Self { method: Some(header.method), channels, bits, is_tabled, flips, ..self }
+        Self { method: Some(header.mode), channels, bits, is_tabled, flips, ..self }
     }
 
     /// A kernel that does the jobs of both, if there is one. It is a little slower than each, but
@@ -101,33 +103,22 @@ impl Kernel {
             self.staged_rows()
         );
         let store = match self.store {
-            Store::Vectors => include_str!("../../shaders/store_vectors.wgsl").into(),
-            Store::Words => include_str!("../../shaders/store_words.wgsl").into(),
-            Store::Texels(texels) => {
-                texels.source() + include_str!("../../shaders/store_texels.wgsl")
-            }
+            Store::Vectors => include_str!("../shaders/store_vectors.wgsl").into(),
+            Store::Words => include_str!("../shaders/store_words.wgsl").into(),
+            Store::Texels(texels) => texels.source() + include_str!("../shaders/store_texels.wgsl"),
         };
         [
             constants(self.channels, self.bits).as_str(),
             &output,
-            include_str!("../../shaders/common.wgsl"),
-            include_str!("../../shaders/row.wgsl"),
-            include_str!("../../shaders/stage.wgsl"),
-            include_str!("../../shaders/convert.wgsl"),
-            include_str!("../../shaders/store.wgsl"),
+            include_str!("../shaders/common.wgsl"),
+            include_str!("../shaders/row.wgsl"),
+            include_str!("../shaders/stage.wgsl"),
+            include_str!("../shaders/convert.wgsl"),
+            include_str!("../shaders/store.wgsl"),
             &store,
-            match self.method {
-                None => include_str!("../../shaders/fill.wgsl"),
-                Some(Method::Dense) => concat!(
-                    include_str!("../../shaders/bits.wgsl"),
-                    include_str!("../../shaders/predicted.wgsl"),
-                    include_str!("../../shaders/painted.wgsl"),
-                    include_str!("../../shaders/dense.wgsl"),
-                ),
-                Some(Method::Paeth) => concat!(
-                    include_str!("../../shaders/nearest.wgsl"),
-                    include_str!("../../shaders/paeth.wgsl")
-                ),
+            match self.method.and_then(Mode::in_container) {
+                Some((_, codec)) => codec.shader(),
+                None => include_str!("../shaders/fill.wgsl"),
             },
         ]
         .concat()
@@ -166,12 +157,12 @@ pub(super) enum Input {
 impl EncodeKernel {
     pub fn source(self) -> String {
         constants(self.channels, self.bits)
-            + include_str!("../../shaders/nearest.wgsl")
-            + include_str!("../../shaders/encode_paeth.wgsl")
+            + include_str!("../codec/paeth/shaders/nearest.wgsl")
+            + include_str!("../codec/paeth/shaders/encode.wgsl")
             + match self.input {
-                Input::Buffer => include_str!("../../shaders/read_buffer.wgsl"),
-                Input::UnormTexture => include_str!("../../shaders/read_unorm.wgsl"),
-                Input::UintTexture => include_str!("../../shaders/read_uint.wgsl"),
+                Input::Buffer => include_str!("../shaders/read_buffer.wgsl"),
+                Input::UnormTexture => include_str!("../shaders/read_unorm.wgsl"),
+                Input::UintTexture => include_str!("../shaders/read_uint.wgsl"),
             }
     }
 

@@ -55,7 +55,8 @@ pub use record::ResidentImage;
 pub use status::Status;
 pub use target::Target;
 
-use crate::format::{Error, ErrorKind, Limits, Result};
+use crate::error::{Error, ErrorKind, Result};
+use crate::limits::Limits;
 use ring::{Ring, Route};
 use std::fmt;
 use std::sync::{Mutex, PoisonError};

@@ -4,7 +4,7 @@ use super::GpuDecoder;
 use super::plan::{ALIGNMENT, Output, Place};
 use super::submit::Link;
 use super::wgpu::{self, BufferUsages as Usage};
-use crate::format::Result;
+use crate::error::Result;
 use crate::layout::Shape;
 use std::ops::Range;
 use std::sync::PoisonError;

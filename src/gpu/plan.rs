@@ -7,7 +7,7 @@ use super::submit::Link;
 use super::texel::Texels;
 use super::upload::Uploaded;
 use super::wgpu;
-use crate::format::{Error, Result};
+use crate::error::{Error, Result};
 use crate::layout::{Area, Cut, Shape, Tables};
 use std::collections::HashMap;
 use std::ops::Range;
@@ -108,7 +108,7 @@ impl<'a> Plan<'a> {
             let content =
                 Content { kernel, coded: Some(&band.buffer), tables: tables.as_ref(), place };
             self.add_area(content, area, |area| {
-                Job::decoding(header, band, &cut.in_rows(area.rows.clone()), status_at as u32)
+                Job::decoding(image, band, &cut.in_rows(area.rows.clone()), status_at as u32)
             });
         }
         for area in shape.around(&shown).into_iter().filter(|area| !area.is_empty()) {

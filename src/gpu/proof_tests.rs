@@ -137,7 +137,7 @@ fn any_step_of_the_array_encoder_that_stops_leaves_the_size_0() {
             run(&gpu, |commands| encoder.record_arrays_with_status(commands, &arrays, &sizes, 0));
         let download = super::submit::Download { buffer: sizes, bytes: 0..4 };
         let views = pollster::block_on(gpu.link.run(|_| Ok(vec![download]))).unwrap();
-        let size = crate::format::word_at(&views[0], 0) as usize;
+        let size = crate::bytes::word_at(&views[0], 0) as usize;
         if step.is_some() {
             assert_eq!(size, 0, "{step:?}");
             assert_unfinished(result);

@@ -6,7 +6,9 @@ use super::ring::Slot;
 use super::upload::{Uploaded, Wanted, upload};
 use super::work::Work;
 use super::{GpuDecoder, Status, Target, borrowed, wgpu};
-use crate::format::{CodedImage, Error, Info, Result};
+use crate::container::{CodedImage, ImageFile};
+use crate::error::{Error, Result};
+use crate::info::Info;
 use crate::layout::{Layout, Mapping, View};
 use rayon::prelude::*;
 use std::borrow::Borrow;
@@ -100,10 +102,10 @@ impl GpuDecoder {
 
     fn open<'a>(&self, file: &'a [u8]) -> Result<CodedImage<'a>> {
         self.link.check_compute()?;
-        if file.starts_with(&crate::format::LLL_MAGIC) {
-            return Err(Error::unsupported("LLL. files decode only on the CPU"));
+        match ImageFile::parse(file, &self.limits)? {
+            ImageFile::L3(coded) => Ok(coded),
+            ImageFile::Lll(_) => Err(Error::unsupported("LLL. files decode only on the CPU")),
         }
-        CodedImage::parse(file, &self.limits)
     }
 
     pub(super) fn open_files<'a>(

@@ -2,7 +2,7 @@
 
 use super::submit::{Link, device_lost};
 use super::wgpu::{self, BufferUsages as Usage, MapMode};
-use crate::format::Result;
+use crate::error::Result;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 /// A binding of vectors is a multiple of this.

@@ -8,8 +8,8 @@ use super::job::{self, Job};
 use super::kernel::{EncodeKernel, Input, Kernel, Store};
 use super::texel::{self, Texels};
 use super::wgpu;
-use crate::format::Method;
 use crate::layout::OutputPixel;
+use crate::mode::Mode;
 use naga::back::{glsl, hlsl, msl, spv};
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 use std::mem::offset_of;
@@ -40,7 +40,7 @@ fn kernels() -> impl Iterator<Item = Kernel> {
         let (is_tabled, flips, is_bgr) = (false, false, false);
         let stored =
             Kernel { method: None, channels, bits, pixel, is_tabled, flips, is_bgr, store };
-        let methods = [Some(Method::Dense), Some(Method::Paeth), None];
+        let methods = [Some(Mode::Dense), Some(Mode::Paeth), None];
         if !pixel.planar && pixel.element_bytes < 4 && turn % 4 < 2 {
             kernels.extend(methods[..2].iter().map(|&method| Kernel { method, ..stored }));
         }

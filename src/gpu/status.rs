@@ -9,7 +9,8 @@
 use super::ring::Slot;
 use super::submit::{device_lost, poll};
 use super::{gpu_error, wgpu};
-use crate::format::{Error, Result, word_at};
+use crate::bytes::word_at;
+use crate::error::{Error, Result};
 use futures::channel::oneshot;
 use std::sync::atomic::{AtomicU32, Ordering};
 

@@ -2,7 +2,7 @@
 
 use super::gpu_error;
 use super::wgpu::{self, BufferUsages as Usage, ErrorFilter};
-use crate::format::{Error, Result};
+use crate::error::{Error, Result};
 use futures::FutureExt;
 use futures::channel::oneshot;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};

@@ -5,7 +5,7 @@ use super::pieces::Piece;
 use super::plan::{Output, Place};
 use super::texel::{self, Texels};
 use super::wgpu::{self, TextureFormat as Format, TextureUsages};
-use crate::format::{Error, Result};
+use crate::error::{Error, Result};
 use crate::layout::{Channels, Element, Layout, Shape};
 
 /// Where [`GpuDecoder::record`](super::GpuDecoder::record) puts a batch. Make it once, and use it for

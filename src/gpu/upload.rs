@@ -3,10 +3,12 @@
 use super::ring::Slot;
 use super::submit::{Link, device_lost};
 use super::wgpu::{self, WriteOnly};
-use crate::format::dense::{self, Kind};
-use crate::format::{CodedImage, Error, Header, Method, Result, RowBytes, Verifier, Window};
+use crate::codec::grid::Window;
+use crate::codec::interface::PatchRun;
+use crate::codec::interface::RowBytes;
+use crate::container::{CodedImage, Header, Verifier};
+use crate::error::{Error, Result};
 use rayon::prelude::*;
-use std::borrow::Cow;
 use std::ops::Range;
 
 /// Shaders read a little past a sound stream's end, in whole vectors, and drop what they find there.
@@ -30,6 +32,7 @@ pub(crate) struct Band {
 pub(crate) struct Uploaded {
     pub header: Header,
     pub values: Vec<[u8; 2]>,
+    pub shader_parameter: u32,
     pub bands: Vec<Band>,
 }
 
@@ -124,7 +127,12 @@ pub(super) fn upload(
 
     let start = |wanted: &Result<Wanted>| {
         let coded = super::borrowed(wanted)?.coded;
-        Ok(Uploaded { header: coded.header, values: coded.values.to_vec(), bands: Vec::new() })
+        Ok(Uploaded {
+            header: coded.header,
+            values: coded.payload.values.to_vec(),
+            shader_parameter: coded.header.codec().shader_parameter(&coded.payload),
+            bands: Vec::new(),
+        })
     };
     let mut images: Vec<Result<Uploaded>> = batch.iter().map(start).collect();
     // Backwards, so that an image keeps its first.
@@ -190,16 +198,17 @@ impl Task<'_> {
         for row in self.rows {
             let streams = &rows[row].streams;
             verifier.row(&rows[row])?;
-            self.streams.take(streams.len()).0.copy_from_slice(&coded.payload[streams.clone()]);
-            let moved = |at: usize| (at - streams.start + self.streams_at) as u32;
+            self.streams
+                .take(streams.len())
+                .0
+                .copy_from_slice(&coded.payload.bytes[streams.clone()]);
             entries.clear();
-            let known = rows[row].patches.as_deref();
-            add_entries(
-                coded,
-                window.rows.start + row,
-                &window.columns,
-                known,
-                moved,
+            let patches = PatchRun { row: window.rows.start + row, columns: &window.columns };
+            coded.header.codec().shader_entries(
+                &coded.payload,
+                patches,
+                &rows[row],
+                self.streams_at,
                 &mut entries,
             );
             let entries: &[u8] = bytemuck::cast_slice(&entries);
@@ -207,32 +216,5 @@ impl Task<'_> {
             self.streams_at += streams.len();
         }
         Ok(())
-    }
-}
-
-/// `moved` gives the place in the buffer of a byte of the payload.
-fn add_entries(
-    coded: &CodedImage,
-    patch_row: usize,
-    columns: &Range<usize>,
-    known: Option<&[dense::Entry]>,
-    moved: impl Fn(usize) -> u32,
-    index: &mut Vec<[u32; 2]>,
-) {
-    let header = &coded.header;
-    if header.method == Method::Paeth {
-        return index.extend(header.patches_at(patch_row, columns).map(|patch| {
-            let stream = coded.index.bytes_of(patch..patch + 1);
-            [moved(stream.start) / 4, moved(stream.end) / 4]
-        }));
-    }
-    let row_at = coded.index.bytes_of(header.pieces_in(patch_row..patch_row + 1)).start;
-    let read = || dense::entries(header, patch_row, coded.dense_row(patch_row), columns);
-    match known.map(Cow::from).or_else(|| Some(read()?.0.into())) {
-        Some(entries) => index.extend(entries.iter().map(|entry| {
-            [moved(row_at + entry.stream.start), 4 * entry.stream.len() as u32 + entry.kind as u32]
-        })),
-        // No stream is empty, so the shader will report the row's first patch.
-        None => index.resize(columns.len(), [0, Kind::Flat as u32]),
     }
 }

@@ -6,7 +6,7 @@ use super::plan::{Bound, Dispatch};
 use super::ring::Slot;
 use super::status::{Describe, STATUS_BYTES, Status, new_token};
 use super::wgpu;
-use crate::format::{Error, Result};
+use crate::error::{Error, Result};
 use std::sync::atomic::{AtomicU32, Ordering};
 
 /// A batch that is ready to be recorded: [`Self::begin`], [`Self::run`] and [`Self::finish`].

@@ -9,7 +9,10 @@ pub(crate) use tables::{Tables, source_channel};
 pub(crate) use view::Cut;
 pub use view::View;
 
-use crate::format::{CodedImage, Error, Info, Metadata, PixelType, Result};
+use crate::container::CodedImage;
+use crate::error::{Error, Result};
+use crate::image::{Metadata, PixelType};
+use crate::info::Info;
 use std::fmt;
 
 /// The type of an output number. All are little-endian.

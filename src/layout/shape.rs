@@ -1,7 +1,8 @@
 //! A layout's geometry in bytes, checked.
 
 use super::{Layout, per_channel};
-use crate::format::{Error, MAX_SIDE, Result};
+use crate::error::{Error, Result};
+use crate::image::MAX_SIDE;
 use std::ops::Range;
 
 /// How an output pixel lies in memory.

@@ -4,7 +4,9 @@
 //! samples up in it. So floats have the same bits on every backend, however a GPU divides or rounds.
 
 use super::{Channels, Layout, OutputPixel, per_channel};
-use crate::format::{Error, Metadata, PixelType, Result, dense};
+use crate::codec::payload;
+use crate::error::{Error, Result};
+use crate::image::{Metadata, PixelType};
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
@@ -37,7 +39,7 @@ impl Tables {
         let adds_alpha = output.channels == 4 && !pixel.channels().is_multiple_of(2);
         let entry = |channel: usize, decoded: usize| {
             let sample = (decoded as u32 & pixel.max_sample()) as u16;
-            let sample = if values.is_empty() { sample } else { dense::look_up(values, sample) };
+            let sample = if values.is_empty() { sample } else { payload::look_up(values, sample) };
             match tables {
                 Some(tables) => tables.channel(channel)[usize::from(sample)],
                 None if adds_alpha && channel == 3 => pixel.max_sample(),

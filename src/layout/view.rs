@@ -1,7 +1,9 @@
 //! The part of an image that is wanted.
 
 use super::Area;
-use crate::format::{Error, Header, Result, Window};
+use crate::codec::grid::Grid;
+use crate::codec::grid::Window;
+use crate::error::{Error, Result};
 use std::ops::Range;
 
 /// An image to decode into a slot of a [`Layout`](super::Layout), perhaps cropped and mirrored.
@@ -88,13 +90,13 @@ impl Cut {
     }
 
     /// The patches under it.
-    pub fn window(&self, header: &Header) -> Window {
+    pub fn window(&self, grid: &Grid) -> Window {
         let patches = |pixels: &Range<u32>, side: u32| {
             (pixels.start / side) as usize..pixels.end.div_ceil(side) as usize
         };
         Window {
-            columns: patches(&self.source.columns, header.patch_width),
-            rows: patches(&self.source.rows, header.patch_height),
+            columns: patches(&self.source.columns, grid.patch_width),
+            rows: patches(&self.source.rows, grid.patch_height),
         }
     }
 

@@ -4,7 +4,7 @@
 mod read;
 mod write;
 
-use crate::format::{Error, Result};
+use crate::error::{Error, Result};
 pub(super) use read::read;
 #[cfg(feature = "cli")]
 pub(crate) use write::encoder_for;

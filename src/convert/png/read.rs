@@ -3,7 +3,9 @@
 use super::{CHUNK_FRAME_BYTES, Chunk, SIGNATURE_BYTES, is_safe_to_copy, split_chunks};
 use crate::convert::inventory::{Inventory, LostSamples};
 use crate::convert::would_lose;
-use crate::format::{Error, Image, Limits, Metadata, PixelType, Result};
+use crate::error::{Error, Result};
+use crate::image::{Image, Metadata, PixelType};
+use crate::limits::Limits;
 use crate::memory::zeroed_bytes;
 use png::ColorType;
 use std::io::Cursor;

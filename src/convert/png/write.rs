@@ -2,7 +2,8 @@
 
 use super::{CHUNK_FRAME_BYTES, SIGNATURE_BYTES, is_safe_to_copy, split_chunks};
 use crate::convert::Written;
-use crate::format::{Error, Image, Result};
+use crate::error::{Error, Result};
+use crate::image::Image;
 use crate::memory::MemoryFile;
 use png::{BitDepth, ColorType};
 use std::borrow::Cow;

@@ -6,7 +6,9 @@ mod write;
 
 use super::inventory::{ClaimingReader, Inventory};
 use super::would_lose;
-use crate::format::{Error, Image, Limits, Metadata, PixelType, Result};
+use crate::error::{Error, Result};
+use crate::image::{Image, Metadata, PixelType};
+use crate::limits::Limits;
 use tiff::tags::Tag;
 use tiff::{TiffError, TiffFormatError, TiffUnsupportedError};
 

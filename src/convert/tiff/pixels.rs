@@ -5,7 +5,9 @@
 
 use super::{Decoder, UNCOMPRESSED, WHITE_IS_ZERO, error, not_supported, tags, value, values};
 use crate::convert::inventory::Inventory;
-use crate::format::{Error, Limits, PixelType, Result};
+use crate::error::{Error, Result};
+use crate::image::PixelType;
+use crate::limits::Limits;
 use crate::memory;
 use std::ops::Range;
 use tiff::decoder::{ChunkType, DecodingResult};

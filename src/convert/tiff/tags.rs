@@ -3,7 +3,8 @@
 use super::{Decoder, count, error, value};
 use crate::convert::generic::{exif_with_orientation, xmp_chunk};
 use crate::convert::inventory::Inventory;
-use crate::format::{Error, Metadata, PixelType, Result};
+use crate::error::{Error, Result};
+use crate::image::{Metadata, PixelType};
 use crate::memory::zeroed_bytes;
 use tiff::decoder::ifd::Value;
 use tiff::tags::{Tag, Type};

@@ -1,7 +1,8 @@
 //! Writes an uncompressed TIFF, with the tags that reading one carries.
 
 use super::{error, tags};
-use crate::format::{Image, Metadata, PixelType, Result};
+use crate::error::Result;
+use crate::image::{Image, Metadata, PixelType};
 use crate::memory::{self, MemoryFile};
 use tiff::encoder::colortype::{self, ColorType};
 use tiff::encoder::{TiffEncoder, TiffValue};

@@ -8,11 +8,11 @@ use super::kernel::{ArrayKernel, Task};
 use super::plan::{GROUP_BLOCKS, Plan, Sent, TEAMS, Window, word_of};
 use super::wgpu::{self, BufferUsages as Usage};
 use super::{GpuArray, ResidentArray, check_apart, check_within};
-use crate::format::array::max_coded_bytes;
-use crate::format::array::{
+use crate::codec::rans::syntax::max_coded_bytes;
+use crate::codec::rans::syntax::{
     BLOCK_ELEMENTS, SLOT_BITS, STREAM_ELEMENTS, STREAMS, SYMBOLS, VECTOR_BYTES,
 };
-use crate::format::{Error, Result};
+use crate::error::{Error, Result};
 use std::sync::PoisonError;
 
 /// Twin of `Job` in `shaders/array/encode.wgsl`, which describes the fields.

@@ -5,9 +5,9 @@ use super::super::ring::Slot;
 use super::super::submit::{Download, device_lost};
 use super::super::{GpuDecoder, block_on, per_image};
 use super::{ArrayRead, GpuArray, ResidentArray, check_length};
+use crate::codec::rans::syntax::{BLOCK_ELEMENTS, CodedArray};
 use crate::cpu::array::{check_range, verify};
-use crate::format::array::{BLOCK_ELEMENTS, CodedArray};
-use crate::format::{Error, Result};
+use crate::error::{Error, Result};
 use rayon::prelude::*;
 
 /// Arrays share a buffer up to this size.

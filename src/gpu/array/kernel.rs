@@ -2,7 +2,7 @@
 
 use super::super::kernel::{READ, WRITTEN, layouts, module, pipeline};
 use super::wgpu;
-use crate::wgsl::{decoder_source, format_source};
+use crate::codec::rans::wgsl::{decoder_source, format_source};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Task {
@@ -25,7 +25,7 @@ pub(crate) type Steps = (wgpu::BindGroupLayout, Vec<wgpu::ComputePipeline>);
 
 macro_rules! shaders {
     ($($name:literal),*) => {
-        concat!($(include_str!(concat!("../../../shaders/array/", $name, ".wgsl"))),*)
+        concat!($(include_str!(concat!("../../codec/rans/shaders/", $name, ".wgsl"))),*)
     };
 }
 

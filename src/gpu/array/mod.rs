@@ -8,9 +8,9 @@ mod plan;
 pub(super) mod read;
 
 use super::wgpu;
-use crate::format::array::DType;
-use crate::format::array::max_coded_bytes;
-use crate::format::{Error, Result};
+use crate::codec::rans::syntax::DType;
+use crate::codec::rans::syntax::max_coded_bytes;
+use crate::error::{Error, Result};
 use std::ops::Range;
 
 /// Plain elements in a buffer: what is encoded, or where elements are decoded to.

@@ -6,8 +6,8 @@ use super::super::submit::Link;
 use super::crc::{TEAM, crc_factors};
 use super::kernel::ArrayKernel;
 use super::wgpu;
-use crate::format::array::{BLOCK_ELEMENTS, STREAMS};
-use crate::format::{Error, Result};
+use crate::codec::rans::syntax::{BLOCK_ELEMENTS, STREAMS};
+use crate::error::{Error, Result};
 use std::collections::HashMap;
 use std::ops::Range;
 

@@ -7,9 +7,9 @@ use super::super::{GpuDecoder, Status};
 use super::kernel::{ArrayKernel, Task};
 use super::plan::{GROUP_BLOCKS, Plan, Sent, TEAMS, Window, word_of};
 use super::{ArrayRead, GpuArray, ResidentArray, Selection, check_apart, check_storage, wgpu};
+use crate::codec::rans::syntax::{BLOCK_ELEMENTS, SYMBOLS, VECTOR_BYTES};
 use crate::cpu::array::check_range;
-use crate::format::array::{BLOCK_ELEMENTS, SYMBOLS, VECTOR_BYTES};
-use crate::format::{Error, Result};
+use crate::error::{Error, Result};
 use std::borrow::Borrow;
 
 /// More than any sound block takes. Windows of a coded array overlap by so much.

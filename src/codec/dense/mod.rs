@@ -1,0 +1,192 @@
+//! `dense` mode: each patch is flat, raw, predicted or painted, whichever suits it. Piece 0 of the payload is
+//! the value table, and each later piece is a row of patches.
+
+mod reference;
+mod simd;
+pub(crate) mod syntax;
+mod tuning;
+mod value_table;
+
+use super::grid::Grid;
+use super::interface::{
+    Choices, ImageCodec, PatchRun, RowBytes, RowEncoder, ShaderEntry, decode_by_reference,
+};
+use super::payload::{Payload, Pieces};
+use super::simd::depth::{Eight, Sixteen};
+use super::simd::pixels::prefetch;
+use super::simd::{Level, on_level};
+use crate::error::{Error, Result};
+use crate::image::PixelType;
+use crate::options::EncodeOptions;
+use std::ops::Range;
+use syntax::{Coded, Entry, Header, Kind, PATCH_HEIGHT, PATCH_WIDTH};
+
+pub(super) struct Dense;
+
+/// `ranks` gives each sample's place in the value table, and is empty if there is none.
+fn encode_row(
+    level: Level,
+    header: &Header,
+    ranks: &[u16],
+    patch_row: usize,
+    pixels: &[u8],
+) -> Pieces {
+    let rows = &pixels[header.bytes_in(patch_row..patch_row + 1)];
+    prefetch(rows);
+    let scalar = || {
+        let mut pieces = Pieces::default();
+        pieces.push(|piece| reference::encode_row(header, ranks, patch_row, rows, piece));
+        pieces
+    };
+    match header.pixel_type.bytes_per_sample() {
+        1 => {
+            on_level!(level, simd => simd::encode_row::<_, Eight>(simd, header, ranks, patch_row, rows), scalar())
+        }
+        _ => {
+            on_level!(level, simd => simd::encode_row::<_, Sixteen>(simd, header, ranks, patch_row, rows), scalar())
+        }
+    }
+}
+
+/// Gives the entries of some patches, and the bytes that all of their row's entries take.
+fn parse_entries(
+    payload: &Payload,
+    PatchRun { row, columns }: PatchRun,
+) -> Option<(Vec<Entry>, usize)> {
+    let coded = Coded::new(payload);
+    syntax::entries(&coded.header, row, coded.row(row), columns)
+}
+
+/// A shader's entry holds the byte at which the stream starts, and then its length above two bits of its kind.
+/// Here the stream is counted from byte `origin` of its row.
+fn shader_entry(entry: &Entry, origin: usize) -> ShaderEntry {
+    [(entry.stream.start - origin) as u32, 4 * entry.stream.len() as u32 + entry.kind as u32]
+}
+
+impl ImageCodec for Dense {
+    fn choose(&self, _: &EncodeOptions, _: PixelType) -> Choices {
+        Choices { patch_width: PATCH_WIDTH as u32, patch_height: PATCH_HEIGHT as u32, flags: 0 }
+    }
+
+    fn allows_patches(&self, width: u32, height: u32) -> bool {
+        (width as usize, height as usize) == (PATCH_WIDTH, PATCH_HEIGHT)
+    }
+
+    /// Each patch decides for itself whether green is subtracted.
+    fn allowed_flags(&self, _: PixelType) -> u16 {
+        0
+    }
+
+    fn has_color_transform(&self, pixel_type: PixelType, _: u16) -> bool {
+        pixel_type.channels() >= 3
+    }
+
+    fn pieces_in(&self, _: &Grid, patch_rows: Range<usize>) -> Range<usize> {
+        1 + patch_rows.start..1 + patch_rows.end
+    }
+
+    fn parse_shared<'a>(&self, payload: &Payload<'a>) -> Result<&'a [[u8; 2]]> {
+        let (values, largest) =
+            (payload.piece(0).as_chunks().0, payload.grid.pixel_type.max_sample());
+        let fits = |value: &[u8; 2]| u32::from(u16::from_le_bytes(*value)) <= largest;
+        if values.len() > largest as usize + 1 || !values.iter().all(fits) {
+            return Err(Error::corrupt("the value table does not suit the depth"));
+        }
+        Ok(values)
+    }
+
+    fn row_bytes(&self, payload: &Payload, patches: PatchRun) -> RowBytes {
+        let piece =
+            payload.index.bytes_of(self.pieces_in(&payload.grid, patches.row..patches.row + 1));
+        if patches.columns.len() < payload.grid.patches_across()
+            && let Some((entries, entry_bytes)) = parse_entries(payload, patches)
+            && let (Some(first), Some(last)) = (entries.first(), entries.last())
+        {
+            let (start, end) = (first.stream.start / 4 * 4, last.stream.end.next_multiple_of(4));
+            return RowBytes {
+                entries: piece.start..piece.start + entry_bytes,
+                streams: piece.start + start..piece.start + end,
+                parsed_entries: Some(
+                    entries.into_iter().map(|entry| shader_entry(&entry, start)).collect(),
+                ),
+            };
+        }
+        RowBytes { entries: 0..0, streams: piece, parsed_entries: None }
+    }
+
+    fn encoder<'a>(&self, level: Level, grid: Grid, _: u16, pixels: &'a [u8]) -> RowEncoder<'a> {
+        let try_row =
+            |header: &Header, ranks: &[u16], row| encode_row(level, header, ranks, row, pixels);
+        let table = value_table::choose(grid, pixels, try_row).unwrap_or_default();
+        let mut shared = Pieces::default();
+        shared
+            .push(|piece| piece.extend(table.values.iter().flat_map(|value| value.to_le_bytes())));
+        let header = Header { grid, value_count: table.values.len() };
+        RowEncoder {
+            shared,
+            encode_row: Box::new(move |row| encode_row(level, &header, &table.ranks, row, pixels)),
+        }
+    }
+
+    fn decode_reference(
+        &self,
+        payload: &Payload,
+        patches: PatchRun,
+        rows: &mut [u8],
+    ) -> Result<()> {
+        reference::decode_row(&Coded::new(payload), patches.row, patches.columns, rows)
+    }
+
+    fn decode(
+        &self,
+        level: Level,
+        payload: &Payload,
+        patches: PatchRun,
+        rows: &mut [u8],
+        stride: usize,
+    ) -> Result<()> {
+        let (coded, PatchRun { row, columns }) = (&Coded::new(payload), patches);
+        let scalar = |rows| decode_by_reference(self, payload, patches, rows, stride);
+        match payload.grid.pixel_type.bytes_per_sample() {
+            1 => {
+                on_level!(level, simd => simd::decode_row::<_, Eight>(simd, coded, row, columns, rows, stride), scalar(rows))
+            }
+            _ => {
+                on_level!(level, simd => simd::decode_row::<_, Sixteen>(simd, coded, row, columns, rows, stride), scalar(rows))
+            }
+        }
+    }
+
+    fn shader(&self) -> &'static str {
+        concat!(
+            include_str!("shaders/bits.wgsl"),
+            include_str!("shaders/predicted.wgsl"),
+            include_str!("shaders/painted.wgsl"),
+            include_str!("shaders/decode.wgsl"),
+        )
+    }
+
+    /// It is the bits of a sample that is written out in full.
+    fn shader_parameter(&self, payload: &Payload) -> u32 {
+        Coded::new(payload).header.sample_bits()
+    }
+
+    fn shader_entries(
+        &self,
+        payload: &Payload,
+        patches: PatchRun,
+        bytes: &RowBytes,
+        at: usize,
+        entries: &mut Vec<ShaderEntry>,
+    ) {
+        let moved = |[start, rest]: ShaderEntry| [start + at as u32, rest];
+        if let Some(parsed) = &bytes.parsed_entries {
+            entries.extend(parsed.iter().copied().map(moved));
+        } else if let Some((parsed, _)) = parse_entries(payload, patches) {
+            entries.extend(parsed.iter().map(|entry| moved(shader_entry(entry, 0))));
+        } else {
+            // No valid stream is empty, so the shader will report the row's first patch as damaged.
+            entries.extend(patches.columns.clone().map(|_| [0, Kind::Flat as u32]));
+        }
+    }
+}

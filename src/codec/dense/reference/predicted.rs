@@ -1,0 +1,244 @@
+//! Predicted patches: a predictor for each plane, then Rice codes. They suit photographs.
+
+use super::{Opening, plane_order};
+use crate::codec::bits::Damaged;
+use crate::codec::bits::{BitReader, BitWriter, signed, unzigzag, zigzag};
+use crate::codec::dense::syntax::Header;
+use crate::codec::dense::syntax::PATCH_WIDTH;
+use crate::codec::dense::tuning;
+use crate::codec::patch::Patch;
+
+/// Samples whose unary parts must fit 32 bits together. Two groups, one above the other, share a code.
+pub(crate) const GROUP: usize = 8;
+/// The code that the first ones are differences from.
+pub(crate) const FIRST_CODE: u32 = 2;
+/// Added before the weighted sum is divided by 8. A half would be 4, but the residual -1 is cheaper
+/// than 1.
+pub(crate) const ROUNDING: i32 = 5;
+/// The lowest value of each weight, which is stored as 4 bits above it.
+pub(crate) const LOWEST_WEIGHTS: [i32; 4] = [-4, -8, -8, -8];
+
+type Row = [i32; PATCH_WIDTH];
+
+/// Weights are eighths, for the [`terms`].
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Predictor {
+    /// The median of west, north and west + north - northwest.
+    Median,
+    Linear([i32; 4]),
+}
+
+impl Predictor {
+    fn predict(self, north: i32, terms: [i32; 4]) -> i32 {
+        let [west, north_west, ..] = terms;
+        north
+            + match self {
+                Self::Median => (west - north_west).clamp(west.min(0), west.max(0)),
+                Self::Linear(weights) => {
+                    let sum: i32 = weights.iter().zip(terms).map(|(w, term)| w * term).sum();
+                    (sum + ROUNDING) >> 3
+                }
+            }
+    }
+
+    /// The first row has only the west to go by.
+    fn in_row(self, y: usize) -> Self {
+        if y == 0 { Self::Median } else { self }
+    }
+}
+
+/// West, northwest and northeast, each less north and 0 outside the patch; then the residual of
+/// the same pixel in the plane before.
+fn terms(above: &Row, row: &Row, earlier: &Row, x: usize) -> [i32; 4] {
+    let [west, north_west] = if x > 0 { [row[x - 1], above[x - 1]] } else { [above[x]; 2] };
+    let north_east = above[(x + 1).min(PATCH_WIDTH - 1)];
+    [west - above[x], north_west - above[x], north_east - above[x], earlier[x]]
+}
+
+/// What a code stands for: whether samples have a unary part, and how many low bits.
+pub(crate) const fn meaning(code: u32, bits: u32) -> (bool, u32) {
+    match code {
+        0 => (false, 0),
+        _ if code == bits - 1 => (false, bits),
+        _ => (true, code - 1),
+    }
+}
+
+/// What precedes the codes and quotients.
+pub(crate) struct Head {
+    pub opening: Opening,
+    /// The length of the stream's second part, which holds the low bits.
+    pub low_bytes: usize,
+    /// In plane order.
+    pub predictors: [Predictor; 4],
+}
+
+impl Head {
+    /// Enough to count the bytes of a patch whose every sample is all low bits.
+    fn low_bytes_bits(header: &Header) -> u32 {
+        10 + header.pixel_type.bytes_per_pixel().ilog2()
+    }
+
+    pub fn put(&self, header: &Header) -> BitWriter {
+        let mut stream = self.opening.put(header);
+        stream.put(self.low_bytes as u32, Self::low_bytes_bits(header));
+        for predictor in &self.predictors[..header.channels()] {
+            stream.put((*predictor != Predictor::Median).into(), 1);
+            if let Predictor::Linear(weights) = predictor {
+                for (weight, lowest) in weights.iter().zip(LOWEST_WEIGHTS) {
+                    stream.put((weight - lowest) as u32, 4);
+                }
+            }
+        }
+        stream
+    }
+
+    pub fn take(stream: &mut BitReader, header: &Header) -> Self {
+        let opening = Opening::take(stream, header);
+        let low_bytes = stream.take(Self::low_bytes_bits(header)) as usize;
+        let mut predictors = [Predictor::Median; 4];
+        for predictor in &mut predictors[..header.channels()] {
+            if stream.take_flag() {
+                let weights = LOWEST_WEIGHTS.map(|lowest| lowest + stream.take(4) as i32);
+                *predictor = Predictor::Linear(weights);
+            }
+        }
+        Self { opening, low_bytes, predictors }
+    }
+}
+
+/// Picks a plane's predictor and gives its residuals. `rows` starts with the row above the patch.
+fn predict_plane(rows: &[Row], earlier: &[Row], bits: u32) -> (Predictor, Vec<Row>) {
+    let terms_at = |y: usize, x: usize| terms(&rows[y], &rows[y + 1], &earlier[y], x);
+    let residuals = |predictor: Predictor| -> Vec<Row> {
+        let residual = |y: usize, x: usize| {
+            let prediction = predictor.in_row(y).predict(rows[y][x], terms_at(y, x));
+            signed((rows[y + 1][x] - prediction) as u32, bits)
+        };
+        (0..earlier.len()).map(|y| std::array::from_fn(|x| residual(y, x))).collect()
+    };
+    let mut moments = tuning::Moments::default();
+    for (y, x) in (1..earlier.len()).step_by(2).flat_map(|y| (0..PATCH_WIDTH).map(move |x| (y, x)))
+    {
+        let [a, b, c, d] = terms_at(y, x);
+        let values = [a, b, c, d, rows[y + 1][x] - rows[y][x]];
+        let values = values.map(|value| value.clamp(-tuning::LARGEST_TERM, tuning::LARGEST_TERM));
+        for (i, j) in (0..4).flat_map(|i| (i..5).map(move |j| (i, j))) {
+            moments[i][j] += values[i] * values[j];
+        }
+    }
+    let [median, linear] = [Predictor::Median, Predictor::Linear(tuning::fit_weights(&moments))]
+        .map(|predictor| (predictor, residuals(predictor)));
+    let total = |rows: &[Row]| rows.as_flattened().iter().copied().map(zigzag).sum();
+    if tuning::prefers_linear(total(&median.1), total(&linear.1)) { linear } else { median }
+}
+
+/// The code of one or two groups of zigzagged residuals.
+fn choose_code(groups: &[[u32; GROUP]], previous: u32, bits: u32) -> u32 {
+    let sum = groups.as_flattened().iter().sum::<u32>() * (2 / groups.len() as u32);
+    let fits = |&code: &u32| {
+        let (is_rice, k) = meaning(code, bits);
+        !is_rice || groups.iter().all(|group| group.iter().map(|z| (z >> k) + 1).sum::<u32>() <= 32)
+    };
+    (tuning::likely_code(sum, previous, bits)..).find(fits).expect("the last code always fits")
+}
+
+pub(super) fn encode(header: &Header, opening: Opening, patch: &Patch) -> Vec<u8> {
+    let (bits, height) = (header.pixel_type.coded_bits(), patch.planes[0].len());
+    let mut predictors = [Predictor::Median; 4];
+    let mut planes: Vec<Vec<Row>> = Vec::new();
+    for (predictor, &channel) in predictors.iter_mut().zip(plane_order(header.channels())) {
+        let mut rows = vec![[opening.above(header)[channel].into(); PATCH_WIDTH]];
+        rows.extend(patch.planes[channel].iter().map(|row| std::array::from_fn(|x| row[x] as i32)));
+        let earlier = planes.last().cloned().unwrap_or(vec![Row::default(); height]);
+        let residuals;
+        (*predictor, residuals) = predict_plane(&rows, &earlier, bits);
+        planes.push(residuals);
+    }
+
+    let (mut unary, mut low) = (Vec::new(), BitWriter::default());
+    let mut codes = [[FIRST_CODE; 2]; 4];
+    for y in 0..height {
+        for (plane, codes) in planes.iter().zip(&mut codes) {
+            let group = |y: usize, half: usize| -> [u32; GROUP] {
+                std::array::from_fn(|x| zigzag(plane[y][half * GROUP + x]))
+            };
+            for (half, code) in codes.iter_mut().enumerate().filter(|_| y % 2 == 0) {
+                let groups: Vec<_> = (y..height.min(y + 2)).map(|y| group(y, half)).collect();
+                let previous = std::mem::replace(code, choose_code(&groups, *code, bits));
+                unary.push(zigzag(signed(code.wrapping_sub(previous), bits.ilog2())));
+            }
+            for (half, &code) in codes.iter().enumerate() {
+                let (is_rice, k) = meaning(code, bits);
+                for number in group(y, half) {
+                    unary.extend(is_rice.then_some(number >> k));
+                    low.put(number % (1 << k), k);
+                }
+            }
+        }
+    }
+    let low = low.finish();
+    let mut stream = Head { opening, low_bytes: low.len(), predictors }.put(header);
+    unary.into_iter().for_each(|zeros| stream.put_unary(zeros));
+    [stream.finish(), low].concat()
+}
+
+/// Reads a group's residuals.
+fn take_group(
+    unary: &mut BitReader,
+    low: &mut BitReader,
+    code: u32,
+    bits: u32,
+    residuals: &mut [i32],
+) -> Result<(), Damaged> {
+    let (is_rice, k) = meaning(code, bits);
+    let start = unary.position;
+    for residual in residuals {
+        let quotient = if is_rice { unary.take_unary(31)? } else { 0 };
+        let number = quotient << k | low.take(k);
+        if unary.position - start > 32 || number >> bits != 0 {
+            return Err(Damaged);
+        }
+        *residual = unzigzag(number);
+    }
+    Ok(())
+}
+
+pub(super) fn decode(header: &Header, height: usize, stream: &[u8]) -> Result<Patch, Damaged> {
+    let bits = header.pixel_type.coded_bits();
+    let mut unary = BitReader::new(stream);
+    let Head { opening, low_bytes, predictors } = Head::take(&mut unary, header);
+    let low_at = stream.len().checked_sub(low_bytes).ok_or(Damaged)?;
+    let mut low = BitReader::new(&stream[low_at..]);
+
+    let mut patch = Patch { planes: vec![Vec::new(); header.channels()] };
+    let mut above = opening.above(header).map(|sample| [i32::from(sample); PATCH_WIDTH]);
+    let mut codes = [[FIRST_CODE; 2]; 4];
+    for y in 0..height {
+        let mut earlier = Row::default();
+        for (plane, &channel) in plane_order(header.channels()).iter().enumerate() {
+            for code in codes[plane].iter_mut().filter(|_| y % 2 == 0) {
+                *code = code.wrapping_add_signed(unzigzag(unary.take_unary(bits - 1)?)) % bits;
+            }
+            let mut residuals = Row::default();
+            for (group, code) in residuals.chunks_mut(GROUP).zip(codes[plane]) {
+                take_group(&mut unary, &mut low, code, bits, group)?;
+            }
+            let mut row = Row::default();
+            for x in 0..PATCH_WIDTH {
+                let terms = terms(&above[channel], &row, &earlier, x);
+                let prediction = predictors[plane].in_row(y).predict(above[channel][x], terms);
+                row[x] = (prediction + residuals[x]).rem_euclid(1 << bits);
+            }
+            patch.planes[channel].push(row.iter().map(|&sample| sample as u32).collect());
+            (above[channel], earlier) = (row, residuals);
+        }
+    }
+    if unary.position.div_ceil(8) != low_at {
+        return Err(Damaged);
+    }
+    if opening.subtract_green {
+        patch.add_green(bits);
+    }
+    low.finish().map(|()| patch)
+}

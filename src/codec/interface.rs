@@ -1,0 +1,122 @@
+//! What the container and the backends ask of an image codec.
+
+use super::grid::Grid;
+use super::payload::{Payload, Pieces};
+use super::simd::Level;
+use crate::error::Result;
+use crate::image::PixelType;
+use crate::memory::zeroed_bytes;
+use crate::options::EncodeOptions;
+use std::ops::Range;
+
+/// The header's fields that a codec chooses.
+pub(crate) struct Choices {
+    pub patch_width: u32,
+    pub patch_height: u32,
+    pub flags: u16,
+}
+
+/// Some neighbouring patches of one row of patches.
+#[derive(Clone, Copy)]
+pub(crate) struct PatchRun<'a> {
+    pub row: usize,
+    pub columns: &'a Range<usize>,
+}
+
+/// The two words with which a shader finds a patch's stream. Their meaning is the codec's.
+pub(crate) type ShaderEntry = [u32; 2];
+
+/// The bytes of the payload that a run of patches depends on.
+pub(crate) struct RowBytes {
+    /// These say where the streams lie. The range is empty if the index does, or if it is within `streams`.
+    pub entries: Range<usize>,
+    /// These are whole words, and hold the patches' streams.
+    pub streams: Range<usize>,
+    /// A codec that had to read the entries to find the streams may keep them here, to read them only once.
+    pub parsed_entries: Option<Vec<ShaderEntry>>,
+}
+
+/// Encodes one image, with its rows of patches in any order and on any threads.
+pub(crate) struct RowEncoder<'a> {
+    /// The pieces that come before the first row.
+    pub shared: Pieces,
+    pub encode_row: Box<dyn Fn(usize) -> Pieces + Sync + 'a>,
+}
+
+/// A mode of the `.l3` container. Each lives in a folder of its own, beside this file.
+pub(crate) trait ImageCodec: Sync {
+    /// Picks the patch size and the flags for a new image.
+    fn choose(&self, options: &EncodeOptions, pixel_type: PixelType) -> Choices;
+
+    /// Whether the mode has patches of this size.
+    fn allows_patches(&self, width: u32, height: u32) -> bool;
+
+    /// The flags that an image of this type may have.
+    fn allowed_flags(&self, pixel_type: PixelType) -> u16;
+
+    /// Whether red and blue may be coded as differences from green.
+    fn has_color_transform(&self, pixel_type: PixelType, flags: u16) -> bool;
+
+    /// The pieces that hold these rows of patches. Every patch depends on the pieces before those of row 0.
+    fn pieces_in(&self, grid: &Grid, patch_rows: Range<usize>) -> Range<usize>;
+
+    /// Checks the pieces that every patch depends on, and gives the value table among them, if there is one.
+    fn parse_shared<'a>(&self, payload: &Payload<'a>) -> Result<&'a [[u8; 2]]>;
+
+    /// Finds the bytes that must be verified and uploaded for some patches. It may read bytes that are not
+    /// yet verified; if those are damaged, they lie within the result and fail their checksum.
+    fn row_bytes(&self, payload: &Payload, patches: PatchRun) -> RowBytes;
+
+    /// Prepares to encode `pixels`. Every level gives the same bytes, and `Level::Scalar` is the reference.
+    fn encoder<'a>(&self, level: Level, grid: Grid, flags: u16, pixels: &'a [u8])
+    -> RowEncoder<'a>;
+
+    /// Decodes with the reference into `rows`, the whole rows of pixels that the patches lie in.
+    fn decode_reference(&self, payload: &Payload, patches: PatchRun, rows: &mut [u8])
+    -> Result<()>;
+
+    /// Decodes into `rows`, which start at the first patch's left edge and lie `stride` bytes apart.
+    fn decode(
+        &self,
+        level: Level,
+        payload: &Payload,
+        patches: PatchRun,
+        rows: &mut [u8],
+        stride: usize,
+    ) -> Result<()>;
+
+    /// The WGSL whose entry point `main` decodes this mode.
+    fn shader(&self) -> &'static str;
+
+    /// A number about the whole image that the shader needs. Its meaning is the codec's.
+    fn shader_parameter(&self, payload: &Payload) -> u32;
+
+    /// Appends an entry for each patch, given that `bytes.streams` is uploaded to byte `at` of a buffer.
+    fn shader_entries(
+        &self,
+        payload: &Payload,
+        patches: PatchRun,
+        bytes: &RowBytes,
+        at: usize,
+        entries: &mut Vec<ShaderEntry>,
+    );
+}
+
+/// Does what [`ImageCodec::decode`] must at `Level::Scalar`, by way of the codec's reference.
+pub(super) fn decode_by_reference(
+    codec: &impl ImageCodec,
+    payload: &Payload,
+    patches: PatchRun,
+    rows: &mut [u8],
+    stride: usize,
+) -> Result<()> {
+    let grid = &payload.grid;
+    let mut whole_rows = zeroed_bytes(grid.bytes_in(patches.row..patches.row + 1).len())?;
+    codec.decode_reference(payload, patches, &mut whole_rows)?;
+    let (columns, size) = (grid.pixel_columns(patches.columns), grid.pixel_type.bytes_per_pixel());
+    let wanted = columns.start * size..columns.end * size;
+    for (row, whole) in rows.chunks_mut(stride).zip(whole_rows.chunks(grid.row_bytes())) {
+        row[..wanted.len()].copy_from_slice(&whole[wanted.clone()]);
+    }
+    Ok(())
+}

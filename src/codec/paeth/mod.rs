@@ -1,0 +1,147 @@
+//! `paeth` mode, the method of the L3 paper: a custom Paeth filter, then base-delta packing of each row of
+//! each channel. Each patch is one piece of the payload.
+
+mod reference;
+mod simd;
+pub(crate) mod syntax;
+
+use super::bits::Damaged;
+use super::grid::Grid;
+use super::interface::{
+    Choices, ImageCodec, PatchRun, RowBytes, RowEncoder, ShaderEntry, decode_by_reference,
+};
+use super::payload::{FLAG_SUBTRACT_GREEN, Payload, Pieces};
+use super::simd::depth::{Eight, Sixteen};
+use super::simd::pixels::prefetch;
+use super::simd::{Level, on_level};
+use crate::error::{Error, Result};
+use crate::image::PixelType;
+use crate::options::EncodeOptions;
+use std::ops::Range;
+use syntax::Header;
+
+pub(super) struct Paeth;
+
+fn encode_row(level: Level, header: &Header, patch_row: usize, rows: &[u8]) -> Pieces {
+    prefetch(rows);
+    let scalar = || {
+        let mut pieces = Pieces::default();
+        for number in header.patches_in(patch_row..patch_row + 1) {
+            pieces.push(|piece| reference::encode(header, header.patch_rect(number), rows, piece));
+        }
+        pieces
+    };
+    match header.pixel_type.bytes_per_sample() {
+        1 => {
+            on_level!(level, simd => simd::encode_row::<_, Eight>(simd, header, patch_row, rows), scalar())
+        }
+        _ => {
+            on_level!(level, simd => simd::encode_row::<_, Sixteen>(simd, header, patch_row, rows), scalar())
+        }
+    }
+}
+
+impl ImageCodec for Paeth {
+    fn choose(&self, options: &EncodeOptions, pixel_type: PixelType) -> Choices {
+        let flags = if options.color_transform { self.allowed_flags(pixel_type) } else { 0 };
+        Choices { patch_width: options.patch_size, patch_height: options.patch_size, flags }
+    }
+
+    fn allows_patches(&self, width: u32, height: u32) -> bool {
+        width == height && matches!(width, 32 | 64 | 128)
+    }
+
+    fn allowed_flags(&self, pixel_type: PixelType) -> u16 {
+        if pixel_type.channels() >= 3 { FLAG_SUBTRACT_GREEN } else { 0 }
+    }
+
+    fn has_color_transform(&self, _: PixelType, flags: u16) -> bool {
+        flags & FLAG_SUBTRACT_GREEN != 0
+    }
+
+    fn pieces_in(&self, grid: &Grid, patch_rows: Range<usize>) -> Range<usize> {
+        grid.patches_in(patch_rows)
+    }
+
+    fn parse_shared<'a>(&self, _: &Payload<'a>) -> Result<&'a [[u8; 2]]> {
+        Ok(&[])
+    }
+
+    fn row_bytes(&self, payload: &Payload, PatchRun { row, columns }: PatchRun) -> RowBytes {
+        let streams = payload.index.bytes_of(payload.grid.patches_at(row, columns));
+        RowBytes { entries: 0..0, streams, parsed_entries: None }
+    }
+
+    fn encoder<'a>(
+        &self,
+        level: Level,
+        grid: Grid,
+        flags: u16,
+        pixels: &'a [u8],
+    ) -> RowEncoder<'a> {
+        let header = Header::new(grid, flags);
+        let encode_row =
+            move |row| encode_row(level, &header, row, &pixels[grid.bytes_in(row..row + 1)]);
+        RowEncoder { shared: Pieces::default(), encode_row: Box::new(encode_row) }
+    }
+
+    fn decode_reference(
+        &self,
+        payload: &Payload,
+        patches: PatchRun,
+        rows: &mut [u8],
+    ) -> Result<()> {
+        let header = &Header::new(payload.grid, payload.flags);
+        for number in header.patches_at(patches.row, patches.columns) {
+            let rect = header.patch_rect(number);
+            let patch = reference::decode(header, rect, payload.piece(number));
+            patch.map_err(|Damaged| Error::damaged_patch(number))?.store(header, rect, rows);
+        }
+        Ok(())
+    }
+
+    fn decode(
+        &self,
+        level: Level,
+        payload: &Payload,
+        patches: PatchRun,
+        rows: &mut [u8],
+        stride: usize,
+    ) -> Result<()> {
+        let PatchRun { row, columns } = patches;
+        let scalar = |rows| decode_by_reference(self, payload, patches, rows, stride);
+        match payload.grid.pixel_type.bytes_per_sample() {
+            1 => {
+                on_level!(level, simd => simd::decode_row::<_, Eight>(simd, payload, row, columns, rows, stride), scalar(rows))
+            }
+            _ => {
+                on_level!(level, simd => simd::decode_row::<_, Sixteen>(simd, payload, row, columns, rows, stride), scalar(rows))
+            }
+        }
+    }
+
+    fn shader(&self) -> &'static str {
+        concat!(include_str!("shaders/nearest.wgsl"), include_str!("shaders/decode.wgsl"))
+    }
+
+    /// It is 1 if green is to be added back to red and blue.
+    fn shader_parameter(&self, payload: &Payload) -> u32 {
+        Header::new(payload.grid, payload.flags).subtract_green.into()
+    }
+
+    /// An entry holds the words of the buffer at which the patch's stream starts and ends.
+    fn shader_entries(
+        &self,
+        payload: &Payload,
+        patches: PatchRun,
+        bytes: &RowBytes,
+        at: usize,
+        entries: &mut Vec<ShaderEntry>,
+    ) {
+        let word_of = |byte: usize| ((byte - bytes.streams.start + at) / 4) as u32;
+        for number in payload.grid.patches_at(patches.row, patches.columns) {
+            let stream = payload.index.bytes_of(number..number + 1);
+            entries.push([word_of(stream.start), word_of(stream.end)]);
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! An image's coded data. The *payload* is cut into *pieces* of whole words, and the *index* says where each
+//! one lies. What a piece holds is up to the mode.
+
+use super::grid::Grid;
+use crate::bytes::word_at;
+use crate::error::{Error, Result};
+use std::ops::Range;
+
+/// One word offset for each piece, and one more for the payload's end.
+#[derive(Clone, Copy)]
+pub(crate) struct Index<'a>(&'a [u8]);
+
+impl<'a> Index<'a> {
+    pub(crate) fn bytes_for(pieces: usize) -> u64 {
+        4 * (pieces as u64 + 1)
+    }
+
+    /// Checks that the pieces follow one another and fill the payload.
+    pub(crate) fn parse(bytes: &'a [u8], payload_words: u32) -> Result<Self> {
+        let offsets = bytes.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word));
+        let last = word_at(bytes, bytes.len() - 4);
+        // With no early exit this is vectorised, which a crop of a large image feels.
+        let pairs = offsets.clone().zip(offsets.skip(1));
+        let is_sorted = pairs.fold(true, |is_sorted, (start, end)| is_sorted & (start <= end));
+        if word_at(bytes, 0) != 0 || last != payload_words || !is_sorted {
+            return Err(Error::corrupt("the patch index is inconsistent"));
+        }
+        Ok(Self(bytes))
+    }
+
+    /// The payload bytes that hold these pieces.
+    pub fn bytes_of(&self, pieces: Range<usize>) -> Range<usize> {
+        let start = |piece: usize| 4 * word_at(self.0, 4 * piece) as usize;
+        start(pieces.start)..start(pieces.end)
+    }
+}
+
+/// The one flag of the header: red and blue are coded as differences from green.
+pub(crate) const FLAG_SUBTRACT_GREEN: u16 = 1;
+
+/// All that a codec needs to decode an image. The header, the length and the index have been checked.
+#[derive(Clone, Copy)]
+pub(crate) struct Payload<'a> {
+    pub grid: Grid,
+    pub flags: u16,
+    pub index: Index<'a>,
+    pub bytes: &'a [u8],
+    /// The value that each decoded sample stands for. It is empty if samples stand for themselves.
+    pub values: &'a [[u8; 2]],
+}
+
+impl<'a> Payload<'a> {
+    pub fn piece(&self, number: usize) -> &'a [u8] {
+        &self.bytes[self.index.bytes_of(number..number + 1)]
+    }
+}
+
+/// What a decoded sample stands for, in an image whose value table `values` is not empty.
+pub(crate) fn look_up(values: &[[u8; 2]], sample: u16) -> u16 {
+    u16::from_le_bytes(values[usize::from(sample).min(values.len() - 1)])
+}
+
+/// Consecutive pieces of a payload, as an encoder produces them.
+#[derive(Default)]
+pub(crate) struct Pieces {
+    pub bytes: Vec<u8>,
+    /// In bytes.
+    pub lengths: Vec<usize>,
+}
+
+impl Pieces {
+    /// Adds the piece, of whole words, that `write` appends to its argument.
+    pub fn push(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+        let start = self.bytes.len();
+        write(&mut self.bytes);
+        self.lengths.push(self.bytes.len() - start);
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
+        let mut rest = &self.bytes[..];
+        self.lengths.iter().map_while(move |&length| rest.split_off(..length))
+    }
+}

@@ -1,0 +1,4 @@
+//! rANS with vectors, for whole blocks.
+
+pub(crate) mod decode;
+pub(crate) mod encode;

@@ -1,0 +1,63 @@
+//! The parts of a block that is not stored: lengths, fields, and the streams' words.
+
+use super::{Model, STREAMS};
+use crate::bytes::word_at;
+
+const LENGTH_BYTES: usize = 2 * STREAMS;
+
+/// A block whose lengths agree with its size.
+pub(crate) struct Block<'a> {
+    /// Of each stream, in halves of a word.
+    pub lengths: [usize; STREAMS],
+    /// The fields, and all that follows them.
+    pub fields: &'a [u8],
+    /// A word of each stream in turn, while all have one.
+    rows: &'a [u8],
+    /// What remains of each stream.
+    tails: [&'a [u8]; STREAMS],
+}
+
+impl<'a> Block<'a> {
+    /// `bytes` lacks the checksum.
+    pub fn parse(model: &Model, vectors: usize, bytes: &'a [u8]) -> Option<Self> {
+        let (lengths, fields) = bytes.split_at_checked(LENGTH_BYTES)?;
+        let lengths: [usize; STREAMS] =
+            std::array::from_fn(|stream| u16::from_le_bytes(lengths.as_chunks().0[stream]).into());
+        let shortest = *lengths.iter().min()?;
+        let row_count = shortest.div_ceil(2);
+        let streams = fields.get(4 * model.field_words(vectors)..)?;
+        let (rows, mut rest) = streams.split_at_checked(4 * STREAMS * row_count)?;
+        let mut tails = [rest; STREAMS];
+        for (tail, length) in tails.iter_mut().zip(lengths) {
+            *tail = rest.split_off(..4 * (length.div_ceil(2) - row_count))?;
+        }
+        // A stream has at least its state.
+        (rest.is_empty() && shortest >= 2).then_some(Self { lengths, fields, rows, tails })
+    }
+
+    /// A stream's words. If its length is odd, the first word's low half is padding.
+    #[inline]
+    pub fn words(&self, stream: usize) -> impl Iterator<Item = u32> + use<'a> {
+        let rows = self.rows.as_chunks::<{ 4 * STREAMS }>().0;
+        let tail = self.tails[stream].as_chunks().0.iter().map(|&word| u32::from_le_bytes(word));
+        rows.iter().map(move |row| word_at(row, 4 * stream)).chain(tail)
+    }
+}
+
+/// Appends a block, less its checksum. The streams are halves, in the order in which they are read.
+pub(crate) fn write_block(fields: &[u8], streams: [&[u16]; STREAMS], output: &mut Vec<u8>) {
+    output.extend(streams.iter().flat_map(|halves| (halves.len() as u16).to_le_bytes()));
+    output.extend(fields);
+    let word = |halves: &[u16], at: usize| {
+        let high = 2 * at + 1 - halves.len() % 2;
+        let low = high.checked_sub(1).map_or(0, |low| halves[low]);
+        (u32::from(low) | u32::from(halves[high]) << 16).to_le_bytes()
+    };
+    let rows = streams.iter().map(|halves| halves.len().div_ceil(2)).min().unwrap_or(0);
+    for row in 0..rows {
+        output.extend(streams.map(|halves| word(halves, row)).as_flattened());
+    }
+    for halves in streams {
+        output.extend((rows..halves.len().div_ceil(2)).flat_map(|at| word(halves, at)));
+    }
+}

@@ -1,0 +1,227 @@
+//! A whole coded array: its head, its index, and blocks that each end in a checksum.
+
+use super::{BLOCK_ELEMENTS, Block, Coding, DType, Model, STREAMS, VECTOR_BYTES};
+use crate::bytes::word_at;
+use crate::bytes::{require_exactly, require_length};
+use crate::error::{Error, Result};
+use crate::limits::Limits;
+use crate::magic::FileKind;
+use std::ops::Range;
+
+/// The version that this crate writes.
+const VERSION: u8 = 1;
+const HEADER_WORDS: usize = 6;
+/// A word of the index, the lengths, a state for each stream, and the checksum.
+const LEAST_BLOCK_WORDS: u64 = (1 + STREAMS / 2 + STREAMS + 1) as u64;
+
+/// What a coded array holds, read without decoding it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ArrayInfo {
+    /// The version of the format that it is written in.
+    pub version: u8,
+    /// The type of its elements.
+    pub dtype: DType,
+    /// Their number.
+    pub elements: u64,
+}
+
+impl ArrayInfo {
+    /// The bytes that the decoded elements take.
+    pub fn decoded_bytes(&self) -> u64 {
+        self.elements * self.dtype.bytes() as u64
+    }
+}
+
+/// An array whose head and length are sound. Its blocks are verified as they are read.
+pub(crate) struct CodedArray<'a> {
+    pub model: Model,
+    pub elements: u64,
+    pub bytes: &'a [u8],
+    /// In words.
+    index_at: usize,
+}
+
+/// The words of such an array in the stored coding, which no coded array that we write exceeds.
+fn stored_words(dtype: DType, elements: u64) -> u64 {
+    let vectors = elements.div_ceil((VECTOR_BYTES / dtype.bytes()) as u64);
+    (vectors.saturating_mul(4))
+        .saturating_add(HEADER_WORDS as u64 + 1 + elements.div_ceil(BLOCK_ELEMENTS as u64))
+}
+
+/// The most bytes that an encoder makes of such an array: a multiple of 4.
+///
+/// That is its own bytes, 4 more for each 8,192 elements, and at most 47 besides.
+pub fn max_coded_bytes(dtype: DType, elements: u64) -> u64 {
+    stored_words(dtype, elements).saturating_mul(4)
+}
+
+/// Seeded with the piece's number, so that a sound block in another's place fails.
+fn checksum(piece: usize, bytes: &[u8]) -> [u8; 4] {
+    let mut checksum = crc32fast::Hasher::new_with_initial(piece as u32);
+    checksum.update(bytes);
+    checksum.finalize().to_le_bytes()
+}
+
+fn verified(piece: usize, bytes: &[u8]) -> Option<&[u8]> {
+    let (content, stated) = bytes.split_last_chunk()?;
+    (checksum(piece, content) == *stated).then_some(content)
+}
+
+impl<'a> CodedArray<'a> {
+    pub fn parse(bytes: &'a [u8], limits: &Limits) -> Result<Self> {
+        match FileKind::Array.version_of(bytes)? {
+            Some(1) | None => Self::parse_version_1(bytes, limits),
+            Some(other) => Err(Error::unknown(format_args!("format version {other}"))),
+        }
+    }
+
+    fn parse_version_1(bytes: &'a [u8], limits: &Limits) -> Result<Self> {
+        require_length(bytes, 4 * HEADER_WORDS as u64)?;
+        let widths = word_at(bytes, 16);
+        let index_at = HEADER_WORDS + (widths >> 16) as usize + 1;
+        require_length(bytes, 4 * index_at as u64)?;
+        let head = verified(0, &bytes[..4 * index_at])
+            .ok_or_else(|| Error::corrupt("checksum mismatch in the array's header"))?;
+
+        let codings = [Coding::Stored, Coding::Split, Coding::Sparse];
+        let code = u16::from_le_bytes([bytes[6], bytes[7]]);
+        let dtype = *(DType::ALL.get(usize::from(bytes[5])))
+            .ok_or_else(|| Error::unknown(format_args!("element type {}", bytes[5])))?;
+        let coding = *(codings.get(usize::from(code)))
+            .ok_or_else(|| Error::unknown(format_args!("coding {code}")))?;
+        let model = Model::parse(dtype, coding, widths, &head[4 * HEADER_WORDS..])?;
+
+        let elements = u64::from(word_at(bytes, 8)) | u64::from(word_at(bytes, 12)) << 32;
+        let words = u64::from(word_at(bytes, 20));
+        require_exactly(bytes, 4 * words, "array")?;
+        let blocks = elements.div_ceil(BLOCK_ELEMENTS as u64);
+        let fits = match coding {
+            Coding::Stored => words == stored_words(dtype, elements),
+            _ => blocks > 0 && words >= index_at as u64 + blocks * LEAST_BLOCK_WORDS,
+        };
+        if !fits {
+            return Err(Error::corrupt("the array's header is damaged"));
+        }
+        limits.check_array(elements * dtype.bytes() as u64)?;
+        Ok(Self { model, elements, bytes, index_at })
+    }
+
+    pub fn info(&self) -> ArrayInfo {
+        ArrayInfo { version: self.bytes[4], dtype: self.model.dtype, elements: self.elements }
+    }
+
+    pub fn decoded_bytes(&self) -> usize {
+        self.elements as usize * self.model.dtype.bytes()
+    }
+
+    pub fn blocks(&self) -> usize {
+        self.decoded_bytes().div_ceil(self.model.dtype.block_bytes())
+    }
+
+    /// The bytes of the decoded array that a block covers.
+    pub fn bytes_in(&self, block: usize) -> Range<usize> {
+        let size = self.model.dtype.block_bytes();
+        block * size..self.decoded_bytes().min(block * size + size)
+    }
+
+    /// In words. A block past the last starts where the array ends.
+    fn start_of(&self, block: usize) -> usize {
+        match self.model.coding {
+            _ if block >= self.blocks() => self.bytes.len() / 4,
+            Coding::Stored => self.index_at + block * (self.model.dtype.block_bytes() / 4 + 1),
+            _ => word_at(self.bytes, 4 * (self.index_at + block)) as usize,
+        }
+    }
+
+    /// What the index gives for some blocks, unverified. If that lies outside the array, no bytes.
+    pub fn coded_bytes_of(&self, blocks: Range<usize>) -> &'a [u8] {
+        let [start, end] =
+            [blocks.start, blocks.end].map(|block| self.start_of(block).saturating_mul(4));
+        self.bytes.get(start..end).unwrap_or_default()
+    }
+
+    /// A block less its checksum, which is verified. That covers its words of the index too.
+    pub fn block(&self, block: usize) -> Result<&'a [u8]> {
+        let first =
+            self.index_at + if self.model.coding == Coding::Stored { 0 } else { self.blocks() };
+        let bytes = Some(self.coded_bytes_of(block..block + 1));
+        (bytes
+            .filter(|_| block > 0 || self.start_of(0) == first)
+            .and_then(|bytes| verified(block + 1, bytes)))
+        .ok_or_else(|| Error::damaged_block(block))
+    }
+
+    /// Verifies some blocks, and makes an array of them for a decoder that skips their checksums.
+    pub fn excerpt(&self, numbers: Range<usize>) -> Result<Vec<u8>> {
+        let (model, is_stored) = (&self.model, self.model.coding == Coding::Stored);
+        let sound = |number: usize| {
+            let (block, vectors) =
+                (self.block(number)?, self.bytes_in(number).len().div_ceil(VECTOR_BYTES));
+            let is_sound = is_stored || Block::parse(model, vectors, block).is_some();
+            is_sound.then_some(block).ok_or_else(|| Error::damaged_block(number))
+        };
+        let blocks = numbers.clone().map(sound).collect::<Result<Vec<_>>>()?;
+        let indexed = if is_stored { &[] } else { &blocks[..] };
+        let words = self.index_at
+            + indexed.len()
+            + blocks.iter().map(|block| block.len() / 4 + 1).sum::<usize>();
+        let raw_bytes = self.bytes_in(numbers.end - 1).end - self.bytes_in(numbers.start).start;
+        let mut bytes = Vec::with_capacity(4 * words);
+        write_head(model, (raw_bytes / model.dtype.bytes()) as u64, words as u32, &mut bytes);
+        write_index(indexed, &mut bytes);
+        blocks
+            .iter()
+            .for_each(|block| [block, &[0; 4][..]].iter().for_each(|part| bytes.extend(*part)));
+        Ok(bytes)
+    }
+}
+
+fn write_head(model: &Model, elements: u64, words: u32, bytes: &mut Vec<u8>) {
+    bytes.extend(
+        [FileKind::Array.magic(), [VERSION, model.dtype as u8, model.coding as u8, 0]]
+            .as_flattened(),
+    );
+    bytes.extend(elements.to_le_bytes());
+    let widths = model.shift | model.width << 8 | (model.table().count() as u32) << 16;
+    let table =
+        model.table().map(|(symbol, span)| symbol as u32 | (span.start + span.frequency) << 16);
+    bytes.extend([widths, words].into_iter().chain(table).flat_map(u32::to_le_bytes));
+    bytes.extend(checksum(0, bytes));
+}
+
+/// Appends the index of these blocks, which lack their checksums.
+fn write_index(blocks: &[&[u8]], bytes: &mut Vec<u8>) {
+    let mut start = bytes.len() / 4 + blocks.len();
+    for block in blocks {
+        bytes.extend((start as u32).to_le_bytes());
+        start += block.len() / 4 + 1;
+    }
+}
+
+/// The coded array of `raw`, given its blocks under a model. If they are no smaller, it is stored.
+pub(crate) fn assemble(model: &Model, raw: &[u8], blocks: &[&[u8]]) -> Result<Vec<u8>> {
+    let (dtype, elements) = (model.dtype, (raw.len() / model.dtype.bytes()) as u64);
+    let blocks_at = HEADER_WORDS + model.table().count() + 1 + blocks.len();
+    let words =
+        blocks.iter().map(|block| block.len() as u64 / 4 + 1).sum::<u64>() + blocks_at as u64;
+    let is_stored = words >= stored_words(dtype, elements);
+    let model = if is_stored { &Model::stored(dtype) } else { model };
+    let words = u32::try_from(words.min(stored_words(dtype, elements)))
+        .map_err(|_| Error::too_large("the coded array exceeds the format's 16 GiB"))?;
+
+    let mut bytes = Vec::new();
+    crate::memory::reserve(&mut bytes, (words as usize).saturating_mul(4))?;
+    write_head(model, elements, words, &mut bytes);
+    let stored: Vec<_> = raw.chunks(dtype.block_bytes()).filter(|_| is_stored).collect();
+    write_index(if is_stored { &[] } else { blocks }, &mut bytes);
+    for (number, &block) in if is_stored { &stored } else { blocks }.iter().enumerate() {
+        let start = bytes.len();
+        bytes.extend(block);
+        if is_stored {
+            bytes.resize(start + block.len().next_multiple_of(VECTOR_BYTES), 0);
+        }
+        bytes.extend(checksum(number + 1, &bytes[start..]));
+    }
+    Ok(bytes)
+}

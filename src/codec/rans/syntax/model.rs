@@ -1,0 +1,143 @@
+//! What all blocks of an array are coded with, and how an encoder chooses it.
+
+use super::dtype::sign_place;
+use super::{DType, SLOTS, SYMBOLS, VECTOR_BYTES, ZERO};
+use crate::bytes::word_at;
+use crate::error::{Error, Result};
+
+/// In the order of their codes in the format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Coding {
+    /// The bytes as they are.
+    Stored,
+    /// Symbols in the streams, and fields packed beside them.
+    Split,
+    /// Zeros have symbols of their own and no field; other fields are in the streams.
+    Sparse,
+}
+
+/// A symbol's slots.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Span {
+    pub start: u32,
+    pub frequency: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Model {
+    pub dtype: DType,
+    pub coding: Coding,
+    /// An element's field is `width` bits of its rest, from bit `shift`. The other bits are 0.
+    pub shift: u32,
+    pub width: u32,
+    pub spans: [Span; SYMBOLS],
+}
+
+/// An array's statistics, with its padding.
+#[derive(Clone)]
+pub(crate) struct Counts {
+    /// A float's zeros are counted under [`ZERO`] and the symbol after it.
+    pub symbols: [u64; SYMBOLS],
+    /// The bits that are set in the rest of any element but a zero.
+    pub rests: u64,
+}
+
+impl Counts {
+    pub const NONE: Self = Self { symbols: [0; SYMBOLS], rests: 0 };
+
+    pub fn add(mut self, other: Self) -> Self {
+        self.symbols.iter_mut().zip(other.symbols).for_each(|(count, more)| *count += more);
+        Self { rests: self.rests | other.rests, ..self }
+    }
+}
+
+/// The sparse coding is slower, and is taken when at least one element in so many is a zero.
+const SPARSE_FROM: u64 = 32;
+/// Counts are scaled to so many bits, so that a shader's 32 hold their product with the slots.
+const COUNT_BITS: u32 = 20;
+
+impl Model {
+    pub fn stored(dtype: DType) -> Self {
+        let spans = [Span::default(); SYMBOLS];
+        Self { dtype, coding: Coding::Stored, shift: 0, width: 0, spans }
+    }
+
+    /// Twin of `choose` in `shaders/array/encode.wgsl`. There must be an element.
+    pub fn choose(dtype: DType, Counts { mut symbols, mut rests }: Counts) -> Self {
+        let (elements, zeros) = (symbols.iter().sum::<u64>(), symbols[ZERO] + symbols[ZERO + 1]);
+        let is_sparse = zeros >= elements.div_ceil(SPARSE_FROM) && rests != 0;
+        if !is_sparse {
+            if symbols[ZERO + 1] > 0 {
+                rests |= 1 << sign_place(dtype.bytes());
+            }
+            symbols[0] += zeros;
+            symbols[ZERO..].fill(0);
+        }
+        let shift = if rests == 0 { 0 } else { rests.trailing_zeros() };
+        Self {
+            dtype,
+            coding: if is_sparse { Coding::Sparse } else { Coding::Split },
+            shift,
+            width: 64 - rests.leading_zeros() - shift,
+            spans: share_slots(&symbols, elements),
+        }
+    }
+
+    /// Reads a header's word of widths, and the table.
+    pub(super) fn parse(dtype: DType, coding: Coding, widths: u32, table: &[u8]) -> Result<Self> {
+        let (shift, width) = (widths & 255, widths >> 8 & 255);
+        let mut model = Self { coding, shift, width, ..Self::stored(dtype) };
+        let symbols = if coding == Coding::Sparse { SYMBOLS } else { ZERO };
+        let (mut next_symbol, mut start) = (0, 0);
+        let damaged = || Error::corrupt("the array's header is damaged");
+        for at in (0..table.len()).step_by(4) {
+            let (symbol, end) = (word_at(table, at) as usize & 0xffff, word_at(table, at) >> 16);
+            if !(next_symbol..symbols).contains(&symbol) || end <= start {
+                return Err(damaged());
+            }
+            model.spans[symbol] = Span { start, frequency: end - start };
+            (next_symbol, start) = (symbol + 1, end);
+        }
+        let is_sound = match coding {
+            Coding::Stored => widths == 0,
+            Coding::Sparse if dtype.bytes() == 1 => false,
+            _ => start == SLOTS && shift + width <= dtype.rest_bits(),
+        };
+        if is_sound { Ok(model) } else { Err(damaged()) }
+    }
+
+    /// The symbols that occur, with their slots.
+    pub fn table(&self) -> impl Iterator<Item = (usize, Span)> {
+        self.spans.into_iter().enumerate().filter(|(_, span)| span.frequency > 0)
+    }
+
+    /// The words that a block's fields take beside its streams.
+    pub fn field_words(&self, vectors: usize) -> usize {
+        let elements = vectors * VECTOR_BYTES / self.dtype.bytes();
+        if self.coding == Coding::Split { (elements * self.width as usize).div_ceil(32) } else { 0 }
+    }
+}
+
+/// A symbol that is too rare for a slot gets one, and the common ones share the others.
+fn share_slots(symbols: &[u64; SYMBOLS], elements: u64) -> [Span; SYMBOLS] {
+    let scale = (elements.ilog2() + 1).saturating_sub(COUNT_BITS);
+    let present = || (0..SYMBOLS).filter(|&symbol| symbols[symbol] > 0);
+    let count = |symbol: usize| (symbols[symbol] >> scale) as u32;
+    let (total, spare) = (present().map(count).sum::<u32>(), SLOTS - present().count() as u32);
+    let is_rare = |&symbol: &usize| count(symbol) * spare < total;
+    let shared = SLOTS - present().filter(is_rare).count() as u32;
+    let common_total = total - present().filter(is_rare).map(count).sum::<u32>();
+
+    let mut spans = [Span::default(); SYMBOLS];
+    let (mut start, mut rare, mut common) = (0, 0, 0);
+    for symbol in present() {
+        match is_rare(&symbol) {
+            true => rare += 1,
+            false => common += count(symbol),
+        }
+        let end = rare + common * shared / common_total;
+        spans[symbol] = Span { start, frequency: end - start };
+        start = end;
+    }
+    spans
+}

@@ -1,0 +1,121 @@
+//! Arrays, with a task for each run of blocks. The vector code takes whole blocks, and the reference
+//! takes an array's short last one.
+
+use super::tasks::{BLOCKS_PER_TASK, first_error};
+use crate::codec::payload::Pieces;
+use crate::codec::rans::reference;
+use crate::codec::rans::simd::{decode, encode};
+use crate::codec::rans::syntax::{CodedArray, Coding, Counts, DType, Model, assemble};
+use crate::codec::simd::{Level, on_level};
+use crate::error::{Error, Result};
+use rayon::prelude::*;
+
+/// Evaluates `$body` with a type's size as the constant `$size`.
+macro_rules! on_size {
+    ($dtype:expr, $size:ident => $body:expr) => {
+        on_size!($dtype, $size => $body, 1 2 4 8)
+    };
+    ($dtype:expr, $size:ident => $body:expr, $($bytes:literal)*) => {
+        match $dtype.bytes() {
+            $($bytes => {
+                const $size: usize = $bytes;
+                $body
+            })*
+            _ => unreachable!("no other size of element"),
+        }
+    };
+}
+
+/// The blocks in a task.
+const RUN: usize = 16;
+
+pub(crate) fn encode(level: Level, dtype: DType, raw: &[u8]) -> Result<Vec<u8>> {
+    if dtype.elements_in(raw.len())? == 0 {
+        return assemble(&Model::stored(dtype), raw, &[]);
+    }
+    let size = dtype.block_bytes();
+    let is_fast = |block: &[u8]| block.len() == size && !matches!(level, Level::Scalar);
+    let count = |block: &[u8]| match is_fast(block) {
+        true => on_size!(dtype, SIZE => encode::count::<SIZE>(block)),
+        false => reference::count(dtype, block),
+    };
+    let blocks = raw.par_chunks(size).with_min_len(RUN);
+    let model = &Model::choose(dtype, blocks.map(count).reduce(|| Counts::NONE, Counts::add));
+
+    let encode_run = |run: &[u8]| {
+        let (mut pieces, mut encoder) = (Pieces::default(), None);
+        for block in run.chunks(size) {
+            pieces.push(|output| match is_fast(block) {
+                true => {
+                    let encoder = encoder.get_or_insert_with(|| encode::Encoder::new(model));
+                    on_size!(dtype, SIZE => encoder.block::<SIZE>(block, output))
+                }
+                false => reference::encode_block(model, block, output),
+            });
+        }
+        pieces
+    };
+    // Each run grows by doubling, to at most about twice its input.
+    crate::memory::check_available(raw.len().saturating_mul(2))?;
+    let runs: Vec<_> = raw.par_chunks(RUN * size).map(encode_run).collect();
+    assemble(model, raw, &runs.iter().flat_map(Pieces::iter).collect::<Vec<_>>())
+}
+
+/// Verifies the checksums of all blocks.
+pub(crate) fn verify(coded: &CodedArray) -> Result<()> {
+    let blocks = (0..coded.blocks()).into_par_iter().with_min_len(BLOCKS_PER_TASK);
+    first_error(blocks.map(|block| coded.block(block).map(drop)))
+}
+
+/// Verifies and decodes the blocks under `raw`, which starts at an element of the array.
+pub(crate) fn decode_into(
+    level: Level,
+    coded: &CodedArray,
+    first: u64,
+    raw: &mut [u8],
+) -> Result<()> {
+    let dtype = coded.model.dtype;
+    check_range(coded.elements, first, dtype.elements_in(raw.len())?)?;
+    let (start, size) = (first as usize * dtype.bytes(), dtype.block_bytes());
+    let (head, raw) = raw.split_at_mut(raw.len().min(start.next_multiple_of(size) - start));
+    let (middle, tail) = raw.split_at_mut(raw.len() / size * size);
+    let middle_at = start.div_ceil(size);
+    let tail_at = middle_at + middle.len() / size;
+
+    let table = std::sync::LazyLock::new(|| decode::table(&coded.model));
+    let decode_run = |lanes: &mut decode::Lanes, first: usize, raw: &mut [u8]| {
+        let scalar = |raw: &mut [u8]| {
+            let mut blocks = raw.chunks_mut(size).zip(first..);
+            blocks.try_for_each(|(raw, block)| reference::decode_block(coded, block, raw))
+        };
+        if coded.model.coding == Coding::Stored || raw.len() < size {
+            return scalar(raw);
+        }
+        on_size!(dtype, SIZE => {
+            on_level!(level, simd => lanes.decode::<_, SIZE>(simd, coded, &table, first, raw), scalar(raw))
+        })
+    };
+    let decode_part = |block: usize, skip: usize, part: &mut [u8]| {
+        if !part.is_empty() {
+            let mut whole = vec![0; coded.bytes_in(block).len()];
+            decode_run(&mut Default::default(), block, &mut whole)?;
+            part.copy_from_slice(&whole[skip..][..part.len()]);
+        }
+        Ok(())
+    };
+    decode_part(start / size, start % size, head)?;
+    let runs = middle.par_chunks_mut(RUN * size).enumerate();
+    first_error(runs.map_init(Default::default, |lanes, (run, raw)| {
+        decode_run(lanes, middle_at + run * RUN, raw)
+    }))?;
+    decode_part(tail_at, 0, tail)
+}
+
+pub(crate) fn check_range(elements: u64, first: u64, count: u64) -> Result<()> {
+    if first.checked_add(count).is_none_or(|end| end > elements) {
+        return Err(Error::invalid(format!(
+            "{count} elements from element {first} do not lie within the array's {elements}"
+        )));
+    }
+    Ok(())
+}

@@ -1,0 +1,57 @@
+//! What an image carries beside its samples.
+
+use super::pixel::PixelType;
+
+/// What an image carries beside its samples. The codec stores it and never applies it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Metadata {
+    /// The RGB colour of each index, which makes a one-channel image a palette image.
+    pub palette: Option<Vec<[u8; 3]>>,
+    /// The alpha of the palette's first entries; the others are opaque.
+    pub palette_alpha: Option<Vec<u8>>,
+    /// For gray or RGB, the pixel that stands for "transparent": one sample per channel.
+    pub transparent_color: Option<Vec<u16>>,
+    /// An ICC profile, uncompressed.
+    pub icc_profile: Option<Vec<u8>>,
+    /// The encoding gamma times 100,000, as in PNG.
+    pub gamma: Option<u32>,
+    /// Marks the samples as sRGB and gives the rendering intent, as in PNG.
+    pub srgb_intent: Option<u8>,
+    /// EXIF data, from its TIFF header on.
+    pub exif: Option<Vec<u8>>,
+    /// The type and content of each other PNG chunk: text, chromaticities, pixel size and so on.
+    pub png_chunks: Vec<([u8; 4], Vec<u8>)>,
+}
+
+impl Metadata {
+    /// Says what, if anything, does not suit an image of this pixel type.
+    pub(crate) fn check(&self, pixel: PixelType) -> Result<(), String> {
+        let entries = self.palette.as_ref().map(Vec::len);
+        if entries.is_some() && pixel.bytes_per_pixel() != 1 {
+            return Err(format!("a {pixel} image cannot have a palette"));
+        }
+        if entries.is_some_and(|entries| !(1..=256).contains(&entries)) {
+            return Err("a palette must have 1 to 256 entries".into());
+        }
+        if self.palette_alpha.as_ref().is_some_and(|alpha| Some(alpha.len()) > entries) {
+            return Err("there are more palette alphas than palette entries".into());
+        }
+        if let Some(color) = &self.transparent_color {
+            let has_alpha = pixel.channels().is_multiple_of(2);
+            if entries.is_some() || has_alpha || color.len() != usize::from(pixel.channels()) {
+                return Err("the transparent colour does not suit the pixel type".into());
+            }
+        }
+        // Critical chunks would change what the pixels mean. PLTE is only a hint in an RGB file.
+        let is_carried = |name: &[u8; 4]| {
+            let is_ancillary = name[0].is_ascii_lowercase();
+            let is_hint = name == b"PLTE" && pixel.channels() >= 3;
+            name.iter().all(u8::is_ascii_alphabetic) && (is_ancillary || is_hint)
+        };
+        match self.png_chunks.iter().find(|(name, _)| !is_carried(name)) {
+            Some((name, _)) => Err(format!("`{}` is no ancillary PNG chunk", name.escape_ascii())),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! Tells this crate's kinds of file apart by their first four bytes, and reads their versions.
+
+use crate::error::{Error, Result};
+
+/// A kind of file that this crate writes. For the front ends, and not part of the public API.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileKind {
+    /// An `.l3` image.
+    Image,
+    /// An image of the L3 paper's prototype.
+    Lll,
+    /// One coded array.
+    Array,
+    /// A compressed file, `.l3z`.
+    Archive,
+}
+
+impl FileKind {
+    /// The bytes that every such file starts with.
+    pub const fn magic(self) -> [u8; 4] {
+        match self {
+            Self::Image => *b"\x89L3\n",
+            Self::Lll => *b"LLL.",
+            Self::Array => *b"\x89L3A",
+            Self::Archive => *b"\x89L3Z",
+        }
+    }
+
+    /// Tells the kind of a file from its first four bytes or more.
+    pub fn of(file: &[u8]) -> Option<Self> {
+        let all = [Self::Image, Self::Lll, Self::Array, Self::Archive];
+        all.into_iter().find(|kind| file.starts_with(&kind.magic()))
+    }
+
+    /// Checks that a file is of this kind, and gives the version that its fifth byte states. A file that
+    /// ends sooner gives nothing, and its parser then reports how many bytes are missing.
+    ///
+    /// The version comes before all else, because a later one may move every other field.
+    pub(crate) fn version_of(self, file: &[u8]) -> Result<Option<u8>> {
+        if file.is_empty() {
+            return Err(Error::corrupt("the file is empty"));
+        }
+        if Self::of(file) == Some(self) || self.magic().starts_with(file) {
+            return Ok(file.get(4).copied());
+        }
+        let expected = match self {
+            Self::Image => "an L3 image",
+            Self::Lll => "an LLL. file",
+            Self::Array => "a coded L3 array",
+            Self::Archive => "an L3 archive",
+        };
+        let found = match Self::of(file) {
+            Some(Self::Image) => ", but an L3 image",
+            Some(Self::Array) => ", but a coded array",
+            Some(Self::Archive) => ", but an archive of compressed tensors or bytes",
+            Some(Self::Lll) | None => "",
+        };
+        Err(Error::corrupt(format!("not {expected}{found}")))
+    }
+}
+
+/// Whether these bytes, a file or its first four, start as an L3 image or an `LLL.` file does.
+pub fn is_l3(file: &[u8]) -> bool {
+    matches!(FileKind::of(file), Some(FileKind::Image | FileKind::Lll))
+}
