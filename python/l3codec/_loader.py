@@ -118,7 +118,7 @@ class _EpochSetter:
         self._loader = loader
 
     def set_epoch(self, epoch: int) -> None:
-        # The trainer knows when its epoch is over, so a loaded position that it passes needs no warning.
+        # Unlike `Loader.set_epoch`, this never warns: a trainer may rightly end an epoch early.
         self._loader._start_epoch(epoch)
 
 
@@ -154,6 +154,8 @@ class Loader:
     """Where the tensors lie: "cpu" or "cuda:N"."""
     decodes_on: str
     """Where it decodes and, if that is the CPU, why."""
+    batch_sampler = None
+    """Lightning reads this from any loader that has a `sampler`."""
 
     def __init__(
         self,
@@ -234,8 +236,9 @@ class Loader:
         self._epoch, self._batch = 0, 0
         # Whether the next iterator goes on from the position, as it does after `load_state_dict`.
         self._resumes = False
-        # These stand for the last iterator that was made, and for the one that has begun to give batches.
+        # Each iterator has a token. This is the token of the last one that was made.
         self._newest: object = None
+        # This is the token of the iterator that is giving batches, if there is one.
         self._running: object = None
         # This closes a loader that is dropped. It also runs at exit, before the drivers shut down under
         # the loader's threads.

@@ -41,7 +41,7 @@ def test_tiffs_of_every_layout_give_their_samples(source, compression, tile):
 
 def test_a_tiff_is_converted_only_if_all_of_it_comes_back(source, tmp_path):
     Image.fromarray(GRAY).save(source / "plain.tif", compression="tiff_lzw")
-    tifffile.imwrite(source / "shaped.tif", picture(0), compression="zlib")
+    tifffile.imwrite(source / "shaped.tif", picture(0)[..., [0, 1, 2, 0]], compression="zlib")
     Image.fromarray(GRAY).save(source / "dpi.tif", dpi=(600, 600))
     Image.fromarray(picture(0)).save(source / "lossy.tif", compression="jpeg")
     tifffile.imwrite(source / "size.ome.tif", GRAY, metadata={"axes": "YX", "PhysicalSizeX": 0.3})
@@ -61,6 +61,7 @@ def test_a_tiff_is_converted_only_if_all_of_it_comes_back(source, tmp_path):
     assert sorted(changed) == ["plain.tif", "shaped.tif"]
     with tifffile.TiffFile(tmp_path / "out/shaped.tif") as back:
         assert back.is_shaped and back.pages[0].software == "tifffile.py"
+        assert back.pages[0].extrasamples == (tifffile.EXTRASAMPLE.UNASSALPHA,)
     np.testing.assert_array_equal(tifffile.imread(tmp_path / "out/plain.tif"), GRAY)
 
 

@@ -8,16 +8,23 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from l3codec import Loader
 
 pytestmark = pytest.mark.filterwarnings("ignore:::lightning", "error:.*set_epoch")
+QUIET = dict(logger=False, enable_progress_bar=False, enable_model_summary=False, accelerator="cpu")
 
 
 class Recorder(lightning.LightningModule):
     def __init__(self):
         super().__init__()
         self.weight, self.seen = torch.nn.Parameter(torch.zeros(1)), []
+        self.validated = []
 
     def training_step(self, batch, _):
         self.seen.append((batch["key"], batch["placement"].tolist()))
         return self.weight.sum()
+
+    def validation_step(self, batch, _):
+        self.validated += batch["key"]
+
+    test_step = predict_step = validation_step
 
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters())
@@ -28,9 +35,8 @@ def loader_of(shards):
 
 
 def fit(shards, checkpoint=None, resume_from=None, **options):
-    quiet = dict(logger=False, enable_progress_bar=False, enable_model_summary=False, accelerator="cpu")
     trainer = lightning.Trainer(
-        callbacks=checkpoint, enable_checkpointing=checkpoint is not None, **quiet, **options
+        callbacks=checkpoint, enable_checkpointing=checkpoint is not None, **QUIET, **options
     )
     model = Recorder()
     trainer.fit(model, loader_of(shards), ckpt_path=resume_from)
@@ -56,3 +62,13 @@ def test_a_run_resumes_from_each_of_its_checkpoints(shards, tmp_path, batches, e
             assert all(batch not in expected[:step] and resumed.count(batch) == 1 for batch in resumed)
         else:
             assert resumed == expected[step:], f"from step {step}"
+
+
+def test_a_loader_also_validates_tests_and_predicts(shards):
+    model, loader = Recorder(), Loader(shards, 6, device="cpu")
+    trainer = lightning.Trainer(max_epochs=2, num_sanity_val_steps=1, enable_checkpointing=False, **QUIET)
+    trainer.fit(model, loader_of(shards), loader)
+    for run in (trainer.validate, trainer.test, trainer.predict):
+        run(model, loader)
+    keys = [key for batch in loader for key in batch["key"]]
+    assert model.validated == keys[:6] + 5 * keys

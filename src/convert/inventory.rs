@@ -8,8 +8,8 @@ use std::cell::{Cell, RefCell};
 use std::io::{self, Cursor, Read, Seek, SeekFrom};
 use std::ops::Range;
 
-/// A shorter run of zeros or white space only aligns what follows it.
-const LONGEST_PADDING: usize = 256;
+/// A file may end in fewer than this many zeros or bytes of white space, which only pad it.
+const LONGEST_PADDING: usize = 8;
 
 /// Samples of a file that are not in the image that was read from it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,10 +79,12 @@ impl<'a> Inventory<'a> {
             let bytes = &self.file[gap.clone()];
             let padding =
                 bytes.iter().take_while(|byte| **byte == 0 || byte.is_ascii_whitespace()).count();
-            if padding == bytes.len() && padding < LONGEST_PADDING {
+            let is_trailer = gap.end == self.file.len();
+            // Within a file, any number of zeros may align what follows them.
+            let is_alignment = !is_trailer && bytes.iter().all(|&byte| byte == 0);
+            if is_alignment || (padding == bytes.len() && padding < LONGEST_PADDING) {
                 continue;
             }
-            let is_trailer = gap.end == self.file.len();
             if is_trailer && Format::from_content(&bytes[padding..]) == Ok(format) {
                 self.lost_samples.update(|lost| lost.or(Some(LostSamples::FurtherImage)));
             }

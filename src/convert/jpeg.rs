@@ -14,7 +14,7 @@ const END_OF_IMAGE: u8 = 0xd9;
 pub(super) fn read(inventory: &Inventory, limits: &Limits) -> Result<Image> {
     let file = inventory.file;
     let truncated = || Error::corrupt("the JPEG is truncated");
-    let mut at = 2;
+    let (mut at, mut seen) = (2, Vec::new());
     loop {
         // Within a scan, 0xff is followed by 0 or by a restart marker. It may also repeat, as padding.
         let is_marker =
@@ -27,7 +27,7 @@ pub(super) fn read(inventory: &Inventory, limits: &Limits) -> Result<Image> {
         }
         let length = u16::from_be_bytes(*file[at..].first_chunk().ok_or_else(truncated)?).max(2);
         let segment = file.get(at + 2..at + usize::from(length)).ok_or_else(truncated)?;
-        account_for(inventory, marker, segment)?;
+        account_for(inventory, marker, segment, &mut seen)?;
         at += usize::from(length);
     }
     inventory.claim(0..at);
@@ -37,7 +37,17 @@ pub(super) fn read(inventory: &Inventory, limits: &Limits) -> Result<Image> {
     generic::read(JpegDecoder::new(Cursor::new(&file[..at])).map_err(generic::error)?, 3, limits)
 }
 
-fn account_for(inventory: &Inventory, marker: u8, segment: &[u8]) -> Result<()> {
+/// `seen` collects the kinds of metadata of which the decoder keeps only one segment.
+fn account_for(
+    inventory: &Inventory,
+    marker: u8,
+    segment: &[u8],
+    seen: &mut Vec<&str>,
+) -> Result<()> {
+    let mut keep_one = |kind| match seen.contains(&kind) {
+        true => inventory.leave_out(format!("one of its {kind} segments")),
+        false => seen.push(kind),
+    };
     let not_supported = |what| Err(Error::unsupported(format!("{what} JPEGs are not supported")));
     match (marker, segment) {
         (0xc0..=0xc2, [12, ..]) => return not_supported("12-bit"),
@@ -55,8 +65,8 @@ fn account_for(inventory: &Inventory, marker: u8, segment: &[u8]) -> Result<()> 
                 inventory.leave_out("its thumbnail");
             }
         }
-        (0xe1, _) if segment.starts_with(b"Exif\0") => {}
-        (0xe1, _) if segment.starts_with(b"http://ns.adobe.com/xap/1.0/\0") => {}
+        (0xe1, _) if segment.starts_with(b"Exif\0") => keep_one("EXIF"),
+        (0xe1, _) if segment.starts_with(b"http://ns.adobe.com/xap/1.0/\0") => keep_one("XMP"),
         (0xe2, _) if segment.starts_with(b"ICC_PROFILE\0") => {}
         // This one only says how the colours are coded.
         (0xee, _) if segment.starts_with(b"Adobe") => {}

@@ -1,6 +1,6 @@
 //! Netpbm. The `image` crate decodes it, but scales samples to 8 or 16 bits and clips those that are too large.
 
-use super::inventory::Inventory;
+use super::inventory::{Inventory, LostSamples};
 use super::png::pack_row;
 use super::{Format, generic, would_lose};
 use crate::error::{Error, Result};
@@ -48,6 +48,12 @@ pub(super) fn read(inventory: &Inventory, limits: &Limits) -> Result<Image> {
              with {} in the header they are stored as they are",
             image.pixel_type().max_sample()
         )));
+    }
+    // Whole rows after a binary raster are most likely pixels. Very short rows would match by chance.
+    let row_bytes = (raster.len() - rest.len()) / height as usize;
+    let is_binary = header.subtype().sample_encoding() == SampleEncoding::Binary;
+    if is_binary && row_bytes >= 16 && !rest.is_empty() && rest.len().is_multiple_of(row_bytes) {
+        inventory.lost_samples.set(Some(LostSamples::FurtherRows));
     }
     inventory.claim(0..file.len() - rest.len());
     Ok(image)

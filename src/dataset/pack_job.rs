@@ -1,10 +1,12 @@
 //! What `pack` puts in each shard.
 
 use super::catalog::Catalog;
+use super::contents::Member;
 use super::event::{Event, Teller};
 use super::shard::{self, Manifest, Origin};
 use super::stored::{Remark, Stored, Summed};
 use super::{PackOptions, at, contents, fields};
+use crate::convert::Format;
 use crate::error::{Error, ErrorKind, Result};
 use std::fmt::Display;
 use std::fs::File;
@@ -14,6 +16,10 @@ use std::path::{Path, PathBuf};
 
 /// About what tar adds to a file.
 const MEMBER_BYTES: u64 = 2048;
+
+/// The revision of the rules for which files are converted. It is part of a shard's `source`, so a shard that
+/// was packed under earlier rules, which may have lost something, is never taken for a finished one.
+pub(super) const RULES: u8 = 1;
 
 pub(super) struct Job {
     pub source: PathBuf,
@@ -46,10 +52,12 @@ impl Job {
     }
 
     /// A checksum of what some files are, and how they are coded.
-    fn source_of(&self, numbers: Range<usize>) -> u64 {
+    fn source_of(&self, numbers: Range<usize>, rules: u8) -> u64 {
         let catalog = &self.catalog;
         let mut source = crc32fast::Hasher::new();
         source.update(format!("{:?}", self.options.encode).as_bytes());
+        // The first release, whose rules count as 0, added nothing here.
+        source.update(&vec![rules; rules.into()]);
         for (number, file) in numbers.clone().zip(&catalog.files[numbers]) {
             let key = (number < catalog.paired()).then(|| catalog.key(file));
             let facts = (catalog.path(file), key, self.class(number), file.bytes, file.modified);
@@ -58,10 +66,10 @@ impl Job {
         source.finalize().into()
     }
 
-    pub fn manifests(&self, shards: &[Range<usize>]) -> Vec<Manifest> {
+    pub fn manifests(&self, shards: &[Range<usize>], rules: u8) -> Vec<Manifest> {
         let mut previous = 0;
         let manifest = |(shard, numbers): (u64, &Range<usize>)| {
-            let source = self.source_of(numbers.clone());
+            let source = self.source_of(numbers.clone(), rules);
             Manifest {
                 shard,
                 fields: self.catalog.fields.clone(),
@@ -74,7 +82,7 @@ impl Job {
         (0..).zip(shards).map(manifest).collect()
     }
 
-    /// Tells whether an earlier run has left this shard whole, and if so names its damaged images again.
+    /// Tells whether an earlier run has left this shard whole, and if so repeats what it said of its images.
     pub fn resumes(
         &self,
         path: &Path,
@@ -90,17 +98,20 @@ impl Job {
             || !members
                 .iter()
                 .map(|member| member.class)
-                .eq(numbers.map(|number| self.class(number)))
+                .eq(numbers.clone().map(|number| self.class(number)))
             || members.iter().any(|member| member.span.copy(&file, io::sink()).is_err())
         {
             let line = format!("{}: it is damaged, so it is written again", path.display());
             return teller.tell(Event::Note(&line)).map(|()| false);
         }
-        for member in members.iter().filter(|member| member.origin.was_damaged) {
-            let error = Error::corrupt("it is damaged, and was packed as it is");
-            teller.tell(Event::Failed(
-                &error.within(self.source.join(&member.origin.path).display()),
-            ))?;
+        for (number, Member { origin, place, .. }) in numbers.zip(members) {
+            // A JPEG is always kept as it is, and decoding a dataset of them again would take long.
+            let is_jpeg = Format::from_path(&origin.path) == Some(Format::Jpeg);
+            let may_have_remark =
+                origin.was_damaged || (place.is_some() && origin.format.is_none() && !is_jpeg);
+            if may_have_remark && let Some(remark) = self.store(number)?.remark {
+                tell_of(&self.path(number), remark, teller)?;
+            }
         }
         Ok(true)
     }

@@ -79,7 +79,7 @@ impl Stored {
         }
         let mut bytes = files::read(file).map_err(io_error)?;
         if is_image {
-            match converted(path, &bytes, options, limits) {
+            match converted(&bytes, options, limits) {
                 Ok(Some((coded, from))) => (bytes, format) = (coded, Some(from)),
                 Ok(None) => {}
                 Err(why) => remark = Some(why),
@@ -127,7 +127,6 @@ pub(super) fn load_image(file: &[u8], limits: &Limits) -> Result<Image> {
 /// Gives an image as an L3 file, with its format, if `unpack` will give back all that `file` holds. Gives
 /// nothing for an image that is better left alone.
 fn converted(
-    path: &Path,
     file: &[u8],
     options: &EncodeOptions,
     limits: &Limits,
@@ -135,10 +134,12 @@ fn converted(
     if crate::is_l3(file) {
         return Ok(load_image(file, limits).map(|_| None)?);
     }
-    let format = match (format_of(file)?, Format::from_path(path)) {
-        (Format::Pnm, Some(named @ (Format::Pbm | Format::Pgm | Format::Ppm | Format::Pam))) => {
-            named
-        }
+    // The digit after a Netpbm file's P tells its kind, whatever its name says.
+    let format = match (format_of(file)?, file.get(1)) {
+        (Format::Pnm, Some(b'1' | b'4')) => Format::Pbm,
+        (Format::Pnm, Some(b'2' | b'5')) => Format::Pgm,
+        (Format::Pnm, Some(b'3' | b'6')) => Format::Ppm,
+        (Format::Pnm, _) => Format::Pam,
         (format, _) => format,
     };
     let (convert::Imported { image, left_out, is_lossy }, lost_samples) =

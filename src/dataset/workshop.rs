@@ -1,7 +1,7 @@
 //! Writes a set of shards so that a kill harms none, and the next run goes on from it.
 
 use super::event::Teller;
-use super::pack_job::{Job, contents_if};
+use super::pack_job::{Job, RULES, contents_if};
 use super::pipeline::{self, Pipeline};
 use super::{at, index, shard};
 use crate::error::{Error, ErrorKind, Result};
@@ -60,13 +60,19 @@ impl<'a> Workshop<'a> {
     pub fn pack(&self, job: Job, teller: &mut Teller) -> Result<()> {
         let (shards, earlier) = (job.shards(), shard::found_in(self.output)?);
         let name = |shard| shard::file_name(shard, shards.len());
-        let replaces = job.options.force && !earlier.is_empty();
-        let manifests = job.manifests(&shards);
-        let is_foreign = |&&(shard, count): &&(usize, usize)| {
-            count != shards.len()
-                || contents_if(&self.output.join(name(shard)), &manifests[shard]).is_none()
+        let manifests: Vec<_> = (0..=RULES).map(|rules| job.manifests(&shards, rules)).collect();
+        let rules_of = |&(shard, count): &(usize, usize)| {
+            let path = self.output.join(name(shard));
+            let matches =
+                |rules: &u8| contents_if(&path, &manifests[usize::from(*rules)][shard]).is_some();
+            (0..=RULES).rev().filter(|_| count == shards.len() && !job.options.force).find(matches)
         };
-        if let Some(&(shard, count)) = earlier.iter().filter(|_| !replaces).find(is_foreign) {
+        let found: Vec<_> = earlier.iter().map(rules_of).collect();
+        // Shards of these very files under earlier rules are packed again, as if by force.
+        let replaces = found.iter().any(|&rules| rules != Some(RULES));
+        let manifests = &manifests[usize::from(RULES)];
+        if let Some(at) = found.iter().position(Option::is_none).filter(|_| !job.options.force) {
+            let (shard, count) = earlier[at];
             let path = self.output.join(shard::file_name(shard, count));
             let cause = "it exists, and is not what these files and options give; use --force to replace it";
             return Err(Error::invalid(cause).within(path.display()));

@@ -149,6 +149,7 @@ fn files_with_more_samples() -> Vec<(Vec<u8>, &'static str)> {
         (written(Format::Png).repeat(2), "a further image"),
         (jpeg().repeat(2), "a further image"),
         (taller, "more rows"),
+        ([&written(Format::Ppm)[..], &[0; 99]].concat(), "more rows"),
         (b"\xff\x0a\xfa\x7f JPEG XL".to_vec(), "JXL files"),
     ]
 }
@@ -281,4 +282,52 @@ fn a_chunk_that_is_not_safe_to_copy_is_not_written() {
         convert::write(&import(&png_with(&chunks.concat())).unwrap().image, Format::Png).unwrap();
     assert!(back.notes.len() == 1 && back.notes[0].contains("iDOT"), "{:?}", back.notes);
     assert_eq!(back.bytes, png_with(&chunks[1..].concat()));
+}
+
+#[test]
+fn a_bitmap_stays_one_whatever_its_name() {
+    let tree = Tree::new();
+    tree.write("in/a.pnm", b"P4\n8 1\n\x35");
+    dataset::pack(tree.path("in"), tree.path("shards"), &Default::default(), go_on).unwrap();
+    assert!(l3_codec::is_l3(
+        &Dataset::open(tree.path("shards")).unwrap().read(0, "image").unwrap()
+    ));
+    unpack(&tree, "out");
+    assert_eq!(tree.contents("out"), tree.contents("in"));
+}
+
+#[test]
+fn packing_again_repeats_its_notes_and_replaces_the_first_releases_shards() {
+    let tree = Tree::new();
+    tree.write("in/a.tif", &plane_with(&[(32997, 4, vec![5])]));
+    let pack = || {
+        heard(|listener| {
+            dataset::pack(tree.path("in"), tree.path("shards"), &Default::default(), listener)
+        })
+    };
+    let (first, again) = (pack(), pack());
+    assert_eq!((again.0.resumed, again.0.unloadable, &again.1), (1, 1, &first.1));
+
+    // This is the number by which the first release knew these files and options.
+    let metadata = tree.path("in/a.tif").metadata().unwrap();
+    let modified =
+        metadata.modified().unwrap().duration_since(std::time::UNIX_EPOCH).unwrap().as_nanos();
+    let options = "EncodeOptions { mode: Dense, patch_size: 32, color_transform: true }";
+    let source = crc32fast::hash(
+        format!("{options}(\"a.tif\", Some(\"a\"), None, {}, {modified})", metadata.len())
+            .as_bytes(),
+    );
+    let manifest = format!(
+        r#"{{"version":1,"shard":0,"fields":["image"],"classes":false,"files":1,"source":{source},"previous":0}}"#
+    );
+    let (name, sound) = ("shards/shard-000000-of-000001.tar", tree.contents("shards"));
+    let mut earlier = tar::Builder::new(Vec::new());
+    let mut header = tar::Header::new_ustar();
+    header.set_size(manifest.len() as u64);
+    earlier.append_data(&mut header, "__l3__/manifest.json", manifest.as_bytes()).unwrap();
+    tree.write(
+        name,
+        &[&earlier.get_ref()[..], &std::fs::read(tree.path(name)).unwrap()[1024..]].concat(),
+    );
+    assert_eq!((pack().0.resumed, tree.contents("shards")), (0, sound));
 }

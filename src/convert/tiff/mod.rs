@@ -25,7 +25,8 @@ const WHITE_IS_ZERO: u64 = 0;
 const UNCOMPRESSED: u64 = 1;
 const JPEG: u64 = 7;
 
-/// A program that edits tags leaves the old directory behind the pixels. So many bytes there are no plane.
+/// A program that edits tags leaves the old directory behind the pixels. So a shorter gap there is not taken
+/// for a plane.
 const LONGEST_STALE_DIRECTORY: usize = 1024;
 
 /// A file is damaged only if its own structure shows it. TIFF has many sound layouts that the crate does

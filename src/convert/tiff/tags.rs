@@ -66,6 +66,8 @@ fn meaning(decoder: &mut Decoder, tag: Tag) -> Result<String> {
         271 | 272 => "its instrument's make and model",
         282 | 283 | 296 => "its resolution",
         284 => "its layout in separate planes",
+        297 => "its page number",
+        301 | 318 | 319 => "its white point and primary colours",
         305 => "the name of its software",
         306 => "its date",
         315 | 33432 => "its author and copyright",
@@ -106,6 +108,7 @@ pub(super) fn read(decoder: &mut Decoder, inventory: &Inventory, shape: &str) ->
             // These lay out and compress the pixels, which a writer does in its own way.
             256..=259 | 262 | 266 | 273 | 277..=279 | 292 | 293 | 317 | 322..=325 => true,
             338 | 339 | 347 | 530 | 532 => true,
+            297 => number(decoder) == Some(0),
             254 => number(decoder) == Some(0),
             284 => number(decoder) == Some(1) || value(decoder, Tag::SamplesPerPixel)? <= Some(1),
             32997 | 32998 => number(decoder) == Some(1),

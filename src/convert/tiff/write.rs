@@ -6,7 +6,26 @@ use crate::image::{Image, Metadata, PixelType};
 use crate::memory::{self, MemoryFile};
 use tiff::encoder::colortype::{self, ColorType};
 use tiff::encoder::{TiffEncoder, TiffValue};
-use tiff::tags::Tag;
+use tiff::tags::{Tag, Type};
+
+/// This says that the fourth sample is alpha, and that the colours are not multiplied by it.
+const UNASSOCIATED_ALPHA: u16 = 2;
+
+/// Bytes with the field type that the ICC's specification asks for.
+struct Undefined<'a>(&'a [u8]);
+
+impl TiffValue for Undefined<'_> {
+    const BYTE_LEN: u8 = 1;
+    const FIELD_TYPE: Type = Type::UNDEFINED;
+
+    fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    fn data(&self) -> std::borrow::Cow<'_, [u8]> {
+        self.0.into()
+    }
+}
 
 /// Takes out of `left` what it stores. The image is gray, RGB or RGBA, of 8 or 16 bits.
 pub fn write(image: &Image, left: &mut Metadata) -> Result<Vec<u8>> {
@@ -36,7 +55,10 @@ where
     let mut encoder = TiffEncoder::new(file)?;
     let mut page = encoder.new_image::<C>(image.width(), image.height())?;
     if let Some(profile) = left.icc_profile.take() {
-        page.encoder().write_tag(Tag::IccProfile, &profile[..])?;
+        page.encoder().write_tag(Tag::IccProfile, Undefined(&profile))?;
+    }
+    if image.pixel_type().channels() == 4 {
+        page.encoder().write_tag(Tag::ExtraSamples, UNASSOCIATED_ALPHA)?;
     }
     let shape = tags::shape_description(image.width(), image.height(), image.pixel_type());
     for (tag, keyword) in
@@ -44,7 +66,7 @@ where
     {
         let text_of = |(name, content): &([u8; 4], Vec<u8>)| {
             let text = content.strip_prefix(keyword).filter(|_| name == b"tEXt")?;
-            // Programs act on a description, so it is written only if it is still true, as after no crop.
+            // Programs act on a description, so one that a crop has made false is not written.
             let is_true = tag != Tag::ImageDescription || text == shape.as_bytes();
             (is_true && tags::is_plain_text(text))
                 .then(|| String::from_utf8_lossy(text).into_owned())
