@@ -1,3 +1,5 @@
+//! Encodes an image on the CPU.
+
 use crate::codec::lll;
 use crate::codec::simd::Level;
 use crate::container::Header;

@@ -13,7 +13,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum ErrorKind {
     /// The input is damaged, cut short, or not the format that it should be.
     Corrupt,
-    /// The input is sound, but this version cannot handle it, or not without loss.
+    /// The input is valid, but this version cannot handle it, or not without loss.
     Unsupported,
     /// The input exceeds the [`Limits`](crate::Limits), the GPU's limits or the memory at hand.
     TooLarge,
@@ -69,7 +69,7 @@ impl Error {
         Self::new(ErrorKind::Unsupported, message)
     }
 
-    /// For what a later version may have added.
+    /// Reports something that a later version of the format may have added.
     pub(crate) fn unknown(what: impl fmt::Display) -> Self {
         Self::unsupported(format!("{what} is unknown to this version of l3-codec"))
     }
@@ -82,12 +82,12 @@ impl Error {
         Self::new(ErrorKind::InvalidArgument, message)
     }
 
-    /// The verdict that every backend gives on a patch that breaks the rules of its mode.
+    /// The error that every backend gives on a patch that breaks the rules of its mode.
     pub(crate) fn damaged_patch(patch: usize) -> Self {
         Self::corrupt(format!("patch {patch} is damaged"))
     }
 
-    /// The same for an array's block, which may also have failed its checksum.
+    /// The error that every backend gives on a block of an array that is malformed or fails its checksum.
     pub(crate) fn damaged_block(block: usize) -> Self {
         Self::corrupt(format!("block {block} is damaged"))
     }

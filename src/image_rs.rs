@@ -15,11 +15,13 @@
 //! labels as they are stored, use [`decode`](crate::decode).
 
 use crate::convert::{color_type, shown_type, widen};
+use crate::decoder::{Backend, Decoder, info};
+use crate::encoder::encode;
 use crate::error::{Error, ErrorKind};
 use crate::image::{Image, Metadata, PixelType};
 use crate::info::Info;
 use crate::magic::FileKind;
-use crate::{Backend, Decoder, EncodeOptions};
+use crate::options::EncodeOptions;
 use image::error::{DecodingError, EncodingError, ImageFormatHint, LimitError, LimitErrorKind};
 use image::error::{UnsupportedError, UnsupportedErrorKind};
 use image::{DynamicImage, ExtendedColorType, ImageDecoder, ImageEncoder, ImageError, ImageResult};
@@ -67,7 +69,7 @@ impl L3Decoder {
     pub fn new(mut reader: impl Read) -> ImageResult<Self> {
         let mut file = Vec::new();
         reader.read_to_end(&mut file)?;
-        let info = crate::info(&file).map_err(decoding_error)?;
+        let info = info(&file).map_err(decoding_error)?;
         Ok(Self { file, info })
     }
 }
@@ -147,7 +149,7 @@ impl<W: Write> ImageEncoder for L3Encoder<W> {
             pixel_type_of(color).ok_or_else(|| ImageError::Unsupported(unsupported()))?;
         let file = Image::borrowed(width, height, pixel_type, pixels)
             .and_then(|image| image.with_metadata(self.metadata))
-            .and_then(|image| crate::encode(&image, &self.options))
+            .and_then(|image| encode(&image, &self.options))
             .map_err(|error| ImageError::Encoding(EncodingError::new(hint(), error)))?;
         self.writer.write_all(&file)?;
         Ok(self.writer.flush()?)

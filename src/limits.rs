@@ -39,7 +39,7 @@ impl Default for Limits {
 }
 
 impl Limits {
-    /// For calls that allocate no pixels, elements or more metadata than the input has.
+    /// These suit calls that only parse, and so allocate no more than the input's own size.
     pub(crate) const NONE: Self = Self {
         pixels: u64::MAX,
         image_bytes: u64::MAX,
@@ -84,12 +84,13 @@ impl Limits {
                 self.pixels
             )));
         }
-        usize::try_from(bytes).ok().filter(|_| bytes <= self.image_bytes).ok_or_else(|| {
-            Error::too_large(format!(
-                "a {width}x{height} {pixel} image takes {bytes} bytes; the limit is {}",
-                self.image_bytes.min(usize::MAX as u64)
-            ))
-        })
+        let limit = self.image_bytes.min(usize::MAX as u64);
+        if bytes > limit {
+            return Err(Error::too_large(format!(
+                "a {width}x{height} {pixel} image takes {bytes} bytes; the limit is {limit}"
+            )));
+        }
+        Ok(bytes as usize)
     }
 
     pub(crate) fn check_array(&self, bytes: u64) -> Result<usize> {

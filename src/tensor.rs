@@ -14,11 +14,11 @@
 //! [`Decoder`] decodes batches and ranges. The `gpu` module encodes and decodes the same bytes from
 //! buffer to buffer, and the `archive` module makes files of many arrays.
 
-use crate::Decoder;
 use crate::codec::rans::syntax::CodedArray;
 pub use crate::codec::rans::syntax::{ArrayInfo, DType, max_coded_bytes};
 use crate::codec::simd::Level;
 use crate::cpu;
+use crate::decoder::Decoder;
 use crate::error::Result;
 use crate::limits::Limits;
 use rayon::prelude::*;

@@ -1,7 +1,10 @@
 //! Lets the tests and the fuzzers reach what a user cannot choose. Not part of the public API.
 
 use crate::codec::simd::Level;
-use crate::{Decoder, EncodeOptions, Image, Result};
+use crate::decoder::Decoder;
+use crate::error::Result;
+use crate::image::Image;
+use crate::options::EncodeOptions;
 
 /// An instruction set that the CPU codecs are compiled for.
 #[derive(Clone, Copy, Debug)]

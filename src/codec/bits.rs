@@ -12,7 +12,7 @@ pub(crate) fn signed(difference: u32, bits: u32) -> i32 {
     (difference << (32 - bits)) as i32 >> (32 - bits)
 }
 
-/// Numbers 0, -1, 1, -2 and so on from 0 up.
+/// Maps 0, -1, 1, -2 and so on to 0, 1, 2, 3 and so on.
 pub(crate) fn zigzag(value: i32) -> u32 {
     (value << 1 ^ value >> 31) as u32
 }
@@ -24,7 +24,7 @@ pub(crate) fn unzigzag(number: u32) -> i32 {
 #[derive(Default)]
 pub(crate) struct BitWriter {
     bytes: Vec<u8>,
-    /// Fewer than 32 bits that are not yet in `bytes`.
+    /// These bits, fewer than 32, are not yet in `bytes`.
     pending: u64,
     pending_bits: u32,
 }

@@ -74,7 +74,7 @@ impl Grid {
         patch_rows.start * self.patches_across()..patch_rows.end * self.patches_across()
     }
 
-    /// Every patch.
+    /// Gives the window that covers every patch.
     pub fn window(&self) -> Window {
         Window { columns: 0..self.patches_across(), rows: 0..self.patch_rows() }
     }

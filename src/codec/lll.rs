@@ -24,12 +24,14 @@ fn predict(above: &Row, x: usize) -> u8 {
     let target = i32::from(left) + i32::from(right) - i32::from(top);
     let [to_left, to_top, to_right] =
         [left, top, right].map(|sample| target.abs_diff(sample.into()));
-    match () {
-        _ if left == 0 && to_top <= to_right => top,
-        _ if left == 0 => right,
-        _ if to_left <= to_top && (right == 0 || to_left <= to_right) => left,
-        _ if right == 0 || to_left <= to_right => top,
-        _ => right,
+    if left == 0 {
+        if to_top <= to_right { top } else { right }
+    } else if to_left <= to_top && (right == 0 || to_left <= to_right) {
+        left
+    } else if right == 0 || to_left <= to_right {
+        top
+    } else {
+        right
     }
 }
 
@@ -63,14 +65,18 @@ pub(crate) fn encode(image: &Image<&[u8]>) -> Result<Vec<u8>> {
         for y in 0..SIDE {
             let mut row = [0; SIDE];
             let places = samples_at(width, number % across, number / count, y);
-            row.iter_mut().zip(places).for_each(|(sample, at)| *sample = rows[at]);
+            for (sample, at) in row.iter_mut().zip(places) {
+                *sample = rows[at];
+            }
             let residuals: [i8; SIDE] =
                 std::array::from_fn(|x| row[x].wrapping_sub(predict(&above, x)) as i8);
             let base = residuals.into_iter().min().expect("a row has samples");
             let deltas = residuals.map(|residual| u32::from(residual.abs_diff(base)));
             let bits = bit_length(deltas.into_iter().max().expect("a row has samples"));
             stream.put(bits | u32::from(base as u8) << 4, 12);
-            deltas.into_iter().for_each(|delta| stream.put(delta, bits));
+            for delta in deltas {
+                stream.put(delta, bits);
+            }
             stream.put(0, 4);
             above = row;
         }
@@ -82,11 +88,25 @@ pub(crate) fn encode(image: &Image<&[u8]>) -> Result<Vec<u8>> {
     file.push(SIDE as u8);
     file.extend(patches.iter().flat_map(|patch| (patch.len() as u16).to_le_bytes()));
     file.reserve_exact(patches.iter().map(Vec::len).sum());
-    patches.into_iter().for_each(|patch| file.extend(patch));
+    for patch in patches {
+        file.extend(patch);
+    }
     Ok(file)
 }
 
-/// A file's description and its patches, each made of 64 whole rows.
+/// Whether a patch is exactly 64 rows. Each row takes two bytes, and eight more for each bit of its deltas.
+fn has_whole_rows(patch: &[u8]) -> bool {
+    let mut at = 0;
+    for _ in 0..SIDE {
+        match patch.get(at).map(|first| usize::from(first & 15)) {
+            Some(bits @ ..=8) => at += 2 + 8 * bits,
+            _ => return false,
+        }
+    }
+    at == patch.len()
+}
+
+/// Checks a file, and gives its description and its patches.
 pub(crate) fn parse<'a>(file: &'a [u8], limits: &Limits) -> Result<(Info, Vec<&'a [u8]>)> {
     let truncated = || Error::corrupt("the LLL. file is truncated");
     let (head, rest) = file.split_at_checked(HEADER_BYTES).ok_or_else(truncated)?;
@@ -110,11 +130,7 @@ pub(crate) fn parse<'a>(file: &'a [u8], limits: &Limits) -> Result<(Info, Vec<&'
     for length in lengths.as_chunks().0 {
         let patch =
             rest.split_off(..usize::from(u16::from_le_bytes(*length))).ok_or_else(truncated)?;
-        let after_row = |at: usize, _| {
-            let bits = usize::from(patch.get(at)? & 15);
-            (bits <= 8).then_some(at + 2 + 8 * bits)
-        };
-        if (0..SIDE).try_fold(0, after_row) != Some(patch.len()) {
+        if !has_whole_rows(patch) {
             return Err(Error::corrupt(format!(
                 "the rows of patch {} do not add up to its length: the LLL. file is damaged, as the \
                  prototype's encoder damages rows of width 0 or 8",
@@ -157,9 +173,9 @@ pub(crate) fn decode(file: &[u8], limits: &Limits) -> Result<Image> {
                         predict(&row, x).wrapping_add((base + stream.take(bits)) as u8)
                     });
                     stream.take(4);
-                    samples_at(width, column, channel, y)
-                        .zip(row)
-                        .for_each(|(at, sample)| rows[at] = sample);
+                    for (at, sample) in samples_at(width, column, channel, y).zip(row) {
+                        rows[at] = sample;
+                    }
                 }
             }
         }

@@ -43,7 +43,9 @@ impl Patch {
     }
 
     pub fn map_samples(&mut self, change: impl Fn(u32) -> u32) {
-        self.planes.iter_mut().flatten().flatten().for_each(|sample| *sample = change(*sample));
+        for sample in self.planes.iter_mut().flatten().flatten() {
+            *sample = change(*sample);
+        }
     }
 
     /// Makes red and blue differences from green. Half the range is added so that small

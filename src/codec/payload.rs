@@ -19,7 +19,7 @@ impl<'a> Index<'a> {
     pub(crate) fn parse(bytes: &'a [u8], payload_words: u32) -> Result<Self> {
         let offsets = bytes.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word));
         let last = word_at(bytes, bytes.len() - 4);
-        // With no early exit this is vectorised, which a crop of a large image feels.
+        // Without an early exit this loop is vectorised, which matters for a small crop of a large image.
         let pairs = offsets.clone().zip(offsets.skip(1));
         let is_sorted = pairs.fold(true, |is_sorted, (start, end)| is_sorted & (start <= end));
         if word_at(bytes, 0) != 0 || last != payload_words || !is_sorted {
@@ -55,7 +55,7 @@ impl<'a> Payload<'a> {
     }
 }
 
-/// What a decoded sample stands for, in an image whose value table `values` is not empty.
+/// Gives the value that a decoded sample stands for, in an image whose value table `values` is not empty.
 pub(crate) fn look_up(values: &[[u8; 2]], sample: u16) -> u16 {
     u16::from_le_bytes(values[usize::from(sample).min(values.len() - 1)])
 }
@@ -64,7 +64,7 @@ pub(crate) fn look_up(values: &[[u8; 2]], sample: u16) -> u16 {
 #[derive(Default)]
 pub(crate) struct Pieces {
     pub bytes: Vec<u8>,
-    /// In bytes.
+    /// These are the pieces' lengths in bytes.
     pub lengths: Vec<usize>,
 }
 

@@ -52,7 +52,7 @@ impl Metadata {
             bytes.len().is_multiple_of(N).then(|| bytes.as_chunks().0.to_vec())
         }
         let name = tag.escape_ascii();
-        let is_sound = match tag {
+        let is_valid = match tag {
             b"PLTE" => set_once(&mut self.palette, whole_chunks(content)),
             b"alph" => set_once(&mut self.palette_alpha, Some(content.to_vec())),
             b"tkey" => set_once(
@@ -75,7 +75,7 @@ impl Metadata {
                 )));
             }
         };
-        if !is_sound {
+        if !is_valid {
             return Err(Error::corrupt(format!("the section `{name}` is malformed or repeated")));
         }
         Ok(())

@@ -51,6 +51,9 @@ impl<'a> Verifier<'a> {
         }
         let first = self.next_block.max(bytes.start / CHECKSUM_BLOCK);
         self.next_block = first.max(bytes.end.div_ceil(CHECKSUM_BLOCK));
-        (first..self.next_block).try_for_each(|block| self.coded.verify_block(block))
+        for block in first..self.next_block {
+            self.coded.verify_block(block)?;
+        }
+        Ok(())
     }
 }

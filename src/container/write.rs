@@ -12,7 +12,7 @@ pub(crate) struct FileWriter {
     file: Vec<u8>,
     index_at: usize,
     payload_at: usize,
-    /// The pieces so far, and in all.
+    /// This many pieces have been written, out of `pieces`.
     written: usize,
     pieces: usize,
 }
@@ -42,7 +42,7 @@ impl FileWriter {
             self.put_word(self.index_at + 4 * self.written, offset);
         }
         if self.file.capacity() - self.file.len() < bytes.len() {
-            // Room for the rest at the rate so far and a little more, which doubling would overshoot.
+            // Doubling would overshoot, so this predicts the remaining pieces from those so far, plus 3%.
             let rest = payload_bytes / self.written * (self.pieces - self.written);
             let wanted = bytes.len() + rest + (payload_bytes + rest) / 32;
             memory::reserve(&mut self.file, wanted)?;

@@ -1,7 +1,8 @@
 //! BMP. The `image` crate decodes it, but turns palette indices into colours and skips most of the header.
 
+use super::format::would_lose;
+use super::generic;
 use super::inventory::Inventory;
-use super::{generic, would_lose};
 use crate::error::{Error, Result};
 use crate::image::{Image, Metadata, PixelType};
 use crate::limits::Limits;

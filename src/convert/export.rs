@@ -1,6 +1,8 @@
-//! Writing the formats that hold less than PNG does.
+//! Writes an image in any format, and names what that format cannot hold.
 
-use super::{Format, Written, bmp, color_type, generic, pnm, tiff, widen};
+use super::format::{Format, Written};
+use super::shown::{color_type, widen};
+use super::{bmp, generic, png, pnm, tiff};
 use crate::error::{Error, Result};
 use crate::image::{Image, Metadata, PixelType};
 use crate::memory::{self, MemoryFile};
@@ -32,7 +34,11 @@ fn has_alpha(pixel: PixelType) -> bool {
     pixel.channels().is_multiple_of(2)
 }
 
-pub(super) fn write(image: &Image, format: Format) -> Result<Written> {
+/// Writes an image. Fails if the format cannot hold its colours exactly.
+pub fn write(image: &Image, format: Format) -> Result<Written> {
+    if format == Format::Png {
+        return png::write(image);
+    }
     let (source, metadata) = (image.pixel_type(), image.metadata());
     let is_color = source.channels() >= 3 || metadata.palette.is_some();
     let needs_alpha = has_alpha(source) || metadata.palette_alpha.is_some();

@@ -1,6 +1,6 @@
 //! Reading through the `image` crate's decoders.
 
-use super::would_lose;
+use super::format::would_lose;
 use crate::error::{Error, Result};
 use crate::image::{Image, Metadata, PixelType};
 use crate::limits::Limits;

@@ -3,7 +3,7 @@
 //! A reader *claims* the bytes that it understood, and names whatever it saw and did not keep. Bytes that
 //! nobody claimed are then reported too, so a kind of content that no reader foresaw is not lost in silence.
 
-use super::Format;
+use super::format::Format;
 use std::cell::{Cell, RefCell};
 use std::io::{self, Cursor, Read, Seek, SeekFrom};
 use std::ops::Range;

@@ -1,8 +1,9 @@
 //! Netpbm. The `image` crate decodes it, but scales samples to 8 or 16 bits and clips those that are too large.
 
+use super::format::{Format, would_lose};
+use super::generic;
 use super::inventory::{Inventory, LostSamples};
 use super::png::pack_row;
-use super::{Format, generic, would_lose};
 use crate::error::{Error, Result};
 use crate::image::{Image, PixelType};
 use crate::limits::Limits;

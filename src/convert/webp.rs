@@ -1,7 +1,8 @@
 //! WebP. The `image` crate decodes it, but tells neither whether it is lossy nor which chunks it skips.
 
+use super::format::would_lose;
+use super::generic;
 use super::inventory::Inventory;
-use super::{generic, would_lose};
 use crate::bytes::word_at;
 use crate::error::Result;
 use crate::image::Image;

@@ -26,7 +26,7 @@ macro_rules! on_size {
     };
 }
 
-/// The blocks in a task.
+/// One task takes a run of this many blocks.
 const RUN: usize = 16;
 
 pub(crate) fn encode(level: Level, dtype: DType, raw: &[u8]) -> Result<Vec<u8>> {
@@ -35,9 +35,12 @@ pub(crate) fn encode(level: Level, dtype: DType, raw: &[u8]) -> Result<Vec<u8>> 
     }
     let size = dtype.block_bytes();
     let is_fast = |block: &[u8]| block.len() == size && !matches!(level, Level::Scalar);
-    let count = |block: &[u8]| match is_fast(block) {
-        true => on_size!(dtype, SIZE => encode::count::<SIZE>(block)),
-        false => reference::count(dtype, block),
+    let count = |block: &[u8]| {
+        if is_fast(block) {
+            on_size!(dtype, SIZE => encode::count::<SIZE>(block))
+        } else {
+            reference::count(dtype, block)
+        }
     };
     let blocks = raw.par_chunks(size).with_min_len(RUN);
     let model = &Model::choose(dtype, blocks.map(count).reduce(|| Counts::NONE, Counts::add));
@@ -45,12 +48,13 @@ pub(crate) fn encode(level: Level, dtype: DType, raw: &[u8]) -> Result<Vec<u8>> 
     let encode_run = |run: &[u8]| {
         let (mut pieces, mut encoder) = (Pieces::default(), None);
         for block in run.chunks(size) {
-            pieces.push(|output| match is_fast(block) {
-                true => {
+            pieces.push(|output| {
+                if is_fast(block) {
                     let encoder = encoder.get_or_insert_with(|| encode::Encoder::new(model));
                     on_size!(dtype, SIZE => encoder.block::<SIZE>(block, output))
+                } else {
+                    reference::encode_block(model, block, output)
                 }
-                false => reference::encode_block(model, block, output),
             });
         }
         pieces
@@ -85,8 +89,10 @@ pub(crate) fn decode_into(
     let table = std::sync::LazyLock::new(|| decode::table(&coded.model));
     let decode_run = |lanes: &mut decode::Lanes, first: usize, raw: &mut [u8]| {
         let scalar = |raw: &mut [u8]| {
-            let mut blocks = raw.chunks_mut(size).zip(first..);
-            blocks.try_for_each(|(raw, block)| reference::decode_block(coded, block, raw))
+            for (raw, block) in raw.chunks_mut(size).zip(first..) {
+                reference::decode_block(coded, block, raw)?;
+            }
+            Ok(())
         };
         if coded.model.coding == Coding::Stored || raw.len() < size {
             return scalar(raw);

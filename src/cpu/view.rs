@@ -1,5 +1,5 @@
-//! Decodes a view into its slot of a layout: a row of patches to a scratch buffer, which stays in
-//! the cache, and from there through the layout's tables.
+//! Decodes a view into its slot of a layout. Each row of patches is decoded to a scratch buffer, which stays in
+//! the cache, and goes from there through the layout's tables.
 
 use super::tasks::first_error;
 use crate::codec::grid::Window;
@@ -12,15 +12,17 @@ use crate::layout::{Cut, Mapping, Shape, source_channel};
 use crate::memory::zeroed_bytes;
 use rayon::prelude::*;
 
-/// Rows of patches in one task of verifying.
+/// One task verifies this many rows of patches.
 const ROWS_PER_TASK: usize = 8;
 
 pub(crate) fn verify_window(coded: &CodedImage, window: &Window) -> Result<()> {
     coded.verify_index(window)?;
     first_error(window.rows.clone().into_par_iter().step_by(ROWS_PER_TASK).map(|first| {
         let mut verifier = Verifier::new(coded);
-        (first..window.rows.end.min(first + ROWS_PER_TASK))
-            .try_for_each(|row| verifier.row(&coded.row_bytes(row, &window.columns)))
+        for row in first..window.rows.end.min(first + ROWS_PER_TASK) {
+            verifier.row(&coded.row_bytes(row, &window.columns))?;
+        }
+        Ok(())
     }))
 }
 
@@ -37,11 +39,11 @@ pub(crate) fn decode_view(
     let columns = header.pixel_columns(&window.columns);
     let (side, size) = (header.patch_height, header.pixel_type.bytes_per_pixel());
     let stride = columns.len() * size;
-    let writer = Writer { pixel: header.pixel_type, mapping, shape };
-    let decode = |scratch: &mut Vec<u8>, band: Band| {
-        let source = &band.cut.source;
+    let writer = SlotWriter { pixel: header.pixel_type, mapping, shape };
+    let decode = |scratch: &mut Vec<u8>, strip: Strip| {
+        let source = &strip.cut.source;
         if source.is_empty() {
-            writer.write(band, &[], stride);
+            writer.write(strip, &[], stride);
             return Ok(());
         }
         let patch_row = (source.rows.start / side) as usize;
@@ -53,57 +55,57 @@ pub(crate) fn decode_view(
         header.codec().decode(level, &coded.payload, patches, &mut scratch[..bytes], stride)?;
         let first = (source.rows.start % side) as usize * stride
             + (source.columns.start as usize - columns.start) * size;
-        writer.write(band, &scratch[first..], stride);
+        writer.write(strip, &scratch[first..], stride);
         Ok(())
     };
-    first_error(writer.bands(slot, side).into_par_iter().map_init(Vec::new, decode))
+    first_error(writer.strips(slot, side).into_par_iter().map_init(Vec::new, decode))
 }
 
 /// [`decode_view`] for an image that is already decoded.
 pub(crate) fn lay_out(image: &Image, mapping: &Mapping, shape: &Shape, slot: &mut [u8]) {
-    let writer = Writer { pixel: image.pixel_type(), mapping, shape };
+    let writer = SlotWriter { pixel: image.pixel_type(), mapping, shape };
     let (width, size) = (image.width() as usize, image.pixel_type().bytes_per_pixel());
-    writer.bands(slot, 64).into_par_iter().for_each(|band| {
-        let source = &band.cut.source;
+    writer.strips(slot, 64).into_par_iter().for_each(|strip| {
+        let source = &strip.cut.source;
         let first = source.rows.start as usize * width + source.columns.start as usize;
-        writer.write(band, &image.pixels()[first * size..], width * size);
+        writer.write(strip, &image.pixels()[first * size..], width * size);
     });
 }
 
 /// Rows of a slot that show a part of one row of patches, or only padding.
-struct Band<'a> {
+struct Strip<'a> {
     cut: Cut,
     /// Each plane's rows.
     planes: Vec<Vec<&'a mut [u8]>>,
 }
 
-struct Writer<'a> {
+struct SlotWriter<'a> {
     pixel: PixelType,
     mapping: &'a Mapping,
     shape: &'a Shape,
 }
 
-impl Writer<'_> {
+impl SlotWriter<'_> {
     /// Cuts a slot wherever the image's row number is a multiple of `side`.
-    fn bands<'a>(&self, slot: &'a mut [u8], side: u32) -> Vec<Band<'a>> {
+    fn strips<'a>(&self, slot: &'a mut [u8], side: u32) -> Vec<Strip<'a>> {
         let cut = &self.mapping.cut;
         let mut planes = self.shape.rows(slot);
-        let (mut bands, mut start) = (Vec::new(), 0);
+        let (mut strips, mut start) = (Vec::new(), 0);
         let mut rows = side - (cut.source.rows.start + side - cut.top % side) % side;
         while start < self.shape.height {
             let planes = planes.iter_mut().map(|plane| plane.take(rows as usize).collect());
-            bands.push(Band { cut: cut.in_rows(start..start + rows), planes: planes.collect() });
+            strips.push(Strip { cut: cut.in_rows(start..start + rows), planes: planes.collect() });
             (start, rows) = (start + rows, side);
         }
-        bands
+        strips
     }
 
-    /// `source` starts at the first pixel that the band shows.
-    fn write(&self, band: Band, source: &[u8], stride: usize) {
-        let (shown, step) = (band.cut.destination(), self.shape.pixel.step());
+    /// `source` starts at the first pixel that the strip shows.
+    fn write(&self, strip: Strip, source: &[u8], stride: usize) {
+        let (shown, step) = (strip.cut.destination(), self.shape.pixel.step());
         let columns = shown.columns.start as usize * step..shown.columns.end as usize * step;
         let source_bytes = shown.columns.len() * self.pixel.bytes_per_pixel();
-        for (plane, rows) in band.planes.into_iter().enumerate() {
+        for (plane, rows) in strip.planes.into_iter().enumerate() {
             let pad = self.padding(plane);
             let fill = |row: &mut [u8]| {
                 row.chunks_exact_mut(step).for_each(|pixel| pixel.copy_from_slice(&pad));
@@ -162,12 +164,12 @@ impl Writer<'_> {
 
 /// The way of one channel from a row of the image to a row of the output.
 struct Route<'a> {
-    /// The channel's place in a pixel, and the numbers in a pixel.
+    /// Each gives the channel's place in a pixel, and how many numbers a pixel has.
     from: (usize, usize),
     to: (usize, usize),
     flip: bool,
     table: Option<&'a [u32]>,
-    /// Bits to set where there is no table: all of them make a missing alpha opaque.
+    /// These bits are set where there is no table. Setting all of them makes a missing alpha opaque.
     ones: u32,
 }
 
@@ -185,8 +187,9 @@ fn convert_channel<const FROM: usize, const TO: usize>(
         let bits = table.map_or(sample | ones, |table| table[sample as usize]);
         pixel[to.0].copy_from_slice(&bits.to_le_bytes()[..TO]);
     };
-    match flip {
-        true => samples.rev().zip(outputs).for_each(put),
-        false => samples.zip(outputs).for_each(put),
+    if flip {
+        samples.rev().zip(outputs).for_each(put);
+    } else {
+        samples.zip(outputs).for_each(put);
     }
 }

@@ -1,6 +1,6 @@
-//! Decoding arrays to host memory.
+//! Decodes arrays to host memory.
 
-use super::{Decoder, Engine};
+use super::backend::{Decoder, Engine};
 use crate::codec::rans::syntax::CodedArray;
 use crate::codec::simd::Level;
 use crate::cpu;
@@ -9,8 +9,8 @@ use crate::memory::zeroed_bytes;
 use rayon::prelude::*;
 
 /// Arrays that [`tensor::encode`](crate::tensor::encode) or a GPU has coded. Under
-/// [`Backend::Auto`](crate::Backend::Auto) they are decoded on the CPU, as most of their bytes would
-/// cross to a GPU and back.
+/// [`Backend::Auto`](crate::Backend::Auto) they are decoded on the CPU, which is sooner than copying them to a
+/// GPU and back.
 impl Decoder {
     /// Verifies and decodes one array.
     pub fn decode_array(&self, coded: &[u8]) -> Result<Vec<u8>> {
@@ -27,14 +27,18 @@ impl Decoder {
         let mut opened: Vec<Result<_>> =
             arrays.par_iter().map(|coded| open(coded.as_ref())).collect();
         let reads = opened.iter_mut().flatten().map(|(raw, coded)| (&*coded, 0, &mut raw[..]));
-        let mut verdicts = self.read_arrays(reads.collect()).into_iter();
-        let mut finish = |(raw, _)| verdicts.next().expect("one for each read").map(|()| raw);
-        opened.into_iter().map(|opened| opened.and_then(&mut finish)).collect()
+        let mut read_results = self.read_arrays(reads.collect()).into_iter();
+        let finish = |opened: Result<_>| {
+            let (raw, _) = opened?;
+            read_results.next().expect("each array that opened was read")?;
+            Ok(raw)
+        };
+        opened.into_iter().map(finish).collect()
     }
 
     /// Fills `raw` with the elements from number `first` on, which must lie within the array.
     ///
-    /// Only the blocks under them, of 8,192 elements each, are verified and decoded. On a
+    /// Only the blocks that hold those elements, 8,192 to a block, are verified and decoded. On a
     /// failure `raw` may be partly written.
     ///
     /// ```

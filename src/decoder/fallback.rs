@@ -1,33 +1,28 @@
-//! Going on with the CPU where the GPU has failed.
+//! Lets `Backend::Auto` go on with the CPU where the GPU has failed.
 
 use crate::error::{Error, ErrorKind, Result};
-use std::fmt;
 use std::sync::OnceLock;
 
-/// It displays as a remark on where a decoder runs, which is empty until the CPU has taken over.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(super) struct Fallback {
     first_cause: OnceLock<Error>,
 }
 
 impl Fallback {
-    /// Replaces a result if the GPU failed where the CPU may not.
-    pub fn mend<T>(&self, result: &mut Result<T>, on_cpu: impl FnOnce() -> Result<T>) {
-        let Err(cause) = result else { return };
-        if matches!(cause.kind(), ErrorKind::Gpu | ErrorKind::TooLarge | ErrorKind::Unsupported) {
-            log::info!("decoding on the CPU: {cause}");
-            let second = on_cpu();
-            if second.is_ok() {
-                self.first_cause.get_or_init(|| cause.clone());
-            }
-            *result = second;
+    /// Passes on the GPU's result, unless it is a failure that the CPU might not have. Then it calls `on_cpu`.
+    pub fn retry<T>(&self, on_gpu: Result<T>, on_cpu: impl FnOnce() -> Result<T>) -> Result<T> {
+        let Err(cause) = &on_gpu else { return on_gpu };
+        if !matches!(cause.kind(), ErrorKind::Gpu | ErrorKind::TooLarge | ErrorKind::Unsupported) {
+            return on_gpu;
         }
+        log::info!("decoding on the CPU: {cause}");
+        let value = on_cpu()?;
+        self.first_cause.get_or_init(|| cause.clone());
+        Ok(value)
     }
-}
 
-impl fmt::Display for Fallback {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        (self.first_cause.get())
-            .map_or(Ok(()), |cause| write!(formatter, ", or else the CPU ({cause})"))
+    /// Tells why the CPU first had to take over, if it ever did.
+    pub fn first_cause(&self) -> Option<&Error> {
+        self.first_cause.get()
     }
 }

@@ -1,8 +1,6 @@
-//! A layout's geometry in bytes, checked.
+//! The geometry of a layout's slots, in bytes.
 
-use super::{Layout, per_channel};
 use crate::error::{Error, Result};
-use crate::image::MAX_SIDE;
 use std::ops::Range;
 
 /// How an output pixel lies in memory.
@@ -10,7 +8,7 @@ use std::ops::Range;
 pub(crate) struct OutputPixel {
     pub channels: u8,
     pub element_bytes: u8,
-    /// Never with one channel.
+    /// This is false if there is only one channel.
     pub planar: bool,
 }
 
@@ -38,7 +36,7 @@ impl Area {
     }
 }
 
-/// A slot. No two of its rows or planes overlap, nor do two slots.
+/// The geometry of a slot. No two of its rows or planes overlap, nor do two slots.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Shape {
     pub width: u32,
@@ -62,7 +60,7 @@ impl Shape {
         at(columns.start)..at(columns.end)
     }
 
-    /// The rest of the slot: above, to the left, to the right and below.
+    /// Gives the four areas of the slot that surround an area: above, to the left, to the right and below.
     pub fn around(&self, Area { columns, rows }: &Area) -> [Area; 4] {
         [
             Area { columns: 0..self.width, rows: 0..rows.start },
@@ -72,7 +70,7 @@ impl Shape {
         ]
     }
 
-    /// A slot of so many of its rows, each starting at the next multiple of `row_unit`.
+    /// Gives a slot of this width and `height` rows, each of which starts at the next multiple of `row_unit` bytes.
     pub fn packed(&self, height: u32, row_unit: u64) -> Self {
         let row_stride = self.row_bytes().next_multiple_of(row_unit);
         let plane_stride = row_stride * u64::from(height);
@@ -80,7 +78,7 @@ impl Shape {
         Self { height, row_stride, plane_stride, image_stride, ..*self }
     }
 
-    /// From a slot's first byte to its last.
+    /// The bytes from the start of a slot's first row to the end of its last.
     pub fn extent(&self) -> u64 {
         (self.pixel.planes() as u64 - 1) * self.plane_stride
             + u64::from(self.height - 1) * self.row_stride
@@ -125,8 +123,9 @@ fn too_large() -> Error {
     Error::invalid("the layout's strides are too large")
 }
 
-/// The stride of `count` things that each reach over `extent` bytes, and the extent of them all.
-fn spaced(
+/// Checks the stride of `count` things of `extent` bytes each, which is `tight` by default. It gives that stride,
+/// and the bytes from the start of the first thing to the end of the last.
+pub(super) fn spaced(
     what: &str,
     stride: Option<u64>,
     tight: u64,
@@ -141,41 +140,4 @@ fn spaced(
     }
     stride.checked_mul(count).ok_or_else(too_large)?;
     Ok([stride, stride * (count - 1) + extent])
-}
-
-impl Layout {
-    /// Checks all settings.
-    pub(crate) fn shape(&self) -> Result<Shape> {
-        let Self { width, height, element, .. } = *self;
-        let channels = self.channels.count();
-        if ![width, height].iter().all(|side| (1..=MAX_SIDE).contains(side)) {
-            return Err(Error::invalid(format!(
-                "the layout is {width}x{height}; each side must be 1 to {MAX_SIDE} pixels"
-            )));
-        }
-        if !(1..=4).contains(&channels) {
-            return Err(Error::invalid(format!("a layout has 1 to 4 channels, not {channels}")));
-        }
-        self.means_and_deviations()?;
-        let pad = per_channel("padding", &self.pad, channels)?;
-        if let Some(largest) = element.largest_integer()
-            && let Some(value) =
-                pad.iter().find(|&&value| value != element.bits_of(value).min(largest) as f32)
-        {
-            return Err(Error::invalid(format!("{element:?} cannot hold the padding {value}")));
-        }
-
-        let planar = self.planar && channels > 1;
-        let pixel = OutputPixel { channels, element_bytes: element.bytes() as u8, planar };
-        let (rows, planes) = (u64::from(height), pixel.planes() as u64);
-        let row = u64::from(width) * pixel.step() as u64;
-        let [row_stride, plane] = spaced("a row", self.row_stride, row, row, rows)?;
-        let plane_stride = self.plane_stride.filter(|_| self.planar);
-        let [plane_stride, slot] =
-            spaced("a plane", plane_stride, rows * row_stride, plane, planes)?;
-        let [image_stride, _] =
-            spaced("an image", self.image_stride, planes * plane_stride, slot, 1)?;
-        let pad = pad.map(|value| element.bits_of(value));
-        Ok(Shape { width, height, pixel, row_stride, plane_stride, image_stride, pad })
-    }
 }

@@ -1,18 +1,18 @@
 //! The part of an image that is wanted.
 
-use super::Area;
-use crate::codec::grid::Grid;
-use crate::codec::grid::Window;
+use super::shape::Area;
+use crate::codec::grid::{Grid, Window};
 use crate::error::{Error, Result};
+use std::fmt;
 use std::ops::Range;
 
-/// An image to decode into a slot of a [`Layout`](super::Layout), perhaps cropped and mirrored.
+/// An image to decode into a slot of a [`Layout`](crate::Layout), perhaps cropped and mirrored.
 ///
 /// The source is a file's bytes, or an image that is resident on a GPU.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub struct View<T> {
     pub(crate) source: T,
-    /// The corner and the size.
+    /// These are the top left corner and the size, in pixels.
     crop: Option<([i32; 2], (u32, u32))>,
     flip: bool,
 }
@@ -38,7 +38,7 @@ impl<T> View<T> {
         self
     }
 
-    /// The same part of another source.
+    /// Gives a view with the same crop and flip, of another source.
     #[cfg(feature = "dataset")]
     pub(crate) fn of<U>(&self, source: U) -> View<U> {
         View { source, crop: self.crop, flip: self.flip }
@@ -67,6 +67,17 @@ impl<T> View<T> {
     }
 }
 
+/// It leaves out the source, which may be a whole file.
+impl<T> fmt::Debug for View<T> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("View")
+            .field("crop", &self.crop)
+            .field("flip", &self.flip)
+            .finish_non_exhaustive()
+    }
+}
+
 /// The pixels of an image that a slot shows, and where. The default shows none.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Cut {
@@ -89,7 +100,7 @@ impl Cut {
         }
     }
 
-    /// The patches under it.
+    /// Finds the patches that hold the shown pixels.
     pub fn window(&self, grid: &Grid) -> Window {
         let patches = |pixels: &Range<u32>, side: u32| {
             (pixels.start / side) as usize..pixels.end.div_ceil(side) as usize
@@ -100,7 +111,7 @@ impl Cut {
         }
     }
 
-    /// The cut of a slot that is just these rows of this one's.
+    /// Narrows this to some rows of the slot, which then count as a slot of their own.
     pub fn in_rows(&self, rows: Range<u32>) -> Self {
         let shown = self.destination().rows;
         let (start, end) = (rows.start.max(shown.start), rows.end.min(shown.end));

@@ -1,6 +1,8 @@
 //! `dense` mode: each patch is flat, raw, predicted or painted, whichever suits it. Piece 0 of the payload is
 //! the value table, and each later piece is a row of patches.
 
+mod painted;
+mod plain;
 mod reference;
 mod simd;
 pub(crate) mod syntax;
@@ -49,12 +51,12 @@ fn encode_row(
 }
 
 /// Gives the entries of some patches, and the bytes that all of their row's entries take.
-fn parse_entries(
+fn entries_of(
     payload: &Payload,
     PatchRun { row, columns }: PatchRun,
 ) -> Option<(Vec<Entry>, usize)> {
     let coded = Coded::new(payload);
-    syntax::entries(&coded.header, row, coded.row(row), columns)
+    syntax::parse_entries(&coded.header, row, coded.row(row), columns)
 }
 
 /// A shader's entry holds the byte at which the stream starts, and then its length above two bits of its kind.
@@ -99,7 +101,7 @@ impl ImageCodec for Dense {
         let piece =
             payload.index.bytes_of(self.pieces_in(&payload.grid, patches.row..patches.row + 1));
         if patches.columns.len() < payload.grid.patches_across()
-            && let Some((entries, entry_bytes)) = parse_entries(payload, patches)
+            && let Some((entries, entry_bytes)) = entries_of(payload, patches)
             && let (Some(first), Some(last)) = (entries.first(), entries.last())
         {
             let (start, end) = (first.stream.start / 4 * 4, last.stream.end.next_multiple_of(4));
@@ -179,10 +181,10 @@ impl ImageCodec for Dense {
         at: usize,
         entries: &mut Vec<ShaderEntry>,
     ) {
-        let moved = |[start, rest]: ShaderEntry| [start + at as u32, rest];
+        let moved = |[start, length_and_kind]: ShaderEntry| [start + at as u32, length_and_kind];
         if let Some(parsed) = &bytes.parsed_entries {
             entries.extend(parsed.iter().copied().map(moved));
-        } else if let Some((parsed, _)) = parse_entries(payload, patches) {
+        } else if let Some((parsed, _)) = entries_of(payload, patches) {
             entries.extend(parsed.iter().map(|entry| moved(shader_entry(entry, 0))));
         } else {
             // No valid stream is empty, so the shader will report the row's first patch as damaged.

@@ -1,10 +1,8 @@
 //! The encoder's choices that the format leaves open. Every encoder here shares them, so all write
 //! the same bytes.
 
-use super::reference::predicted::LOWEST_WEIGHTS;
+use super::syntax::{Header, Kind, LOWEST_WEIGHTS, PATCH_WIDTH, raw_bytes};
 use crate::codec::bits::bit_length;
-use crate::codec::dense::syntax::Header;
-use crate::codec::dense::syntax::{Kind, PATCH_WIDTH, raw_bytes};
 use crate::codec::grid::Rect;
 
 /// `fresh` counts the pixels that equal neither neighbour before them: each takes a stroke.
@@ -12,7 +10,7 @@ pub(crate) fn is_worth_predicting(fresh: usize) -> bool {
     fresh > 12
 }
 
-/// The better of a predicted and a painted stream, or nothing if the raw one is no longer.
+/// Picks the better of a predicted and a painted stream. It gives nothing if neither is shorter than the raw one.
 pub(crate) fn choose_stream(
     header: &Header,
     rect: Rect,
@@ -21,7 +19,7 @@ pub(crate) fn choose_stream(
     paint: impl FnOnce() -> Vec<u8>,
 ) -> Option<(Kind, Vec<u8>)> {
     let mut best = predicted.map(|stream| (Kind::Predicted, stream));
-    // Lanes that paint hold up those that predict beside them, so a stroke counts 4 bits more.
+    // On a GPU a painted patch holds up the predicted ones beside it, so a stroke is charged 4 bits extra.
     let to_beat =
         best.as_ref().map_or(usize::MAX, |(_, stream)| stream.len().saturating_sub(fresh / 2));
     let is_sparse = 4 * fresh <= 3 * PATCH_WIDTH * rect.height;
@@ -37,11 +35,11 @@ pub(crate) fn choose_stream(
 /// Terms are cut to this size for the fit, so that its sums stay within 31 bits.
 pub(crate) const LARGEST_TERM: i32 = 2047;
 
-/// Over a plane's odd rows, the sums of term `i` times term `j` for `i <= j`. The fifth term is
-/// what is to be predicted: the sample less north.
+/// The sums of term `i` times term `j` over a plane's odd rows, for `i <= j`. The fifth term is what is to be
+/// predicted, which is the sample minus north.
 pub(crate) type Moments = [[i32; 5]; 4];
 
-/// Least squares. Each weight is rounded before the next is solved for, which can then make up for
+/// Fits the weights by least squares. Each weight is rounded before the next is solved for, which can then make up for
 /// it. Only exactly rounded float operations are used, so every machine gets the same weights.
 pub(crate) fn fit_weights(moments: &Moments) -> [i32; 4] {
     let mut rows = moments.map(|row| row.map(f64::from));
@@ -52,7 +50,9 @@ pub(crate) fn fit_weights(moments: &Moments) -> [i32; 4] {
         let pivot = rows[i];
         for j in i + 1..4 {
             let factor = pivot[j] * inverses[i];
-            (j..5).for_each(|k| rows[j][k] -= factor * pivot[k]);
+            for k in j..5 {
+                rows[j][k] -= factor * pivot[k];
+            }
         }
     }
     let mut weights = [0; 4];
@@ -70,7 +70,7 @@ pub(crate) fn prefers_linear(median_sum: u32, linear_sum: u32) -> bool {
     linear_sum + 16 < median_sum
 }
 
-/// The code for 16 zigzagged residuals with this sum. Near the boundary between two codes it keeps
+/// Guesses the best code for 16 zigzagged residuals with this sum. Near the boundary between two codes it keeps
 /// the previous one, since a change costs bits.
 #[inline]
 pub(crate) fn likely_code(sum: u32, previous: u32, bits: u32) -> u32 {

@@ -1,29 +1,33 @@
-//! Whether a `dense` image is coded as ranks in a table of the values that it uses. That pays for
+//! Decides whether a `dense` image is coded as ranks in a table of the values that it uses. That pays for
 //! scaled or quantised data, where most values never occur.
 
-use crate::codec::dense::syntax::Header;
+use super::syntax::Header;
 use crate::codec::grid::Grid;
 use crate::codec::payload::Pieces;
 use rayon::prelude::*;
 
 #[derive(Default)]
 pub(crate) struct ValueTable {
-    /// Ascending, with the last repeated up to a whole word.
+    /// They ascend, and the last is repeated if that fills a word.
     pub values: Vec<u16>,
-    /// For each possible sample, its place in `values`.
+    /// This gives each possible sample's place in `values`.
     pub ranks: Vec<u16>,
 }
 
-/// The values that occur, or nothing once they are too many to leave useful gaps.
+/// Lists the values that occur. It gives up once there are too many for a table to help.
 fn used_values(grid: &Grid, pixels: &[u8]) -> Option<Vec<u16>> {
     let mut is_used = [false; 1 << 16];
     let possible = 1 << grid.pixel_type.depth();
     for bytes in pixels.chunks(1 << 16) {
         if grid.pixel_type.depth() == 16 {
             let samples = bytes.as_chunks().0.iter().map(|sample| u16::from_le_bytes(*sample));
-            samples.for_each(|sample| is_used[usize::from(sample)] = true);
+            for sample in samples {
+                is_used[usize::from(sample)] = true;
+            }
         } else {
-            bytes.iter().for_each(|&sample| is_used[usize::from(sample)] = true);
+            for &sample in bytes {
+                is_used[usize::from(sample)] = true;
+            }
         }
         let count: u32 = is_used[..possible].iter().map(|&is_used| u32::from(is_used)).sum();
         if count as usize > possible * 7 / 8 {
@@ -60,5 +64,5 @@ pub(crate) fn choose(
         bytes * step + 2 * value_count
     };
     let (with, without) = (estimate(values.len(), &ranks), estimate(0, &[]));
-    (with <= without - without.div_ceil(16)).then_some(ValueTable { values, ranks })
+    if with <= without - without.div_ceil(16) { Some(ValueTable { values, ranks }) } else { None }
 }

@@ -1,4 +1,4 @@
-//! `paeth` mode with vectors: a run of 32 samples at a time. The oracle is `reference::paeth`.
+//! The vectorised `paeth` coder, which takes a run of 32 samples at a time.
 
 use super::syntax::Header;
 use crate::bytes::word_at;
@@ -15,7 +15,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{u8x16, u8x32, u16x16, u32x8};
 use std::ops::Range;
 
-/// Runs in a row of the widest patch.
+/// A row of the widest patch has this many runs.
 const MOST_RUNS: usize = 4;
 /// Reading or writing a run touches at most this many bytes from its start.
 const RUN_REACH: usize = 64;

@@ -4,9 +4,9 @@ use crate::codec::bits::Damaged;
 use crate::codec::grid::Grid;
 use crate::codec::payload::FLAG_SUBTRACT_GREEN;
 
-/// Rows whose widths and bases stand together, ahead of their deltas.
+/// The widths and bases of this many rows stand together, ahead of their deltas.
 pub(crate) const BLOCK_ROWS: usize = 8;
-/// Deltas packed together: a run of width `w` takes `w` words.
+/// This many deltas are packed together as a *run*. A run of `w`-bit deltas takes `w` words.
 pub(crate) const RUN: usize = 32;
 
 /// What a coder must know before it reads or writes a patch. It dereferences to its grid.

@@ -1,4 +1,4 @@
-//! Arrays, an element at a time.
+//! The scalar rANS coder, which takes an element at a time. Every faster one must equal it.
 
 use crate::codec::rans::syntax::{
     Block, CodedArray, Coding, Counts, DType, LEAST_STATE, Model, Parts, SLOT_BITS, SLOTS, STREAMS,
@@ -18,29 +18,30 @@ fn stream_of(dtype: DType, element: usize) -> usize {
     element * dtype.bytes() / VECTOR_BYTES % STREAMS
 }
 
-/// The symbol of its own that a float's zero has.
+/// Gives the special symbol of +0 or -0, if the element is a float's zero.
 fn zero_symbol(dtype: DType, element: u64) -> Option<usize> {
     let sign = 1 << (8 * dtype.bytes() - 1);
     (dtype.bytes() > 1 && element & !sign == 0).then_some(ZERO + usize::from(element == sign))
 }
 
-/// Where each piece of a field starts, and its bits: a stream gives at most 16 at once.
-fn pieces(width: u32) -> impl DoubleEndedIterator<Item = (u32, u32)> {
+/// Cuts a field into parts of at most 16 bits, the most that a stream gives at once. Each is its first bit and
+/// its width.
+fn field_parts(width: u32) -> impl DoubleEndedIterator<Item = (u32, u32)> {
     (0..width).step_by(16).map(move |at| (at, (width - at).min(16)))
 }
 
 pub(crate) fn count(dtype: DType, raw: &[u8]) -> Counts {
     let mut counts = Counts::NONE;
     for element in elements(dtype, raw) {
-        let Parts { symbol, rest } = split(dtype.bytes(), element);
+        let Parts { symbol, mantissa } = split(dtype.bytes(), element);
         let zero = zero_symbol(dtype, element);
         counts.symbols[zero.unwrap_or(symbol.into())] += 1;
-        counts.rests |= if zero.is_none() { rest } else { 0 };
+        counts.mantissas |= if zero.is_none() { mantissa } else { 0 };
     }
     counts
 }
 
-/// It is given what a reader will take, last first.
+/// Encodes one stream. rANS works like a stack, so this takes the elements in reverse order.
 struct Writer {
     state: u32,
     halves: Vec<u16>,
@@ -67,24 +68,24 @@ impl Writer {
     }
 }
 
-/// Appends a block, less its checksum.
+/// Appends a block without its checksum.
 pub(crate) fn encode_block(model: &Model, raw: &[u8], output: &mut Vec<u8>) {
     let (dtype, width) = (model.dtype, model.width as usize);
     let mut fields = vec![0; 4 * model.field_words(raw.len().div_ceil(VECTOR_BYTES))];
     let mut writers = [(); STREAMS].map(|()| Writer { state: LEAST_STATE, halves: Vec::new() });
     for (number, element) in elements(dtype, raw).into_iter().enumerate().rev() {
         let writer = &mut writers[stream_of(dtype, number)];
-        let Parts { symbol, rest } = split(dtype.bytes(), element);
-        let field = rest >> model.shift;
+        let Parts { symbol, mantissa } = split(dtype.bytes(), element);
+        let field = mantissa >> model.shift;
         let zero = zero_symbol(dtype, element).filter(|_| model.coding == Coding::Sparse);
         if model.coding == Coding::Split {
             for (bit, at) in (number * width..).take(width).enumerate() {
                 fields[at / 8] |= ((field >> bit & 1) as u8) << (at % 8);
             }
         } else if zero.is_none() {
-            pieces(model.width)
-                .rev()
-                .for_each(|(at, bits)| writer.bits((field >> at) as u32, bits));
+            for (at, bits) in field_parts(model.width).rev() {
+                writer.bits((field >> at) as u32, bits);
+            }
         }
         writer.symbol(model.spans[zero.unwrap_or(symbol.into())]);
     }
@@ -106,7 +107,7 @@ impl Reader {
         let halves = block.words(stream).flat_map(|word| [word & 0xffff, word >> 16]);
         let mut halves = halves.skip(block.lengths[stream] % 2).collect::<Vec<_>>().into_iter();
         let state = halves.next()? << 16 | halves.next()?;
-        (state >= LEAST_STATE).then_some(Self { state, halves })
+        if state < LEAST_STATE { None } else { Some(Self { state, halves }) }
     }
 
     fn refill(&mut self) -> Option<()> {
@@ -121,13 +122,15 @@ impl Reader {
         let symbol = usize::from(symbol_at[slot as usize]);
         let Span { start, frequency } = model.spans[symbol];
         self.state = frequency * (self.state / SLOTS) + slot - start;
-        self.refill().map(|()| symbol)
+        self.refill()?;
+        Some(symbol)
     }
 
     fn bits(&mut self, count: u32) -> Option<u64> {
         let value = self.state & ((1 << count) - 1);
         self.state >>= count;
-        self.refill().map(|()| value.into())
+        self.refill()?;
+        Some(value.into())
     }
 }
 
@@ -159,18 +162,18 @@ fn decode_streams(model: &Model, bytes: &[u8], raw: &mut [u8]) -> Option<()> {
                 field |= u64::from(block.fields[at / 8] >> (at % 8) & 1) << bit;
             }
         } else if symbol < ZERO {
-            for (at, bits) in pieces(model.width) {
+            for (at, bits) in field_parts(model.width) {
                 field |= reader.bits(bits)? << at;
             }
         }
         let element = match symbol {
             ZERO.. => ((symbol - ZERO) as u64) << (8 * size - 1),
-            _ => join(size, Parts { symbol: symbol as u8, rest: field << model.shift }),
+            _ => join(size, Parts { symbol: symbol as u8, mantissa: field << model.shift }),
         };
         if let Some(bytes) = raw.get_mut(number * size..(number + 1) * size) {
             bytes.copy_from_slice(&element.to_le_bytes()[..size]);
         }
     }
     let is_spent = |reader: &Reader| reader.state == LEAST_STATE && reader.halves.len() == 0;
-    readers.iter().all(is_spent).then_some(())
+    if readers.iter().all(is_spent) { Some(()) } else { None }
 }

@@ -18,7 +18,7 @@ pub(crate) enum Level {
 }
 
 impl Level {
-    /// Those that this CPU has, best first.
+    /// Lists the levels that this CPU has, best first.
     pub fn available() -> impl Iterator<Item = Self> {
         let detected = fearless_simd::Level::new();
         #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]

@@ -9,7 +9,7 @@ use crate::codec::grid::Rect;
 use fearless_simd::prelude::*;
 use fearless_simd::{u8x16, u8x32};
 
-/// 16 pixels of the widest type.
+/// Sixteen pixels of the widest type take this many bytes.
 const MOST_BYTES: usize = 16 * 8;
 
 /// Interleaves the bytes of two vectors, within each block.
@@ -181,7 +181,7 @@ pub(crate) use with_channels;
 #[derive(Clone, Copy)]
 pub(crate) struct Rows<'a> {
     pub bytes: &'a [u8],
-    /// From one row's start to the next's.
+    /// Rows start this many bytes apart.
     pub stride: usize,
 }
 
@@ -204,7 +204,7 @@ pub(crate) fn widen_patch<'a>(
     buffer
 }
 
-/// What a core's own cache can be expected to hold.
+/// A core's own cache can be expected to hold this many bytes.
 const LARGEST_FETCH: usize = 512 << 10;
 
 /// Brings rows into the cache in the order in which memory is fastest. A patch walks down them, which

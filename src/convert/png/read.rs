@@ -1,8 +1,8 @@
 //! Reads a PNG's samples as they are stored, with all of its chunks.
 
-use super::{CHUNK_FRAME_BYTES, Chunk, SIGNATURE_BYTES, is_safe_to_copy, split_chunks};
+use super::chunks::{CHUNK_FRAME_BYTES, Chunk, SIGNATURE_BYTES, is_safe_to_copy, split_chunks};
+use crate::convert::format::would_lose;
 use crate::convert::inventory::{Inventory, LostSamples};
-use crate::convert::would_lose;
 use crate::error::{Error, Result};
 use crate::image::{Image, Metadata, PixelType};
 use crate::limits::Limits;
@@ -23,7 +23,7 @@ fn read_error(error: png::DecodingError) -> Error {
 /// With `checks_stream`, it also looks for data past the last row, which takes a second pass.
 pub fn read(inventory: &Inventory, checks_stream: bool, limits: &Limits) -> Result<Image> {
     let file = inventory.file;
-    let chunks = sound_chunks(inventory)?;
+    let chunks = valid_chunks(inventory)?;
     let mut options = png::DecodeOptions::default();
     options.set_ignore_text_chunk(true);
     options.set_ignore_adler32(false);
@@ -70,7 +70,7 @@ pub fn read(inventory: &Inventory, checks_stream: bool, limits: &Limits) -> Resu
 }
 
 /// Claims the chunks, and gives those that are not damaged, without the end marker.
-fn sound_chunks<'a>(inventory: &Inventory<'a>) -> Result<Vec<Chunk<'a>>> {
+fn valid_chunks<'a>(inventory: &Inventory<'a>) -> Result<Vec<Chunk<'a>>> {
     let (mut chunks, mut end) = (Vec::new(), SIGNATURE_BYTES);
     for ((name, content), is_intact) in split_chunks(inventory.file)? {
         end += CHUNK_FRAME_BYTES + content.len();
@@ -136,7 +136,7 @@ fn check_stream(
     expected_bytes: u64,
     row_bytes: u64,
 ) -> Result<()> {
-    /// Deflate copies from at most so many bytes back.
+    /// Deflate copies from at most this many bytes back.
     const WINDOW: usize = 32 << 10;
     let mut inflater = Box::new(fdeflate::Decompressor::new());
     let mut buffer = vec![0; 4 * WINDOW];

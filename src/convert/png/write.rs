@@ -1,7 +1,7 @@
 //! Writes an image as a PNG, with its metadata.
 
-use super::{CHUNK_FRAME_BYTES, SIGNATURE_BYTES, is_safe_to_copy, split_chunks};
-use crate::convert::Written;
+use super::chunks::{CHUNK_FRAME_BYTES, SIGNATURE_BYTES, is_safe_to_copy, split_chunks};
+use crate::convert::format::Written;
 use crate::error::{Error, Result};
 use crate::image::Image;
 use crate::memory::MemoryFile;
@@ -10,7 +10,7 @@ use std::borrow::Cow;
 use std::io::Write;
 
 const IHDR_END: usize = SIGNATURE_BYTES + CHUNK_FRAME_BYTES + 13;
-/// The compressed pixels are cut into chunks of so many bytes.
+/// The compressed pixels are cut into chunks of this many bytes.
 const IDAT_BYTES: usize = 256 << 10;
 
 /// Chunks that PNG wants ahead of the palette. The others may all follow it.

@@ -3,7 +3,8 @@
 //! The `tiff` crate can read a whole image too, but it reads the file's header in place of a chunk that
 //! was never written, and loses its place in an LZW tile that passes the image's right edge.
 
-use super::{Decoder, UNCOMPRESSED, WHITE_IS_ZERO, error, not_supported, tags, value, values};
+use super::directory::{Decoder, UNCOMPRESSED, WHITE_IS_ZERO, error, not_supported, value, values};
+use super::tags;
 use crate::convert::inventory::Inventory;
 use crate::error::{Error, Result};
 use crate::image::PixelType;

@@ -1,6 +1,6 @@
 //! Sorts a TIFF's tags into those that only lay out the pixels, those that an image carries, and the rest.
 
-use super::{Decoder, count, error, value};
+use super::directory::{Decoder, count, error, value};
 use crate::convert::generic::{exif_with_orientation, xmp_chunk};
 use crate::convert::inventory::Inventory;
 use crate::error::{Error, Result};

@@ -1,6 +1,7 @@
 //! Writes an uncompressed TIFF, with the tags that reading one carries.
 
-use super::{error, tags};
+use super::directory::error;
+use super::tags;
 use crate::error::Result;
 use crate::image::{Image, Metadata, PixelType};
 use crate::memory::{self, MemoryFile};

@@ -1,32 +1,14 @@
 //! Predicted patches: a predictor for each plane, then Rice codes. They suit photographs.
 
-use super::{Opening, plane_order};
-use crate::codec::bits::Damaged;
-use crate::codec::bits::{BitReader, BitWriter, signed, unzigzag, zigzag};
-use crate::codec::dense::syntax::Header;
-use crate::codec::dense::syntax::PATCH_WIDTH;
+use crate::codec::bits::{BitReader, BitWriter, Damaged, signed, unzigzag, zigzag};
+use crate::codec::dense::syntax::{
+    FIRST_CODE, GROUP, Head, Header, Opening, PATCH_WIDTH, Predictor, ROUNDING, meaning,
+    plane_order,
+};
 use crate::codec::dense::tuning;
 use crate::codec::patch::Patch;
 
-/// Samples whose unary parts must fit 32 bits together. Two groups, one above the other, share a code.
-pub(crate) const GROUP: usize = 8;
-/// The code that the first ones are differences from.
-pub(crate) const FIRST_CODE: u32 = 2;
-/// Added before the weighted sum is divided by 8. A half would be 4, but the residual -1 is cheaper
-/// than 1.
-pub(crate) const ROUNDING: i32 = 5;
-/// The lowest value of each weight, which is stored as 4 bits above it.
-pub(crate) const LOWEST_WEIGHTS: [i32; 4] = [-4, -8, -8, -8];
-
 type Row = [i32; PATCH_WIDTH];
-
-/// Weights are eighths, for the [`terms`].
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Predictor {
-    /// The median of west, north and west + north - northwest.
-    Median,
-    Linear([i32; 4]),
-}
 
 impl Predictor {
     fn predict(self, north: i32, terms: [i32; 4]) -> i32 {
@@ -47,64 +29,12 @@ impl Predictor {
     }
 }
 
-/// West, northwest and northeast, each less north and 0 outside the patch; then the residual of
-/// the same pixel in the plane before.
+/// Gives what a predictor weighs. The first three are west, northwest and northeast, each minus north, or 0
+/// outside the patch. The fourth is the residual of the same pixel in the previous plane.
 fn terms(above: &Row, row: &Row, earlier: &Row, x: usize) -> [i32; 4] {
     let [west, north_west] = if x > 0 { [row[x - 1], above[x - 1]] } else { [above[x]; 2] };
     let north_east = above[(x + 1).min(PATCH_WIDTH - 1)];
     [west - above[x], north_west - above[x], north_east - above[x], earlier[x]]
-}
-
-/// What a code stands for: whether samples have a unary part, and how many low bits.
-pub(crate) const fn meaning(code: u32, bits: u32) -> (bool, u32) {
-    match code {
-        0 => (false, 0),
-        _ if code == bits - 1 => (false, bits),
-        _ => (true, code - 1),
-    }
-}
-
-/// What precedes the codes and quotients.
-pub(crate) struct Head {
-    pub opening: Opening,
-    /// The length of the stream's second part, which holds the low bits.
-    pub low_bytes: usize,
-    /// In plane order.
-    pub predictors: [Predictor; 4],
-}
-
-impl Head {
-    /// Enough to count the bytes of a patch whose every sample is all low bits.
-    fn low_bytes_bits(header: &Header) -> u32 {
-        10 + header.pixel_type.bytes_per_pixel().ilog2()
-    }
-
-    pub fn put(&self, header: &Header) -> BitWriter {
-        let mut stream = self.opening.put(header);
-        stream.put(self.low_bytes as u32, Self::low_bytes_bits(header));
-        for predictor in &self.predictors[..header.channels()] {
-            stream.put((*predictor != Predictor::Median).into(), 1);
-            if let Predictor::Linear(weights) = predictor {
-                for (weight, lowest) in weights.iter().zip(LOWEST_WEIGHTS) {
-                    stream.put((weight - lowest) as u32, 4);
-                }
-            }
-        }
-        stream
-    }
-
-    pub fn take(stream: &mut BitReader, header: &Header) -> Self {
-        let opening = Opening::take(stream, header);
-        let low_bytes = stream.take(Self::low_bytes_bits(header)) as usize;
-        let mut predictors = [Predictor::Median; 4];
-        for predictor in &mut predictors[..header.channels()] {
-            if stream.take_flag() {
-                let weights = LOWEST_WEIGHTS.map(|lowest| lowest + stream.take(4) as i32);
-                *predictor = Predictor::Linear(weights);
-            }
-        }
-        Self { opening, low_bytes, predictors }
-    }
 }
 
 /// Picks a plane's predictor and gives its residuals. `rows` starts with the row above the patch.
@@ -118,13 +48,17 @@ fn predict_plane(rows: &[Row], earlier: &[Row], bits: u32) -> (Predictor, Vec<Ro
         (0..earlier.len()).map(|y| std::array::from_fn(|x| residual(y, x))).collect()
     };
     let mut moments = tuning::Moments::default();
-    for (y, x) in (1..earlier.len()).step_by(2).flat_map(|y| (0..PATCH_WIDTH).map(move |x| (y, x)))
-    {
-        let [a, b, c, d] = terms_at(y, x);
-        let values = [a, b, c, d, rows[y + 1][x] - rows[y][x]];
-        let values = values.map(|value| value.clamp(-tuning::LARGEST_TERM, tuning::LARGEST_TERM));
-        for (i, j) in (0..4).flat_map(|i| (i..5).map(move |j| (i, j))) {
-            moments[i][j] += values[i] * values[j];
+    for y in (1..earlier.len()).step_by(2) {
+        for (x, north) in rows[y].iter().enumerate() {
+            let [a, b, c, d] = terms_at(y, x);
+            let values = [a, b, c, d, rows[y + 1][x] - north];
+            let values =
+                values.map(|value| value.clamp(-tuning::LARGEST_TERM, tuning::LARGEST_TERM));
+            for i in 0..4 {
+                for j in i..5 {
+                    moments[i][j] += values[i] * values[j];
+                }
+            }
         }
     }
     let [median, linear] = [Predictor::Median, Predictor::Linear(tuning::fit_weights(&moments))]
@@ -163,15 +97,19 @@ pub(super) fn encode(header: &Header, opening: Opening, patch: &Patch) -> Vec<u8
             let group = |y: usize, half: usize| -> [u32; GROUP] {
                 std::array::from_fn(|x| zigzag(plane[y][half * GROUP + x]))
             };
-            for (half, code) in codes.iter_mut().enumerate().filter(|_| y % 2 == 0) {
-                let groups: Vec<_> = (y..height.min(y + 2)).map(|y| group(y, half)).collect();
-                let previous = std::mem::replace(code, choose_code(&groups, *code, bits));
-                unary.push(zigzag(signed(code.wrapping_sub(previous), bits.ilog2())));
+            if y % 2 == 0 {
+                for (half, code) in codes.iter_mut().enumerate() {
+                    let groups: Vec<_> = (y..height.min(y + 2)).map(|y| group(y, half)).collect();
+                    let previous = std::mem::replace(code, choose_code(&groups, *code, bits));
+                    unary.push(zigzag(signed(code.wrapping_sub(previous), bits.ilog2())));
+                }
             }
             for (half, &code) in codes.iter().enumerate() {
                 let (is_rice, k) = meaning(code, bits);
                 for number in group(y, half) {
-                    unary.extend(is_rice.then_some(number >> k));
+                    if is_rice {
+                        unary.push(number >> k);
+                    }
                     low.put(number % (1 << k), k);
                 }
             }
@@ -179,7 +117,9 @@ pub(super) fn encode(header: &Header, opening: Opening, patch: &Patch) -> Vec<u8
     }
     let low = low.finish();
     let mut stream = Head { opening, low_bytes: low.len(), predictors }.put(header);
-    unary.into_iter().for_each(|zeros| stream.put_unary(zeros));
+    for zeros in unary {
+        stream.put_unary(zeros);
+    }
     [stream.finish(), low].concat()
 }
 
@@ -217,8 +157,10 @@ pub(super) fn decode(header: &Header, height: usize, stream: &[u8]) -> Result<Pa
     for y in 0..height {
         let mut earlier = Row::default();
         for (plane, &channel) in plane_order(header.channels()).iter().enumerate() {
-            for code in codes[plane].iter_mut().filter(|_| y % 2 == 0) {
-                *code = code.wrapping_add_signed(unzigzag(unary.take_unary(bits - 1)?)) % bits;
+            if y % 2 == 0 {
+                for code in &mut codes[plane] {
+                    *code = code.wrapping_add_signed(unzigzag(unary.take_unary(bits - 1)?)) % bits;
+                }
             }
             let mut residuals = Row::default();
             for (group, code) in residuals.chunks_mut(GROUP).zip(codes[plane]) {
@@ -240,5 +182,6 @@ pub(super) fn decode(header: &Header, height: usize, stream: &[u8]) -> Result<Pa
     if opening.subtract_green {
         patch.add_green(bits);
     }
-    low.finish().map(|()| patch)
+    low.finish()?;
+    Ok(patch)
 }

@@ -1,18 +1,17 @@
 //! Chooses the codes of a predicted patch and writes its stream, eight samples to a 64-bit word.
 
 use crate::codec::bits::{signed, zigzag};
-use crate::codec::dense::reference::Opening;
-use crate::codec::dense::reference::predicted::{FIRST_CODE, GROUP, Head, Predictor, meaning};
-use crate::codec::dense::syntax::Header;
-use crate::codec::dense::syntax::PATCH_HEIGHT;
+use crate::codec::dense::syntax::{
+    FIRST_CODE, GROUP, Head, Header, Opening, PATCH_HEIGHT, Predictor, meaning,
+};
 use crate::codec::dense::tuning;
 use crate::codec::simd::depth::Depth;
 
-/// Zigzag numbers by plane, pair of rows, and low or high byte. The four words are the upper row's
+/// Zigzagged residuals, indexed by plane, pair of rows, and low or high byte. The four words are the upper row's
 /// left and right groups, then the lower row's.
 pub(super) type Numbers = [[[[u64; 4]; 2]; PATCH_HEIGHT / 2]; 4];
 
-/// Times a byte, gives that byte in all eight places.
+/// Multiplying a byte by this repeats it in all eight places.
 pub(super) const EACH_BYTE: u64 = u64::MAX / 255;
 const EVEN_BYTES: u64 = 0x00ff_00ff_00ff_00ff;
 
@@ -89,10 +88,9 @@ impl UnaryWriter<'_> {
     }
 }
 
-/// For each row of each plane: two codes and two groups of 32 bits at most, or 16 samples' low bits.
+/// A row of a plane has at most 12 bytes of unary numbers, for two codes and two groups, and 32 of low bits.
 const MOST_UNARY_BYTES: usize = PATCH_HEIGHT * 4 * 12;
 const MOST_LOW_BYTES: usize = PATCH_HEIGHT * 4 * 32;
-/// The longest head.
 const MOST_HEAD_BYTES: usize = 20;
 
 /// Room for a stream's two parts, and for a whole word after each.
@@ -126,7 +124,7 @@ pub(super) fn stream<D: Depth>(
         pending_bits: head_bits as u32 % 8,
     };
     let mut codes = [[FIRST_CODE; 2]; 4];
-    // By plane, row of the pair and half; 0 where the code has none.
+    // These are indexed by plane, row of the pair, and half of the row.
     let mut all_quotients = [[[0; 2]; 2]; 4];
     for y in 0..height.min(PATCH_HEIGHT) {
         for plane in 0..header.channels().min(4) {

@@ -1,11 +1,11 @@
 //! Encodes a patch at a time, with a row of one plane in each vector.
 
 use super::emit;
-use crate::codec::dense::reference::predicted::{Predictor, ROUNDING};
-use crate::codec::dense::reference::{self as scalar, ColorRow, Opening, painted, plane_order};
-use crate::codec::dense::syntax::Header;
-use crate::codec::dense::syntax::{Kind, PATCH_HEIGHT, PATCH_WIDTH, RowWriter};
-use crate::codec::dense::tuning;
+use crate::codec::dense::syntax::{
+    ColorRow, Header, Kind, Opening, PATCH_HEIGHT, PATCH_WIDTH, Predictor, ROUNDING, RowWriter,
+    plane_order,
+};
+use crate::codec::dense::{painted, plain, tuning};
 use crate::codec::grid::Rect;
 use crate::codec::payload::Pieces;
 use crate::codec::simd::depth::{Depth, SampleBytes};
@@ -19,7 +19,7 @@ type Plane<S, D> = [<D as Depth>::Wide<S>; PATCH_HEIGHT];
 /// Encodes one row of patches from `rows`, the pixel rows that it covers. `ranks` gives each
 /// sample's place in the value table, if there is one.
 #[inline(always)]
-pub(in crate::codec::dense) fn encode_row<S: Simd, D: Depth>(
+pub(crate) fn encode_row<S: Simd, D: Depth>(
     simd: S,
     header: &Header,
     ranks: &[u16],
@@ -29,16 +29,19 @@ pub(in crate::codec::dense) fn encode_row<S: Simd, D: Depth>(
     let pixel_bytes = header.pixel_type.bytes_per_pixel();
     let mut writer = RowWriter::default();
     let mut copy = Vec::new();
-    let mut patch = Patch::<S, D>::new(simd);
+    let mut patch = PatchEncoder::<S, D>::new(simd);
     for number in header.patches_in(patch_row..patch_row + 1) {
         let rect = header.patch_rect(number);
         let source = if rect.width == PATCH_WIDTH && ranks.is_empty() {
             Rows { bytes: &rows[rect.left * pixel_bytes..], stride: header.row_bytes() }
         } else {
             let bytes = pixels::widen_patch(header, rect, PATCH_WIDTH, rows, &mut copy);
-            for sample in bytes.chunks_exact_mut(D::BYTES).filter(|_| !ranks.is_empty()) {
-                let value = sample.iter().rfold(0, |value, &byte| value << 8 | usize::from(byte));
-                sample.copy_from_slice(&ranks[value].to_le_bytes()[..D::BYTES]);
+            if !ranks.is_empty() {
+                for sample in bytes.chunks_exact_mut(D::BYTES) {
+                    let value =
+                        sample.iter().rfold(0, |value, &byte| value << 8 | usize::from(byte));
+                    sample.copy_from_slice(&ranks[value].to_le_bytes()[..D::BYTES]);
+                }
             }
             Rows { bytes, stride: PATCH_WIDTH * pixel_bytes }
         };
@@ -51,7 +54,7 @@ pub(in crate::codec::dense) fn encode_row<S: Simd, D: Depth>(
     pieces
 }
 
-/// Each sample's left neighbour, or at the edge itself.
+/// Gives each sample's left neighbour. The first sample stands for its own.
 #[inline(always)]
 fn left_of<S: Simd, D: Depth>(row: D::Wide<S>) -> D::Wide<S> {
     row.reverse().slide::<{ PATCH_WIDTH - 1 }>(row)
@@ -73,20 +76,20 @@ fn zigzag<S: Simd, D: Depth>(residuals: D::Wide<S>) -> D::Wide<S> {
     (residuals + residuals) ^ (residuals >> D::BITS)
 }
 
-struct Patch<S: Simd, D: Depth> {
+struct PatchEncoder<S: Simd, D: Depth> {
     channels: usize,
     height: usize,
-    /// By channel.
+    /// There is one for each channel.
     planes: [Plane<S, D>; 4],
-    /// For each row: west, northwest and northeast, and the sample, each less north.
+    /// Each row has west, northwest, northeast and the sample itself, each minus north.
     terms: [[D::Wide<S>; 4]; PATCH_HEIGHT],
-    /// Those of the plane before, of the median, and of the weights.
+    /// These are the residuals of the previous plane, of the median predictor, and of the linear one.
     residuals: [Plane<S, D>; 3],
     numbers: emit::Numbers,
     buffers: emit::Buffers,
 }
 
-impl<S: Simd, D: Depth> Patch<S, D> {
+impl<S: Simd, D: Depth> PatchEncoder<S, D> {
     #[inline(always)]
     fn new(simd: S) -> Self {
         let zero = D::splat_wide(simd, 0);
@@ -179,10 +182,10 @@ impl<S: Simd, D: Depth> Patch<S, D> {
         for (sample, plane) in color.iter_mut().zip(&self.planes[..self.channels]) {
             *sample = Into::<i32>::into(plane[0][0]) as u16;
         }
-        // Only the first pixel is fresh if, and only if, all the others equal it.
+        // The first pixel is always fresh, and it is the only fresh one if all the others equal it.
         let fresh = self.fresh_pixels(simd);
         if fresh == 1 {
-            return (Kind::Flat, scalar::encode_plain(header, [color]));
+            return (Kind::Flat, plain::encode_plain(header, [color]));
         }
         let subtract_green = self.channels >= 3 && self.prefers_subtract_green(simd);
         let opening = Opening { color, subtract_green };
@@ -200,7 +203,7 @@ impl<S: Simd, D: Depth> Patch<S, D> {
         if subtract_green {
             self.add_green(simd, 1);
         }
-        (Kind::Raw, scalar::encode_raw(header, rect, &self.color_rows()[..rect.height]))
+        (Kind::Raw, plain::encode_raw(header, rect, &self.color_rows()[..rect.height]))
     }
 
     #[inline(always)]

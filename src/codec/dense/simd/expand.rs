@@ -1,22 +1,20 @@
 //! Turns a predicted patch's stream into its residuals.
 
 use super::emit::EACH_BYTE;
-use super::rebuild::{Batch, Tile};
-use crate::codec::bits::BitReader;
-use crate::codec::bits::Damaged;
-use crate::codec::dense::reference::predicted::{FIRST_CODE, GROUP, Head, meaning};
-use crate::codec::dense::syntax::Header;
+use super::rebuild::{PatchLanes, Tile};
+use crate::codec::bits::{BitReader, Damaged};
+use crate::codec::dense::syntax::{FIRST_CODE, GROUP, Head, Header, meaning};
 use crate::codec::grid::Rect;
 use crate::codec::simd::depth::{Depth, Sixteen};
 use fearless_simd::prelude::*;
 use fearless_simd::{u8x16, u8x32, u16x16, u32x8, u64x4};
 use std::sync::LazyLock;
 
-/// More than a sound patch has of unary numbers, or of bytes in either part. As a power of two it
-/// turns a check of bounds into a mask.
+/// A valid patch has fewer unary numbers than this, and fewer bytes in either part of its stream. It is a
+/// power of two, which turns a check of bounds into a mask.
 const CAPACITY: usize = 8192;
 
-/// For each of a word's four bytes and each value of it: the places of its ones, a byte each.
+/// `ONES[n][value]` lists where a word's one bits lie if its byte `n` has that value. Each place takes a byte.
 static ONES: [[u64; 256]; 4] = {
     let mut table = [[0; 256]; 4];
     let mut at = 0;
@@ -30,24 +28,24 @@ static ONES: [[u64; 256]; 4] = {
     table
 };
 
-/// How to read rows of a plane whose two groups have some pair of codes. A vector of numbers holds
-/// two rows with 8 bits, and one with 16. One of quotients always holds two.
+/// How to read a row of a plane, given the codes of its two groups. A vector of numbers holds two rows of an
+/// 8-bit image, or one row of a 16-bit image. A vector of quotients always holds two rows.
 #[derive(Clone, Copy)]
 #[repr(C, align(64))]
 struct RowPlan {
-    /// For the low and for the high byte of each 16-bit lane: the two bytes in which its low bits
-    /// start, and the factor that moves the first of them to bit 8.
+    /// For the low and for the high byte of each 16-bit lane, `sources` names the two bytes in which its low
+    /// bits start. Multiplying by `factors` moves the first of those bits to bit 8.
     sources: [[u8; 32]; 2],
     factors: [[u16; 16]; 2],
     low_masks: [u8; 32],
-    /// What a quotient counts for.
+    /// A quotient is multiplied by this.
     scales: [u16; 16],
-    /// For each sample: which of its row's unary numbers it takes, all ones if it takes one at all,
-    /// and the bits that this may not have.
+    /// These say which of its row's unary numbers each sample takes, whether it takes one at all, and which
+    /// bits of that number would overflow the sample.
     quotient_sources: [u8; 32],
     quotient_masks: [u8; 32],
     overflow_masks: [u8; 32],
-    /// What a row takes.
+    /// A row consumes this many unary numbers, and this many bytes of low bits.
     quotients: usize,
     low_bytes: usize,
     left_low_bytes: usize,
@@ -97,7 +95,7 @@ impl RowPlan {
     }
 }
 
-/// For 8 and 16 bits, by 16 times the right code plus the left.
+/// The plans for 8 and for 16 bits. The index is 16 times the right group's code plus the left group's.
 static ROW_PLANS: LazyLock<[Box<[RowPlan; 256]>; 2]> = LazyLock::new(|| {
     [8, 16].map(|bits| {
         let plans: Vec<_> =
@@ -106,7 +104,7 @@ static ROW_PLANS: LazyLock<[Box<[RowPlan; 256]>; 2]> = LazyLock::new(|| {
     })
 });
 
-/// For two unary numbers in the nibbles of a byte, what each adds to its code modulo 16.
+/// Maps two unary numbers, in the nibbles of a byte, to what each adds to its code modulo 16.
 static CHANGES: [u8; 256] = {
     let changes = [0, 15, 1, 14, 2, 13, 3, 12, 4, 11, 5, 10, 6, 9, 7, 8];
     let (mut table, mut at) = ([0; 256], 0);
@@ -163,8 +161,8 @@ impl Expander {
         Box::new(Self { unary: [0; CAPACITY + 80], low: [0; CAPACITY + 80] })
     }
 
-    /// Reads all the unary numbers in `bytes`, with a 0 for each of the `skipped` first bits. Gives
-    /// the counts of numbers taken after which a reader would be in the last byte.
+    /// Reads all the unary numbers in `bytes`, with a 0 for each of the `skipped` first bits. It returns how
+    /// many numbers a valid patch may consume, given that it must end in the last byte.
     #[inline(always)]
     fn read_unary<S: Simd>(
         &mut self,
@@ -172,7 +170,7 @@ impl Expander {
         bytes: &[u8],
         skipped: usize,
     ) -> Result<std::ops::Range<usize>, Damaged> {
-        // No sound number spans a whole word. Refusing that keeps them under 64, so the places of
+        // No valid number spans a whole word. Refusing that keeps them under 64, so the places of
         // the ones need only be known modulo 64.
         let has_gap =
             bytes.as_chunks::<4>().0.iter().fold(false, |gap, word| gap | (*word == [0; 4]));
@@ -237,7 +235,7 @@ impl Expander {
         }
     }
 
-    /// Adds a patch to `batch`, which is not full.
+    /// Adds a patch to `lanes`, which must have a free lane.
     #[inline(always)]
     pub fn expand<S: Simd, D: Depth, const CHANNELS: usize>(
         &mut self,
@@ -245,16 +243,16 @@ impl Expander {
         header: &Header,
         rect: Rect,
         stream: &[u8],
-        batch: &mut Batch,
+        lanes: &mut PatchLanes,
     ) -> Result<(), Damaged> {
         let mut reader = BitReader::new(stream);
         let head = Head::take(&mut reader, header);
         let low_at = stream.len().checked_sub(head.low_bytes).ok_or(Damaged)?;
         let unary = stream.get(reader.position / 8..low_at).ok_or(Damaged)?;
-        let sound_ends = self.read_unary(simd, unary, reader.position % 8)?;
+        let valid_ends = self.read_unary(simd, unary, reader.position % 8)?;
         self.low[..head.low_bytes].copy_from_slice(&stream[low_at..]);
 
-        let (lane, residuals) = batch.add(header, rect, &head);
+        let (lane, residuals) = lanes.add(header, rect, &head);
         let (lane, all_plans) = (lane % 16, &*ROW_PLANS[D::BYTES - 1]);
         let mut faults = Faults { sums: u32x8::splat(simd, 0), overflows: u8x32::splat(simd, 0) };
         let mut place = Place { unary: reader.position % 8, low: 0 };
@@ -287,12 +285,12 @@ impl Expander {
                 self.read_rows::<S, D>(&mut faults, plan, [upper, lower], (tiles, lane));
             }
         }
-        // With their ones, quotients that sum to 24 take 32 bits.
-        let is_sound = u32::from(changes as u8 | (changes >> 8) as u8) < D::BITS
+        // With the one bit that ends each, quotients that sum to 24 take 32 bits.
+        let is_valid = u32::from(changes as u8 | (changes >> 8) as u8) < D::BITS
             && faults.sums.reduce_max() <= 24
             && faults.overflows.reduce_max() == 0
-            && sound_ends.contains(&place.unary)
+            && valid_ends.contains(&place.unary)
             && place.low == head.low_bytes;
-        if is_sound { Ok(()) } else { Err(Damaged) }
+        if is_valid { Ok(()) } else { Err(Damaged) }
     }
 }

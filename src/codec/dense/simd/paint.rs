@@ -1,18 +1,17 @@
-//! Flat, raw and painted patches, straight into the caller's pixels.
+//! Decodes flat, raw and painted patches straight into the caller's pixels.
 
 use crate::codec::bits::Damaged;
-use crate::codec::dense::reference::{Canvas, Color, decode_colors};
-use crate::codec::dense::syntax::Coded;
-use crate::codec::dense::syntax::{Kind, PATCH_WIDTH};
+use crate::codec::dense::plain::decode_colors;
+use crate::codec::dense::syntax::{Canvas, Coded, Color, Kind, PATCH_WIDTH};
 use crate::codec::grid::Rect;
 use crate::codec::payload;
 use std::ops::Range;
 
-/// Pixels of `SIZE` bytes.
+/// A canvas whose pixels have `SIZE` bytes.
 struct Pixels<'a, const SIZE: usize> {
     coded: &'a Coded<'a>,
     row: [[u8; SIZE]; PATCH_WIDTH],
-    /// From the patch's left edge in the next row to be written.
+    /// This gives the rows that are still to be written, each from the patch's left edge.
     output: std::slice::ChunksMut<'a, u8>,
     width: usize,
 }

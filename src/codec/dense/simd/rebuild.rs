@@ -1,9 +1,8 @@
 //! Predicts up to 16 patches at once, a patch in each lane and two rows at a time.
 
-use crate::codec::dense::reference::predicted::{Head, Predictor, ROUNDING};
-use crate::codec::dense::reference::{Color, plane_order};
-use crate::codec::dense::syntax::PATCH_WIDTH;
-use crate::codec::dense::syntax::{Coded, Header};
+use crate::codec::dense::syntax::{
+    Coded, Color, Head, Header, PATCH_WIDTH, Predictor, ROUNDING, plane_order,
+};
 use crate::codec::grid::Rect;
 use crate::codec::payload;
 use crate::codec::simd::depth::{Depth, SampleBytes};
@@ -28,23 +27,24 @@ struct Lane {
     predictors: [Predictor; 4],
 }
 
-pub(super) struct Batch {
+/// Patches whose residuals are known, and which wait to be predicted together.
+pub(super) struct PatchLanes {
     lanes: Vec<Lane>,
-    /// By pair of rows, then plane, then byte.
+    /// They are ordered by pair of rows, then by plane, then by byte of a sample.
     residuals: Vec<Tile>,
 }
 
-/// The median is the weights 8, -8, 0 and 0, held between west and north.
+/// The median is the weights 8, -8, 0 and 0, clamped to lie between west and north.
 struct Weights<V> {
     west: V,
     north_west: V,
     north_east: V,
     earlier: V,
-    /// 0 for the median; otherwise so far below 0 that it holds nothing.
+    /// This is 0 for the median. For a linear predictor it is so far below 0 that the clamp does nothing.
     floor: V,
 }
 
-/// Two perfect shuffles, four vectors at a time so that they stay in registers.
+/// Does two perfect shuffles, four vectors at a time so that they stay in registers.
 #[inline(always)]
 fn shuffle_twice<S: Simd>(input: impl Fn(usize) -> u8x32<S>, output: &mut [u8x32<S>; 16]) {
     for (i, output) in output.as_chunks_mut().0.iter_mut().enumerate() {
@@ -62,7 +62,7 @@ fn transpose<S: Simd>(
     output: &mut [u8x32<S>; 16],
 ) {
     shuffle_twice(input, halfway);
-    // Hidden from the optimiser, which would merge the steps into more values than there are registers.
+    // This hides the values from the optimiser, which would merge the steps into more values than there are registers.
     let halfway = std::hint::black_box(&*halfway);
     shuffle_twice(|i| halfway[i], output);
 }
@@ -81,7 +81,7 @@ impl<'a, V: Copy> Walker<'a, V> {
         Self { weights, west: north, north_west: north, north }
     }
 
-    /// Gives the next sample, and puts its residual in the place of the plane before's.
+    /// Gives the next sample, and stores its residual over that of the previous plane.
     #[inline(always)]
     fn step<S: Simd, D: Depth<Wide<S> = V>>(
         &mut self,
@@ -133,7 +133,7 @@ fn rebuild_rows<S: Simd, D: Depth>(
     lower[LAST] = second.step::<S, D>(upper[LAST], last, &mut lower_earlier[LAST]);
 }
 
-impl Batch {
+impl PatchLanes {
     pub fn new(header: &Header, height: usize) -> Self {
         let tiles = height.div_ceil(2) * header.pixel_type.bytes_per_pixel();
         Self { lanes: Vec::with_capacity(LANES), residuals: vec![Tile::default(); tiles] }
@@ -156,11 +156,13 @@ impl Batch {
     #[inline(always)]
     fn gather<S: Simd, D: Depth>(&self, simd: S, value: impl Fn(&Lane) -> i32) -> D::Wide<S> {
         let mut values = [0; LANES];
-        values.iter_mut().zip(&self.lanes).for_each(|(slot, lane)| *slot = value(lane));
+        for (output, lane) in values.iter_mut().zip(&self.lanes) {
+            *output = value(lane);
+        }
         D::wide_from_fn(simd, |lane| values[lane])
     }
 
-    /// A plane's weights, or with no plane those of the first row.
+    /// Gives a plane's weights. Without a plane it gives those of the first row, which is the median.
     #[inline(always)]
     fn weights<S: Simd, D: Depth>(&self, simd: S, plane: Option<usize>) -> Weights<D::Wide<S>> {
         let mut lanes = [[8, -8, 0, 0, 0]; LANES];
@@ -179,7 +181,7 @@ impl Batch {
         }
     }
 
-    /// Writes two rows of each patch, or one if `lower` is empty. `samples` go by channel, byte and lane.
+    /// Writes two rows of each patch, or one if `lower` is empty. `samples` are indexed by channel, byte and lane.
     #[inline(always)]
     fn store<S: Simd, D: Depth, const CHANNELS: usize>(
         &self,
@@ -198,7 +200,7 @@ impl Batch {
         }
     }
 
-    /// Writes the patches to `rows`, whose rows start `stride` bytes apart, and empties the batch.
+    /// Writes the patches to `rows`, whose rows start `stride` bytes apart, and frees all lanes.
     #[inline(always)]
     pub fn rebuild<S: Simd, D: Depth>(
         &mut self,
@@ -257,11 +259,14 @@ impl Batch {
             let lower = if 2 * pair + 1 < height { lower } else { &mut [] };
             with_channels!(channels, C => self.store::<S, D, C>(&samples, upper, lower));
         }
-        for Lane { rect, .. } in self.lanes.drain(..).filter(|_| !coded.values.is_empty()) {
-            for row in rows.chunks_mut(stride).take(height) {
-                look_up::<D>(coded.values, &mut row[rect.bytes(header)]);
+        if !coded.values.is_empty() {
+            for Lane { rect, .. } in &self.lanes {
+                for row in rows.chunks_mut(stride).take(height) {
+                    look_up::<D>(coded.values, &mut row[rect.bytes(header)]);
+                }
             }
         }
+        self.lanes.clear();
     }
 }
 

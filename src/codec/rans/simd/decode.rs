@@ -10,11 +10,11 @@ use crate::codec::rans::syntax::{
 use crate::error::{Error, Result};
 use fearless_simd::Simd;
 
-/// Enough streams to hide the time of a gather.
+/// This many blocks are decoded together, which gives enough streams to hide the time of a gather.
 const BLOCKS: usize = 8;
 const LANES: usize = BLOCKS * STREAMS;
 
-/// For each slot: its symbol in bits 0 to 8, its place in the symbol's span in bits 9 to 19, and the
+/// Each table slot holds its symbol in bits 0 to 8, its place in the symbol's span in bits 9 to 19, and the
 /// symbol's frequency above.
 pub(crate) type Table = [u32; SLOTS as usize];
 
@@ -35,12 +35,12 @@ struct Readers<'a> {
     state: PerLane,
     /// The next half of each stream, as an index of `pairs`.
     at: PerLane,
-    /// For each half of each stream, that half and the next.
+    /// For each half of each stream, this holds that half and the next.
     pairs: &'a [u32],
 }
 
 impl Readers<'_> {
-    /// The next two halves. A damaged stream may read on into others, which its end shows.
+    /// Gives the next two halves. A damaged stream may read on into others; the check of its end finds that.
     #[inline(always)]
     fn peek(&self) -> PerLane {
         let last = u32::try_from(self.pairs.len() - 1).expect("a few blocks") & (u32::MAX >> 8);
@@ -61,7 +61,7 @@ impl Readers<'_> {
         self.at[lane] = self.at[lane].wrapping_add(is_low);
     }
 
-    /// Gives the slots' entries.
+    /// Takes a symbol in each lane, and gives its entry of the table.
     #[inline(always)]
     fn symbols(&mut self, table: &Table, ahead: &mut PerLane) -> PerLane {
         let mut entries = [0; LANES];
@@ -92,7 +92,7 @@ impl Readers<'_> {
 #[derive(Default)]
 pub(crate) struct Lanes {
     pairs: Vec<u32>,
-    /// Four symbols of each lane at a time.
+    /// Each word holds four symbols of one lane.
     words: Vec<PerLane>,
     /// A block's symbols, in the order of its elements.
     symbols: Vec<u8>,
@@ -136,9 +136,9 @@ impl Lanes {
                 starts[lane] >= LEAST_STATE
                     && (readers.state[lane], readers.at[lane]) == (LEAST_STATE, ends[lane])
             };
-            let sound = (0..blocks.len() * STREAMS).take_while(|&lane| is_spent(lane)).count();
-            if sound / STREAMS < count {
-                return Err(Error::damaged_block(first + sound / STREAMS));
+            let valid = (0..blocks.len() * STREAMS).take_while(|&lane| is_spent(lane)).count();
+            if valid / STREAMS < count {
+                return Err(Error::damaged_block(first + valid / STREAMS));
             }
         }
         Ok(())
@@ -150,7 +150,7 @@ impl Lanes {
 fn start<'a>(blocks: &[Block], pairs: &'a mut Vec<u32>) -> (Readers<'a>, PerLane) {
     let halves: usize =
         blocks.iter().flat_map(|block| block.lengths).map(|length| length + 1).sum();
-    // A power of two, so that a mask keeps an index within it.
+    // The length is a power of two, so that a mask keeps an index within it.
     pairs.resize(pairs.len().max(halves.next_power_of_two()), 0);
     let (mut state, mut at, mut ends) = ([0; LANES], [0; LANES], [0; LANES]);
     let mut end = 0;
@@ -224,12 +224,16 @@ fn put_in_order<const SIZE: usize>(words: &[PerLane], block: usize, symbols: &mu
 #[inline(always)]
 fn merge<const SIZE: usize>(model: &Model, symbols: &[u8], fields: &[u8], raw: &mut [u8]) {
     let elements = raw.as_chunks_mut::<SIZE>().0.iter_mut().zip(symbols);
-    let put = |element: &mut [u8; SIZE], symbol: u8, rest: u64| {
-        element.copy_from_slice(&join(SIZE, Parts { symbol, rest }).to_le_bytes()[..SIZE]);
+    let put = |element: &mut [u8; SIZE], symbol: u8, mantissa: u64| {
+        element.copy_from_slice(&join(SIZE, Parts { symbol, mantissa }).to_le_bytes()[..SIZE]);
     };
-    if SIZE <= 4 && model.width == model.dtype.rest_bits() {
+    if SIZE <= 4 && model.width == model.dtype.mantissa_bits() {
         for ((element, &symbol), field) in elements.zip(fields.chunks_exact((SIZE - 1).max(1))) {
-            put(element, symbol, field.iter().rfold(0, |rest, &byte| rest << 8 | u64::from(byte)));
+            put(
+                element,
+                symbol,
+                field.iter().rfold(0, |mantissa, &byte| mantissa << 8 | u64::from(byte)),
+            );
         }
     } else if SIZE == 4 && model.width == 8 {
         // bfloat16 values.
@@ -265,12 +269,12 @@ fn sparse<const SIZE: usize>(
                 ahead = readers.peek();
             }
             let values = readers.bits((model.width - 16 * piece).min(16), &entries, &mut ahead);
-            for (rest, value) in elements.iter_mut().zip(values) {
-                *rest |= u64::from(value) << (model.shift + 16 * piece);
+            for (mantissa, value) in elements.iter_mut().zip(values) {
+                *mantissa |= u64::from(value) << (model.shift + 16 * piece);
             }
         }
         for (element, entry) in elements.iter_mut().zip(entries) {
-            let other = join(SIZE, Parts { symbol: entry as u8, rest: *element });
+            let other = join(SIZE, Parts { symbol: entry as u8, mantissa: *element });
             let zero = u64::from(entry & 1) << (8 * SIZE - 1);
             *element = std::hint::select_unpredictable(entry & ZERO as u32 != 0, zero, other);
         }

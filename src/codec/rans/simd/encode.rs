@@ -5,14 +5,15 @@ use crate::codec::rans::syntax::{
     STREAMS, SYMBOLS, VECTOR_BYTES, ZERO, split, write_block,
 };
 
-/// A power of two above the symbols.
+/// This is a power of two that exceeds the number of symbols.
 const ENTRIES: usize = 512;
-/// A power of two above a stream's halves: its state, and at most five for an element.
+/// This is a power of two that exceeds a stream's length in halves, which is its state and at most five for
+/// each element.
 const HALVES: usize = 8 * STREAM_ELEMENTS;
 /// With this scale a reciprocal divides any state exactly, and the product fits 64 bits.
 const RECIPROCAL_BITS: u32 = 32 + SLOT_BITS;
 
-/// An element's parts, with the symbol of its own if it is a float's zero.
+/// Splits an element, and gives a float's zero its special symbol.
 #[inline(always)]
 fn parts<const SIZE: usize>(bytes: &[u8; SIZE]) -> (Parts, Option<usize>) {
     let mut wide = [0; 8];
@@ -23,7 +24,7 @@ fn parts<const SIZE: usize>(bytes: &[u8; SIZE]) -> (Parts, Option<usize>) {
 }
 
 pub(crate) fn count<const SIZE: usize>(block: &[u8]) -> Counts {
-    // Several tallies, so that a run of one symbol does not wait for its own stores.
+    // There are several tallies, so that a run of one symbol does not wait for its own stores.
     let (mut tallies, elements) = ([[0u16; ZERO]; 4], block.as_chunks::<SIZE>().0);
     for elements in elements.as_chunks::<4>().0 {
         for (tally, element) in tallies.iter_mut().zip(elements) {
@@ -35,13 +36,14 @@ pub(crate) fn count<const SIZE: usize>(block: &[u8]) -> Counts {
         *count = tallies.iter().map(|tally| u64::from(tally[symbol])).sum();
     }
     if SIZE > 1 && counts.symbols[0] == 0 {
-        counts.rests = elements.iter().fold(0, |rests, element| rests | parts(element).0.rest);
+        counts.mantissas =
+            elements.iter().fold(0, |mantissas, element| mantissas | parts(element).0.mantissa);
     } else if SIZE > 1 {
         let (mut zeros, mut negative_zeros) = (0, 0);
-        for (Parts { rest, .. }, zero) in elements.iter().map(parts) {
+        for (Parts { mantissa, .. }, zero) in elements.iter().map(parts) {
             zeros += u64::from(zero.is_some());
             negative_zeros += u64::from(zero == Some(ZERO + 1));
-            counts.rests |= std::hint::select_unpredictable(zero.is_some(), 0, rest);
+            counts.mantissas |= std::hint::select_unpredictable(zero.is_some(), 0, mantissa);
         }
         counts.symbols[0] -= zeros;
         counts.symbols[ZERO..].copy_from_slice(&[zeros - negative_zeros, negative_zeros]);
@@ -104,7 +106,7 @@ impl<'a> Encoder<'a> {
         Self { model, entries, halves: bytemuck::zeroed_box(), fields: Vec::new() }
     }
 
-    /// Appends a block, less its checksum.
+    /// Appends a block without its checksum.
     pub fn block<const SIZE: usize>(&mut self, raw: &[u8], output: &mut Vec<u8>) {
         let Self { model, entries, halves, fields } = self;
         let elements = raw.as_chunks::<SIZE>().0;
@@ -112,11 +114,11 @@ impl<'a> Encoder<'a> {
             halves.each_mut().map(|halves| Writer { state: LEAST_STATE, at: HALVES, halves });
         if SIZE > 1 && model.coding == Coding::Sparse {
             in_reverse(elements, &mut writers, |writer, element| {
-                let (Parts { symbol, rest }, zero) = parts(element);
+                let (Parts { symbol, mantissa }, zero) = parts(element);
                 let width = std::hint::select_unpredictable(zero.is_some(), 0, model.width);
                 for at in (0..model.width.div_ceil(16)).rev().map(|piece| 16 * piece) {
                     writer.bits(
-                        (rest >> (model.shift + at)) as u32,
+                        (mantissa >> (model.shift + at)) as u32,
                         width.saturating_sub(at).min(16),
                     );
                 }
@@ -160,15 +162,15 @@ fn in_reverse<const SIZE: usize>(
 
 /// `fields` has 8 bytes to spare.
 fn pack_fields<const SIZE: usize>(model: &Model, elements: &[[u8; SIZE]], fields: &mut [u8]) {
-    if model.width == model.dtype.rest_bits() {
+    if model.width == model.dtype.mantissa_bits() {
         for (field, element) in fields.chunks_exact_mut((SIZE - 1).max(1)).zip(elements) {
-            field.copy_from_slice(&parts(element).0.rest.to_le_bytes()[..field.len()]);
+            field.copy_from_slice(&parts(element).0.mantissa.to_le_bytes()[..field.len()]);
         }
         return;
     }
     let (mut pending, mut bit) = (0u64, 0);
     for element in elements {
-        pending |= parts(element).0.rest >> model.shift << (bit % 8);
+        pending |= parts(element).0.mantissa >> model.shift << (bit % 8);
         fields[bit / 8..][..8].copy_from_slice(&pending.to_le_bytes());
         pending >>= (bit % 8 + model.width as usize) / 8 * 8;
         bit += model.width as usize;

@@ -1,19 +1,20 @@
 //! The parts of a block that is not stored: lengths, fields, and the streams' words.
 
-use super::{Model, STREAMS};
+use super::constants::STREAMS;
+use super::model::Model;
 use crate::bytes::word_at;
 
 const LENGTH_BYTES: usize = 2 * STREAMS;
 
 /// A block whose lengths agree with its size.
 pub(crate) struct Block<'a> {
-    /// Of each stream, in halves of a word.
+    /// These are the streams' lengths, in *halves*: units of 16 bits.
     pub lengths: [usize; STREAMS],
-    /// The fields, and all that follows them.
+    /// This starts with the fields, and runs on to the block's end.
     pub fields: &'a [u8],
-    /// A word of each stream in turn, while all have one.
+    /// These hold a word of each stream in turn, for as long as all streams have one.
     rows: &'a [u8],
-    /// What remains of each stream.
+    /// These hold each stream's remaining words.
     tails: [&'a [u8]; STREAMS],
 }
 
@@ -32,7 +33,10 @@ impl<'a> Block<'a> {
             *tail = rest.split_off(..4 * (length.div_ceil(2) - row_count))?;
         }
         // A stream has at least its state.
-        (rest.is_empty() && shortest >= 2).then_some(Self { lengths, fields, rows, tails })
+        if !rest.is_empty() || shortest < 2 {
+            return None;
+        }
+        Some(Self { lengths, fields, rows, tails })
     }
 
     /// A stream's words. If its length is odd, the first word's low half is padding.
@@ -44,7 +48,7 @@ impl<'a> Block<'a> {
     }
 }
 
-/// Appends a block, less its checksum. The streams are halves, in the order in which they are read.
+/// Appends a block without its checksum. The streams are halves, in the order in which they are read.
 pub(crate) fn write_block(fields: &[u8], streams: [&[u16]; STREAMS], output: &mut Vec<u8>) {
     output.extend(streams.iter().flat_map(|halves| (halves.len() as u16).to_le_bytes()));
     output.extend(fields);

@@ -1,8 +1,10 @@
 //! A whole coded array: its head, its index, and blocks that each end in a checksum.
 
-use super::{BLOCK_ELEMENTS, Block, Coding, DType, Model, STREAMS, VECTOR_BYTES};
-use crate::bytes::word_at;
-use crate::bytes::{require_exactly, require_length};
+use super::block::Block;
+use super::constants::{BLOCK_ELEMENTS, STREAMS, VECTOR_BYTES};
+use super::dtype::DType;
+use super::model::{Coding, Model};
+use crate::bytes::{require_exactly, require_length, word_at};
 use crate::error::{Error, Result};
 use crate::limits::Limits;
 use crate::magic::FileKind;
@@ -11,7 +13,7 @@ use std::ops::Range;
 /// The version that this crate writes.
 const VERSION: u8 = 1;
 const HEADER_WORDS: usize = 6;
-/// A word of the index, the lengths, a state for each stream, and the checksum.
+/// A coded block takes at least a word of the index, the lengths, a state for each stream, and the checksum.
 const LEAST_BLOCK_WORDS: u64 = (1 + STREAMS / 2 + STREAMS + 1) as u64;
 
 /// What a coded array holds, read without decoding it.
@@ -33,12 +35,12 @@ impl ArrayInfo {
     }
 }
 
-/// An array whose head and length are sound. Its blocks are verified as they are read.
+/// An array whose head and length are valid. Its blocks are verified as they are read.
 pub(crate) struct CodedArray<'a> {
     pub model: Model,
     pub elements: u64,
     pub bytes: &'a [u8],
-    /// In words.
+    /// The index starts at this word.
     index_at: usize,
 }
 
@@ -56,7 +58,7 @@ pub fn max_coded_bytes(dtype: DType, elements: u64) -> u64 {
     stored_words(dtype, elements).saturating_mul(4)
 }
 
-/// Seeded with the piece's number, so that a sound block in another's place fails.
+/// The checksum is seeded with the piece's number, so that a valid block in the wrong place fails it.
 fn checksum(piece: usize, bytes: &[u8]) -> [u8; 4] {
     let mut checksum = crc32fast::Hasher::new_with_initial(piece as u32);
     checksum.update(bytes);
@@ -125,7 +127,7 @@ impl<'a> CodedArray<'a> {
         block * size..self.decoded_bytes().min(block * size + size)
     }
 
-    /// In words. A block past the last starts where the array ends.
+    /// Gives the word at which a block starts. A block past the last starts where the array ends.
     fn start_of(&self, block: usize) -> usize {
         match self.model.coding {
             _ if block >= self.blocks() => self.bytes.len() / 4,
@@ -134,34 +136,36 @@ impl<'a> CodedArray<'a> {
         }
     }
 
-    /// What the index gives for some blocks, unverified. If that lies outside the array, no bytes.
+    /// Gives the unverified bytes that the index assigns to some blocks, or none if they lie outside the array.
     pub fn coded_bytes_of(&self, blocks: Range<usize>) -> &'a [u8] {
         let [start, end] =
             [blocks.start, blocks.end].map(|block| self.start_of(block).saturating_mul(4));
         self.bytes.get(start..end).unwrap_or_default()
     }
 
-    /// A block less its checksum, which is verified. That covers its words of the index too.
+    /// Verifies a block, and gives it without its checksum. A wrong word of the index fails that checksum too.
     pub fn block(&self, block: usize) -> Result<&'a [u8]> {
         let first =
             self.index_at + if self.model.coding == Coding::Stored { 0 } else { self.blocks() };
-        let bytes = Some(self.coded_bytes_of(block..block + 1));
-        (bytes
-            .filter(|_| block > 0 || self.start_of(0) == first)
-            .and_then(|bytes| verified(block + 1, bytes)))
-        .ok_or_else(|| Error::damaged_block(block))
+        if block == 0 && self.start_of(0) != first {
+            return Err(Error::damaged_block(block));
+        }
+        verified(block + 1, self.coded_bytes_of(block..block + 1))
+            .ok_or_else(|| Error::damaged_block(block))
     }
 
     /// Verifies some blocks, and makes an array of them for a decoder that skips their checksums.
     pub fn excerpt(&self, numbers: Range<usize>) -> Result<Vec<u8>> {
         let (model, is_stored) = (&self.model, self.model.coding == Coding::Stored);
-        let sound = |number: usize| {
-            let (block, vectors) =
-                (self.block(number)?, self.bytes_in(number).len().div_ceil(VECTOR_BYTES));
-            let is_sound = is_stored || Block::parse(model, vectors, block).is_some();
-            is_sound.then_some(block).ok_or_else(|| Error::damaged_block(number))
-        };
-        let blocks = numbers.clone().map(sound).collect::<Result<Vec<_>>>()?;
+        let mut blocks = Vec::with_capacity(numbers.len());
+        for number in numbers.clone() {
+            let block = self.block(number)?;
+            let vectors = self.bytes_in(number).len().div_ceil(VECTOR_BYTES);
+            if !is_stored && Block::parse(model, vectors, block).is_none() {
+                return Err(Error::damaged_block(number));
+            }
+            blocks.push(block);
+        }
         let indexed = if is_stored { &[] } else { &blocks[..] };
         let words = self.index_at
             + indexed.len()
@@ -170,9 +174,10 @@ impl<'a> CodedArray<'a> {
         let mut bytes = Vec::with_capacity(4 * words);
         write_head(model, (raw_bytes / model.dtype.bytes()) as u64, words as u32, &mut bytes);
         write_index(indexed, &mut bytes);
-        blocks
-            .iter()
-            .for_each(|block| [block, &[0; 4][..]].iter().for_each(|part| bytes.extend(*part)));
+        for block in blocks {
+            bytes.extend(block);
+            bytes.extend([0; 4]);
+        }
         Ok(bytes)
     }
 }
@@ -199,7 +204,7 @@ fn write_index(blocks: &[&[u8]], bytes: &mut Vec<u8>) {
     }
 }
 
-/// The coded array of `raw`, given its blocks under a model. If they are no smaller, it is stored.
+/// Builds the coded array of `raw` from its coded blocks. If those save nothing, it stores `raw` as it is.
 pub(crate) fn assemble(model: &Model, raw: &[u8], blocks: &[&[u8]]) -> Result<Vec<u8>> {
     let (dtype, elements) = (model.dtype, (raw.len() / model.dtype.bytes()) as u64);
     let blocks_at = HEADER_WORDS + model.table().count() + 1 + blocks.len();
@@ -213,9 +218,15 @@ pub(crate) fn assemble(model: &Model, raw: &[u8], blocks: &[&[u8]]) -> Result<Ve
     let mut bytes = Vec::new();
     crate::memory::reserve(&mut bytes, (words as usize).saturating_mul(4))?;
     write_head(model, elements, words, &mut bytes);
-    let stored: Vec<_> = raw.chunks(dtype.block_bytes()).filter(|_| is_stored).collect();
-    write_index(if is_stored { &[] } else { blocks }, &mut bytes);
-    for (number, &block) in if is_stored { &stored } else { blocks }.iter().enumerate() {
+    let stored: Vec<_>;
+    let blocks = if is_stored {
+        stored = raw.chunks(dtype.block_bytes()).collect();
+        &stored
+    } else {
+        write_index(blocks, &mut bytes);
+        blocks
+    };
+    for (number, &block) in blocks.iter().enumerate() {
         let start = bytes.len();
         bytes.extend(block);
         if is_stored {

@@ -1,6 +1,6 @@
-//! Element types, and how an element parts into a symbol and the rest.
+//! Element types, and how an element splits into a symbol and a mantissa.
 
-use super::BLOCK_ELEMENTS;
+use super::constants::BLOCK_ELEMENTS;
 use crate::error::{Error, Result};
 use std::fmt;
 
@@ -28,7 +28,7 @@ pub enum DType {
 }
 
 impl DType {
-    /// In the order of their codes in the format.
+    /// They are in the order of their codes in the format.
     pub(crate) const ALL: [Self; 7] =
         [Self::U8, Self::F8E4M3, Self::F8E5M2, Self::F16, Self::BF16, Self::F32, Self::F64];
 
@@ -47,11 +47,11 @@ impl DType {
     }
 
     /// The bits of an element that are not its symbol.
-    pub(crate) fn rest_bits(self) -> u32 {
+    pub(crate) fn mantissa_bits(self) -> u32 {
         8 * (self.bytes() as u32 - 1)
     }
 
-    /// The elements in so many bytes, which must be a whole number.
+    /// Counts the elements in `bytes` bytes. It fails unless that is a whole number.
     pub(crate) fn elements_in(self, bytes: usize) -> Result<u64> {
         if !bytes.is_multiple_of(self.bytes()) {
             return Err(Error::invalid(format!(
@@ -81,43 +81,44 @@ impl std::str::FromStr for DType {
     }
 }
 
-/// The 8 bits of an element that are entropy-coded, and the others.
+/// An element's *symbol* is the 8 bits that rANS codes, which for a float are mostly its exponent. All its other
+/// bits, the sign included, are called its *mantissa*.
 #[derive(Clone, Copy)]
 pub(crate) struct Parts {
     pub symbol: u8,
-    pub rest: u64,
+    pub mantissa: u64,
 }
 
-/// Parts an element of `size` bytes. Both zeros have the symbol 0, and no rest but the sign.
+/// Splits an element of `size` bytes. Both zeros have the symbol 0, and no bit in their mantissa but the sign.
 #[inline(always)]
 pub(crate) fn split(size: usize, element: u64) -> Parts {
     if size == 1 {
-        return Parts { symbol: element as u8, rest: 0 };
+        return Parts { symbol: element as u8, mantissa: 0 };
     }
     let below = sign_place(size);
-    let rest = element & ((1 << below) - 1) | element >> (8 * size - 1) << below;
+    let mantissa = element & ((1 << below) - 1) | element >> (8 * size - 1) << below;
     if size < 8 {
-        return Parts { symbol: (element >> below) as u8, rest };
+        return Parts { symbol: (element >> below) as u8, mantissa };
     }
     let exponent = swap_extremes(element >> 52 & 0x7ff).wrapping_sub(F32_LEAST) & 0x7ff;
-    Parts { symbol: exponent as u8, rest: rest | exponent >> 8 << 53 }
+    Parts { symbol: exponent as u8, mantissa: mantissa | exponent >> 8 << 53 }
 }
 
 /// The inverse of [`split`].
 #[inline(always)]
-pub(crate) fn join(size: usize, Parts { symbol, rest }: Parts) -> u64 {
+pub(crate) fn join(size: usize, Parts { symbol, mantissa }: Parts) -> u64 {
     if size == 1 {
         return symbol.into();
     }
     let below = sign_place(size);
     let middle = match size {
-        8 => swap_extremes(((u64::from(symbol) | rest >> 53 << 8) + F32_LEAST) & 0x7ff),
+        8 => swap_extremes(((u64::from(symbol) | mantissa >> 53 << 8) + F32_LEAST) & 0x7ff),
         _ => symbol.into(),
     };
-    rest & ((1 << below) - 1) | middle << below | (rest >> below & 1) << (8 * size - 1)
+    mantissa & ((1 << below) - 1) | middle << below | (mantissa >> below & 1) << (8 * size - 1)
 }
 
-/// Where the rest holds the sign: above the bits that lie below the symbol.
+/// The bit of the mantissa that holds the sign. It follows the bits that lie below the symbol in the element.
 #[inline(always)]
 pub(super) fn sign_place(size: usize) -> u32 {
     if size == 8 { 52 } else { 8 * size as u32 - 9 }

@@ -1,11 +1,11 @@
 //! What all blocks of an array are coded with, and how an encoder chooses it.
 
-use super::dtype::sign_place;
-use super::{DType, SLOTS, SYMBOLS, VECTOR_BYTES, ZERO};
+use super::constants::{SLOTS, SYMBOLS, VECTOR_BYTES, ZERO};
+use super::dtype::{DType, sign_place};
 use crate::bytes::word_at;
 use crate::error::{Error, Result};
 
-/// In the order of their codes in the format.
+/// How an array's blocks are written. The variants are in the order of their codes in the format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Coding {
     /// The bytes as they are.
@@ -16,7 +16,7 @@ pub(crate) enum Coding {
     Sparse,
 }
 
-/// A symbol's slots.
+/// The table slots that stand for one symbol.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Span {
     pub start: u32,
@@ -27,33 +27,35 @@ pub(crate) struct Span {
 pub(crate) struct Model {
     pub dtype: DType,
     pub coding: Coding,
-    /// An element's field is `width` bits of its rest, from bit `shift`. The other bits are 0.
+    /// An element's field is `width` bits of its mantissa, from bit `shift`. The other bits are 0.
     pub shift: u32,
     pub width: u32,
     pub spans: [Span; SYMBOLS],
 }
 
-/// An array's statistics, with its padding.
+/// An array's statistics. The zeros that pad its last vector count too.
 #[derive(Clone)]
 pub(crate) struct Counts {
     /// A float's zeros are counted under [`ZERO`] and the symbol after it.
     pub symbols: [u64; SYMBOLS],
-    /// The bits that are set in the rest of any element but a zero.
-    pub rests: u64,
+    /// The bits that are set in the mantissa of any element but a zero.
+    pub mantissas: u64,
 }
 
 impl Counts {
-    pub const NONE: Self = Self { symbols: [0; SYMBOLS], rests: 0 };
+    pub const NONE: Self = Self { symbols: [0; SYMBOLS], mantissas: 0 };
 
     pub fn add(mut self, other: Self) -> Self {
-        self.symbols.iter_mut().zip(other.symbols).for_each(|(count, more)| *count += more);
-        Self { rests: self.rests | other.rests, ..self }
+        for (count, more) in self.symbols.iter_mut().zip(other.symbols) {
+            *count += more;
+        }
+        Self { mantissas: self.mantissas | other.mantissas, ..self }
     }
 }
 
-/// The sparse coding is slower, and is taken when at least one element in so many is a zero.
+/// The sparse coding is slower, and is taken when at least one element in this many is a zero.
 const SPARSE_FROM: u64 = 32;
-/// Counts are scaled to so many bits, so that a shader's 32 hold their product with the slots.
+/// Counts are scaled down to this many bits, so that a count times `SLOTS` fits a shader's 32 bits.
 const COUNT_BITS: u32 = 20;
 
 impl Model {
@@ -62,23 +64,23 @@ impl Model {
         Self { dtype, coding: Coding::Stored, shift: 0, width: 0, spans }
     }
 
-    /// Twin of `choose` in `shaders/array/encode.wgsl`. There must be an element.
-    pub fn choose(dtype: DType, Counts { mut symbols, mut rests }: Counts) -> Self {
+    /// The GPU encoder's `choose` makes the same choice. The array must not be empty.
+    pub fn choose(dtype: DType, Counts { mut symbols, mut mantissas }: Counts) -> Self {
         let (elements, zeros) = (symbols.iter().sum::<u64>(), symbols[ZERO] + symbols[ZERO + 1]);
-        let is_sparse = zeros >= elements.div_ceil(SPARSE_FROM) && rests != 0;
+        let is_sparse = zeros >= elements.div_ceil(SPARSE_FROM) && mantissas != 0;
         if !is_sparse {
             if symbols[ZERO + 1] > 0 {
-                rests |= 1 << sign_place(dtype.bytes());
+                mantissas |= 1 << sign_place(dtype.bytes());
             }
             symbols[0] += zeros;
             symbols[ZERO..].fill(0);
         }
-        let shift = if rests == 0 { 0 } else { rests.trailing_zeros() };
+        let shift = if mantissas == 0 { 0 } else { mantissas.trailing_zeros() };
         Self {
             dtype,
             coding: if is_sparse { Coding::Sparse } else { Coding::Split },
             shift,
-            width: 64 - rests.leading_zeros() - shift,
+            width: 64 - mantissas.leading_zeros() - shift,
             spans: share_slots(&symbols, elements),
         }
     }
@@ -98,12 +100,12 @@ impl Model {
             model.spans[symbol] = Span { start, frequency: end - start };
             (next_symbol, start) = (symbol + 1, end);
         }
-        let is_sound = match coding {
+        let is_valid = match coding {
             Coding::Stored => widths == 0,
             Coding::Sparse if dtype.bytes() == 1 => false,
-            _ => start == SLOTS && shift + width <= dtype.rest_bits(),
+            _ => start == SLOTS && shift + width <= dtype.mantissa_bits(),
         };
-        if is_sound { Ok(model) } else { Err(damaged()) }
+        if is_valid { Ok(model) } else { Err(damaged()) }
     }
 
     /// The symbols that occur, with their slots.
@@ -118,7 +120,7 @@ impl Model {
     }
 }
 
-/// A symbol that is too rare for a slot gets one, and the common ones share the others.
+/// Shares the table slots among the symbols by their counts. A symbol that is too rare to earn a slot gets one.
 fn share_slots(symbols: &[u64; SYMBOLS], elements: u64) -> [Span; SYMBOLS] {
     let scale = (elements.ilog2() + 1).saturating_sub(COUNT_BITS);
     let present = || (0..SYMBOLS).filter(|&symbol| symbols[symbol] > 0);
@@ -131,9 +133,10 @@ fn share_slots(symbols: &[u64; SYMBOLS], elements: u64) -> [Span; SYMBOLS] {
     let mut spans = [Span::default(); SYMBOLS];
     let (mut start, mut rare, mut common) = (0, 0, 0);
     for symbol in present() {
-        match is_rare(&symbol) {
-            true => rare += 1,
-            false => common += count(symbol),
+        if is_rare(&symbol) {
+            rare += 1;
+        } else {
+            common += count(symbol);
         }
         let end = rare + common * shared / common_total;
         spans[symbol] = Span { start, frequency: end - start };

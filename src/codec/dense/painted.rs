@@ -1,11 +1,8 @@
 //! Painted patches: each row is the row above with strokes of one colour on it. They suit masks,
-//! screens and sparse depth.
+//! screens and sparse depth. The reference and the vectorised coder share this.
 
-use super::{Canvas, Color, ColorRow, Opening, plane_order};
-use crate::codec::bits::Damaged;
-use crate::codec::bits::{BitReader, BitWriter, bit_length, signed, unzigzag, zigzag};
-use crate::codec::dense::syntax::Header;
-use crate::codec::dense::syntax::PATCH_WIDTH;
+use super::syntax::{Canvas, Color, ColorRow, Header, Opening, PATCH_WIDTH, plane_order};
+use crate::codec::bits::{BitReader, BitWriter, Damaged, bit_length, signed, unzigzag, zigzag};
 use std::ops::Range;
 
 const COLUMN_BITS: u32 = 4;
@@ -25,14 +22,14 @@ impl Colors {
         Self { recent: [color; 4], newest: color }
     }
 
-    fn reuse(&mut self, slot: usize) -> Color {
-        for slot in (0..slot).rev() {
-            self.recent.swap(slot, slot + 1);
+    fn reuse(&mut self, index: usize) -> Color {
+        for index in (0..index).rev() {
+            self.recent.swap(index, index + 1);
         }
         self.recent[0]
     }
 
-    /// Leaves the first slot alone, so that a background outlasts any number of new colours.
+    /// Leaves the first recent colour in place, so that a background outlasts any number of new colours.
     fn add(&mut self, color: Color) -> Color {
         let [first, second, third, _] = self.recent;
         *self = Self { recent: [first, color, second, third], newest: color };
@@ -42,7 +39,7 @@ impl Colors {
 
 enum Paint {
     Recent(usize),
-    /// Zigzagged differences, in plane order.
+    /// These are zigzagged differences from the newest colour, in the order of the planes.
     New([u32; 4]),
 }
 
@@ -61,11 +58,11 @@ fn find_strokes(header: &Header, color: Color, pixels: &[ColorRow]) -> Vec<Strok
         while let Some(start) = (x..PATCH_WIDTH).find(|&x| row[x] != above[x]) {
             let color = row[start];
             let end = (start..PATCH_WIDTH).find(|&x| row[x] != color).unwrap_or(PATCH_WIDTH);
-            // One pixel is the cheapest length, and any other costs the same.
+            // A stroke of one pixel takes the fewest bits, and all longer ones take equally many.
             x = if above[start + 1..end].iter().all(|&old| old == color) { start + 1 } else { end };
-            let paint = if let Some(slot) = colors.recent.iter().position(|&old| old == color) {
-                colors.reuse(slot);
-                Paint::Recent(slot)
+            let paint = if let Some(index) = colors.recent.iter().position(|&old| old == color) {
+                colors.reuse(index);
+                Paint::Recent(index)
             } else {
                 let mut numbers = [0; 4];
                 for (number, &channel) in numbers.iter_mut().zip(plane_order(header.channels())) {
@@ -87,7 +84,7 @@ fn zeros_of(number: u32, order: u32) -> u32 {
     bit_length((number >> order) + 1) - 1
 }
 
-/// The Exp-Golomb order for these planes: the lowest that one more would not improve on.
+/// Picks the Exp-Golomb order for these planes. It raises the order for as long as that saves bits.
 fn best_order(strokes: &[Stroke], planes: Range<usize>) -> u32 {
     let numbers = || {
         strokes.iter().flat_map(|stroke| match &stroke.paint {
@@ -129,7 +126,9 @@ pub(crate) fn encode(header: &Header, opening: Opening, pixels: &[ColorRow]) -> 
     let strokes = find_strokes(header, opening.above(header), pixels);
     let orders = [best_order(&strokes, 0..1), best_order(&strokes, 1..channels)];
     let mut stream = opening.put(header);
-    orders[..channels.min(2)].iter().for_each(|&order| stream.put(order, ORDER_BITS));
+    for &order in &orders[..channels.min(2)] {
+        stream.put(order, ORDER_BITS);
+    }
 
     let mut strokes = strokes.iter().peekable();
     for y in 0..pixels.len() {
@@ -140,7 +139,7 @@ pub(crate) fn encode(header: &Header, opening: Opening, pixels: &[ColorRow]) -> 
             put_column(&mut stream, columns.end - 1, columns.start);
             x = columns.end;
             match paint {
-                Paint::Recent(slot) => stream.put_unary(1 + *slot as u32),
+                Paint::Recent(index) => stream.put_unary(1 + *index as u32),
                 Paint::New(numbers) => {
                     stream.put_unary(0);
                     for (plane, &number) in numbers[..channels].iter().enumerate() {
@@ -188,7 +187,7 @@ pub(super) fn decode(
                     }
                     colors.add(color)
                 }
-                slot => colors.reuse(slot as usize - 1),
+                index => colors.reuse(index as usize - 1),
             };
             canvas.paint(start..x, opening.with_green(header, color, u16::wrapping_add));
         }

@@ -1,58 +1,11 @@
-//! The pieces of a `dense` image: its value table, and its rows of patches.
+//! A row of patches. It starts with an *entry* for each patch, which gives the patch's kind and the length of
+//! its stream. The streams follow.
 
-use crate::codec::grid::{Grid, Rect};
-use crate::codec::payload::Payload;
+use super::header::Header;
+use crate::codec::grid::Rect;
 use std::ops::Range;
 
-pub(crate) const PATCH_WIDTH: usize = 16;
-pub(crate) const PATCH_HEIGHT: usize = 32;
-
-/// What a coder must know before it reads or writes a patch. It dereferences to its grid.
-#[derive(Clone, Copy)]
-pub(crate) struct Header {
-    pub grid: Grid,
-    /// The number of entries in the value table.
-    pub value_count: usize,
-}
-
-impl std::ops::Deref for Header {
-    type Target = Grid;
-
-    fn deref(&self) -> &Grid {
-        &self.grid
-    }
-}
-
-impl Header {
-    /// The bits that a sample takes where it is written out in full.
-    pub fn sample_bits(&self) -> u32 {
-        match self.value_count {
-            0 => self.pixel_type.depth().into(),
-            count => (count - 1).ilog2() + 1,
-        }
-    }
-}
-
-/// An image as a `dense` decoder sees it.
-pub(crate) struct Coded<'a> {
-    pub header: Header,
-    pub values: &'a [[u8; 2]],
-    payload: &'a Payload<'a>,
-}
-
-impl<'a> Coded<'a> {
-    pub fn new(payload: &'a Payload<'a>) -> Self {
-        let header = Header { grid: payload.grid, value_count: payload.values.len() };
-        Self { header, values: payload.values, payload }
-    }
-
-    /// The piece that holds a row of patches. Piece 0 is the value table.
-    pub fn row(&self, patch_row: usize) -> &'a [u8] {
-        self.payload.piece(1 + patch_row)
-    }
-}
-
-/// How a patch's stream is to be read. The numbers are those of `shaders/dense.wgsl`.
+/// How a patch's stream is to be read. The numbers are those of `shaders/decode.wgsl`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
     /// One pixel, which fills the patch.
@@ -94,7 +47,7 @@ struct Entries<'a> {
     rest: &'a [u8],
     patches: Range<usize>,
     last: Option<Entry>,
-    /// What is left of a run of repeats.
+    /// This many patches of a run of repeats are still to come.
     repeats: usize,
 }
 
@@ -127,9 +80,9 @@ impl Iterator for Entries<'_> {
     }
 }
 
-/// The entries of some patches of a row, and the bytes that all of the row's entries take.
-/// Nothing if they do not add up to its piece.
-pub(crate) fn entries(
+/// Gives the entries of some patches of a row, and the bytes that all of the row's entries take.
+/// It gives nothing if the entries and their streams do not add up to the row's piece.
+pub(crate) fn parse_entries(
     header: &Header,
     patch_row: usize,
     piece: &[u8],
@@ -149,7 +102,7 @@ pub(crate) fn entries(
     for Entry { stream, .. } in &mut wanted {
         *stream = first + stream.start..first + stream.end;
     }
-    (scan.repeats == 0 && padding < 4).then_some((wanted, first))
+    if scan.repeats == 0 && padding < 4 { Some((wanted, first)) } else { None }
 }
 
 /// Builds the piece of one row of patches.
@@ -158,7 +111,7 @@ pub(crate) struct RowWriter {
     entries: Vec<u8>,
     streams: Vec<u8>,
     last: Option<Entry>,
-    /// Repeats of `last` that are not yet in `entries`.
+    /// This many repeats of `last` are not yet in `entries`.
     repeats: usize,
 }
 

@@ -1,0 +1,167 @@
+//! Opens a decoder, and chooses where it runs.
+
+#[cfg(feature = "gpu")]
+use super::fallback::Fallback;
+use crate::codec::simd::Level;
+use crate::error::{Error, Result};
+#[cfg(feature = "gpu")]
+use crate::gpu::{self, GpuDecoder};
+use crate::limits::Limits;
+use std::fmt;
+
+/// With more threads than this, the CPU decodes sooner than a GPU can fetch the coded bytes and send
+/// back the pixels.
+#[cfg(feature = "gpu")]
+const THREADS_THAT_A_GPU_BEATS: usize = 4;
+
+/// Where decoding runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Backend {
+    /// Whichever backend gets pixels into host memory soonest. That is the CPU, unless it has at most four threads and
+    /// there is a hardware GPU; if the GPU then fails, the CPU takes over.
+    #[default]
+    Auto,
+    /// A wgpu adapter, which may be a software one. It never falls back to the CPU.
+    Gpu,
+    /// The CPU's vector instructions, on the current [rayon](https://docs.rs/rayon) pool.
+    Cpu,
+    /// The plain scalar decoder that the others are tested against.
+    Reference,
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(match self {
+            Self::Auto => "auto",
+            Self::Gpu => "gpu",
+            Self::Cpu => "cpu",
+            Self::Reference => "reference",
+        })
+    }
+}
+
+/// A backend that has been opened.
+pub(super) enum Engine {
+    /// Only `Backend::Auto` has a fallback.
+    #[cfg(feature = "gpu")]
+    Gpu {
+        gpu: Box<GpuDecoder>,
+        fallback: Option<Fallback>,
+    },
+    /// `why` says why `Backend::Auto` did not take a GPU.
+    Cpu {
+        level: Level,
+        why: Option<String>,
+    },
+    Reference,
+}
+
+/// Decodes files to host memory. Make one and reuse it, from any number of threads.
+///
+/// It displays as where it runs and, if [`Backend::Auto`] passed over the GPU or had to leave it, why.
+pub struct Decoder {
+    pub(super) engine: Engine,
+    pub(crate) limits: Limits,
+}
+
+impl Decoder {
+    /// Opens a backend. Only [`Backend::Gpu`] can fail.
+    pub fn new(backend: Backend) -> Result<Self> {
+        match backend {
+            Backend::Cpu => Ok(Self::on_cpu(Level::best(), None)),
+            Backend::Reference => Ok(Self { engine: Engine::Reference, limits: Limits::default() }),
+            #[cfg(feature = "gpu")]
+            Backend::Auto | Backend::Gpu => gpu::block_on(Self::new_async(backend))
+                .unwrap_or_else(|cause| Self::without_gpu(backend, cause)),
+            #[cfg(not(feature = "gpu"))]
+            Backend::Auto | Backend::Gpu => {
+                let cause = "l3-codec was built without its `gpu` feature";
+                Self::without_gpu(backend, Error::new(crate::error::ErrorKind::Gpu, cause))
+            }
+        }
+    }
+
+    /// [`Self::new`] for async code.
+    pub async fn new_async(backend: Backend) -> Result<Self> {
+        #[cfg(feature = "gpu")]
+        if let Backend::Auto | Backend::Gpu = backend {
+            let (is_auto, threads) = (backend == Backend::Auto, rayon::current_num_threads());
+            if is_auto && threads > THREADS_THAT_A_GPU_BEATS {
+                let why = format!("{threads} threads reach host memory sooner than a GPU");
+                return Ok(Self::on_cpu(Level::best(), Some(why)));
+            }
+            if is_auto && cfg!(target_family = "wasm") {
+                let why = "in a browser, only async calls could use a GPU".into();
+                return Ok(Self::on_cpu(Level::best(), Some(why)));
+            }
+            return match GpuDecoder::open_best(!is_auto).await {
+                Ok(gpu) => Ok(Self::on_gpu(gpu, is_auto)),
+                Err(error) => Self::without_gpu(backend, error),
+            };
+        }
+        Self::new(backend)
+    }
+
+    pub(crate) fn on_cpu(level: Level, why: Option<String>) -> Self {
+        Self { engine: Engine::Cpu { level, why }, limits: Limits::default() }
+    }
+
+    #[cfg(feature = "gpu")]
+    pub(crate) fn on_gpu(gpu: GpuDecoder, falls_back: bool) -> Self {
+        let fallback = falls_back.then(Fallback::default);
+        Self { engine: Engine::Gpu { gpu: Box::new(gpu), fallback }, limits: Limits::default() }
+    }
+
+    fn without_gpu(backend: Backend, cause: Error) -> Result<Self> {
+        if backend == Backend::Gpu {
+            return Err(cause);
+        }
+        log::info!("decoding on the CPU: {cause}");
+        Ok(Self::on_cpu(Level::best(), Some(cause.to_string())))
+    }
+
+    /// Replaces the default limits.
+    #[must_use]
+    pub fn with_limits(mut self, limits: Limits) -> Self {
+        self.limits = limits;
+        #[cfg(feature = "gpu")]
+        if let Engine::Gpu { gpu, fallback } = self.engine {
+            self.engine = Engine::Gpu { gpu: Box::new(gpu.with_limits(limits)), fallback };
+        }
+        self
+    }
+
+    /// The backend in use, which is never [`Backend::Auto`].
+    pub fn backend(&self) -> Backend {
+        match self.engine {
+            #[cfg(feature = "gpu")]
+            Engine::Gpu { .. } => Backend::Gpu,
+            Engine::Cpu { .. } => Backend::Cpu,
+            Engine::Reference => Backend::Reference,
+        }
+    }
+}
+
+impl fmt::Display for Decoder {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.engine {
+            #[cfg(feature = "gpu")]
+            Engine::Gpu { gpu, fallback } => {
+                match fallback.as_ref().and_then(Fallback::first_cause) {
+                    Some(cause) => write!(formatter, "{gpu}, or else the CPU ({cause})"),
+                    None => fmt::Display::fmt(gpu, formatter),
+                }
+            }
+            Engine::Cpu { why: None, .. } => write!(formatter, "the CPU"),
+            Engine::Cpu { why: Some(why), .. } => write!(formatter, "the CPU ({why})"),
+            Engine::Reference => write!(formatter, "the reference decoder"),
+        }
+    }
+}
+
+impl fmt::Debug for Decoder {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Decoder(on {self})")
+    }
+}

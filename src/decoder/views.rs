@@ -1,0 +1,185 @@
+//! Decodes images, or parts of them, into the caller's memory.
+
+use super::backend::{Decoder, Engine};
+use super::images::info_within;
+use crate::codec::lll;
+use crate::codec::simd::Level;
+use crate::container::ImageFile;
+use crate::cpu;
+use crate::error::{Error, Result};
+use crate::image::Image;
+use crate::info::Info;
+use crate::layout::{Layout, Shape, View};
+use crate::memory::zeroed_bytes;
+use rayon::prelude::*;
+
+impl Decoder {
+    /// Verifies one file and decodes it into `pixels`, laid out as in an [`Image`] but with rows that
+    /// start `row_stride` bytes apart. Bytes between and after the rows are left alone.
+    ///
+    /// [`info`](crate::info()) tells the size beforehand. The CPU backend allocates no image. A file that fails its
+    /// checksums leaves `pixels` untouched; one that passes them and is still malformed may leave
+    /// some rows written.
+    ///
+    /// ```
+    /// # use l3_codec::{Backend, Decoder, Image, PixelType};
+    /// # let file = l3_codec::encode(&Image::new(3, 2, PixelType::GRAY8, vec![9; 6])?, &Default::default())?;
+    /// let mut pixels = [0; 8];
+    /// let info = Decoder::new(Backend::Cpu)?.decode_into(&file, &mut pixels, 4)?;
+    /// assert_eq!((info.width, pixels), (3, [9, 9, 9, 0, 9, 9, 9, 0]));
+    /// # Ok::<(), l3_codec::Error>(())
+    /// ```
+    pub fn decode_into(&self, file: &[u8], pixels: &mut [u8], row_stride: usize) -> Result<Info> {
+        let parsed = ImageFile::parse(file, &self.limits)?;
+        let info = parsed.info(&self.limits)?;
+        if let (Engine::Cpu { level, .. }, ImageFile::L3(coded)) = (&self.engine, &parsed) {
+            cpu::verify(coded)?;
+            cpu::decode_into(*level, coded, rows_of(&info, pixels, row_stride)?, row_stride)?;
+            return Ok(info);
+        }
+        let layout = Layout::of(&info).row_stride(row_stride as u64);
+        let pixels = rows_of(&info, pixels, row_stride)?;
+        self.decode_batch_into(&[View::new(file)], &layout, pixels)?.remove(0)?;
+        Ok(info)
+    }
+
+    /// Decodes `width` by `height` pixels from column `x` and row `y`, which must lie within the
+    /// image. Only the patches under them are verified and decoded. The metadata is kept.
+    pub fn decode_crop(
+        &self,
+        file: &[u8],
+        x: u32,
+        y: u32,
+        width: u32,
+        height: u32,
+    ) -> Result<Image> {
+        let info = info_within(file, &self.limits)?;
+        let is_within =
+            |start: u32, length, side| length > 0 && start.saturating_add(length) <= side;
+        if !is_within(x, width, info.width) || !is_within(y, height, info.height) {
+            return Err(Error::invalid(format!(
+                "the crop of {width}x{height} at {x},{y} does not lie within the {}x{} image",
+                info.width, info.height
+            )));
+        }
+        let mut pixels = zeroed_bytes(self.limits.check_image(width, height, info.pixel_type)?)?;
+        let view = View::new(file).crop(x as i32, y as i32, width, height);
+        let layout = Layout::stored(width, height, info.pixel_type);
+        self.decode_batch_into(&[view], &layout, &mut pixels)?.remove(0)?;
+        Image::new(width, height, info.pixel_type, pixels)?.with_metadata(info.metadata)
+    }
+
+    /// Decodes each view into its slot of `output`, with the same bytes on every backend.
+    ///
+    /// It fails as a whole, with nothing written, if the layout is invalid or `output` is too short.
+    /// Otherwise it gives a result for each view in order. A view that fails its checksums or does not
+    /// suit the layout leaves its slot untouched; one that passes them and is still malformed may
+    /// leave it partly written.
+    ///
+    /// ```
+    /// # use l3_codec::{Backend, Channels, Decoder, Element, Image, Layout, PixelType, View};
+    /// # let file = l3_codec::encode(&Image::new(3, 1, PixelType::GRAY8, vec![1, 2, 3])?, &Default::default())?;
+    /// // The file holds one row of gray: 1, 2, 3.
+    /// let views = [View::new(&file).flip(true), View::new(&file).crop(1, 0, 3, 1)];
+    /// let layout = Layout::new(3, 1, Channels::Gray, Element::U8).pad(&[9.0]);
+    /// let mut output = [0; 6];
+    /// for result in Decoder::new(Backend::Cpu)?.decode_batch_into(&views, &layout, &mut output)? {
+    ///     result?;
+    /// }
+    /// assert_eq!(output, [3, 2, 1, 2, 3, 9]);
+    /// # Ok::<(), l3_codec::Error>(())
+    /// ```
+    pub fn decode_batch_into(
+        &self,
+        views: &[View<impl AsRef<[u8]> + Sync>],
+        layout: &Layout,
+        output: &mut [u8],
+    ) -> Result<Vec<Result<()>>> {
+        let level = match &self.engine {
+            #[cfg(feature = "gpu")]
+            Engine::Gpu { gpu, .. } => {
+                let results = gpu.decode_batch_into(views, layout, output)?;
+                return self.retry_views(results, views, layout, output);
+            }
+            Engine::Cpu { level, .. } => *level,
+            Engine::Reference => Level::Scalar,
+        };
+        let shape = layout.shape()?;
+        let slots = views.par_iter().zip(shape.slots(views.len(), output)?);
+        Ok(slots.map(|(view, slot)| self.decode_view(level, view, layout, &shape, slot)).collect())
+    }
+
+    /// [`Self::decode_batch_into`] for async code.
+    pub async fn decode_batch_into_async(
+        &self,
+        views: &[View<impl AsRef<[u8]> + Sync>],
+        layout: &Layout,
+        output: &mut [u8],
+    ) -> Result<Vec<Result<()>>> {
+        #[cfg(feature = "gpu")]
+        if let Engine::Gpu { gpu, .. } = &self.engine {
+            let results = gpu.decode_batch_into_async(views, layout, output).await?;
+            return self.retry_views(results, views, layout, output);
+        }
+        self.decode_batch_into(views, layout, output)
+    }
+
+    /// Lets the fallback, if there is one, retry the views that the GPU failed on.
+    #[cfg(feature = "gpu")]
+    fn retry_views(
+        &self,
+        on_gpu: Vec<Result<()>>,
+        views: &[View<impl AsRef<[u8]>>],
+        layout: &Layout,
+        output: &mut [u8],
+    ) -> Result<Vec<Result<()>>> {
+        let Engine::Gpu { fallback: Some(fallback), .. } = &self.engine else { return Ok(on_gpu) };
+        let shape = layout.shape()?;
+        let slots = shape.slots(views.len(), output)?;
+        let mut results = Vec::new();
+        for ((result, view), slot) in on_gpu.into_iter().zip(views).zip(slots) {
+            let on_cpu = || self.decode_view(Level::best(), view, layout, &shape, slot);
+            results.push(fallback.retry(result, on_cpu));
+        }
+        Ok(results)
+    }
+
+    fn decode_view(
+        &self,
+        level: Level,
+        view: &View<impl AsRef<[u8]>>,
+        layout: &Layout,
+        shape: &Shape,
+        slot: &mut [u8],
+    ) -> Result<()> {
+        match ImageFile::parse(view.source.as_ref(), &self.limits)? {
+            ImageFile::L3(coded) => {
+                cpu::decode_view(level, &coded, &layout.map_coded(view, &coded)?, shape, slot)
+            }
+            ImageFile::Lll(file) => {
+                let image = lll::decode(file, &self.limits)?;
+                let size = (image.width(), image.height());
+                let mapping = layout.map(view, size, image.pixel_type(), image.metadata())?;
+                cpu::lay_out(&image, &mapping, shape, slot);
+                Ok(())
+            }
+        }
+    }
+}
+
+/// Checks that an image's rows fit `pixels`, and gives the part of it that ends with the last row.
+fn rows_of<'a>(info: &Info, pixels: &'a mut [u8], stride: usize) -> Result<&'a mut [u8]> {
+    let row_bytes = info.width as usize * info.pixel_type.bytes_per_pixel();
+    if stride < row_bytes {
+        return Err(Error::invalid(format!(
+            "a row takes {row_bytes} bytes, and the stride is {stride}"
+        )));
+    }
+    let needed = stride.saturating_mul(info.height as usize - 1).saturating_add(row_bytes);
+    let length = pixels.len();
+    pixels.get_mut(..needed).ok_or_else(|| {
+        Error::invalid(format!(
+            "the image takes {needed} bytes at this stride, and the slice has {length}"
+        ))
+    })
+}
