@@ -40,10 +40,10 @@ pub(crate) fn decode_view(
     let (side, size) = (header.patch_height, header.pixel_type.bytes_per_pixel());
     let stride = columns.len() * size;
     let writer = SlotWriter { pixel: header.pixel_type, mapping, shape };
-    let decode = |scratch: &mut Vec<u8>, strip: Strip| {
-        let source = &strip.cut.source;
+    let decode = |scratch: &mut Vec<u8>, part: SlotRows| {
+        let source = &part.cut.source;
         if source.is_empty() {
-            writer.write(strip, &[], stride);
+            writer.write(part, &[], stride);
             return Ok(());
         }
         let patch_row = (source.rows.start / side) as usize;
@@ -55,25 +55,25 @@ pub(crate) fn decode_view(
         header.codec().decode(level, &coded.payload, patches, &mut scratch[..bytes], stride)?;
         let first = (source.rows.start % side) as usize * stride
             + (source.columns.start as usize - columns.start) * size;
-        writer.write(strip, &scratch[first..], stride);
+        writer.write(part, &scratch[first..], stride);
         Ok(())
     };
-    first_error(writer.strips(slot, side).into_par_iter().map_init(Vec::new, decode))
+    first_error(writer.parts(slot, side).into_par_iter().map_init(Vec::new, decode))
 }
 
 /// [`decode_view`] for an image that is already decoded.
 pub(crate) fn lay_out(image: &Image, mapping: &Mapping, shape: &Shape, slot: &mut [u8]) {
     let writer = SlotWriter { pixel: image.pixel_type(), mapping, shape };
     let (width, size) = (image.width() as usize, image.pixel_type().bytes_per_pixel());
-    writer.strips(slot, 64).into_par_iter().for_each(|strip| {
-        let source = &strip.cut.source;
+    writer.parts(slot, 64).into_par_iter().for_each(|part| {
+        let source = &part.cut.source;
         let first = source.rows.start as usize * width + source.columns.start as usize;
-        writer.write(strip, &image.pixels()[first * size..], width * size);
+        writer.write(part, &image.pixels()[first * size..], width * size);
     });
 }
 
 /// Rows of a slot that show a part of one row of patches, or only padding.
-struct Strip<'a> {
+struct SlotRows<'a> {
     cut: Cut,
     /// Each plane's rows.
     planes: Vec<Vec<&'a mut [u8]>>,
@@ -87,25 +87,26 @@ struct SlotWriter<'a> {
 
 impl SlotWriter<'_> {
     /// Cuts a slot wherever the image's row number is a multiple of `side`.
-    fn strips<'a>(&self, slot: &'a mut [u8], side: u32) -> Vec<Strip<'a>> {
+    fn parts<'a>(&self, slot: &'a mut [u8], side: u32) -> Vec<SlotRows<'a>> {
         let cut = &self.mapping.cut;
         let mut planes = self.shape.rows(slot);
-        let (mut strips, mut start) = (Vec::new(), 0);
+        let (mut parts, mut start) = (Vec::new(), 0);
         let mut rows = side - (cut.source.rows.start + side - cut.top % side) % side;
         while start < self.shape.height {
             let planes = planes.iter_mut().map(|plane| plane.take(rows as usize).collect());
-            strips.push(Strip { cut: cut.in_rows(start..start + rows), planes: planes.collect() });
+            parts
+                .push(SlotRows { cut: cut.in_rows(start..start + rows), planes: planes.collect() });
             (start, rows) = (start + rows, side);
         }
-        strips
+        parts
     }
 
-    /// `source` starts at the first pixel that the strip shows.
-    fn write(&self, strip: Strip, source: &[u8], stride: usize) {
-        let (shown, step) = (strip.cut.destination(), self.shape.pixel.step());
+    /// `source` starts at the first pixel that the part shows.
+    fn write(&self, part: SlotRows, source: &[u8], stride: usize) {
+        let (shown, step) = (part.cut.destination(), self.shape.pixel.step());
         let columns = shown.columns.start as usize * step..shown.columns.end as usize * step;
         let source_bytes = shown.columns.len() * self.pixel.bytes_per_pixel();
-        for (plane, rows) in strip.planes.into_iter().enumerate() {
+        for (plane, rows) in part.planes.into_iter().enumerate() {
             let pad = self.padding(plane);
             let fill = |row: &mut [u8]| {
                 row.chunks_exact_mut(step).for_each(|pixel| pixel.copy_from_slice(&pad));

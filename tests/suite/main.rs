@@ -17,6 +17,7 @@ mod damage;
 #[cfg(feature = "dataset")]
 mod datasets;
 mod dense;
+mod diagnostics;
 #[cfg(all(unix, feature = "cli"))]
 mod faults;
 #[cfg(all(feature = "archive", feature = "dataset"))]

@@ -7,7 +7,7 @@ use crate::codec::grid::Rect;
 use crate::codec::patch::Patch;
 use std::cmp::Reverse;
 
-/// Of the three samples above, the nearest to `left + right - top`, and the larger of two as near.
+/// Picks whichever of the three samples above is nearest to `left + right - top`. On a tie the larger wins.
 fn nearest(left: u32, top: u32, right: u32) -> u32 {
     let target = (left + right) as i32 - top as i32;
     let rank = |sample: &u32| (target.abs_diff(*sample as i32), Reverse(*sample));
@@ -74,7 +74,9 @@ pub(super) fn encode(header: &Header, rect: Rect, rows: &[u8], stream: &mut Vec<
                 head[row / 2] |= (code as u8) << (row % 2 * 4);
                 head[4 + row * base_bytes..][..base_bytes]
                     .copy_from_slice(&base.to_le_bytes()[..base_bytes]);
-                deltas.chunks(RUN).for_each(|run| pack_run(run, width, stream));
+                for run in deltas.chunks(RUN) {
+                    pack_run(run, width, stream);
+                }
             }
         }
     }
