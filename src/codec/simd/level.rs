@@ -41,6 +41,9 @@ impl Level {
 macro_rules! on_level {
     ($level:expr, $simd:ident => $vector:expr, $scalar:expr) => {
         match $level {
+            // The unit tests are about shaders, and compile minutes sooner without the vector code. The integration
+            // tests, which compare every level with the reference, are not affected.
+            _ if cfg!(test) => $scalar,
             #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
             Level::Avx512($simd) => fearless_simd::Simd::vectorize($simd, #[inline(always)] || $vector),
             #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
