@@ -48,6 +48,8 @@ mod error;
 #[cfg(feature = "dataset")]
 #[doc(hidden)]
 pub mod files;
+#[cfg(any(feature = "gpu", feature = "wgpu-30"))]
+mod gpu_plan;
 mod image;
 #[cfg(feature = "image")]
 pub mod image_rs;

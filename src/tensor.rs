@@ -52,6 +52,5 @@ pub fn info(coded: &[u8]) -> Result<ArrayInfo> {
 /// `var<storage, read> l3_coded: array<u32>`. Its first comment describes the functions. They take 8 KiB
 /// of workgroup memory and no optional feature, and all of their names start with `l3_` or `L3`.
 pub fn wgsl(dtype: DType) -> String {
-    crate::codec::rans::wgsl::decoder_source(dtype.bytes())
-        + include_str!("codec/rans/shaders/application.wgsl")
+    crate::codec::rans::wgsl::application_library(dtype.bytes()).assemble(&["streams.wgsl"])
 }

@@ -4,8 +4,9 @@ use super::gpu_clock::{WARM_UP, clock, time_on_gpu, time_work};
 use super::{Figure, median_seconds};
 use crate::archive::{self, Archive, CompressOptions};
 use crate::files::{CodedKind, coded_kind, head};
-use crate::gpu::submit::Download;
-use crate::gpu::{ArrayRead, GpuArray, GpuDecoder, GpuEncoder, ResidentArray};
+use crate::gpu::array::{encode, read};
+use crate::gpu::device::context::Download;
+use crate::gpu::{ArrayRead, GpuArray, GpuDecoder, ResidentArray};
 use crate::tensor::{self, DType};
 use crate::{Backend, Decoder, Limits};
 use anyhow::{Result, ensure};
@@ -153,8 +154,7 @@ impl ArrayBench {
             outputs.push(plain(&output)?);
         }
 
-        let prepared = GpuEncoder::from_device(gpu.device().clone(), gpu.queue().clone())
-            .prepare_arrays(&pairs)?;
+        let prepared = encode::prepare(&gpu.context, &pairs)?;
         let encode =
             time_on_gpu(gpu, warm_up, &|encoder, timestamps| prepared.record(encoder, timestamps))?;
         ensure!(holds(gpu, &room_buffer, &rooms)?, "the GPU encoded other bytes");
@@ -164,9 +164,11 @@ impl ArrayBench {
             .zip(&outputs)
             .map(|(coded, output)| ArrayRead::whole(coded, output))
             .collect();
-        let decode = time_work(gpu, warm_up, gpu.prepare_reads(&reads, Vec::new())?)?;
+        let decode =
+            time_work(gpu, warm_up, read::prepare_reads(&gpu.context, &reads, Vec::new())?)?;
         ensure!(holds(gpu, &output, &raw)?, "an array came out wrong on the GPU");
-        let verify = time_work(gpu, warm_up / 5, gpu.prepare_checksums(&residents)?)?;
+        let verify =
+            time_work(gpu, warm_up / 5, read::prepare_checksums(&gpu.context, &residents)?)?;
         Ok([("decode", decode), ("verify", verify), ("encode", encode)]
             .map(|(operation, seconds)| on_gpu(gpu, self.figure(operation, &coded, seconds))))
     }
@@ -187,7 +189,8 @@ impl ArrayBench {
         let output = GpuArray::new(&buffer, 0, *dtype, (numbers.len() * row_elements) as u64)?;
         let table = gpu.upload_arrays(&coded[..1]).remove(0)?;
         let read = ArrayRead::rows(&table, row_elements as u64, &number_buffer, 0, &output);
-        let seconds = time_work(gpu, WARM_UP, gpu.prepare_reads(&[read], Vec::new())?)?;
+        let seconds =
+            time_work(gpu, WARM_UP, read::prepare_reads(&gpu.context, &[read], Vec::new())?)?;
         ensure!(holds(gpu, &buffer, &expected)?, "a row came out wrong");
         let figure = self.figure("gather", &coded, seconds);
         Ok(on_gpu(gpu, Figure { batch: numbers.len(), bytes: expected.len() as f64, ..figure }))
@@ -216,16 +219,18 @@ fn on_gpu(gpu: &GpuDecoder, figure: Figure) -> Figure {
 }
 
 fn blank(gpu: &GpuDecoder, bytes: usize) -> crate::Result<wgpu::Buffer> {
-    gpu.link.guarded(|| gpu.link.buffer("bench", bytes as u64, Usage::STORAGE | Usage::COPY_SRC))
+    gpu.context.catch_errors(|| {
+        gpu.context.buffer("bench", bytes as u64, Usage::STORAGE | Usage::COPY_SRC)
+    })
 }
 
 fn filled(gpu: &GpuDecoder, contents: &[u8]) -> crate::Result<wgpu::Buffer> {
     // Mapping a buffer that was refused panics.
     blank(gpu, contents.len())?;
     let descriptor = BufferInitDescriptor { label: None, contents, usage: Usage::STORAGE };
-    gpu.link.guarded(|| gpu.device().create_buffer_init(&descriptor))
+    gpu.context.catch_errors(|| gpu.device().create_buffer_init(&descriptor))
 }
 
 fn holds(gpu: &GpuDecoder, buffer: &wgpu::Buffer, expected: &[u8]) -> Result<bool> {
-    Ok(*pollster::block_on(gpu.link.run(|_| Ok(vec![Download::whole(buffer)])))?[0] == *expected)
+    Ok(*gpu.context.run(|_| Ok(vec![Download::whole(buffer)]))?[0] == *expected)
 }

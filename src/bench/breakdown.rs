@@ -5,14 +5,15 @@ use super::{Bench, MODES, heap_use, median};
 use crate::codec::simd::Level;
 use crate::container::{CodedImage, FileWriter};
 use crate::cpu;
-use crate::gpu::encoder::header_for;
-use crate::gpu::submit::Download;
+use crate::gpu::decode::{buffers, upload};
+use crate::gpu::device::context::Download;
+use crate::gpu::encode::paeth::{self, header_for};
 use crate::gpu::{Frame, GpuDecoder, GpuEncoder};
+use crate::gpu_plan::image::upload::UploadRequest;
 use crate::limits::Limits;
 use crate::memory::zeroed_bytes;
 use crate::{Backend, EncodeOptions, Image, Mode};
 use anyhow::{Result, ensure};
-use pollster::block_on;
 use std::path::Path;
 use std::time::{Duration, Instant};
 use wgpu::BufferUsages as Usage;
@@ -100,7 +101,7 @@ impl Run {
         self.time(stage, || {
             let mut encoder = gpu.device().create_command_encoder(&Default::default());
             let result = record(&mut encoder);
-            gpu.link.guarded(|| gpu.queue().submit([encoder.finish()]))?;
+            gpu.context.catch_errors(|| gpu.queue().submit([encoder.finish()]))?;
             gpu.device().poll(wgpu::PollType::wait_indefinitely())?;
             Ok(result)
         })
@@ -227,15 +228,17 @@ fn encode_on_cpu(
 
 fn decode_on_gpu(run: &mut Run, path: &Path, gpu: &GpuDecoder) -> Result<Vec<u8>> {
     let file = [run.read(path)?];
-    let batch = run.time(Stage::Plan, || gpu.open_for_buffers(&file));
+    let batch = run.time(Stage::Plan, || gpu.open_files(&file));
     let coded = batch[0].as_ref().map_err(Clone::clone)?;
     run.time(Stage::Checksum, || cpu::verify(coded))?;
-    let (uploaded, slots) = run.time(Stage::Upload, || gpu.stream(&gpu.whole(&batch)))?;
+    let uploaded = run.time(Stage::Upload, || {
+        upload::stream(&gpu.context, &UploadRequest::whole_images(&gpu.context.limits, &batch))
+    })?;
     // The upload verifies as it copies, so it has just spent that time again.
     let checksum = run.seconds[Stage::Checksum as usize];
     run.seconds[Stage::Upload as usize] = (run.seconds[Stage::Upload as usize] - checksum).max(0.0);
     let (work, mut images) =
-        run.time(Stage::Plan, || gpu.place_in_buffers(&batch, uploaded, slots))?;
+        run.time(Stage::Plan, || buffers::place_in_buffers(&gpu.context, &batch, uploaded))?;
     let (image, length) = (images.remove(0)?, coded.header.image_bytes());
     let downloaded = length.next_multiple_of(4) as u64;
     (run.bytes_moved[1], run.bytes_moved[2]) = (work.uploaded_bytes(), downloaded);
@@ -248,8 +251,7 @@ fn decode_on_gpu(run: &mut Run, path: &Path, gpu: &GpuDecoder) -> Result<Vec<u8>
     })?;
     run.time(Stage::Readback, || {
         status.wait().remove(0)?;
-        Ok(block_on(gpu.link.run(|_| Ok(vec![Download::whole(image.buffer())])))?[0][..length]
-            .to_vec())
+        Ok(gpu.context.run(|_| Ok(vec![Download::whole(image.buffer())]))?[0][..length].to_vec())
     })
 }
 
@@ -264,21 +266,23 @@ fn encode_on_gpu(
     let (stride, size) =
         (pixels.len() as u64 / u64::from(like.height()), (like.width(), like.height()));
     pixels.resize(pixels.len().next_multiple_of(4), 0);
-    let create = || gpu.link.buffer("frame", pixels.len() as u64, Usage::STORAGE | Usage::COPY_DST);
-    let buffer = run.time(Stage::Upload, || gpu.link.guarded(create))?;
+    let create =
+        || gpu.context.buffer("frame", pixels.len() as u64, Usage::STORAGE | Usage::COPY_DST);
+    let buffer = run.time(Stage::Upload, || gpu.context.catch_errors(create))?;
     run.submit(Stage::Upload, gpu, |_| gpu.queue().write_buffer(&buffer, 0, &pixels))?;
 
     let frame = Frame::from_buffer(&buffer, 0, stride, size, like.pixel_type())?
         .with_metadata(like.metadata().clone());
     let header = header_for(&frame, options)?;
     let mut file = FileWriter::new(&header, like.metadata())?;
-    for rows in encoder.bands(&frame, &header)? {
+    for rows in paeth::bands(&encoder.context, &frame, &header)? {
         let band = run.time(Stage::Plan, || {
-            block_on(gpu.link.checked(|| encoder.prepare(&frame, None, &header, rows)))
+            gpu.context
+                .catch_errors(|| paeth::prepare(&encoder.context, &frame, None, &header, rows))?
         })?;
         run.submit(Stage::Kernel, gpu, |commands| band.record(commands, None))?;
         let downloaded =
-            run.time(Stage::Readback, || block_on(encoder.append(&band, |_| (), &mut file)))?;
+            run.time(Stage::Readback, || band.append(&encoder.context, |_| (), &mut file))?;
         run.bytes_moved[2] += downloaded;
         // wgpu stages the frame in a buffer of its own.
         run.gpu_bytes = run.gpu_bytes.max(2 * buffer.size() + band.buffer_bytes() + downloaded);

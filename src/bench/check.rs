@@ -16,7 +16,7 @@ const SLOT: u32 = 320;
 
 /// A decoder within the default limits, which uploads as one that the library opens would.
 pub fn open(adapter: &wgpu::Adapter) -> Result<GpuDecoder> {
-    let required_features = crate::gpu::adapter::helpful_features(adapter);
+    let required_features = crate::gpu::device::adapter::helpful_features(adapter);
     let required_limits = wgpu::Limits::defaults().or_worse_values_from(&adapter.limits());
     let descriptor =
         wgpu::DeviceDescriptor { required_features, required_limits, ..Default::default() };

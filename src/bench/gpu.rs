@@ -2,12 +2,11 @@
 
 use super::gpu_clock::{Timestamps, WARM_UP, clock, time_on_gpu, time_work};
 use super::{Bench, Figure, Timing, median_seconds};
-use crate::gpu::encoder::header_for;
-use crate::gpu::submit::Download;
+use crate::gpu::device::context::Download;
+use crate::gpu::encode::paeth::{self, header_for};
 use crate::gpu::{Frame, GpuDecoder, GpuEncoder, GpuImage};
 use crate::{Backend, EncodeOptions, Image, Mode, PixelType};
 use anyhow::{Result, ensure};
-use pollster::block_on;
 use wgpu::BufferUsages as Usage;
 use wgpu::util::DeviceExt;
 
@@ -45,12 +44,9 @@ impl Bench<'_> {
                 let images: Vec<_> =
                     order.iter().map(|&sample| &self.samples[sample].image).collect();
                 let upload = || {
-                    Ok(images
-                        .iter()
-                        .map(|image| Uploaded::new(gpu, image, from_textures))
-                        .collect())
+                    images.iter().map(|image| Uploaded::new(gpu, image, from_textures)).collect()
                 };
-                let uploads: Vec<_> = block_on(gpu.link.checked(upload))?;
+                let uploads: Vec<_> = gpu.context.catch_errors(upload)?;
                 let frames =
                     uploads.iter().zip(images).map(|(uploaded, image)| uploaded.frame(image));
                 let frames = frames.collect::<Result<Vec<_>>>()?;
@@ -129,7 +125,7 @@ impl Bench<'_> {
             let (image, expected) = (image?, self.samples[sample].image.pixels());
             let bytes = image.offset()..image.offset() + expected.len().next_multiple_of(4) as u64;
             let download = Download { buffer: image.buffer().clone(), bytes };
-            let views = block_on(gpu.link.run(|_| Ok(vec![download])))?;
+            let views = gpu.context.run(|_| Ok(vec![download]))?;
             ensure!(views[0].starts_with(expected), "image {sample} came out wrong on the GPU");
         }
         Ok(())
@@ -205,11 +201,11 @@ fn time_encodes(
     let mut bands = Vec::new();
     for frame in frames {
         let header = header_for(frame, options)?;
-        let view = block_on(encoder.view_of(frame));
-        for rows in encoder.bands(frame, &header)? {
-            bands.push(block_on(
-                gpu.link.checked(|| encoder.prepare(frame, view.as_ref(), &header, rows)),
-            )?);
+        let view = paeth::view_of(&encoder.context, frame);
+        for rows in paeth::bands(&encoder.context, frame, &header)? {
+            bands.push(gpu.context.catch_errors(|| {
+                paeth::prepare(&encoder.context, frame, view.as_ref(), &header, rows)
+            })??);
         }
     }
     time_on_gpu(gpu, WARM_UP, &|commands, writes| {

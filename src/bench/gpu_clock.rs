@@ -2,7 +2,7 @@
 
 use super::median;
 use crate::gpu::GpuDecoder;
-use crate::gpu::submit::Download;
+use crate::gpu::device::context::Download;
 use anyhow::{Result, ensure};
 use std::time::{Duration, Instant};
 use wgpu::BufferUsages as Usage;
@@ -30,7 +30,7 @@ pub(super) fn clock(gpu: &GpuDecoder) -> &'static str {
 pub(super) fn time_work(
     gpu: &GpuDecoder,
     warm_up: Duration,
-    work: crate::gpu::work::Work,
+    work: crate::gpu::device::work::Work,
 ) -> Result<f64> {
     let encoder = || gpu.device().create_command_encoder(&Default::default());
     let (mut before, mut after) = (encoder(), encoder());
@@ -63,7 +63,7 @@ fn submit(gpu: &GpuDecoder, work: Work, repeats: u32, use_timestamps: bool) -> R
         gpu.device().create_query_set(&wgpu::QuerySetDescriptor { label: None, ty, count })
     });
     let started = Instant::now();
-    let views = pollster::block_on(gpu.link.run(|encoder| {
+    let views = gpu.context.run(|encoder| {
         for repeat in 0..repeats {
             let timestamps = queries.as_ref().map(|query_set| Timestamps {
                 query_set,
@@ -74,10 +74,10 @@ fn submit(gpu: &GpuDecoder, work: Work, repeats: u32, use_timestamps: bool) -> R
         }
         let Some(queries) = &queries else { return Ok(vec![]) };
         let usage = Usage::QUERY_RESOLVE | Usage::COPY_SRC;
-        let ticks = gpu.link.buffer("timestamps", 16 * u64::from(repeats), usage);
+        let ticks = gpu.context.buffer("timestamps", 16 * u64::from(repeats), usage);
         encoder.resolve_query_set(queries, 0..2 * repeats, &ticks, 0);
         Ok(vec![Download::whole(&ticks)])
-    }))?;
+    })?;
     let Some(view) = views.first() else {
         return Ok(started.elapsed().as_secs_f64() / f64::from(repeats));
     };

@@ -2,7 +2,7 @@
 
 use super::gpu_clock::{WARM_UP, clock, time_work};
 use super::{Bench, Figure, Timing};
-use crate::gpu::submit::Download;
+use crate::gpu::device::context::Download;
 use crate::gpu::{GpuDecoder, Status, Target};
 use crate::{Backend, Channels, Decoder, Element, EncodeOptions, Layout, View};
 use anyhow::{Result, ensure};
@@ -78,7 +78,7 @@ impl Slots {
         let layout = output.layout(size);
         let bytes = layout.bytes_for(count)?.next_multiple_of(4);
         let usage = Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST;
-        let buffer = gpu.link.guarded(|| gpu.link.buffer("slots", bytes, usage))?;
+        let buffer = gpu.context.catch_errors(|| gpu.context.buffer("slots", bytes, usage))?;
         let (format, usage) = match output {
             Output::Texture => (TextureFormat::Rgba8Unorm, TextureUsages::STORAGE_BINDING),
             Output::SrgbTexture => (TextureFormat::Rgba8UnormSrgb, TextureUsages::COPY_DST),
@@ -102,7 +102,7 @@ impl Slots {
             view_formats: &[],
             texture_binding_view_dimension: None,
         };
-        let texture = gpu.link.guarded(|| gpu.device().create_texture(&descriptor))?;
+        let texture = gpu.context.catch_errors(|| gpu.device().create_texture(&descriptor))?;
         Ok(Self { layout, target: Target::texture(&texture)?, buffer, texture: Some(texture) })
     }
 
@@ -114,7 +114,7 @@ impl Slots {
             .into_iter()
             .collect::<crate::Result<()>>()?;
         let row_stride = self.layout.shape()?.row_stride as u32;
-        let downloads = pollster::block_on(gpu.link.run(|encoder| {
+        let downloads = gpu.context.run(|encoder| {
             if let Some(texture) = &self.texture {
                 let (bytes_per_row, rows_per_image) = (Some(row_stride), Some(texture.height()));
                 let layout =
@@ -123,7 +123,7 @@ impl Slots {
                 encoder.copy_texture_to_buffer(texture.as_image_copy(), to, texture.size());
             }
             Ok(vec![Download::whole(&self.buffer)])
-        }))?;
+        })?;
         ensure!(downloads[0][..] == expected[..], "the GPU's output differs from the CPU's");
         Ok(())
     }

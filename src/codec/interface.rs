@@ -3,6 +3,7 @@
 use super::grid::Grid;
 use super::payload::{Payload, Pieces};
 use super::simd::Level;
+use super::wgsl::Library;
 use crate::error::Result;
 use crate::image::PixelType;
 use crate::memory::zeroed_bytes;
@@ -85,8 +86,9 @@ pub(crate) trait ImageCodec: Sync {
         stride: usize,
     ) -> Result<()>;
 
-    /// The WGSL whose entry point `main` decodes this mode.
-    fn shader(&self) -> &'static str;
+    /// Adds the mode's WGSL files and constants to those of `src/shaders/`. The file `decode.wgsl` must be
+    /// among them, with the entry point `main`.
+    fn shader_parts(&self, library: &mut Library);
 
     /// A number about the whole image that the shader needs. Its meaning is the codec's.
     fn shader_parameter(&self, payload: &Payload) -> u32;

@@ -13,6 +13,7 @@ mod patch;
 pub(crate) mod payload;
 pub(crate) mod rans;
 pub(crate) mod simd;
+pub(crate) mod wgsl;
 
 use crate::mode::Mode;
 use interface::ImageCodec;

@@ -29,8 +29,8 @@ impl GpuDecoder {
     ) -> Result<Loader<wgpu::Buffer>> {
         let (gpu, pool) = (self.clone(), Arc::new(pipeline::pool(options.threads)?));
         self.loader_on(pool.clone(), Selection::new(dataset, options)?, move |bytes| {
-            let create = || gpu.link.buffer("l3 batch", bytes, Usage::STORAGE | Usage::COPY_SRC);
-            Ok(pool.install(|| gpu.link.guarded(create))?)
+            let create = || gpu.context.buffer("l3 batch", bytes, Usage::STORAGE | Usage::COPY_SRC);
+            Ok(pool.install(|| gpu.context.catch_errors(create))?)
         })
     }
 
@@ -87,7 +87,7 @@ impl GpuDecoder {
                 &files.iter().map(|file| file.as_deref().unwrap_or_default()).collect::<Vec<_>>(),
             );
             // This frees wgpu's copy.
-            super::gpu::block_on(self.link.run(|_| Ok(Vec::new())))??;
+            self.context.run(|_| Ok(Vec::new()))?;
             for (file, image) in files.into_iter().zip(uploaded) {
                 match file.and(image) {
                     Err(error) if error.kind() == ErrorKind::Gpu => {
@@ -147,7 +147,7 @@ where
             };
             let statuses =
                 jobs.iter().zip(&targets).enumerate().map(record).collect::<Result<_>>()?;
-            gpu.link.guarded(|| gpu.queue().submit([encoder.finish()])).map(|_| statuses)
+            gpu.context.catch_errors(|| gpu.queue().submit([encoder.finish()])).map(|_| statuses)
         })?;
         Ok(buffers.into_iter().zip(statuses.into_iter().map(Status::wait)).collect())
     }

@@ -169,6 +169,8 @@ impl Decoder {
     pub fn decode(&self, file: &[u8]) -> Result<Image> {
         match self.engine {
             #[cfg(feature = "gpu")]
+            Engine::Gpu { ref gpu, fallback: None } => gpu.decode(file),
+            #[cfg(feature = "gpu")]
             Engine::Gpu { .. } => gpu::block_on(self.decode_async(file))?,
             Engine::Cpu { level, .. } => self.decode_on_cpu(level, file),
             Engine::Reference => match ImageFile::parse(file, &self.limits)? {
@@ -267,6 +269,10 @@ impl Decoder {
     ) -> Result<Vec<Result<()>>> {
         let level = match self.engine {
             #[cfg(feature = "gpu")]
+            Engine::Gpu { ref gpu, fallback: None } => {
+                return gpu.decode_batch_into(views, layout, output);
+            }
+            #[cfg(feature = "gpu")]
             Engine::Gpu { .. } => {
                 return gpu::block_on(self.decode_batch_into_async(views, layout, output))?;
             }
@@ -287,7 +293,7 @@ impl Decoder {
     ) -> Result<Vec<Result<()>>> {
         #[cfg(feature = "gpu")]
         if let Engine::Gpu { gpu, fallback } = &self.engine {
-            let mut results = gpu.decode_batch_into(views, layout, output).await?;
+            let mut results = gpu.decode_batch_into_async(views, layout, output).await?;
             let shape = layout.shape()?;
             let slots = views.iter().zip(shape.slots(views.len(), output)?);
             for (result, (view, slot)) in results.iter_mut().zip(slots) {
@@ -333,9 +339,10 @@ impl Decoder {
     pub fn decode_batch(&self, files: &[impl AsRef<[u8]> + Sync]) -> Vec<Result<Image>> {
         match self.engine {
             #[cfg(feature = "gpu")]
-            Engine::Gpu { .. } => {
-                gpu::per_image(files.len(), gpu::block_on(self.decode_batch_async(files)))
-            }
+            Engine::Gpu { .. } => crate::gpu_plan::results::per_item(
+                files.len(),
+                gpu::block_on(self.decode_batch_async(files)),
+            ),
             Engine::Cpu { .. } => files.par_iter().map(|file| self.decode(file.as_ref())).collect(),
             Engine::Reference => files.iter().map(|file| self.decode(file.as_ref())).collect(),
         }

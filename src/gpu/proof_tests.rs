@@ -2,34 +2,26 @@
 //!
 //! These tests are here and not in `tests/`, because they change the shaders as they are compiled.
 
+use super::array::read::prepare_reads;
+use super::array::types::{ArrayRead, GpuArray, ResidentArray};
+use super::decode::target::Target;
+use super::decoder::GpuDecoder;
+use super::device::context::Download;
+use super::device::status::Status;
+use super::encode::frame::Frame;
+use super::encoder::GpuEncoder;
 use super::wgpu::{self, BufferUsages as Usage, util::DeviceExt};
-use super::{ArrayRead, Frame, GpuArray, GpuDecoder, GpuEncoder, ResidentArray, Status, Target};
+use crate::error::{ErrorKind, Result};
+use crate::gpu_plan::sabotage::SABOTAGE;
+use crate::image::{Image, PixelType};
+use crate::layout::{Channels, Element, Layout, View};
+use crate::mode::Mode;
+use crate::options::EncodeOptions;
 use crate::tensor::{self, DType};
-use crate::{
-    Channels, Element, EncodeOptions, ErrorKind, Image, Layout, Mode, PixelType, Result, View,
-};
-use std::cell::Cell;
 use std::sync::LazyLock;
-
-thread_local! {
-    /// An entry point, and a condition on `workgroup` under which it returns at once.
-    static SABOTAGE: Cell<Option<(&'static str, &'static str)>> = const { Cell::new(None) };
-}
 
 /// These stop all of a step's workgroups, and only its first.
 const CONDITIONS: [&str; 2] = ["true", "all(workgroup == vec3(0u))"];
-
-/// Gives a shader with this thread's sabotage in it.
-pub(super) fn sabotaged(mut source: String) -> String {
-    let Some((entry, condition)) = SABOTAGE.get() else { return source };
-    let Some(start) = source.find(&format!(")\nfn {entry}(")) else { return source };
-    let body = start + source[start..].find("{\n").unwrap() + 2;
-    let parameter = source[start..body].split_once("(workgroup_id) ").map(|(_, rest)| rest);
-    let name = parameter.map_or("vec3(0u)", |rest| rest.split_once(':').unwrap().0);
-    let early_return = format!("if {} {{ return; }}\n", condition.replace("workgroup", name));
-    source.insert_str(body, &early_return);
-    source
-}
 
 /// Gives a decoder and an encoder that have compiled nothing yet, or reports a skip.
 fn open(sabotage: Option<(&'static str, &'static str)>) -> Option<(GpuDecoder, GpuEncoder)> {
@@ -135,8 +127,8 @@ fn any_step_of_the_array_encoder_that_stops_leaves_the_size_0() {
         let (arrays, sizes) = ([(input, coded.unwrap())], buffer_of(&gpu, &[7; 4]));
         let result =
             run(&gpu, |commands| encoder.record_arrays_with_status(commands, &arrays, &sizes, 0));
-        let download = super::submit::Download { buffer: sizes, bytes: 0..4 };
-        let views = pollster::block_on(gpu.link.run(|_| Ok(vec![download]))).unwrap();
+        let download = Download { buffer: sizes, bytes: 0..4 };
+        let views = gpu.context.run(|_| Ok(vec![download])).unwrap();
         let size = crate::bytes::word_at(&views[0], 0) as usize;
         if step.is_some() {
             assert_eq!(size, 0, "{step:?}");
@@ -150,7 +142,7 @@ fn any_step_of_the_array_encoder_that_stops_leaves_the_size_0() {
 #[test]
 fn no_pass_exceeds_the_bytes_that_the_device_is_trusted_with() {
     let Some((mut gpu, _)) = open(None) else { return };
-    gpu.link.pass_bytes = 4 << 20;
+    gpu.context.limits.pass_bytes = 4 << 20;
     let image = Image::new(2048, 5000, PixelType::GRAY8, vec![9; 2048 * 5000]).unwrap();
     let files = [&image, &gradient(), &image]
         .map(|image| crate::encode(image, &Default::default()).unwrap());
@@ -159,11 +151,12 @@ fn no_pass_exceeds_the_bytes_that_the_device_is_trusted_with() {
     let output =
         GpuArray::new(&buffer_of(&gpu, image.pixels()), 0, DType::U8, coded.elements()).unwrap();
     let reads = [ArrayRead::whole(&coded, &output); 2];
-    for work in
-        [gpu.prepare_buffers(&files).unwrap().0, gpu.prepare_reads(&reads, Vec::new()).unwrap()]
-    {
+    for work in [
+        gpu.prepare_buffers(&files).unwrap().0,
+        prepare_reads(&gpu.context, &reads, Vec::new()).unwrap(),
+    ] {
         let sizes = work.passes.sizes();
-        assert!(sizes.iter().all(|&bytes| bytes <= gpu.link.pass_bytes), "{sizes:?}");
+        assert!(sizes.iter().all(|&bytes| bytes <= gpu.context.limits.pass_bytes), "{sizes:?}");
         assert!(sizes.iter().sum::<u64>() >= 2 * image.pixels().len() as u64, "{sizes:?}");
         assert_eq!(run(&gpu, |encoder| Ok(work.record(encoder))), Ok(()));
     }

@@ -1,5 +1,7 @@
 // Turns a lane's decoded samples into the output's numbers, in registers, and stages them.
 // The scalar twin is src/cpu/view.rs.
+// #use common.wgsl, plan.wgsl, row.wgsl, stage.wgsl
+// #use DecodeJob, BGR, BITS, CHANNELS, ELEMENT_BYTES, OUTPUTS, PLANAR, STAGED_ROWS, STRIP_LANES, TABLED
 
 struct Samples {
     red: Row,
@@ -12,14 +14,14 @@ fn swap_halves(words: vec4<u32>) -> vec4<u32> {
     return (words << vec4(16u)) | (words >> vec4(16u));
 }
 
-fn mirror(job: Job, row: Row) -> Row {
+fn mirror(job: DecodeJob, row: Row) -> Row {
     return Row(
         select(row.front, swap_halves(row.back.wzyx), is_flipped(job)),
         select(row.back, swap_halves(row.front.wzyx), is_flipped(job)),
     );
 }
 
-// The samples that an output channel comes from. Twin of `source_channel` in src/layout/tables.rs.
+// Gives the samples that an output channel comes from, as `source_channel` in src/layout/tables.rs does.
 fn source_row(samples: Samples, channel: u32) -> Row {
     let is_gray_color = CHANNELS < 3u && OUTPUTS > CHANNELS && channel < 3u;
     let source = select(min(channel, CHANNELS - 1u), 0u, is_gray_color);
@@ -35,15 +37,15 @@ fn source_row(samples: Samples, channel: u32) -> Row {
     return samples.alpha;
 }
 
-// A table for 8 bits has an entry for every sample.
-fn look_up(job: Job, channel: u32, samples: vec4<u32>) -> vec4<u32> {
+// Only 16-bit samples need clamping, because a table for 8 bits has an entry for every sample.
+fn look_up(job: DecodeJob, channel: u32, samples: vec4<u32>) -> vec4<u32> {
     let entries = select(samples, min(samples, vec4(job.last_entry)), BITS == 16u);
     let at = job.tables_at + channel * job.table_stride + entries;
     return vec4(plan[at.x], plan[at.y], plan[at.z], plan[at.w]);
 }
 
-// The numbers at one position of the lane's output pixels.
-fn convert(job: Job, samples: Samples, position: u32) -> Numbers {
+// Gives the numbers of one channel of the lane's output pixels. `position` is the channel's place in a pixel.
+fn convert(job: DecodeJob, samples: Samples, position: u32) -> Numbers {
     let channel = select(position, 2u - position, BGR && position % 2u == 0u);
     let row = mirror(job, source_row(samples, channel));
     if !TABLED {
@@ -60,7 +62,7 @@ fn convert(job: Job, samples: Samples, position: u32) -> Numbers {
 }
 
 // Puts the lane's row `y` in workgroup memory. Channels past CHANNELS are ignored.
-fn stage_row(job: Job, lane: u32, y: u32, samples: Samples) {
+fn stage_row(job: DecodeJob, lane: u32, y: u32, samples: Samples) {
     let first = convert(job, samples, 0u);
     var second = first;
     var third = first;

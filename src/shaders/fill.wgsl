@@ -1,4 +1,6 @@
 // Writes padding: it decodes nothing, and every pixel is entry 0 of the job's tables.
+// #use common.wgsl, convert.wgsl, store.wgsl
+// #use WORKGROUP_LANES
 
 @compute @workgroup_size(WORKGROUP_LANES)
 fn main(

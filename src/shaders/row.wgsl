@@ -1,4 +1,5 @@
-// A lane's 16 samples of one channel, two to a word, so that one instruction works on both.
+// A `Row` holds a lane's 16 samples of one channel, two to a word, so that one instruction works on both.
+// #use BITS
 
 // Word i of the eight holds sample i in its low half and sample 8 + i in its high half. So a
 // word's neighbours in the image are the words beside it, and need no shifting.
@@ -7,7 +8,7 @@ struct Row {
     back: vec4<u32>,
 }
 
-// Times a sample, gives a word with that sample in both halves.
+// A sample times this constant is a word with that sample in both halves.
 const BOTH = 0x00010001u;
 const SAMPLE_MASK = ((1u << BITS) - 1u) * BOTH;
 const HALF_RANGE = (1u << (BITS - 1u)) * BOTH;

@@ -1,14 +1,16 @@
 // Lays the lanes' output pixels side by side in workgroup memory, one plane after another. From there
 // `store_row` can have neighbouring lanes store to neighbouring addresses, which memory serves best.
+// #use row.wgsl
+// #use ELEMENT_BYTES, OUTPUTS, PLANAR, STAGED_ROWS, WORKGROUP_LANES
 
 const OUTPUT_BYTES = OUTPUTS * ELEMENT_BYTES;
-// A pixel's numbers and bytes within one plane. A lane's 16 pixels take STEP vectors there.
+// Within one plane a pixel has INTERLEAVED numbers and STEP bytes, so a lane's 16 pixels take STEP vectors.
 const INTERLEAVED = select(OUTPUTS, 1u, PLANAR);
 const STEP = INTERLEAVED * ELEMENT_BYTES;
 const PLANE_VECTORS = WORKGROUP_LANES * STEP;
 
-// STAGED_ROWS, 1 or 2, are held at once. The second starts a little late, so that lanes which read the same
-// columns of different rows use different banks.
+// Workgroup memory holds STAGED_ROWS rows at once, which is 1 or 2. The second starts a little late, so that
+// lanes which read the same columns of different rows use different banks.
 const ROW_VECTORS = WORKGROUP_LANES * OUTPUT_BYTES + (STAGED_ROWS - 1u) * STEP / 2u;
 
 // With an even step, lanes would write to the same banks. A gap after every 8 vectors spreads them.
@@ -25,19 +27,19 @@ fn stage_vector(at: u32, vector: vec4<u32>) {
     staged[spaced(at)] = vector;
 }
 
-// The word that lies `vectors` vectors after word `at`, or any word if there is none.
+// Gives the word that lies `vectors` vectors after word `at`, or any word if there is none.
 fn staged_word(at: u32, vectors: u32) -> u32 {
     return staged[min(spaced(at / 4u + vectors % 8u) + spaced(vectors / 8u * 8u), LAST_STAGED)][at % 4u];
 }
 
-// A lane's 16 output numbers of one channel. Those of 1 or 2 bytes are the Row `near`. Those of 4
-// bytes take a word each: eight in `near`, and eight in `far`.
+// `Numbers` holds a lane's 16 output numbers of one channel. Numbers of 1 or 2 bytes all fit in `near`.
+// Numbers of 4 bytes take a word each: eight are in `near`, and eight in `far`.
 struct Numbers {
     near: Row,
     far: Row,
 }
 
-// Four words for each channel.
+// `Quads` holds four words for each channel.
 struct Quads {
     first: vec4<u32>,
     second: vec4<u32>,
@@ -45,7 +47,7 @@ struct Quads {
     fourth: vec4<u32>,
 }
 
-// The same words in memory order; the first INTERLEAVED vectors count.
+// Puts four words of each channel in memory order. Only the first INTERLEAVED vectors of the result count.
 fn interleave(r: vec4<u32>, g: vec4<u32>, b: vec4<u32>, a: vec4<u32>) -> Quads {
     if INTERLEAVED == 1u {
         return Quads(r, r, r, r);

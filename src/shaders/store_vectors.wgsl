@@ -1,11 +1,13 @@
-// Output to a buffer, where all that a strip shows starts and ends at multiples of 16 bytes.
+// Stores to a buffer in which all that a strip shows starts and ends at multiples of 16 bytes.
+// #use common.wgsl, lines.wgsl, stage.wgsl
+// #use DecodeJob, STRIP_LANES
 
 @group(0) @binding(3) var<storage, read_write> pixels: array<vec4<u32>>;
 
 // A piece is a vector for each lane.
 const PIECES = OUTPUT_BYTES;
 
-fn store_piece(job: Job, place: Place, row: u32, piece: u32) {
+fn store_piece(job: DecodeJob, place: Place, row: u32, piece: u32) {
     let plane = piece / STEP;
     let strip_lane = place.lane % STRIP_LANES;
     let offset = piece % STEP * STRIP_LANES;

@@ -1,23 +1,26 @@
-// Output to a buffer, where rows may start and end at any byte.
+// Stores to a buffer in which rows may start and end at any byte.
+// #use common.wgsl, lines.wgsl, stage.wgsl
+// #use DecodeJob, STRIP_LANES
 
-// Atomic, because a word at a strip's end can hold bytes of another workgroup too.
+// The words are atomic, because one at a strip's end can hold bytes of another workgroup too.
 @group(0) @binding(3) var<storage, read_write> pixels: array<atomic<u32>>;
 
 // A piece is four words for each lane.
 const PIECES = OUTPUT_BYTES;
 
-// The four staged bytes that lie `vectors` vectors after a byte.
+// Gives the four staged bytes that lie `vectors` vectors after a byte.
 fn staged_bytes(byte: u32, vectors: u32) -> u32 {
     let low = staged_word(byte / 4u, vectors);
     let high = staged_word(byte / 4u + 1u, vectors);
     return funnel(vec4(low), vec4(high), 8u * (byte % 4u)).x;
 }
 
-// A lane's share of a copy of whole words: every STRIP_LANES-th from a staged byte and an output word.
+// A `Copy` is a lane's share of a copy of whole words. The lane takes every STRIP_LANES-th word, starting at
+// the staged byte `source` and the output word `destination`.
 struct Copy {
     source: u32,
     destination: u32,
-    // The words from the lane's first to the end of the copy.
+    // This many words lie between the lane's first and the end of the copy.
     remaining: i32,
 }
 
@@ -37,7 +40,7 @@ fn store_bytes(byte_at: u32, count: u32, value: u32) {
     atomicOr(&pixels[byte_at / 4u], (value << shift) & mask);
 }
 
-fn store_piece(job: Job, place: Place, row: u32, piece: u32) {
+fn store_piece(job: DecodeJob, place: Place, row: u32, piece: u32) {
     let plane = piece / STEP;
     let strip_lane = place.lane % STRIP_LANES;
     let source = 16u * staged_line(place, plane) + place.first_shown * STEP;

@@ -15,6 +15,7 @@ use super::payload::{Payload, Pieces};
 use super::simd::depth::{Eight, Sixteen};
 use super::simd::pixels::prefetch;
 use super::simd::{Level, on_level};
+use super::wgsl::{Library, add_files};
 use crate::error::{Error, Result};
 use crate::image::PixelType;
 use crate::options::EncodeOptions;
@@ -157,13 +158,13 @@ impl ImageCodec for Dense {
         }
     }
 
-    fn shader(&self) -> &'static str {
-        concat!(
-            include_str!("shaders/bits.wgsl"),
-            include_str!("shaders/predicted.wgsl"),
-            include_str!("shaders/painted.wgsl"),
-            include_str!("shaders/decode.wgsl"),
-        )
+    fn shader_parts(&self, library: &mut Library) {
+        add_files!(library, "shaders/", ["bits.wgsl", "canvas.wgsl", "decode.wgsl"]);
+        add_files!(library, "shaders/", ["painted.wgsl", "predicted.wgsl"]);
+        library.number("FLAT", Kind::Flat as u32);
+        library.number("RAW", Kind::Raw as u32);
+        library.number("PREDICTED", Kind::Predicted as u32);
+        library.number("PAINTED", Kind::Painted as u32);
     }
 
     /// It is the bits of a sample that is written out in full.

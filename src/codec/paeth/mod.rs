@@ -14,6 +14,7 @@ use super::payload::{FLAG_SUBTRACT_GREEN, Payload, Pieces};
 use super::simd::depth::{Eight, Sixteen};
 use super::simd::pixels::prefetch;
 use super::simd::{Level, on_level};
+use super::wgsl::{Library, add_files};
 use crate::error::{Error, Result};
 use crate::image::PixelType;
 use crate::options::EncodeOptions;
@@ -120,8 +121,14 @@ impl ImageCodec for Paeth {
         }
     }
 
-    fn shader(&self) -> &'static str {
-        concat!(include_str!("shaders/nearest.wgsl"), include_str!("shaders/decode.wgsl"))
+    fn shader_parts(&self, library: &mut Library) {
+        add_files!(
+            library,
+            "shaders/",
+            ["format.wgsl", "decode.wgsl", "encode.wgsl", "encode_band.wgsl"]
+        );
+        library.number("BLOCK_ROWS", syntax::BLOCK_ROWS as u32);
+        library.number("RUN", syntax::RUN as u32);
     }
 
     /// It is 1 if green is to be added back to red and blue.

@@ -2,6 +2,7 @@
 
 mod arrays;
 mod batches;
+mod debug;
 mod device;
 mod encoding;
 mod failures;

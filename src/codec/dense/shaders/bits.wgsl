@@ -1,11 +1,12 @@
 // Reads a lane's stream of bits, each byte's least significant first.
 //
-// Lanes read from unrelated places, so a load costs by the lane and not by the byte. Hence few
-// loads of whole vectors, each giving a window on the next 128 bits.
+// Lanes read from unrelated places, so a load costs by the lane and not by the byte. The reader therefore
+// makes few loads, of whole vectors, and each gives a window on the next 128 bits.
+// #use common.wgsl
 
 @group(0) @binding(1) var<storage, read> coded: array<vec4<u32>>;
 
-// The vector of `coded` that holds the stream's first byte. Positions count bits from its start.
+// This vector of `coded` holds the stream's first byte. Positions count bits from its start.
 var<private> origin: u32;
 var<private> position: u32;
 
@@ -41,7 +42,7 @@ fn take(window: ptr<function, vec4<u32>>, count: u32) -> u32 {
     return value;
 }
 
-// The zeros before the lowest one, counting no further than `most`, which is under 32.
+// Counts the zeros below the lowest one, but no further than `most`, which is under 32.
 fn low_zeros(bits: u32, most: u32) -> u32 {
     return firstTrailingBit(bits | (1u << most));
 }

@@ -1,23 +1,8 @@
-// Decodes `dense` patches, one in each lane. The scalar twin is src/reference/dense/mod.rs.
-// An image's value table reaches it as part of the output's tables.
-
-// Twins of `Kind` in src/format/dense.rs.
-const FLAT = 0u;
-const RAW = 1u;
-const PREDICTED = 2u;
-const PAINTED = 3u;
-
-// The last row of each plane. With three or four channels the planes are green, red, blue and alpha.
-var<private> canvas: array<Row, 4>;
-
-// Takes a pixel, and gives it in plane order.
-fn take_color(window: ptr<function, vec4<u32>>, sample_bits: u32) -> vec4<u32> {
-    var color = vec4(take(window, sample_bits), 0u, 0u, 0u);
-    if CHANNELS > 1u { color.y = take(window, sample_bits); }
-    if CHANNELS > 2u { color = vec4(color.yx, take(window, sample_bits), 0u); }
-    if CHANNELS > 3u { color.w = take(window, sample_bits); }
-    return color;
-}
+// Decodes `dense` patches, one in each lane. The scalar twin is src/codec/dense/reference/mod.rs. An image's
+// value table reaches the kernel as part of the output's tables, and a job's `codec_parameter` is the number
+// of bits in a sample that is written out in full.
+// #use bits.wgsl, canvas.wgsl, common.wgsl, convert.wgsl, painted.wgsl, predicted.wgsl, row.wgsl, store.wgsl
+// #use BITS, CHANNELS, FLAT, LANE_COLUMNS, PAINTED, PREDICTED, RAW, WORKGROUP_LANES
 
 fn flat_row(sample: u32) -> Row {
     return Row(vec4(sample * BOTH), vec4(sample * BOTH));
@@ -43,7 +28,8 @@ fn main(
     let rows = workgroup_rows(job, workgroup);
     let place = locate(job, workgroup, lane);
 
-    // Two words for each patch: its stream's place in bytes, and its kind below its length.
+    // A patch's index entry has two words. The first is the byte at which its stream starts. The second has
+    // its kind in the low two bits, and the stream's length in bytes above them.
     let start = coded_word(place.entry);
     let kind = select(FLAT, coded_word(place.entry + 1u) % 4u, place.has_patch);
     let length = coded_word(place.entry + 1u) / 4u;
@@ -55,7 +41,7 @@ fn main(
     var color = vec4(0u);
     var subtract_green = 0u;
     if kind != RAW {
-        color = take_color(&window, job.sample_bits);
+        color = take_color(&window, job.codec_parameter);
     }
     if CHANNELS > 2u && kind >= PREDICTED {
         subtract_green = take(&window, 1u);
@@ -81,7 +67,7 @@ fn main(
             paint_row();
         }
         if task == RAW {
-            copy_row(min(job.width - place.left, LANE_COLUMNS), job.sample_bits);
+            copy_row(min(job.width - place.left, LANE_COLUMNS), job.codec_parameter);
         }
         workgroupBarrier();
         stage_row(job, lane, y, decoded_samples(subtract_green));

@@ -1,6 +1,8 @@
-// Painted and raw `dense` patches. The scalar twin is src/reference/dense/painted.rs.
+// Decodes painted and raw `dense` patches. The scalar twin is src/codec/dense/reference/painted.rs.
+// #use bits.wgsl, canvas.wgsl, row.wgsl
+// #use BITS, CHANNELS, LANE_COLUMNS
 
-// The most bits that follow the unary part of an Exp-Golomb number.
+// At most this many bits follow the unary part of an Exp-Golomb number.
 const LONGEST_TAIL = 16u;
 
 // Colours take two words, to spare registers.
@@ -12,7 +14,7 @@ struct Colors {
     newest: vec2<u32>,
 }
 var<private> colors: Colors;
-// The Exp-Golomb orders: the first plane's in the low 4 bits, then the others'.
+// This holds the first plane's Exp-Golomb order in its low 4 bits, and the other planes' order above them.
 var<private> orders: u32;
 
 fn pack_color(color: vec4<u32>) -> vec2<u32> {
@@ -35,7 +37,8 @@ fn start_painting(window: ptr<function, vec4<u32>>, color: vec4<u32>) {
     orders = take(window, 4u * min(CHANNELS, 2u));
 }
 
-// An Exp-Golomb number takes 32 bits at most. Only a new colour has them.
+// Takes an Exp-Golomb number, which has at most 32 bits. Only a new colour has such numbers, so `position`
+// moves only if `is_new` is set.
 fn take_difference(window: ptr<function, vec4<u32>>, order: u32, is_new: bool) -> u32 {
     let most = LONGEST_TAIL - max(order, 1u);
     let zeros = low_zeros((*window).x, most + 1u);
@@ -49,10 +52,10 @@ fn take_difference(window: ptr<function, vec4<u32>>, order: u32, is_new: bool) -
     return unzigzag(number);
 }
 
-// `slot` is 0 for a new colour, or 1 to 4 for a recent one. There is no branch, as some lane
+// `choice` is 0 for a new colour, or 1 to 4 for a recent one. There is no branch, as some lane
 // nearly always takes each side.
-fn take_paint(window: ptr<function, vec4<u32>>, slot: u32) -> vec4<u32> {
-    let is_new = slot == 0u;
+fn take_paint(window: ptr<function, vec4<u32>>, choice: u32) -> vec4<u32> {
+    let is_new = choice == 0u;
     var differences = vec4(take_difference(window, orders % 16u, is_new), 0u, 0u, 0u);
     if CHANNELS > 1u { differences.y = take_difference(window, orders / 16u, is_new); }
     if CHANNELS > 2u { differences.z = take_difference(window, orders / 16u, is_new); }
@@ -62,12 +65,12 @@ fn take_paint(window: ptr<function, vec4<u32>>, slot: u32) -> vec4<u32> {
     }
     let old = colors;
     let fresh = pack_color((unpack_color(old.newest) + differences) & vec4((1u << BITS) - 1u));
-    let recent = select(select(old.first, old.second, slot == 2u), select(old.third, old.fourth, slot == 4u), slot > 2u);
+    let recent = select(select(old.first, old.second, choice == 2u), select(old.third, old.fourth, choice == 4u), choice > 2u);
     colors = Colors(
         select(recent, old.first, is_new),
-        select(select(old.first, old.second, slot == 1u), fresh, is_new),
-        select(old.second, old.third, slot - 1u < 2u),
-        select(old.third, old.fourth, slot - 1u < 3u),
+        select(select(old.first, old.second, choice == 1u), fresh, is_new),
+        select(old.second, old.third, choice - 1u < 2u),
+        select(old.third, old.fourth, choice - 1u < 3u),
         select(old.newest, fresh, is_new),
     );
     return unpack_color(select(recent, fresh, is_new));
@@ -117,16 +120,16 @@ fn paint_row() {
         var bits = window.x >> 1u;
         let first = take_column(&bits, x);
         let last = take_column(&bits, first);
-        let slot = low_zeros(bits, 5u);
-        position += slot + 1u;
-        faults |= 4u - slot;
+        let choice = low_zeros(bits, 5u);
+        position += choice + 1u;
+        faults |= 4u - choice;
         window = after(window, position - start);
-        paint(first, last, take_paint(&window, slot));
+        paint(first, last, take_paint(&window, choice));
         x = last + 1u;
     }
 }
 
-// A row of a raw patch.
+// Decodes a row of a raw patch.
 fn copy_row(columns: u32, sample_bits: u32) {
     for (var x = 0u; x < columns; x++) {
         var window = window_at(position);

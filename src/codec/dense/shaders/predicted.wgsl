@@ -1,7 +1,9 @@
-// Predicted `dense` patches. The scalar twin is src/reference/dense/predicted.rs.
+// Decodes predicted `dense` patches. The scalar twin is src/codec/dense/reference/predicted.rs.
 //
 // Work within a row is written out four samples at a time, because wgpu's loop bounding keeps
 // drivers from unrolling a loop. The planes do share a loop, which halves the time to compile.
+// #use bits.wgsl, canvas.wgsl, common.wgsl, row.wgsl
+// #use BITS, CHANNELS
 
 const FIRST_CODE = 2u;
 const ROUNDING = 5;
@@ -10,18 +12,18 @@ const ROUNDING = 5;
 const LINEAR = 1u << 20u;
 const MEDIAN = 8u | (24u << 5u);
 
-// For each plane, the next one first: its predictor, and from bit 24 the codes of its left and right
-// groups.
+// This has a word for each plane, starting with the one that is decoded next. A word holds the plane's
+// predictor, and from bit 24 the codes of its left and right groups.
 var<private> planes: vec4<u32>;
-// The position in the stream's second part, and the windows on both parts.
+// These are the position in the stream's second part, and the windows on both parts.
 var<private> low_position: u32;
 var<private> unary_window: vec4<u32>;
 var<private> low_window: vec4<u32>;
-// Not 0 if a quotient was too large for an 8-bit residual.
+// It is not 0 if a quotient was too large for an 8-bit residual.
 var<private> overflows: u32;
 
-// A row's residuals, four to each half of a vector: as the bytes of its first word, or with 16 bits
-// as the halves of both.
+// `Residuals` holds a row's residuals, four to each half of a vector. With 8 bits they are the bytes of that
+// half's first word, and with 16 bits they are the halves of both its words.
 struct Residuals {
     left: vec4<u32>,
     right: vec4<u32>,
@@ -73,7 +75,7 @@ fn count_stops(stops: ptr<function, u32>) -> vec4<u32> {
     return countOneBits(vec4(a, b, c, d) - 1u);
 }
 
-// Four residuals, from their counts, the count before, and a window on their `k` low bits each.
+// Makes four residuals from their counts, the count before them, and a window on their `k` low bits each.
 fn join_residuals(k: u32, before: u32, counts: vec4<u32>, low: vec4<u32>) -> vec2<u32> {
     if BITS == 16u {
         let second = after(after(low, k), k).x;
@@ -129,11 +131,11 @@ fn take_group(code: u32) -> vec4<u32> {
 struct Predictor {
     west: i32,
     north_west: i32,
-    // Minus the sum of the two beside it, as their terms are differences from north.
+    // North's weight is minus the sum of the two beside it, because their terms are differences from north.
     north: i32,
     north_east: i32,
     earlier: i32,
-    // 0 to keep the prediction between north and west; far below 0 to leave it free.
+    // It is 0 to keep the prediction between north and west, and far below 0 to leave the prediction free.
     floor: i32,
 }
 
@@ -145,7 +147,7 @@ fn rebuild_sample(p: Predictor, west: i32, north: i32, sum: i32, residual: i32) 
     return (north + offset + residual) & ((1i << BITS) - 1);
 }
 
-// Where four residuals lie in their words.
+// Four residuals lie at these bits of their words.
 const RESIDUAL_SHIFTS = vec4(0u, BITS, 2u * BITS, 3u * BITS) % 32u;
 
 fn residual_words(four: vec2<u32>) -> vec4<i32> {

@@ -1,28 +1,27 @@
 // Decodes `paeth` patches: base-delta unpacking, then the custom Paeth filter.
-// The scalar twin is src/reference/paeth.rs.
+// The scalar twin is src/codec/paeth/reference.rs. A job's `codec_parameter` is 1 if green is to be added
+// back to red and blue.
+// #use common.wgsl, convert.wgsl, format.wgsl, row.wgsl, store.wgsl
+// #use BITS, BLOCK_ROWS, CHANNELS, LANE_COLUMNS, RUN, WORKGROUP_LANES
 
 @group(0) @binding(1) var<storage, read> coded: array<u32>;
 
-const BLOCK_ROWS = 8u;
-const RUN = 32u;
-// A channel's widths and bases for one block.
-const HEAD_WORDS = 1u + BLOCK_ROWS * BITS / 32u;
-
-// For each lane and channel, the row above's first sample (low half) and last (high half).
+// For each lane and channel, this holds the first sample (low half) and the last (high half) of the row
+// above.
 var<workgroup> edges: array<vec4<u32>, WORKGROUP_LANES>;
 
-// One channel of a lane, between two rows.
+// A `Channel` is the state of one channel of a lane, between two rows.
 struct Channel {
-    // The block's width codes and bases, shifted so that the next row's are lowest.
+    // These are the block's width codes and bases, shifted so that the next row's are lowest.
     codes: u32,
     bases: vec4<u32>,
     above: Row,
 }
 
 struct Reader {
-    // The next row's place in `coded`, in words.
+    // The next row starts at this word of `coded`.
     at: u32,
-    // The runs in a row of this patch, and which half of which run is the lane's.
+    // A row of this patch has this many runs. The lane decodes the half `half` of the run `run`.
     runs: u32,
     run: u32,
     half: u32,
@@ -51,9 +50,9 @@ fn gather_bytes(words: vec4<u32>) -> vec4<u32> {
     return blend(pairs.zwzw << vec4(4u, 4u, 0u, 0u), pairs.xyxy >> vec4(0u, 0u, 4u, 4u), vec4(0x0f0f0f0fu));
 }
 
-// The lane's deltas from the run at `at`. The run's second half starts `width` bits into each
-// number: half as many words on, and one bit more if the width is odd. Words read past the run's
-// end only give bits that the mask drops.
+// Reads the lane's deltas from the run at `at`. The run's second half starts `width` bits into each number,
+// which is half as many words on, and one bit more if the width is odd. Words that are read past the run's
+// end give only bits that the mask drops.
 fn read_deltas(at: u32, width: u32) -> Row {
     let first = at + reader.half * (width / 2u);
     let odd = reader.half & width;
@@ -72,14 +71,14 @@ fn read_deltas(at: u32, width: u32) -> Row {
     return Row((front >> vec4(odd)) & mask, (back >> vec4(odd)) & mask);
 }
 
-// Ones in the low ten bits of each half whose bit 10 is set.
+// Gives ones in the low ten bits of each half whose bit 10 is set.
 fn where_set(signs: vec4<u32>) -> vec4<u32> {
     let flags = signs & vec4(1024u * BOTH);
     return flags - (flags >> vec4(10u));
 }
 
-// `nearest_wide` for both halves of each word. With 8 bits, no term passes 765 either way, so after
-// adding 1024 bit 10 is its sign and nothing borrows from the other half.
+// Does what `nearest_wide` does, for both halves of each word. With 8 bits, no term passes 765 either way, so
+// after adding 1024 bit 10 is its sign, and nothing borrows from the other half.
 fn nearest(left: vec4<u32>, top: vec4<u32>, right: vec4<u32>) -> vec4<u32> {
     if BITS == 16u {
         let low = vec4(0xffffu);
@@ -131,7 +130,7 @@ fn main(
     let job = find_job(workgroup);
     let rows = workgroup_rows(job, workgroup);
     let place = locate(job, workgroup, lane);
-    // The start and end of the patch in `coded`, in words.
+    // The patch starts and ends at these words of `coded`.
     let stream = vec2(coded[place.entry], coded[place.entry + 1u]);
 
     let column = place.left % job.patch_width;
@@ -171,8 +170,8 @@ fn main(
             outer_samples(alpha.above),
         );
         if CHANNELS > 2u {
-            let true_red = add_green(red.above, green.above, job.subtract_green);
-            let true_blue = add_green(blue.above, green.above, job.subtract_green);
+            let true_red = add_green(red.above, green.above, job.codec_parameter);
+            let true_blue = add_green(blue.above, green.above, job.codec_parameter);
             stage_row(job, lane, y, Samples(true_red, green.above, true_blue, alpha.above));
         } else {
             stage_row(job, lane, y, Samples(red.above, green.above, blue.above, alpha.above));

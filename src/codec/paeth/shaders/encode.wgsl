@@ -1,45 +1,25 @@
-// Encodes `paeth` patches. The scalar twin is `encode` in src/reference/paeth.rs.
+// Encodes a band of `paeth` patches. The scalar twin is `encode` in src/codec/paeth/reference.rs.
 //
-// `pack` writes each patch to a slot that has room for the longest. `sum` turns their lengths into
-// the index, and `gather` closes the gaps. The host puts CHANNELS and BITS ahead of this file.
+// `pack` writes each patch to a place in `scratch` that has room for the longest. `sum` turns their lengths
+// into the index, and `gather` closes the gaps. The part `input` declares binding 1 and `read_pixel`: it is
+// read_buffer.wgsl, read_unorm.wgsl or read_uint.wgsl.
+// #use encode_band.wgsl, format.wgsl
+// #use input, BITS, BLOCK_ROWS, CHANNELS, RUN
 
 const LANES = 64u;
-const BLOCK_ROWS = 8u;
-const RUN = 32u;
-const HEAD_WORDS = 1u + BLOCK_ROWS * BITS / 32u;
-const SAMPLE_MASK = (1u << BITS) - 1u;
 const HALF_RANGE = 1u << (BITS - 1u);
 // A line is one channel's row of a patch, and a quad four samples of it.
 const LINES = BLOCK_ROWS * CHANNELS;
 const MOST_QUADS = 32u;
 
-// A band: whole rows of patches. Mirrors `Band` in src/gpu/encoder.rs.
-struct Band {
-    // In a buffer's bytes: the first pixel's place, and the steps to the next row and pixel. In a
-    // texture, the first is the band's first row.
-    source_at: u32,
-    row_stride: u32,
-    pixel_stride: u32,
-    // 1 if blue comes first in a buffer.
-    is_bgr: u32,
-    width: u32,
-    height: u32,
-    side: u32,
-    subtract_green: u32,
-    patches: u32,
-    slot_words: u32,
-}
-
-@group(0) @binding(0) var<uniform> band: Band;
-// Binding 1 is `source`, which the file with `read_pixel` declares.
-@group(0) @binding(2) var<storage, read_write> slots: array<u32>;
-// The index, which has a word for each patch and one more; then the payload.
+@group(0) @binding(2) var<storage, read_write> scratch: array<u32>;
+// It holds the index, which has a word for each patch and one more, and then the payload.
 @group(0) @binding(3) var<storage, read_write> body: array<u32>;
 // It starts as 0, and each workgroup of each step adds 1 as its last act. That proves that they all ran.
 @group(0) @binding(4) var<storage, read_write> finished: atomic<u32>;
 
-// A block's residuals plus half the range, which makes unsigned order their signed order. A word
-// holds two.
+// These are a block's residuals, two to a word. Half the range is added to each, which makes their unsigned
+// order the same as their signed order.
 var<workgroup> quads: array<vec2<u32>, LINES * MOST_QUADS>;
 var<workgroup> lowest: array<atomic<u32>, LINES>;
 var<workgroup> highest: array<atomic<u32>, LINES>;
@@ -53,7 +33,7 @@ fn report_finished(lane: u32) {
     }
 }
 
-// The pixel as it is coded.
+// Gives a pixel as it is coded, with green subtracted if the band asks for that.
 fn load_pixel(x: u32, y: u32) -> vec4<u32> {
     var pixel = read_pixel(min(x, band.width - 1u), y);
     if CHANNELS > 2u {
@@ -63,7 +43,7 @@ fn load_pixel(x: u32, y: u32) -> vec4<u32> {
     return pixel;
 }
 
-// Four pixels' residuals plus half the range, for each channel.
+// `Residuals` holds the residuals of four pixels in each channel, each plus half the range.
 struct Residuals {
     a: vec4<u32>,
     b: vec4<u32>,
@@ -103,7 +83,8 @@ fn deltas_of(line: u32, quad: u32, base: u32) -> vec4<u32> {
     return ((quads[quad * LINES + line].xxyy >> vec4(0u, 16u, 0u, 16u)) & vec4(0xffffu)) - base;
 }
 
-// Numbers `4 * quad` to `4 * quad + 3` of a run: each is a delta and, above it, the one 16 further on.
+// Gives numbers `4 * quad` to `4 * quad + 3` of a run. Each is a delta and, above it, the delta 16 further
+// on.
 fn numbers_of(line: u32, quad: u32, base: u32, width: u32) -> vec4<u32> {
     return deltas_of(line, quad, base) | (deltas_of(line, quad + 4u, base) << vec4(width));
 }
@@ -118,11 +99,11 @@ fn pack_run(line: u32, run: u32, width: u32, at: u32) {
         let shift = vec4(2u * k);
         let pairs = ((a >> shift) & vec4(3u)) + ((b >> shift) & vec4(3u)) * 0x100u
             + ((c >> shift) & vec4(3u)) * 0x10000u + ((d >> shift) & vec4(3u)) * 0x1000000u;
-        slots[at + k] = pairs.x + pairs.y * 4u + pairs.z * 16u + pairs.w * 64u;
+        scratch[at + k] = pairs.x + pairs.y * 4u + pairs.z * 16u + pairs.w * 64u;
     }
 }
 
-// Word `word` of a channel's head: its width codes, or some of its bases.
+// Gives word `word` of a channel's head, which holds its width codes or some of its bases.
 fn head_word(channel: u32, word: u32, rows: u32) -> u32 {
     let bits = select(BITS, 4u, word == 0u);
     let first = select((word - 1u) * (32u / BITS), 0u, word == 0u);
@@ -142,7 +123,7 @@ fn pack(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) l
     let top = id.y * band.side;
     let runs = (min(band.width - left, band.side) + RUN - 1u) / RUN;
     let height = min(band.height - top, band.side);
-    var at = number * band.slot_words;
+    var at = number * band.patch_words;
     for (var first_row = 0u; first_row < height; first_row += BLOCK_ROWS) {
         let rows = min(height - first_row, BLOCK_ROWS);
         if lane < LINES {
@@ -183,18 +164,18 @@ fn pack(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) l
                 pack_run(lane, run, width, at + CHANNELS * HEAD_WORDS + before * runs + run * width);
             }
         } else if lane - 32u < CHANNELS * HEAD_WORDS {
-            slots[at + lane - 32u] = head_word((lane - 32u) / HEAD_WORDS, (lane - 32u) % HEAD_WORDS, rows);
+            scratch[at + lane - 32u] = head_word((lane - 32u) / HEAD_WORDS, (lane - 32u) % HEAD_WORDS, rows);
         }
         at += CHANNELS * HEAD_WORDS + total * runs;
         workgroupBarrier();
     }
     if lane == 0u {
-        body[number + 1u] = at - number * band.slot_words;
+        body[number + 1u] = at - number * band.patch_words;
     }
     report_finished(lane);
 }
 
-// One workgroup. Each lane sums a share of the lengths.
+// This step has a single workgroup, in which each lane sums a share of the lengths.
 @compute @workgroup_size(256)
 fn sum(@builtin(local_invocation_index) lane: u32) {
     let share = (band.patches + 255u) / 256u;
@@ -230,7 +211,7 @@ fn gather(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index)
     let start = body[number];
     let length = body[number + 1u] - start;
     for (var word = lane; word < length; word += LANES) {
-        body[band.patches + 1u + start + word] = slots[number * band.slot_words + word];
+        body[band.patches + 1u + start + word] = scratch[number * band.patch_words + word];
     }
     report_finished(lane);
 }

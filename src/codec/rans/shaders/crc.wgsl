@@ -1,16 +1,14 @@
-// The CRC-32 of a piece, by a team of 32 lanes. Member m takes words m, m + 32 and so on.
+// Computes the CRC-32 of a piece with a team of 32 lanes. Member m takes words m, m + 32 and so on.
 //
 // A word stands for a polynomial, bits reversed, and the CRC is the sum of each word times x^32 to the
 // power of its distance from the end. So the members' sums are independent.
+// #use LANES, TEAM, TEAMS
 
-const TEAM = 32u;
-const TEAMS = LANES / TEAM;
-
-// Mirrors `crc_factors` in src/gpu/array/crc.rs.
+// `crc_factors` in src/gpu_plan/array/crc.rs computes these.
 struct Factors {
-    // Each value of each byte of a word, times x^(32 * TEAM).
+    // This holds each value of each byte of a word, times x^(32 * TEAM).
     steps: array<u32, 1024>,
-    // x^(32 * (1 + distance)).
+    // This holds x^(32 * (1 + distance)) for each distance from the piece's end, in words.
     ends: array<u32, TEAM>,
 }
 
@@ -34,7 +32,7 @@ fn crc_add(sum: u32, word: u32, at: u32, seed: u32) -> u32 {
     return moved ^ word ^ select(0u, ~seed, at == 0u);
 }
 
-// The CRC of the team's piece. The whole workgroup calls it, once.
+// Gives the CRC of the team's piece. The whole workgroup calls it, once.
 fn crc_finish(lane: u32, sum: u32, words: u32) -> u32 {
     var factor = factors.ends[(words - 1u - lane) % TEAM];
     var product = 0u;

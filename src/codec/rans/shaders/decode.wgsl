@@ -1,11 +1,14 @@
-// Decodes ranges and rows. A lane takes one stream of one block under one run.
+// Decodes ranges and rows of rANS-coded arrays. A lane takes one stream of one block under one run of bytes.
 //
-// A `store_*.wgsl` file follows, whose `store` writes the bytes `first` to `end` of a vector. The vector's
-// byte 0 belongs at byte `at` of the output, modulo 2^32.
+// The part `output` is store_vectors.wgsl or store_bytes.wgsl. Its `store` writes the bytes `first` to `end`
+// of a vector, whose byte 0 belongs at byte `at` of the output, modulo 2^32.
+// #use plan.wgsl, read.wgsl, streams.wgsl
+// #use ReadJob, output, BAD_BLOCK, BAD_ROW, GROUP_BLOCKS, L3_BLOCK_VECTORS, L3_ELEMENT_BYTES, L3_SPARSE
+// #use L3_SPLIT, L3_STORED, L3_STREAMS, LANES
 
 @group(0) @binding(1) var<storage, read> row_numbers: array<u32>;
 
-// Stores what the stream has of the array's bytes `first` to `end`, each `moved` further on.
+// Stores what the stream has of the array's bytes `first` to `end`. Each goes to its position plus `moved`.
 fn decode(opened: L3Array, coding: u32, stream: ptr<function, L3Stream>, first: u32, end: u32, moved: u32) {
     var coded = opened;
     coded.coding = coding;
@@ -19,7 +22,7 @@ fn decode(opened: L3Array, coding: u32, stream: ptr<function, L3Stream>, first: 
 }
 
 // Decodes the lane's stream of a `unit`, which is one block under one run.
-fn decode_unit(job: Job, coded: L3Array, unit: u32, lane: u32) {
+fn decode_unit(job: ReadJob, coded: L3Array, unit: u32, lane: u32) {
     if !check_header(job, coded, lane) || unit >= job.rows * job.row_blocks {
         return;
     }
@@ -41,7 +44,7 @@ fn decode_unit(job: Job, coded: L3Array, unit: u32, lane: u32) {
 
     let moved = job.output_at - 4u * plan.origins[2] + row * job.row_bytes - first;
     var stream = l3_start(coded, block * L3_STREAMS + lane % L3_STREAMS);
-    // A loop is compiled for each coding, with no test of it inside.
+    // Passing the coding as a constant gives each coding a loop of its own, with no test of it inside.
     if coded.coding == L3_SPLIT {
         decode(coded, L3_SPLIT, &stream, first, end, moved);
     } else if L3_ELEMENT_BYTES > 1u && coded.coding == L3_SPARSE {
@@ -58,7 +61,8 @@ fn decode_unit(job: Job, coded: L3Array, unit: u32, lane: u32) {
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
     let job = job_of(group.x);
     let coded = in_window(job, l3_open(job.array_at - plan.origins[0], lane, LANES));
-    // All runs' first blocks come first: few runs reach another, so the later lanes end together.
+    // The first blocks of all runs come first. Few runs reach a second block, so the later lanes end
+    // together.
     decode_unit(job, coded, (group.x - job.first_workgroup) * GROUP_BLOCKS + lane / L3_STREAMS, lane);
     report_finished(job, lane);
 }

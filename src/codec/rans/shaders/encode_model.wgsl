@@ -1,12 +1,15 @@
-// The steps that find an array's model.
+// The steps `count` and `choose` find an array's rANS model.
+// #use encode.wgsl, format.wgsl, plan.wgsl
+// #use EncodeJob, COUNT_BITS, GROUP_BLOCKS, L3_BLOCK_VECTORS, L3_ELEMENT_BYTES, L3_SLOTS, L3_SPARSE
+// #use L3_SPLIT, L3_SYMBOLS, L3_ZERO, LANES, SPARSE_FROM, TEAMS
 
-var<workgroup> tally: array<atomic<u32>, RESTS + 2u>;
-var<private> rests: vec2<u32>;
+var<workgroup> tally: array<atomic<u32>, MANTISSAS + 2u>;
+var<private> mantissas: vec2<u32>;
 
 fn count_float(low: u32, top: u32) {
     let parts = parts_of(low, top);
     atomicAdd(&tally[parts.sparse_symbol], 1u);
-    rests |= select(parts.rest, vec2(0u), parts.is_zero);
+    mantissas |= select(parts.mantissa, vec2(0u), parts.is_zero);
 }
 
 fn count_word(word: u32) {
@@ -24,12 +27,12 @@ fn count_word(word: u32) {
 }
 
 // A workgroup takes TEAMS blocks.
-fn count_symbols(job: Job, workgroup: u32, lane: u32) {
+fn count_symbols(job: EncodeJob, workgroup: u32, lane: u32) {
     let block = job.first_block + workgroup * TEAMS - job.first_workgroup * GROUP_BLOCKS;
     if job.window_start > 0u || block >= job.end_block {
         return;
     }
-    for (var at = lane; at < RESTS + 2u; at += LANES) {
+    for (var at = lane; at < MANTISSAS + 2u; at += LANES) {
         atomicStore(&tally[at], 0u);
     }
     workgroupBarrier();
@@ -46,12 +49,12 @@ fn count_symbols(job: Job, workgroup: u32, lane: u32) {
             count_word(words.w);
         }
     }
-    atomicOr(&tally[RESTS], rests.x);
-    atomicOr(&tally[RESTS + 1u], rests.y);
+    atomicOr(&tally[MANTISSAS], mantissas.x);
+    atomicOr(&tally[MANTISSAS + 1u], mantissas.y);
     workgroupBarrier();
-    for (var at = lane; at < RESTS + 2u; at += LANES) {
+    for (var at = lane; at < MANTISSAS + 2u; at += LANES) {
         let value = atomicLoad(&tally[at]);
-        if value != 0u && at < RESTS {
+        if value != 0u && at < MANTISSAS {
             atomicAdd(&records[job.record_at + at], value);
         } else if value != 0u {
             atomicOr(&records[job.record_at + at], value);
@@ -66,31 +69,29 @@ fn count(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_inde
     report_finished(job, lane);
 }
 
-const SPARSE_FROM = 32u;
-const COUNT_BITS = 20u;
-
-// A symbol's scaled count, plus PRESENT if it occurs.
+// This holds each symbol's scaled count, plus PRESENT if the symbol occurs.
 var<workgroup> scaled: array<u32, L3_SYMBOLS>;
 const PRESENT = 1u << 22u;
-// Sums of those: of all, and for each run of symbols, of its rare ones and of its common ones.
+// These are sums of `scaled`: one over all symbols, and for each run of symbols, one over its rare symbols
+// and one over its common ones.
 var<workgroup> scaled_sum: atomic<u32>;
 var<workgroup> run_sums: array<array<atomic<u32>, 2>, RUNS>;
 const RUN = 16u;
 const RUNS = L3_SYMBOLS / RUN + 1u;
 
-// Twin of `Model::choose`. A workgroup takes a job. A span is its start, its frequency from bit 11, and
-// from bit 23 the symbol's place in the table.
-fn choose_model(job: Job, lane: u32) {
+// Does what `Model::choose` does, with a workgroup for each job. A span holds its first table slot, its
+// frequency from bit 11, and the symbol's place in the table from bit 23.
+fn choose_model(job: EncodeJob, lane: u32) {
     if !is_first(job) || job.bytes == 0u {
         return;
     }
     let at = job.record_at;
     let elements = vectors_of(job) * (16u / L3_ELEMENT_BYTES);
     let zeros = load(at + L3_ZERO) + load(at + L3_ZERO + 1u);
-    var used = vec2(load(at + RESTS), load(at + RESTS + 1u));
+    var used = vec2(load(at + MANTISSAS), load(at + MANTISSAS + 1u));
     let is_sparse = zeros >= l3_ceil_div(elements, SPARSE_FROM) && any(used != vec2(0u));
     if !is_sparse && load(at + L3_ZERO + 1u) > 0u {
-        used |= parts_of(0u, 1u << L3_SIGN).rest;
+        used |= parts_of(0u, 1u << L3_SIGN).mantissa;
     }
     if lane < 2u * RUNS {
         atomicStore(&run_sums[lane / 2u][lane % 2u], 0u);

@@ -1,11 +1,16 @@
-// The steps that write the coded array: twins of `assemble` and `write_block`.
+// The steps `sum` and `pack` write the coded array, as `assemble` and `write_block` do in
+// src/codec/rans/syntax/.
+// #use crc.wgsl, encode.wgsl, encode_model.wgsl, encode_streams.wgsl, format.wgsl, plan.wgsl
+// #use EncodeJob, GROUP_BLOCKS, L3_BLOCK_VECTORS, L3_ELEMENT_BYTES, L3_HEADER_WORDS, L3_MAGIC, L3_SLOTS
+// #use L3_STORED, L3_STREAMS, L3_SYMBOLS, LANES, TEAM, TEAMS
 
 var<workgroup> lane_words: array<u32, LANES>;
 var<workgroup> run_words: array<u32, LANES / RUN>;
 var<workgroup> head: array<u32, L3_HEADER_WORDS + L3_SYMBOLS>;
 
-// Places the groups, stores the array if that is no larger, and writes its head. A workgroup takes a job.
-fn place_groups(job: Job, lane: u32) {
+// Places the groups, falls back to the stored coding if that is no larger, and writes the array's head. A
+// workgroup takes a job.
+fn place_groups(job: EncodeJob, lane: u32) {
     if !is_first(job) {
         return;
     }
@@ -79,23 +84,23 @@ fn sum(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index)
     report_finished(job, lane);
 }
 
-// A member's progress through its team's block.
+// A `Packer` is a member's progress through its team's block.
 struct Packer {
     block: u32,
     start: u32,
-    // Its next word of the block.
+    // The member writes this word of the block next.
     at: u32,
     crc: u32,
 }
 
-fn pack_word(job: Job, packer: ptr<function, Packer>, word: u32) {
+fn pack_word(job: EncodeJob, packer: ptr<function, Packer>, word: u32) {
     put(job, (*packer).start + (*packer).at, word);
     (*packer).crc = crc_add((*packer).crc, word, (*packer).at, (*packer).block + 1u);
     (*packer).at += TEAM;
 }
 
 // Loads that are issued together wait for memory together, so the loops take four words while they can.
-fn pack_four(job: Job, packer: ptr<function, Packer>, words: vec4<u32>) {
+fn pack_four(job: EncodeJob, packer: ptr<function, Packer>, words: vec4<u32>) {
     pack_word(job, packer, words.x);
     pack_word(job, packer, words.y);
     pack_word(job, packer, words.z);
@@ -104,53 +109,53 @@ fn pack_four(job: Job, packer: ptr<function, Packer>, words: vec4<u32>) {
 
 const FOUR = vec4(0u, TEAM, 2u * TEAM, 3u * TEAM);
 
-fn rests_of(tops: vec4<u32>) -> vec4<u32> {
+fn mantissas_of(tops: vec4<u32>) -> vec4<u32> {
     return (tops & vec4(0x7fffffu)) | ((tops >> vec4(31u)) << vec4(23u));
 }
 
-// Words of the fields of a block, for elements of 2 or 4 bytes that keep their whole rests.
-fn whole_field_words(job: Job, block: u32, at: vec4<u32>) -> vec4<u32> {
+// Gives words of a block's fields, for elements of 2 or 4 bytes that keep their whole mantissas.
+fn whole_field_words(job: EncodeJob, block: u32, at: vec4<u32>) -> vec4<u32> {
     let first = block * L3_BLOCK_VECTORS * 4u;
     if L3_ELEMENT_BYTES == 4u {
         let elements = first + 4u * at / 3u;
         let skipped = 8u * (at % 3u);
-        return (rests_of(raw_words(job, elements)) >> skipped)
-            | (rests_of(raw_words(job, elements + 1u)) << (24u - skipped));
+        return (mantissas_of(raw_words(job, elements)) >> skipped)
+            | (mantissas_of(raw_words(job, elements + 1u)) << (24u - skipped));
     }
     let low = raw_words(job, first + 2u * at);
     let high = raw_words(job, first + 2u * at + 1u);
-    return two_rests(low) | (two_rests(high) << vec4(16u));
+    return two_mantissas(low) | (two_mantissas(high) << vec4(16u));
 }
 
-fn two_rests(pairs: vec4<u32>) -> vec4<u32> {
-    let rests = (pairs & vec4(0x7f007fu)) | ((pairs >> vec4(8u)) & vec4(0x800080u));
-    return (rests | (rests >> vec4(8u))) & vec4(0xffffu);
+fn two_mantissas(pairs: vec4<u32>) -> vec4<u32> {
+    let mantissas = (pairs & vec4(0x7f007fu)) | ((pairs >> vec4(8u)) & vec4(0x800080u));
+    return (mantissas | (mantissas >> vec4(8u))) & vec4(0xffffu);
 }
 
-fn rest_of(job: Job, element: u32) -> vec2<u32> {
+fn mantissa_of(job: EncodeJob, element: u32) -> vec2<u32> {
     if L3_ELEMENT_BYTES == 2u {
-        return parts_of(0u, (raw_word(job, element / 2u) >> (element % 2u * 16u)) & 0xffffu).rest;
+        return parts_of(0u, (raw_word(job, element / 2u) >> (element % 2u * 16u)) & 0xffffu).mantissa;
     }
     if L3_ELEMENT_BYTES == 4u {
-        return parts_of(0u, raw_word(job, element)).rest;
+        return parts_of(0u, raw_word(job, element)).mantissa;
     }
-    return parts_of(raw_word(job, 2u * element), raw_word(job, 2u * element + 1u)).rest;
+    return parts_of(raw_word(job, 2u * element), raw_word(job, 2u * element + 1u)).mantissa;
 }
 
-// Word `at` of a block's fields.
-fn field_word(job: Job, model: Model, block: u32, at: u32) -> u32 {
+// Gives word `at` of a block's fields.
+fn field_word(job: EncodeJob, model: Model, block: u32, at: u32) -> u32 {
     var element = block * (16u * L3_BLOCK_VECTORS / L3_ELEMENT_BYTES) + 32u * at / model.width;
     let skipped = 32u * at % model.width;
-    var word = rest_bits(rest_of(job, element), model.shift + skipped);
+    var word = mantissa_bits(mantissa_of(job, element), model.shift + skipped);
     for (var filled = model.width - skipped; filled < 32u; filled += model.width) {
         element++;
-        word |= rest_bits(rest_of(job, element), model.shift) << filled;
+        word |= mantissa_bits(mantissa_of(job, element), model.shift) << filled;
     }
     return word;
 }
 
-// Gives the block's words, less the checksum.
-fn pack_streams(job: Job, model: Model, packer: ptr<function, Packer>) -> u32 {
+// Writes a block's lengths, fields and streams, and gives its number of words without the checksum.
+fn pack_streams(job: EncodeJob, model: Model, packer: ptr<function, Packer>) -> u32 {
     let block = (*packer).block;
     let record = block_record(job, block);
     let packed = vec4(load(record), load(record + 1u), load(record + 2u), load(record + 3u));
@@ -172,18 +177,18 @@ fn pack_streams(job: Job, model: Model, packer: ptr<function, Packer>) -> u32 {
     var end = rows_at + L3_STREAMS * rows;
     // A member stays with one stream, as the team is a whole number of rows.
     let own = ((*packer).at - rows_at) % L3_STREAMS;
-    let own_start = slot_end(job, block) - L3_STREAMS * stream_words(packed, own);
+    let own_start = scratch_end(job, block) - L3_STREAMS * stream_words(packed, own);
     while (*packer).at + FOUR.w < end {
         let at = own_start + (*packer).at - rows_at + FOUR;
-        pack_four(job, packer, vec4(slots[at.x], slots[at.y], slots[at.z], slots[at.w]));
+        pack_four(job, packer, vec4(scratch[at.x], scratch[at.y], scratch[at.z], scratch[at.w]));
     }
     while (*packer).at < end {
-        pack_word(job, packer, slots[own_start + (*packer).at - rows_at]);
+        pack_word(job, packer, scratch[own_start + (*packer).at - rows_at]);
     }
     for (var stream = 0u; stream < L3_STREAMS; stream++) {
         end += stream_words(packed, stream) - rows;
         while (*packer).at < end {
-            pack_word(job, packer, slots[slot_end(job, block) + stream - L3_STREAMS * (end - (*packer).at)]);
+            pack_word(job, packer, scratch[scratch_end(job, block) + stream - L3_STREAMS * (end - (*packer).at)]);
         }
     }
     return end;
@@ -194,7 +199,7 @@ fn stream_words(packed: vec4<u32>, stream: u32) -> u32 {
 }
 
 // A team writes a block, its checksum, and its word of the index.
-fn pack_blocks(job: Job, workgroup: u32, lane: u32) {
+fn pack_blocks(job: EncodeJob, workgroup: u32, lane: u32) {
     let first_block = job.first_block + workgroup * TEAMS - job.first_workgroup * GROUP_BLOCKS;
     if first_block >= job.end_block {
         return;

@@ -1,19 +1,24 @@
-// The step that codes each stream into its slot, from its last element to its first.
+// The step `code` encodes each rANS stream into `scratch`, from its last element to its first. A stream is
+// written in halves of a word.
+// #use encode.wgsl, format.wgsl, plan.wgsl
+// #use EncodeJob, GROUP_BLOCKS, L3_BLOCK_VECTORS, L3_ELEMENT_BYTES, L3_LEAST_STATE, L3_SLOTS, L3_SLOT_BITS
+// #use L3_SPARSE, L3_SPLIT, L3_STREAMS, L3_SYMBOLS, LANES
 
-// For each symbol, its start with its frequency in the high half, and the bits of an `f32` that is
-// 1 / frequency; and 2^FINE_BITS / frequency, rounded up.
+// For each symbol, `spans` holds its first table slot with its frequency in the high half, and then the bits
+// of the `f32` 1 / frequency. `fine_reciprocals` holds 2^FINE_BITS / frequency, rounded up.
 var<workgroup> spans: array<vec2<u32>, L3_SYMBOLS>;
 var<workgroup> fine_reciprocals: array<u32, L3_SYMBOLS>;
 const FINE_BITS = 25u;
-// Each lane's last 8 words, a row apart. At the end, the first row has the streams' lengths.
+// This holds each lane's last 8 words, a row apart. At the end, the first row has the streams' lengths.
 var<workgroup> recent: array<u32, 8u * LANES>;
 var<workgroup> block_words: array<u32, GROUP_BLOCKS>;
 
 var<private> own_lane: u32;
 var<private> state: u32;
-// The last two halves, the latest in the low one.
+// This holds the last two halves, with the latest in its low half.
 var<private> pending: u32;
-// The halves so far, and those that are in the slot; and the last word that was written there.
+// The stream has this many halves so far, and `flushed` of them are in `scratch`. The last word that was
+// written there is at `written_at`.
 var<private> halves: u32;
 var<private> flushed: u32;
 var<private> written_at: u32;
@@ -34,10 +39,10 @@ fn put_half_if(is_full: bool) {
 fn flush() {
     if halves - flushed >= 8u {
         let at = recent_at(flushed);
-        slots[written_at - L3_STREAMS] = recent[at];
-        slots[written_at - 2u * L3_STREAMS] = recent[at + LANES];
-        slots[written_at - 3u * L3_STREAMS] = recent[at + 2u * LANES];
-        slots[written_at - 4u * L3_STREAMS] = recent[at + 3u * LANES];
+        scratch[written_at - L3_STREAMS] = recent[at];
+        scratch[written_at - 2u * L3_STREAMS] = recent[at + LANES];
+        scratch[written_at - 3u * L3_STREAMS] = recent[at + 2u * LANES];
+        scratch[written_at - 4u * L3_STREAMS] = recent[at + 3u * LANES];
         written_at -= 4u * L3_STREAMS;
         flushed += 8u;
     }
@@ -55,11 +60,11 @@ fn put_symbol(symbol: u32) {
     state += quotient * (L3_SLOTS - frequency) + (span.x & 0xffffu);
 }
 
-// The piece of a field from bit `at` on.
+// Encodes the piece of a field from bit `at` on.
 fn put_piece(model: Model, parts: Parts, at: u32) {
     let bits = select(min(max(model.width, at) - at, 16u), 0u, parts.is_zero);
     put_half_if((state >> 1u) >> (31u - bits) != 0u);
-    state = (state << bits) | (rest_bits(parts.rest, (model.shift + at) % 64u) & l3_mask(bits));
+    state = (state << bits) | (mantissa_bits(parts.mantissa, (model.shift + at) % 64u) & l3_mask(bits));
 }
 
 fn put_float(model: Model, is_sparse: bool, low: u32, top: u32) {
@@ -110,7 +115,7 @@ fn put_vector(model: Model, is_sparse: bool, words: vec4<u32>) {
 }
 
 // `first` is the stream's first vector.
-fn put_vectors(job: Job, model: Model, is_sparse: bool, first: u32, count: u32) {
+fn put_vectors(job: EncodeJob, model: Model, is_sparse: bool, first: u32, count: u32) {
     let stream = first % L3_STREAMS;
     let block_at = job.raw_at - plan.origins[0] + 4u * (first - stream);
     // Only the array's last vector has padding, and it is the first that its stream takes.
@@ -129,10 +134,10 @@ fn put_vectors(job: Job, model: Model, is_sparse: bool, first: u32, count: u32) 
     }
 }
 
-// Gives its length.
-fn code_stream(job: Job, model: Model, block: u32, stream: u32) -> u32 {
+// Encodes a stream, and gives its length in halves.
+fn code_stream(job: EncodeJob, model: Model, block: u32, stream: u32) -> u32 {
     state = L3_LEAST_STATE;
-    written_at = slot_end(job, block) + stream;
+    written_at = scratch_end(job, block) + stream;
     let first = block * L3_BLOCK_VECTORS + stream;
     let count = (block_vectors(job, block) + L3_STREAMS - 1u - stream) / L3_STREAMS;
     if L3_ELEMENT_BYTES > 1u && model.coding == L3_SPARSE {
@@ -146,12 +151,12 @@ fn code_stream(job: Job, model: Model, block: u32, stream: u32) -> u32 {
     put_half_if(length % 2u == 1u);
     for (; flushed < halves; flushed += 2u) {
         written_at -= L3_STREAMS;
-        slots[written_at] = recent[recent_at(flushed)];
+        scratch[written_at] = recent[recent_at(flushed)];
     }
     return length;
 }
 
-fn code_streams(job: Job, workgroup: u32, lane: u32) {
+fn code_streams(job: EncodeJob, workgroup: u32, lane: u32) {
     if job.window_start > 0u || job.bytes == 0u {
         return;
     }
@@ -199,6 +204,6 @@ fn code(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     report_finished(job, lane);
 }
 
-fn field_words(job: Job, model: Model, block: u32) -> u32 {
+fn field_words(job: EncodeJob, model: Model, block: u32) -> u32 {
     return select(0u, l3_field_words(block_vectors(job, block), model.width), model.coding == L3_SPLIT);
 }

@@ -1,23 +1,21 @@
-// What the kernels for arrays share: a dispatch's jobs. The kernel's own file defines `Job`.
+// This file finds a workgroup's job, for all kernels on arrays. An `ArrayJob` is a `ReadJob` or an
+// `EncodeJob`, which src/gpu_plan/array/job.rs describes.
+// #use ArrayJob
 
-const LANES = 256u;
-// The blocks that a workgroup codes or decodes: a stream for each lane.
-const GROUP_BLOCKS = LANES / L3_STREAMS;
-
-// Mirrors `Dispatch::words` in src/gpu/array/plan.rs.
+// `ArrayPlan::words` in src/gpu_plan/array/dispatch.rs writes this.
 struct Plan {
     job_count: u32,
-    // What a workgroup adds to its array's status when it has finished. See src/gpu/status.rs.
+    // A workgroup adds this to its array's status when it has finished. src/gpu_plan/results.rs says why.
     token: u32,
-    // The word of its buffer at which each of the four windows starts. Jobs count words from the start
-    // of a buffer, modulo 2^32.
+    // Each of the four windows starts at this word of its buffer. Jobs count words from the start of a
+    // buffer, modulo 2^32.
     origins: array<u32, 4>,
-    jobs: array<Job>,
+    jobs: array<ArrayJob>,
 }
 
 @group(0) @binding(0) var<storage, read> plan: Plan;
 
-fn job_of(workgroup: u32) -> Job {
+fn job_of(workgroup: u32) -> ArrayJob {
     var number = 0u;
     for (var step = 1u << firstLeadingBit(plan.job_count); step > 0u; step /= 2u) {
         if number + step < plan.job_count && plan.jobs[number + step].first_workgroup <= workgroup {

@@ -1,4 +1,6 @@
-// For runs at any byte. Lanes share the words at a vector's ends, so they change those atomically.
+// Stores runs that start at any byte. Lanes share the words at a vector's ends, so they change those
+// atomically.
+// #use format.wgsl
 
 @group(0) @binding(5) var<storage, read_write> output: array<atomic<u32>>;
 

@@ -1,4 +1,4 @@
-// For runs that start and end at multiples of 16 bytes, in the array and in the output.
+// Stores runs that start and end at multiples of 16 bytes, in the array and in the output.
 
 @group(0) @binding(5) var<storage, read_write> output: array<vec4<u32>>;
 

@@ -10,7 +10,7 @@
 //         let vector = l3_position(&stream);        // counted from the array's start
 //         let words: vec4<u32> = l3_next(coded, &stream);
 //     }
-//     let is_sound = l3_ended_soundly(coded, &stream);
+//     let is_valid = l3_ended_soundly(coded, &stream);
 //
 // `l3_element_count(coded)` gives the array's length, and `l3_stream_count(coded)` its streams; a later
 // stream has no vectors. Every other name here is private, and may change.
@@ -20,26 +20,23 @@
 //
 // No checksum is verified here. Damage gives wrong vectors or none, and never more than a stream's. The
 // functions load ahead, past the array's end too, so the shader needs wgpu's usual bounds checks.
-
-// For each slot: its symbol in bits 0 to 8, its place in the symbol's span in bits 9 to 19, and the
-// symbol's frequency above.
-var<workgroup> l3_table: array<u32, L3_SLOTS>;
-// The first word of the array whose table that is.
-var<private> l3_table_owner: u32;
+// #use format.wgsl, table.wgsl
+// #use array_access, l3_coded, L3_BLOCK_VECTORS, L3_ELEMENT_BYTES, L3_HEADER_WORDS, L3_LEAST_STATE, L3_SLOTS
+// #use L3_SLOT_BITS, L3_SPARSE, L3_SPLIT, L3_STORED, L3_STREAMS, L3_SYMBOLS, L3_ZERO
 
 // Its fields are private to this file.
 struct L3Array {
-    // Where its first word is for `l3_head`, and for `l3_coded`.
+    // The array's first word is at `at` for `l3_head`, and at `origin` for `l3_coded`.
     at: u32,
     origin: u32,
-    // Its length, and where its index starts within it.
+    // The array has this many words, and its index starts at word `index_at` of them.
     words: u32,
     index_at: u32,
     vectors: u32,
     coding: u32,
     shift: u32,
     width: u32,
-    // 0, but a compiler cannot know that.
+    // It is 0, but a compiler cannot know that.
     nothing: u32,
 }
 
@@ -49,7 +46,7 @@ struct L3Stream {
     vector: u32,
     end: u32,
     state: u32,
-    // The next three words, and the halves of the first that are spent.
+    // These are the stream's next three words, and the number of halves of the first that are spent.
     low: u32,
     high: u32,
     ahead: u32,
@@ -60,14 +57,14 @@ struct L3Stream {
     rows_end: u32,
     tail_at: u32,
     tail_end: u32,
-    // The block's fields, or its stored vectors; the first bit there of this stream's next vector; and
-    // what has been loaded from there.
+    // The block's fields, or its stored vectors, start at this word. Those of this stream's next vector start
+    // at `field_bit` from there, and `fields` holds what has been loaded of them.
     fields_at: u32,
     field_bit: u32,
     fields: vec4<u32>,
-    // Words that were loaded only to bring later rows and fields into the cache.
+    // These words were loaded only to bring later rows and fields into the cache.
     touched: vec2<u32>,
-    is_sound: bool,
+    is_valid: bool,
 }
 
 // Reads the header at word `at`.
@@ -78,11 +75,6 @@ fn l3_header(at: u32) -> L3Array {
     let coding = l3_head(at + 1u) >> 16u;
     let width = (widths >> 8u) & 63u;
     return L3Array(at, at, l3_head(at + 5u), index_at, vectors, coding, widths & 63u, width, widths & 128u);
-}
-
-// Gives a slot's word of `l3_table`, from its symbol's entry in the array and that symbol's first slot.
-fn l3_slot_entry(entry: u32, start: u32, slot: u32) -> u32 {
-    return (entry & 511u) | ((slot - start) << 9u) | (((entry >> 16u) - start) << 20u);
 }
 
 // Opens the array that starts at word `at`. `lane` is the invocation's
@@ -96,7 +88,7 @@ fn l3_open(at: u32, lane: u32, lanes: u32) -> L3Array {
     if coded.coding != L3_STORED {
         let share = l3_ceil_div(L3_SLOTS, lanes);
         let first = lane * share;
-        // The entry that holds this lane's first slot.
+        // This search finds the entry that holds the lane's first table slot.
         var number = 0u;
         for (var step = 256u; step > 0u; step /= 2u) {
             if number + step < entries && l3_head(table_at + number + step - 1u) >> 16u <= first {
@@ -130,7 +122,8 @@ fn l3_stream_count(coded: L3Array) -> u32 {
     return l3_block_count(coded) * L3_STREAMS;
 }
 
-// Where a block starts within the array, or for the one after the last, where the array ends.
+// Gives the word of the array at which a block starts. For the block after the last, it gives the array's
+// end.
 fn l3_block_start(coded: L3Array, block: u32) -> u32 {
     if block >= l3_block_count(coded) {
         return coded.words;
@@ -141,7 +134,7 @@ fn l3_block_start(coded: L3Array, block: u32) -> u32 {
     return l3_head(coded.at + coded.index_at + block);
 }
 
-// Whether a block lies in the array, with the first one right after the index.
+// Tells whether a block lies in the array, and for the first block, whether it comes right after the index.
 fn l3_is_placed(coded: L3Array, block: u32, start: u32, end: u32) -> bool {
     let first = coded.index_at + select(l3_block_count(coded), 0u, coded.coding == L3_STORED);
     return start < end && end <= coded.words && (block > 0u || start == first);
@@ -152,7 +145,7 @@ fn l3_start(coded: L3Array, number: u32) -> L3Stream {
     let block = number / L3_STREAMS;
     let own = number % L3_STREAMS;
     stream.array_at = coded.at;
-    stream.is_sound = true;
+    stream.is_valid = true;
     if block >= l3_block_count(coded) {
         return stream;
     }
@@ -160,7 +153,7 @@ fn l3_start(coded: L3Array, number: u32) -> L3Stream {
     let end = l3_block_start(coded, block + 1u);
     let at = coded.origin + start;
     let vectors = min(coded.vectors - block * L3_BLOCK_VECTORS, L3_BLOCK_VECTORS);
-    stream.is_sound = l3_is_placed(coded, block, start, end);
+    stream.is_valid = l3_is_placed(coded, block, start, end);
     if coded.coding == L3_STORED {
         stream.fields_at = at + 4u * own;
     } else {
@@ -189,10 +182,10 @@ fn l3_start(coded: L3Array, number: u32) -> L3Stream {
         stream.state = (halves << 16u) | (halves >> 16u);
         l3_fetch(&stream);
         l3_load_fields(coded, &stream);
-        stream.is_sound = stream.is_sound && words == end - start && length >= 2u
+        stream.is_valid = stream.is_valid && words == end - start && length >= 2u
             && stream.state >= L3_LEAST_STATE;
     }
-    if stream.is_sound {
+    if stream.is_valid {
         stream.vector = block * L3_BLOCK_VECTORS + own;
         stream.end = block * L3_BLOCK_VECTORS + vectors;
     }
@@ -203,17 +196,17 @@ fn l3_has_next(stream: ptr<function, L3Stream>) -> bool {
     return (*stream).vector < (*stream).end;
 }
 
-// The number of the vector that `l3_next` gives.
+// Gives the number of the vector that `l3_next` will return.
 fn l3_position(stream: ptr<function, L3Stream>) -> u32 {
     return (*stream).vector;
 }
 
-// For a stream that was read to its end, whether it kept to the format.
+// Tells whether a stream that was read to its end kept to the format.
 fn l3_ended_soundly(coded: L3Array, stream: ptr<function, L3Stream>) -> bool {
     let is_spent = (*stream).state == L3_LEAST_STATE && (*stream).spent == 0u
         && (*stream).tail_at == (*stream).tail_end + 3u;
     let has_no_words = (*stream).end == 0u || coded.coding == L3_STORED;
-    return (*stream).is_sound && (is_spent || has_no_words);
+    return (*stream).is_valid && (is_spent || has_no_words);
 }
 
 fn l3_next(coded: L3Array, stream: ptr<function, L3Stream>) -> vec4<u32> {
@@ -257,12 +250,12 @@ fn l3_fetch(stream: ptr<function, L3Stream>) {
     (*stream).tail_at++;
 }
 
-// The next two halves.
+// Gives the stream's next two halves of a word.
 fn l3_peek(stream: ptr<function, L3Stream>) -> u32 {
     return select((*stream).low, ((*stream).low >> 16u) | ((*stream).high << 16u), (*stream).spent != 0u);
 }
 
-// Brings the state back into its range with the first of `halves`, and gives those that remain.
+// Brings the rANS state back into its range with the first of `halves`, and gives those that remain.
 fn l3_refill(stream: ptr<function, L3Stream>, halves: u32) -> u32 {
     let is_low = (*stream).state < L3_LEAST_STATE;
     (*stream).state = select((*stream).state, ((*stream).state << 16u) | (halves & 0xffffu), is_low);
@@ -270,7 +263,7 @@ fn l3_refill(stream: ptr<function, L3Stream>, halves: u32) -> u32 {
     return select(halves, halves >> 16u, is_low);
 }
 
-// It follows one or two refills.
+// Fetches another word if the first is spent. It must follow every one or two refills.
 fn l3_advance(stream: ptr<function, L3Stream>) {
     if (*stream).spent >= 2u {
         (*stream).spent -= 2u;
@@ -278,7 +271,7 @@ fn l3_advance(stream: ptr<function, L3Stream>) {
     }
 }
 
-// Gives the slot's entry. A refill must follow.
+// Takes one rANS step, and gives the table slot's entry. A refill must follow.
 fn l3_symbol(stream: ptr<function, L3Stream>) -> u32 {
     let entry = l3_entry((*stream).array_at, (*stream).state % L3_SLOTS);
     // `entry >> 9` is the place plus L3_SLOTS frequencies.
@@ -302,7 +295,7 @@ fn l3_bytes(stream: ptr<function, L3Stream>) -> u32 {
     return low.x | (low.y << 8u) | (high.x << 16u) | (high.y << 24u);
 }
 
-// The 32 bits from one of the fields' on.
+// Gives the 32 bits of the block's fields that start at `bit`.
 fn l3_field_bits(stream: ptr<function, L3Stream>, bit: u32) -> u32 {
     let at = (*stream).fields_at + bit / 32u;
     return l3_funnel(l3_coded[at], l3_coded[at + 1u], bit % 32u);
@@ -330,23 +323,23 @@ fn l3_load_fields(coded: L3Array, stream: ptr<function, L3Stream>) {
     (*stream).field_bit += L3_STREAMS * (16u / L3_ELEMENT_BYTES) * width;
 }
 
-// An element of 8 bytes. Bits past the field's width are ignored.
+// Makes an element of 8 bytes. Bits past the field's width are ignored.
 fn l3_join_wide(coded: L3Array, symbol: u32, bits: vec2<u32>) -> vec2<u32> {
     let mask = l3_mask(coded.width % 32u);
     let field = bits & select(vec2(mask, 0u), vec2(~0u, mask), coded.width >= 32u);
     let shift = coded.shift % 32u;
     let shifted = vec2(field.x << shift, (field.y << shift) | ((field.x >> 1u) >> (31u - shift)));
-    let rest = select(shifted, vec2(0u, shifted.x), coded.shift >= 32u);
-    return vec2(rest.x, l3_join(symbol, rest.y));
+    let mantissa = select(shifted, vec2(0u, shifted.x), coded.shift >= 32u);
+    return vec2(mantissa.x, l3_join(symbol, mantissa.y));
 }
 
-// Two elements of 2 bytes, joined at once.
+// Decodes two elements of 2 bytes, and joins both at once.
 fn l3_split_pair(coded: L3Array, stream: ptr<function, L3Stream>, fields: u32) -> u32 {
     let symbols = l3_two_symbols(stream);
     let spread = (fields & 0xffffu) | ((fields >> coded.width) << 16u);
-    let rests = (spread & (l3_mask(coded.width) * 0x10001u)) << coded.shift;
+    let mantissas = (spread & (l3_mask(coded.width) * 0x10001u)) << coded.shift;
     // The product moves each sign up by 8 bits.
-    return rests + (rests & 0x800080u) * 255u + ((symbols.x | (symbols.y << 16u)) << 7u);
+    return mantissas + (mantissas & 0x800080u) * 255u + ((symbols.x | (symbols.y << 16u)) << 7u);
 }
 
 fn l3_split_words(coded: L3Array, stream: ptr<function, L3Stream>, fields: vec2<u32>) -> vec2<u32> {
@@ -355,8 +348,8 @@ fn l3_split_words(coded: L3Array, stream: ptr<function, L3Stream>, fields: vec2<
     }
     if L3_ELEMENT_BYTES == 4u {
         let symbols = l3_two_symbols(stream);
-        let rests = (fields & vec2(l3_mask(coded.width))) << vec2(coded.shift);
-        return vec2(l3_join(symbols.x, rests.x), l3_join(symbols.y, rests.y));
+        let mantissas = (fields & vec2(l3_mask(coded.width))) << vec2(coded.shift);
+        return vec2(l3_join(symbols.x, mantissas.x), l3_join(symbols.y, mantissas.y));
     }
     let symbol = l3_symbol(stream) & 255u;
     l3_refill(stream, l3_peek(stream));
@@ -364,7 +357,7 @@ fn l3_split_words(coded: L3Array, stream: ptr<function, L3Stream>, fields: vec2<
     return l3_join_wide(coded, symbol, fields);
 }
 
-// The piece of a field from bit `at` on. A refill must follow.
+// Takes the piece of a field from bit `at` on. A refill must follow.
 fn l3_piece(stream: ptr<function, L3Stream>, width: u32, at: u32) -> u32 {
     let bits = min(max(width, at) - at, 16u);
     let piece = (*stream).state & l3_mask(bits);
@@ -372,7 +365,7 @@ fn l3_piece(stream: ptr<function, L3Stream>, width: u32, at: u32) -> u32 {
     return piece;
 }
 
-// The element's low word if it has two, and its top one.
+// Decodes an element, and gives its low word, if it has two, and its top one.
 fn l3_sparse_element(coded: L3Array, stream: ptr<function, L3Stream>) -> vec2<u32> {
     var halves = l3_peek(stream);
     let entry = l3_symbol(stream);
@@ -415,4 +408,3 @@ fn l3_sparse_words(coded: L3Array, stream: ptr<function, L3Stream>) -> vec2<u32>
     }
     return vec2(l3_sparse_word(coded, stream), l3_sparse_word(coded, stream));
 }
-

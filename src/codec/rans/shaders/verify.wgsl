@@ -1,6 +1,9 @@
 // Verifies an array's checksums. A team takes a piece: the head, or a block.
+// #use crc.wgsl, format.wgsl, plan.wgsl, read.wgsl, streams.wgsl
+// #use l3_coded, BAD_BLOCK, BAD_HEADER, L3_ELEMENT_BYTES, L3_STREAMS, LANES, TEAM, TEAMS
 
-// No sound block is longer: a half for each symbol, and one for each 16 bits of a field.
+// No valid block has more words than this, because a stream takes at most half a word for each symbol, and
+// half a word for each 16 bits of a field.
 const LONGEST_BLOCK = L3_LENGTH_WORDS + 4096u * (1u + L3_ELEMENT_BYTES) + 2u * L3_STREAMS;
 
 @compute @workgroup_size(LANES)
@@ -10,7 +13,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let piece = (group.x - job.first_workgroup) * TEAMS + lane / TEAM + job.source_at;
     crc_prepare(lane);
 
-    // Less the checksum.
+    // This counts the piece's words without its checksum.
     var words = 0u;
     var start = 0u;
     if check_header(job, coded, lane) && piece <= l3_block_count(coded) {

@@ -10,7 +10,7 @@ use std::ops::Range;
 
 /// The version that this crate writes.
 const VERSION: u8 = 1;
-const HEADER_WORDS: usize = 6;
+pub(crate) const HEADER_WORDS: usize = 6;
 /// A word of the index, the lengths, a state for each stream, and the checksum.
 const LEAST_BLOCK_WORDS: u64 = (1 + STREAMS / 2 + STREAMS + 1) as u64;
 

@@ -9,10 +9,10 @@ mod model;
 
 pub(crate) use block::{Block, write_block};
 pub use coded::{ArrayInfo, max_coded_bytes};
-pub(crate) use coded::{CodedArray, assemble};
+pub(crate) use coded::{CodedArray, HEADER_WORDS, assemble};
 pub use dtype::DType;
 pub(crate) use dtype::{Parts, join, split};
-pub(crate) use model::{Coding, Counts, Model, Span};
+pub(crate) use model::{COUNT_BITS, Coding, Counts, Model, SPARSE_FROM, Span};
 
 pub(crate) const VECTOR_BYTES: usize = 16;
 pub(crate) const STREAMS: usize = 8;

@@ -52,9 +52,9 @@ impl Counts {
 }
 
 /// The sparse coding is slower, and is taken when at least one element in so many is a zero.
-const SPARSE_FROM: u64 = 32;
+pub(crate) const SPARSE_FROM: u64 = 32;
 /// Counts are scaled to so many bits, so that a shader's 32 hold their product with the slots.
-const COUNT_BITS: u32 = 20;
+pub(crate) const COUNT_BITS: u32 = 20;
 
 impl Model {
     pub fn stored(dtype: DType) -> Self {

@@ -1,0 +1,8 @@
+//! Decoding images: to the application's buffers and textures, to new buffers, and to host memory.
+
+pub(crate) mod buffers;
+pub(crate) mod host;
+mod launch;
+pub(crate) mod record;
+pub(crate) mod target;
+pub(crate) mod upload;

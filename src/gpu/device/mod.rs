@@ -1,0 +1,12 @@
+//! What decoding and encoding share: the device, its buffers and pipelines, and running commands on it.
+
+pub(crate) mod adapter;
+pub(crate) mod buffers;
+pub(crate) mod context;
+mod errors;
+pub(crate) mod passes;
+pub(crate) mod pipelines;
+pub(crate) mod staging;
+pub(crate) mod status;
+pub(crate) mod wait;
+pub(crate) mod work;

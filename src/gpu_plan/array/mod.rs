@@ -1,0 +1,10 @@
+//! Plans for encoding, decoding and verifying rANS-coded arrays.
+
+mod crc;
+pub(crate) mod dispatch;
+pub(crate) mod encode;
+pub(crate) mod host;
+mod job;
+pub(crate) mod kernel;
+pub(crate) mod read;
+pub(crate) mod types;

@@ -1,0 +1,299 @@
+//! Cuts slots into jobs that fit a device's limits, and gathers the jobs into few dispatches.
+
+use super::job::{DecodeJob, JOB_WORDS, JOBS_AT};
+use super::kernel::{DecodeKernel, Store};
+use super::upload::UploadedImage;
+use crate::error::{Error, Result};
+use crate::gpu_plan::device::{ALIGNMENT, BufferId, BufferRange, DeviceLimits, StorageTexture};
+use crate::layout::{Area, Cut, Shape, Tables};
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+const MOST_WORKGROUPS: u32 = 1 << 16;
+
+/// Where a slot starts.
+#[derive(Clone, Copy)]
+pub(crate) enum SlotStart {
+    /// It starts at this byte of a buffer.
+    Buffer(BufferId, u64),
+    /// It starts at this column, row and layer of the target's texture. A plan writes at most one texture.
+    Texture(StorageTexture, [u32; 3]),
+}
+
+/// A slot on the GPU.
+#[derive(Clone, Copy)]
+pub(crate) struct GpuSlot<'a> {
+    pub shape: &'a Shape,
+    pub is_bgr: bool,
+    pub start: SlotStart,
+}
+
+/// What a dispatch writes to.
+#[derive(Clone)]
+pub(crate) enum BoundOutput {
+    Buffer(BufferRange),
+    Texture,
+}
+
+/// Jobs that share a kernel and its bindings.
+pub(crate) struct ImageDispatch {
+    pub kernel: DecodeKernel,
+    /// A dispatch that writes padding reads no coded bytes.
+    pub coded: Option<BufferId>,
+    pub output: BoundOutput,
+    pub workgroups: u32,
+    /// Its workgroups decode this many bytes, whether they are shown or not.
+    pub bytes: u64,
+    /// The `tables_at` of these jobs count from the start of `tables`.
+    pub jobs: Vec<DecodeJob>,
+    tables: Vec<u32>,
+    /// This maps the address of a table in host memory to its place in `tables`. Holding the `Arc` keeps
+    /// another table from taking that address.
+    known_tables: HashMap<usize, (Arc<[u32]>, u32)>,
+}
+
+/// Dispatches that write different bytes, and so may run in any order.
+pub(crate) struct ImagePlan {
+    limits: DeviceLimits,
+    most_workgroups: u32,
+    pub dispatches: Vec<ImageDispatch>,
+}
+
+/// Pixels that one kernel writes to one slot.
+#[derive(Clone, Copy)]
+struct Content<'a> {
+    kernel: DecodeKernel,
+    coded: Option<BufferId>,
+    tables: Option<&'a Tables>,
+    slot: GpuSlot<'a>,
+}
+
+impl ImagePlan {
+    pub fn new(limits: DeviceLimits) -> Self {
+        let most_workgroups =
+            limits.grid_side.saturating_mul(limits.grid_side).min(MOST_WORKGROUPS);
+        Self { limits, most_workgroups, dispatches: Vec::new() }
+    }
+
+    /// Adds the jobs that fill a slot: a cut of an image, converted by a layout's tables, and the padding
+    /// around it. `band_buffers` names the buffer of each of the image's bands. If it fails, nothing was added.
+    pub fn add(
+        &mut self,
+        image: &UploadedImage,
+        band_buffers: &[BufferId],
+        cut: &Cut,
+        tables: Option<&Tables>,
+        slot: GpuSlot,
+        status_at: usize,
+    ) -> Result<()> {
+        let (header, shape) = (&image.header, slot.shape);
+        let tables = Tables::for_shader(tables, header.pixel_type, &image.values, shape.pixel);
+        if plan_bytes(1, tables.as_ref().map_or(0, |tables| tables.words.len()))
+            > self.limits.binding_bytes
+        {
+            return Err(Error::too_large("the layout's tables exceed what the GPU binds"));
+        }
+        if matches!(slot.start, SlotStart::Buffer(..)) && shape.row_bytes() > self.room() {
+            return Err(self.limits.row_too_large());
+        }
+        let store = match slot.start {
+            SlotStart::Buffer(..) => Store::Words,
+            SlotStart::Texture(texture, _) => Store::Texels(texture),
+        };
+        let padding = DecodeKernel::for_padding(shape.pixel, slot.is_bgr, store);
+        let kernel = padding.for_image(header, tables.is_some(), cut.flip);
+        let shown = cut.destination();
+        for (band, &buffer) in image.bands.iter().zip(band_buffers) {
+            let [start, end] = [band.window.rows.start, band.window.rows.end].map(|patch_row| {
+                let row = patch_row as u32 * header.patch_height;
+                row.clamp(cut.source.rows.start, cut.source.rows.end) - cut.source.rows.start
+            });
+            let area = Area { rows: cut.top + start..cut.top + end, ..shown.clone() };
+            let content = Content { kernel, coded: Some(buffer), tables: tables.as_ref(), slot };
+            self.add_area(content, area, |area| {
+                DecodeJob::decoding(image, band, &cut.in_rows(area.rows.clone()), status_at as u32)
+            });
+        }
+        for area in shape.around(&shown).into_iter().filter(|area| !area.is_empty()) {
+            let tables = Tables::new(shape.pad.len(), 1, |channel, _| shape.pad[channel]);
+            let content = Content { kernel: padding, coded: None, tables: Some(&tables), slot };
+            self.add_area(content, area, |area| DecodeJob::filling(area, status_at as u32));
+        }
+        Ok(())
+    }
+
+    /// Gives the bytes that a job may span. Its binding starts up to [`ALIGNMENT`] before them, and ends on a
+    /// whole word.
+    fn room(&self) -> u64 {
+        self.limits.binding_bytes.saturating_sub(ALIGNMENT + 4)
+    }
+
+    /// Cuts an area by rows, and by planes if they lie too far apart for one binding.
+    fn add_area(&mut self, content: Content, mut area: Area, job_for: impl Fn(&Area) -> DecodeJob) {
+        let shape = content.slot.shape;
+        let planes = shape.pixel.planes();
+        let in_row = shape.bytes_of(&area.columns);
+        let (planes_at_once, most_rows) = match content.slot.start {
+            SlotStart::Texture(..) => (1, u64::MAX),
+            SlotStart::Buffer(..) => {
+                let spare = self.room() - (in_row.end - in_row.start);
+                let to_last_plane = (planes as u64 - 1) * shape.plane_stride;
+                let height = (area.rows.len() as u64).saturating_mul(shape.row_stride);
+                if to_last_plane.saturating_add(height.min(spare / 4)) <= spare {
+                    (planes, (spare - to_last_plane) / shape.row_stride + 1)
+                } else {
+                    (1, spare / shape.row_stride + 1)
+                }
+            }
+        };
+        while !area.is_empty() {
+            let remaining = job_for(&area);
+            let in_time =
+                (self.limits.pass_bytes / content.kernel.workgroup_bytes(&remaining)) as u32;
+            let in_grid = remaining.patch_rows_for(self.most_workgroups.min(in_time))
+                * remaining.patch_height;
+            let mut rows = most_rows.min((in_grid - remaining.skip_top).into()) as u32;
+            if rows < remaining.rows && rows >= remaining.patch_height {
+                // A job that ends with a whole row of patches spares the next one from decoding that row
+                // again.
+                rows -= (remaining.skip_top + rows) % remaining.patch_height;
+            }
+            let end = area.rows.start + rows.min(remaining.rows);
+            let part = Area { rows: area.rows.start..end, ..area.clone() };
+            for plane in (0..planes).step_by(planes_at_once) {
+                self.add_job(content, job_for(&part), &part, plane..plane + planes_at_once);
+            }
+            area.rows.start = end;
+        }
+    }
+
+    fn add_job(&mut self, content: Content, mut job: DecodeJob, area: &Area, planes: Range<usize>) {
+        let Content { mut kernel, coded, tables, slot } = content;
+        let shape = slot.shape;
+        let (output, start) = match slot.start {
+            SlotStart::Texture(_, [x, y, layer]) => {
+                job.texel_x = x + area.columns.start;
+                job.texel_y = y + area.rows.start;
+                job.layer = layer;
+                (BoundOutput::Texture, 0)
+            }
+            SlotStart::Buffer(buffer, slot_at) => {
+                let in_row = shape.bytes_of(&area.columns);
+                let row_at = |plane: usize, row: u32| {
+                    slot_at + plane as u64 * shape.plane_stride + u64::from(row) * shape.row_stride
+                };
+                let start = row_at(planes.start, area.rows.start) + in_row.start;
+                let end = row_at(planes.end - 1, area.rows.end - 1) + in_row.end;
+                // A stride that is used lies within a binding, and so within 32 bits.
+                job.row_stride = shape.row_stride as u32;
+                job.plane_stride = if planes.len() > 1 { shape.plane_stride as u32 } else { 0 };
+                job.planes = (1 << planes.end) - (1 << planes.start);
+                let skipped = job.skip_left * shape.pixel.step() as u32;
+                let strides = u64::from(job.row_stride | job.plane_stride | skipped);
+                let steps = start | (in_row.end - in_row.start) | strides;
+                kernel.store = if steps.is_multiple_of(16) { Store::Vectors } else { Store::Words };
+                (BoundOutput::Buffer(BufferRange::around(buffer, start..end)), start)
+            }
+        };
+        let dispatch = ImageDispatch {
+            kernel,
+            coded,
+            output,
+            workgroups: 0,
+            bytes: 0,
+            jobs: Vec::new(),
+            tables: Vec::new(),
+            known_tables: HashMap::new(),
+        };
+        let bytes = u64::from(job.workgroups()) * kernel.workgroup_bytes(&job);
+        let job_plan_bytes = plan_bytes(1, tables.map_or(0, |tables| tables.words.len()));
+        let dispatch = self.join_or_add(dispatch, job.workgroups(), bytes, job_plan_bytes);
+        if let BoundOutput::Buffer(range) = &dispatch.output {
+            job.output_at = (start - range.bytes.start) as u32;
+        }
+        dispatch.bytes += bytes;
+        dispatch.push(job, tables);
+    }
+
+    /// Gives the latest dispatch that has room for a job of this size, widened to do what the empty dispatch
+    /// `new` does. If there is none, it adds `new`.
+    fn join_or_add(
+        &mut self,
+        new: ImageDispatch,
+        workgroups: u32,
+        bytes: u64,
+        plan_bytes: u64,
+    ) -> &mut ImageDispatch {
+        let DeviceLimits { binding_bytes, pass_bytes, .. } = self.limits;
+        for number in (0..self.dispatches.len()).rev() {
+            let dispatch = &mut self.dispatches[number];
+            if dispatch.coded == new.coded
+                && dispatch.workgroups + workgroups <= self.most_workgroups
+                && dispatch.bytes + bytes <= pass_bytes
+                && dispatch.plan_bytes() + plan_bytes <= binding_bytes
+                && let Some(kernel) = dispatch.kernel.joined(new.kernel)
+                && let Some(output) = dispatch.output.joined(&new.output, binding_bytes)
+            {
+                dispatch.kernel = kernel;
+                dispatch.output = output;
+                return &mut self.dispatches[number];
+            }
+        }
+        self.dispatches.push_mut(new)
+    }
+}
+
+impl BoundOutput {
+    /// Gives this output, grown at its end to cover the other, if one binding can hold both.
+    fn joined(&self, other: &Self, binding_bytes: u64) -> Option<Self> {
+        match (self, other) {
+            (Self::Buffer(own), Self::Buffer(more))
+                if own.buffer == more.buffer
+                    && more.bytes.start >= own.bytes.start
+                    && more.bytes.end - own.bytes.start <= binding_bytes =>
+            {
+                let bytes = own.bytes.start..own.bytes.end.max(more.bytes.end);
+                Some(Self::Buffer(BufferRange { buffer: own.buffer, bytes }))
+            }
+            (Self::Texture, Self::Texture) => Some(Self::Texture),
+            _ => None,
+        }
+    }
+}
+
+fn plan_bytes(jobs: usize, table_words: usize) -> u64 {
+    4 * (u64::from(JOBS_AT) + jobs as u64 * u64::from(JOB_WORDS) + table_words as u64)
+}
+
+impl ImageDispatch {
+    fn push(&mut self, mut job: DecodeJob, tables: Option<&Tables>) {
+        if let Some(Tables { words, entries, stride }) = tables {
+            let (_, at) = self.known_tables.entry(words.as_ptr().addr()).or_insert_with(|| {
+                self.tables.extend_from_slice(words);
+                (words.clone(), (self.tables.len() - words.len()) as u32)
+            });
+            (job.tables_at, job.table_stride) = (*at, *stride as u32);
+            job.last_entry = *entries as u32 - 1;
+        }
+        job.first_workgroup = self.workgroups;
+        self.workgroups += job.workgroups();
+        self.jobs.push(job);
+    }
+
+    fn plan_bytes(&self) -> u64 {
+        plan_bytes(self.jobs.len(), self.tables.len())
+    }
+
+    /// Gives the words that the shader binds as `plan`.
+    pub fn words(&self, token: u32) -> Vec<u32> {
+        let tables_at = JOBS_AT + self.jobs.len() as u32 * JOB_WORDS;
+        let mut words = vec![self.jobs.len() as u32, token];
+        for job in &self.jobs {
+            let job = DecodeJob { tables_at: tables_at + job.tables_at, ..*job };
+            words.extend_from_slice(bytemuck::cast_slice(&[job]));
+        }
+        words.extend_from_slice(&self.tables);
+        words
+    }
+}

@@ -1,0 +1,9 @@
+//! Plans for decoding images.
+
+pub(crate) mod dispatch;
+pub(crate) mod host;
+pub(crate) mod job;
+pub(crate) mod kernel;
+pub(crate) mod open;
+pub(crate) mod scratch;
+pub(crate) mod upload;

@@ -1,0 +1,51 @@
+//! The key by which a compiled shader is found, whatever it does.
+
+use super::array::kernel::{ArrayKernel, ArrayTask};
+use super::device::Binding;
+use super::image::kernel::DecodeKernel;
+use super::paeth_encoder::PaethKernel;
+use crate::codec::wgsl::Library;
+
+/// One shader, with all that is fixed when it is compiled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Kernel {
+    DecodeImage(DecodeKernel),
+    EncodePaeth(PaethKernel),
+    Array(ArrayKernel),
+}
+
+impl Kernel {
+    /// Gives the parts that the shader may use, and the names of the files that hold its entry points.
+    pub fn library(self) -> (Library, &'static [&'static str]) {
+        match self {
+            Self::DecodeImage(kernel) => kernel.library(),
+            Self::EncodePaeth(kernel) => kernel.library(),
+            Self::Array(kernel) => kernel.library(),
+        }
+    }
+
+    pub fn source(self) -> String {
+        let (library, roots) = self.library();
+        library.assemble(roots)
+    }
+
+    /// Gives the shader's bindings, in the order of their numbers.
+    pub fn bindings(self) -> Vec<Binding> {
+        match self {
+            Self::DecodeImage(kernel) => kernel.bindings(),
+            Self::EncodePaeth(kernel) => kernel.bindings(),
+            Self::Array(kernel) => kernel.bindings(),
+        }
+    }
+
+    /// Gives the shader's entry points, in the order in which they run. They share one bind group.
+    pub fn steps(self) -> &'static [&'static str] {
+        match self {
+            Self::EncodePaeth(_) => &["pack", "sum", "gather"],
+            Self::Array(kernel) if kernel.task == ArrayTask::Encode => {
+                &["count", "choose", "code", "sum", "pack"]
+            }
+            Self::DecodeImage(_) | Self::Array(_) => &["main"],
+        }
+    }
+}
