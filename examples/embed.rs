@@ -35,7 +35,7 @@ fn main() -> Result<()> {
 }
 
 fn run(file: &[u8]) -> Result<()> {
-    // What the application has already: a device with the default limits and no features.
+    // The application already has a device. It needs only the default limits, and no features.
     let instance =
         wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env());
     let adapter = pollster::block_on(instance.request_adapter(&Default::default()))?;

@@ -11,7 +11,7 @@ use wgpu::util::{BufferInitDescriptor, DeviceExt};
 
 const ROWS: usize = 4096;
 const COLUMNS: usize = 2048;
-/// In a block.
+/// A block has this many streams.
 const STREAMS: usize = 8;
 
 fn main() -> Result<()> {
@@ -23,7 +23,7 @@ fn main() -> Result<()> {
     let gpu = GpuDecoder::new()?;
     let raw: Vec<u8> = matrix.iter().flat_map(|weight| weight.to_le_bytes()).collect();
     let coded = tensor::encode(&raw, DType::BF16)?;
-    // Alone in its buffer, it starts at word 0.
+    // The array is alone in its buffer, so it starts at word 0.
     let resident = gpu.upload_arrays(&[&coded]).remove(0)?;
     println!("{gpu} holds the {} bytes of a {ROWS}x{COLUMNS} matrix in {}", raw.len(), coded.len());
 
@@ -65,7 +65,7 @@ fn main() -> Result<()> {
     let mut pass = encoder.begin_compute_pass(&Default::default());
     pass.set_pipeline(&pipeline);
     pass.set_bind_group(0, &group, &[]);
-    // An invocation for each stream, which has 1,024 elements.
+    // Each stream, which has 1,024 elements, gets one invocation.
     pass.dispatch_workgroups((ROWS * COLUMNS / 1024).div_ceil(256) as u32, 1, 1);
     drop(pass);
     encoder.copy_buffer_to_buffer(&sums, 0, &copy, 0, copy.size());
@@ -77,7 +77,7 @@ fn main() -> Result<()> {
     for (row, sums) in matrix.chunks(COLUMNS).zip(sums.chunks(STREAMS)) {
         let expected: f32 =
             row.iter().zip(&vector).map(|(weight, factor)| weight.to_f32() * factor).sum();
-        // The terms are added in another order.
+        // The GPU adds the terms in another order, so the sums may differ a little.
         ensure!((sums.iter().sum::<f32>() - expected).abs() < 1e-3, "a row came out wrong");
     }
     println!("all {ROWS} products agree with the CPU's");

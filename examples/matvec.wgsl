@@ -5,9 +5,9 @@
 const COLUMN_VECTORS = 2048u / 8u;
 
 @group(0) @binding(0) var<storage, read> l3_coded: array<u32>;
-// Eight numbers for each vector of a row: those of the even columns, then the odd ones.
+// It has eight numbers for each vector of a row: first those of the even columns, then those of the odd ones.
 @group(0) @binding(1) var<storage, read> factors: array<mat2x4<f32>>;
-// For each row, a sum from each stream.
+// It gets eight sums for each row, one from each stream.
 @group(0) @binding(2) var<storage, read_write> sums: array<f32>;
 
 @compute @workgroup_size(256)

@@ -53,10 +53,10 @@ struct Player {
     blitter: wgpu::util::TextureBlitter,
     decoder: GpuDecoder,
     texture: Option<(wgpu::TextureView, Target)>,
-    /// The frame that the GPU may still be working on.
+    /// This is the status of the frame that the GPU may still be working on.
     before: Option<(Status, String)>,
     shown: usize,
-    /// When the rate was last reported, and the frames shown by then.
+    /// This is when the rate was last reported, and how many frames had been shown by then.
     reported: (Instant, usize),
 }
 

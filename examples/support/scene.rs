@@ -2,7 +2,7 @@
 
 use l3_codec::{Image, PixelType};
 
-/// Hills under a sky, with texture and sensor noise.
+/// Draws hills under a sky, with texture and sensor noise.
 pub fn generate(width: u32, height: u32) -> Image {
     let mut random = fastrand::Rng::with_seed(1);
     let mut pixels = Vec::new();

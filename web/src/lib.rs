@@ -88,6 +88,6 @@ pub fn decode_on_cpu(file: &[u8]) -> Result<ImageData, JsValue> {
         Ok((wide.chunks(2).map(|sample| sample[1]).collect::<Vec<_>>(), width))
     };
     let (pixels, width) = decode()?;
-    // A copy: `ImageData` would otherwise keep looking at memory that is freed here.
+    // The pixels are copied, because `ImageData` would otherwise keep looking at memory that is freed here.
     ImageData::new_with_js_u8_clamped_array(&pixels[..].into(), width)
 }

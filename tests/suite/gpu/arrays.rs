@@ -10,7 +10,7 @@ use l3_codec::tensor::{self, DType};
 use std::sync::LazyLock;
 use wgpu::BufferUsages as Usage;
 
-/// Its bindings are so small that arrays of a few megabytes need several.
+/// Opens a decoder whose bindings are so small that arrays of a few megabytes need several.
 fn small_gpu() -> Option<&'static GpuDecoder> {
     static GPU: LazyLock<Option<GpuDecoder>> = LazyLock::new(|| {
         decoder_with(wgpu::Limits {
@@ -28,7 +28,8 @@ fn buffer_of(gpu: &GpuDecoder, contents: &[u8]) -> wgpu::Buffer {
     wgpu::util::DeviceExt::create_buffer_init(gpu.device(), &descriptor)
 }
 
-/// The parts in one run of bytes, with gaps of a few words between them, and their offsets.
+/// Joins the parts into one run of bytes, with gaps of a few words between them, and also gives their
+/// offsets.
 fn laid_out(random: &mut Rng, parts: impl Iterator<Item = Vec<u8>>) -> (Vec<u8>, Vec<u64>) {
     let (mut bytes, mut offsets) = (Vec::new(), Vec::new());
     for part in parts {
@@ -103,7 +104,7 @@ fn the_gpu_writes_the_bytes_that_the_cpu_does_and_reads_them_back() {
         round_trip(gpu, &coder, random, &batch);
     }
     coder.release_memory();
-    // Each is larger than a binding, coded too.
+    // Each array is larger than a binding, even when it is coded.
     let large = [
         (gaussian(random, DType::U8, 9_000_001), DType::U8),
         (gaussian(random, DType::F64, 700_001), DType::F64),
@@ -192,11 +193,11 @@ fn damage_in_a_buffer_is_reported_and_stays_in_its_output() {
         .map(|(coded, output)| ArrayRead::whole(coded, output))
         .collect();
     let checks = run(gpu, |commands| gpu.record_array_checksums(commands, &residents));
-    let verdicts = run(gpu, |commands| gpu.record_arrays(commands, &reads));
+    let outcomes = run(gpu, |commands| gpu.record_arrays(commands, &reads));
     let output = read_buffer(gpu, &output, 0, blank.len());
     assert!(blank.iter().zip(&output).all(|(&before, &after)| before == 0 || after == UNTOUCHED));
-    for (number, (bytes, dtype, elements, has_sound_checksums)) in cases.iter().enumerate() {
-        if !has_sound_checksums {
+    for (number, (bytes, dtype, elements, has_valid_checksums)) in cases.iter().enumerate() {
+        if !has_valid_checksums {
             assert!(checks[number].is_err(), "case {number}");
             assert!(gpu.upload_arrays(&[bytes])[0].is_err(), "case {number}");
             continue;
@@ -206,14 +207,14 @@ fn damage_in_a_buffer_is_reported_and_stays_in_its_output() {
         match tensor::decode(bytes) {
             Ok(raw) if is_as_stated => {
                 assert_eq!(
-                    (&checks[number], &verdicts[number]),
+                    (&checks[number], &outcomes[number]),
                     (&Ok(()), &Ok(())),
                     "case {number}"
                 );
                 assert!(output[places[number] as usize..].starts_with(&raw), "case {number}");
             }
-            Err(error) if is_as_stated => assert_eq!(verdicts[number], Err(error), "case {number}"),
-            _ => assert!(verdicts[number].is_err(), "case {number}"),
+            Err(error) if is_as_stated => assert_eq!(outcomes[number], Err(error), "case {number}"),
+            _ => assert!(outcomes[number].is_err(), "case {number}"),
         }
     }
 }

@@ -74,11 +74,11 @@ fn damage_in_a_late_band_is_reported_as_the_cpu_reports_it() {
     let Some(gpu) = decoder_with(tiny_limits()) else { return };
     let image = image_from(600, 1000, PixelType::RGB8, |x, y, channel| x * y + channel);
     for options in all_options() {
-        let sound = encode(&image, &options).unwrap();
-        let mut parts = Parts::of(&sound);
+        let valid = encode(&image, &options).unwrap();
+        let mut parts = Parts::of(&valid);
         let from = parts.payload.len() * 2 / 3;
         parts.payload[from..].fill(0);
-        let files = [parts.sealed(), sound];
+        let files = [parts.sealed(), valid];
         let expected = l3_codec::decode(&files[0]).unwrap_err();
         assert_eq!(gpu.decode_batch(&files)[0], Err(expected.clone()));
         let on_gpu = gpu.decode_to_buffers(&files);
@@ -115,7 +115,7 @@ fn a_destroyed_device_gives_errors() {
     gpu.device().destroy();
     assert_eq!(gpu.decode_batch(&[&file])[0].as_ref().unwrap_err().kind(), ErrorKind::Gpu);
     assert_eq!(gpu.decode_to_buffers(&[&file])[0].as_ref().unwrap_err().kind(), ErrorKind::Gpu);
-    // What is recorded may fail at once, or in its status.
+    // A recorded batch may fail at once, or in its status.
     let (device, queue) = (gpu.device().clone(), gpu.queue().clone());
     let layout = l3_codec::Layout::of(&l3_codec::info(&file).unwrap());
     let mut commands = encoder(&gpu);

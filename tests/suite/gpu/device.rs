@@ -4,7 +4,7 @@ use super::api::{self, GpuDecoder, wgpu};
 use pollster::block_on;
 use std::sync::Mutex;
 
-/// A decoder on a device with no features and exactly these limits.
+/// Opens a decoder on a device with no features and exactly these limits.
 pub fn decoder_with(limits: wgpu::Limits) -> Option<GpuDecoder> {
     open(limits, wgpu::Features::empty())
 }
@@ -26,7 +26,7 @@ pub fn open(required_limits: wgpu::Limits, features: wgpu::Features) -> Option<G
     Some(GpuDecoder::from_device(device, queue))
 }
 
-/// Limits small enough for small images to need bands, passes, buffers and two-dimensional grids.
+/// Gives limits so small that small images need several bands, passes and buffers, and two-dimensional grids.
 pub fn tiny_limits() -> wgpu::Limits {
     wgpu::Limits {
         max_storage_buffer_binding_size: 512 << 10,
@@ -40,7 +40,7 @@ pub fn encoder(gpu: &GpuDecoder) -> wgpu::CommandEncoder {
     gpu.device().create_command_encoder(&Default::default())
 }
 
-/// What `copy` puts in a buffer of `size` bytes.
+/// Gives what `copy` puts in a buffer of `size` bytes.
 pub fn read_back(
     gpu: &GpuDecoder,
     size: u64,
@@ -68,7 +68,7 @@ pub fn read_buffer(gpu: &GpuDecoder, buffer: &wgpu::Buffer, offset: u64, length:
     bytes
 }
 
-/// A storage buffer that holds [`crate::oracle::UNTOUCHED`].
+/// Makes a storage buffer that holds [`crate::oracle::UNTOUCHED`].
 pub fn marked_buffer(gpu: &GpuDecoder, length: usize) -> wgpu::Buffer {
     let contents = &vec![crate::oracle::UNTOUCHED; length.next_multiple_of(4)];
     let usage = wgpu::BufferUsages::STORAGE | wgpu::BufferUsages::COPY_SRC;

@@ -20,7 +20,7 @@ fn buffer(gpu: &GpuDecoder, contents: &[u8], usage: BufferUsages) -> wgpu::Buffe
     gpu.device().create_buffer_init(&BufferInitDescriptor { label: None, contents, usage })
 }
 
-/// A texture whose second layer holds `pixels`.
+/// Makes a texture whose second layer holds `pixels`.
 fn texture(
     gpu: &GpuDecoder,
     (width, height): (u32, u32),
@@ -94,7 +94,7 @@ fn textures_of_each_format_with_and_without_alpha() {
         let pixels = pixels.flat_map(|pixel| &pixel[..opaque.bytes_per_pixel()]).copied().collect();
         let opaque = Image::new(width, height, opaque, pixels).unwrap();
 
-        // Copied; read in place; and copied only if it is sRGB.
+        // With these usages the texture is copied, read in place, and copied only if it is sRGB.
         let (copied, bound) = (TextureUsages::COPY_SRC, TextureUsages::TEXTURE_BINDING);
         // OpenGL has no view formats, and reads no layer in place.
         let is_gl = gpu.device().adapter_info().backend == wgpu::Backend::Gl;

@@ -38,7 +38,7 @@ fn its_batches_are_those_of_the_cpu() {
     }
 }
 
-/// A buffer that holds a count of its kind.
+/// A buffer that shares an `Arc`, whose count then tells how many such buffers are alive.
 struct Counted(wgpu::Buffer, #[allow(dead_code)] Arc<()>);
 
 impl Borrow<wgpu::Buffer> for Counted {
@@ -60,7 +60,7 @@ fn it_works_only_so_far_ahead_and_dropping_it_frees_everything() {
     for _ in 0..10 {
         drop(loader.next().unwrap().unwrap());
         std::thread::sleep(std::time::Duration::from_millis(20));
-        // Two fields for each batch, beside `count` and `counted`.
+        // Each batch holds two fields' buffers, and `count` and `counted` hold a reference each.
         assert!(made.strong_count() <= 2 + 2 * 2);
     }
     drop(loader);

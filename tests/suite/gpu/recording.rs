@@ -11,7 +11,7 @@ use l3_codec::{
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-/// From files, and from resident images.
+/// Decodes both from files and from resident images.
 fn assert_records(gpu: &GpuDecoder, spec: &Spec, cases: &[Case], offset: usize) {
     let expected = [vec![UNTOUCHED; offset], spec.expected(cases), vec![UNTOUCHED; 5]].concat();
     let resident = gpu.upload(&cases.iter().map(|case| &case.file).collect::<Vec<_>>());
@@ -57,7 +57,7 @@ fn a_slot_larger_than_a_binding_is_decoded_in_bands() {
     }
 }
 
-/// Frames of one size and type, each different.
+/// Makes different frames of one size and type.
 fn frames(count: u32) -> (Spec, Vec<Case>) {
     let frame = |number: u32| {
         let image =
@@ -97,20 +97,20 @@ fn each_image_has_its_own_status() {
     let end = parts.payload.len();
     parts.payload[end - 200..].fill(0);
     cases[2].file = parts.sealed();
-    let verdicts: Vec<_> =
+    let outcomes: Vec<_> =
         cases.iter().map(|case| l3_codec::decode(&case.file).map(drop)).collect();
-    assert_eq!(verdicts.iter().map(Result::is_ok).collect::<Vec<_>>(), [true, false, false, true]);
+    assert_eq!(outcomes.iter().map(Result::is_ok).collect::<Vec<_>>(), [true, false, false, true]);
 
     let (buffer, target) = target_for(&gpu, &spec, 4);
-    assert_eq!(run(&gpu, |encoder| gpu.record(encoder, &views(&cases), &target)), verdicts);
+    assert_eq!(run(&gpu, |encoder| gpu.record(encoder, &views(&cases), &target)), outcomes);
     let (output, slot) = (read_buffer(&gpu, &buffer, 0, expected.len()), expected.len() / 4);
     assert!(output[..slot] == expected[..slot] && output[3 * slot..] == expected[3 * slot..]);
     assert!(output[slot..2 * slot].iter().all(|&byte| byte == UNTOUCHED));
-    assert_eq!(gpu.upload(&[&cases[1].file])[0].as_ref().err(), verdicts[1].as_ref().err());
+    assert_eq!(gpu.upload(&[&cases[1].file])[0].as_ref().err(), outcomes[1].as_ref().err());
 
     assert_eq!(
         run(&gpu, |encoder| gpu.record(encoder, &views(&cases[1..2]), &target)),
-        verdicts[1..2]
+        outcomes[1..2]
     );
     assert_eq!(run(&gpu, |encoder| gpu.record(encoder, &views(&[]), &target)), []);
 }

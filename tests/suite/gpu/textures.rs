@@ -26,7 +26,7 @@ fn texture(
     })
 }
 
-/// The texels of one layer of a mip level, packed.
+/// Reads back the texels of one layer of a mip level, with no padding between rows.
 fn read_layer(gpu: &GpuDecoder, texture: &wgpu::Texture, mip_level: u32, z: u32) -> Vec<u8> {
     let (width, height) = (texture.width() >> mip_level, texture.height() >> mip_level);
     let row = width * texture.format().block_copy_size(None).unwrap();
@@ -127,9 +127,9 @@ fn a_texture_larger_than_a_binding_is_filled_either_way() {
 fn a_texture_that_cannot_serve_is_refused() {
     let Some(gpu) = decoder_with(wgpu::Limits::default()) else { return };
     let make = |format, usage| texture(&gpu, format, [8, 8, 1], usage);
-    let sound = make(Format::Rgba8Unorm, Usage::COPY_DST);
+    let valid = make(Format::Rgba8Unorm, Usage::COPY_DST);
     let region = |mip_level, side, channels| {
-        let corner = wgpu::TexelCopyTextureInfo { mip_level, ..sound.as_image_copy() };
+        let corner = wgpu::TexelCopyTextureInfo { mip_level, ..valid.as_image_copy() };
         Target::texture_region(corner, &Layout::new(side, side, channels, Element::U8))
     };
     let refusals = [
@@ -148,6 +148,6 @@ fn a_texture_that_cannot_serve_is_refused() {
     }
     let two = [l3_codec::View::new([]); 2];
     let error =
-        gpu.record(&mut encoder(&gpu), &two, &Target::texture(&sound).unwrap()).unwrap_err();
+        gpu.record(&mut encoder(&gpu), &two, &Target::texture(&valid).unwrap()).unwrap_err();
     assert!(error.to_string().contains("2 layers"), "{error}");
 }
