@@ -10,8 +10,8 @@ mod model;
 
 pub(crate) use block::{Block, write_block};
 pub use coded::{ArrayInfo, max_coded_bytes};
-pub(crate) use coded::{CodedArray, assemble};
+pub(crate) use coded::{CodedArray, HEADER_WORDS, assemble};
 pub(crate) use constants::*;
 pub use dtype::DType;
 pub(crate) use dtype::{Parts, join, split};
-pub(crate) use model::{Coding, Counts, Model, Span};
+pub(crate) use model::{COUNT_BITS, Coding, Counts, Model, SPARSE_FROM, Span};

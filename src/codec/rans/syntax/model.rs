@@ -54,9 +54,9 @@ impl Counts {
 }
 
 /// The sparse coding is slower, and is taken when at least one element in this many is a zero.
-const SPARSE_FROM: u64 = 32;
+pub(crate) const SPARSE_FROM: u64 = 32;
 /// Counts are scaled down to this many bits, so that a count times `SLOTS` fits a shader's 32 bits.
-const COUNT_BITS: u32 = 20;
+pub(crate) const COUNT_BITS: u32 = 20;
 
 impl Model {
     pub fn stored(dtype: DType) -> Self {
