@@ -1,28 +1,36 @@
-//! The figures in docs/benchmarks.md: `L3_CORPUS=folder cargo bench [-- SECTION...]`.
+//! Makes the tables and the chart in docs/benchmarks.md: `L3_CORPUS=folder cargo bench [-- SECTION...]`.
 //!
 //! The sections are `kernels`, `patches`, `outputs`, `stream`, `crops`, `transfers`, `cpu`, `sizes`, `paper`,
 //! `stages` and `chart`; all run by default. `chart` writes `chart.svg` to the current folder. GPU figures
 //! need a hardware adapter, or `L3_REQUIRE_GPU=1` to take a software one.
 
+#[path = "../src/bin/l3/bench/mod.rs"]
+#[allow(dead_code, reason = "some of it serves only the `l3` program")]
+mod bench;
+#[path = "support/common.rs"]
+mod common;
 #[path = "support/paper.rs"]
 mod paper;
 #[path = "../examples/support/scene.rs"]
 mod scene;
+#[path = "support/targets.rs"]
+mod targets;
 
 use anyhow::{Context, Result};
-use l3_codec::bench::{
-    Bench, Figure, MODES, Metered, Output, Peer, STAGES, Sample, size_against_speed,
-};
+use bench::breakdown::STAGES;
+use bench::charts::size_against_speed;
+use bench::images::{BenchImage, ImageBench};
+use bench::measurement::Measurement;
+use bench::peers::Peer;
+use common::{print, raw_bytes, tiled};
 use l3_codec::gpu::GpuDecoder;
 use l3_codec::{Backend, EncodeOptions, Image, Mode, PixelType};
 use std::path::PathBuf;
-
-#[global_allocator]
-static ALLOCATOR: Metered = Metered;
+use targets::Output;
 
 const PHOTO_BATCH: usize = 64;
 
-fn corpus_folder(name: &str) -> Result<Vec<Sample>> {
+fn corpus_folder(name: &str) -> Result<Vec<BenchImage>> {
     let Some(corpus) = std::env::var_os("L3_CORPUS") else { return Ok(Vec::new()) };
     let folder = PathBuf::from(corpus).join(name);
     let entries = std::fs::read_dir(&folder).with_context(|| folder.display().to_string())?;
@@ -30,44 +38,45 @@ fn corpus_folder(name: &str) -> Result<Vec<Sample>> {
     paths.sort();
     paths
         .into_iter()
-        .map(|path| Ok(Sample::from_file(std::fs::read(path)?, &Default::default())?))
+        .map(|path| Ok(BenchImage::from_file(std::fs::read(path)?, &Default::default())?))
         .collect()
 }
 
-/// RGB8 photographs as another pixel type. An added alpha is the green channel again, and an added
+/// Converts RGB8 photographs to another pixel type. An added alpha is the green channel again, and an added
 /// low byte is the neighbouring channel's sample, so that neither is free to decode.
-fn retyped(photos: &[Sample], target: PixelType) -> Result<Vec<Sample>> {
+fn retyped(photos: &[BenchImage], target: PixelType) -> Result<Vec<BenchImage>> {
     let channels: &[usize] =
         [&[1][..], &[1, 0], &[0, 1, 2], &[0, 1, 2, 1]][target.channels() as usize - 1];
-    let retype = |Sample { image, .. }: &Sample| {
+    let retype = |BenchImage { image, .. }: &BenchImage| {
         let mut pixels = Vec::new();
         for rgb in image.pixels().chunks(3) {
             for &channel in channels {
-                pixels.extend((target.depth() == 16).then_some(rgb[(channel + 1) % 3]));
+                if target.depth() == 16 {
+                    pixels.push(rgb[(channel + 1) % 3]);
+                }
                 pixels.push(rgb[channel]);
             }
         }
-        Ok(Sample { image: Image::new(image.width(), image.height(), target, pixels)?, png: None })
+        Ok(BenchImage {
+            image: Image::new(image.width(), image.height(), target, pixels)?,
+            png: None,
+        })
     };
     photos.iter().map(retype).collect()
 }
 
-fn raw_bytes(samples: &[Sample]) -> usize {
-    samples.iter().map(|sample| sample.image.pixels().len()).sum()
-}
-
-fn kernels(gpu: &GpuDecoder, photos: &[Sample]) -> Result<()> {
+fn kernels(gpu: &GpuDecoder, photos: &[BenchImage]) -> Result<()> {
     let batch_bytes = raw_bytes(photos) * PHOTO_BATCH / photos.len();
-    let measure = |name: &str, samples: &[Sample], batch: Option<usize>| -> Result<()> {
-        if samples.is_empty() {
+    let measure = |name: &str, images: &[BenchImage], batch: Option<usize>| -> Result<()> {
+        if images.is_empty() {
             println!("{name:<20} skipped: L3_CORPUS is not set");
             return Ok(());
         }
-        let batch = batch.unwrap_or(batch_bytes * samples.len() / raw_bytes(samples));
-        for mode in MODES {
-            let figure =
-                Bench { samples, batch }.gpu_resident(gpu, &EncodeOptions::default().mode(mode))?;
-            println!("{name:<20} {figure}");
+        let batch = batch.unwrap_or(batch_bytes * images.len() / raw_bytes(images));
+        for &mode in Mode::IN_CONTAINER {
+            let measurement = ImageBench { images, batch }
+                .gpu_resident(gpu, &EncodeOptions::default().mode(mode))?;
+            println!("{name:<20} {measurement}");
         }
         Ok(())
     };
@@ -85,29 +94,31 @@ fn kernels(gpu: &GpuDecoder, photos: &[Sample]) -> Result<()> {
     Ok(())
 }
 
-fn patches(gpu: &GpuDecoder, samples: &[Sample]) -> Result<()> {
+fn patches(gpu: &GpuDecoder, images: &[BenchImage]) -> Result<()> {
     for side in [32, 64, 128] {
         let options = EncodeOptions::default().mode(Mode::Paeth).patch_size(side);
         for batch in [PHOTO_BATCH, 1] {
             let name = format!("patch {side}");
-            println!("{name:<20} {}", Bench { samples, batch }.gpu_resident(gpu, &options)?);
+            println!("{name:<20} {}", ImageBench { images, batch }.gpu_resident(gpu, &options)?);
         }
     }
     Ok(())
 }
 
-fn outputs(gpu: &GpuDecoder, bench: &Bench) -> Result<()> {
-    for mode in MODES {
+fn outputs(gpu: &GpuDecoder, bench: &ImageBench) -> Result<()> {
+    for &mode in Mode::IN_CONTAINER {
         for output in Output::ALL {
-            let figure = bench.gpu_output(gpu, &EncodeOptions::default().mode(mode), output)?;
-            print(&format!("{output:?}"), [figure]);
+            let measurement =
+                bench.gpu_output(gpu, &EncodeOptions::default().mode(mode), output)?;
+            print(&format!("{output:?}"), [measurement]);
         }
     }
     Ok(())
 }
 
-/// With shaders that read a copy of the mapped buffers, and the buffers themselves.
-fn stream(samples: &[Sample]) -> Result<()> {
+/// Measures streams in two ways: with shaders that read a copy of the staging buffers, and with shaders
+/// that read the staging buffers directly.
+fn stream(images: &[BenchImage]) -> Result<()> {
     let adapter = pollster::block_on(l3_codec::gpu::adapters()).remove(0);
     let direct = wgpu::Features::MAPPABLE_PRIMARY_BUFFERS;
     for (name, required_features) in [("copied", wgpu::Features::empty()), ("direct", direct)] {
@@ -124,42 +135,24 @@ fn stream(samples: &[Sample]) -> Result<()> {
             [(Mode::Dense, PHOTO_BATCH), (Mode::Dense, 8), (Mode::Paeth, PHOTO_BATCH)]
         {
             let options = EncodeOptions::default().mode(mode);
-            print(name, [Bench { samples, batch }.gpu_stream(&gpu, &options, false)?]);
+            print(name, [ImageBench { images, batch }.gpu_stream(&gpu, &options, false)?]);
         }
     }
-    print("photos", Bench { samples, batch: 1 }.peer_decode(Peer::Png)?);
+    print("photos", ImageBench { images, batch: 1 }.peer_decode(Peer::Png)?);
     Ok(())
 }
 
-/// A rectangle of the plane that copies of a photograph tile. Each column of them is moved up by a third,
-/// so that PNG finds no repeats.
-fn tiled(
-    photo: &Image,
-    (left, top): (usize, usize),
-    (width, height): (usize, usize),
-) -> Result<Sample> {
-    let rows: Vec<_> = photo.pixels().chunks(3 * photo.width() as usize).collect();
-    let rows = &rows;
-    let row = |y: usize| {
-        let copies = (0..).flat_map(move |column| rows[(y + column * rows.len() / 3) % rows.len()]);
-        copies.skip(3 * left).take(3 * width)
-    };
-    let pixels = (top..top + height).flat_map(row).copied().collect();
-    Ok(Sample {
-        image: Image::new(width as u32, height as u32, PixelType::RGB8, pixels)?,
-        png: None,
-    })
-}
-
-/// Crops of an 8K image, beside whole images of the crops' size.
+/// Measures crops of an 8K image, beside whole images of the crops' size.
 fn crops(gpu: &GpuDecoder, photo: &Image) -> Result<()> {
     let small =
         (0..64).map(|at| tiled(photo, (at * 389, at * 211), (512, 512))).collect::<Result<_>>()?;
     let large = vec![tiled(photo, (0, 0), (7680, 4320))?];
-    for (name, samples, crop) in [("512x512 of 8K", &large, true), ("512x512", &small, false)] {
-        for (mode, batch) in MODES.into_iter().flat_map(|mode| [(mode, 1), (mode, PHOTO_BATCH)]) {
+    for (name, images, crop) in [("512x512 of 8K", &large, true), ("512x512", &small, false)] {
+        for (mode, batch) in
+            Mode::IN_CONTAINER.iter().flat_map(|&mode| [(mode, 1), (mode, PHOTO_BATCH)])
+        {
             let options = EncodeOptions::default().mode(mode);
-            print(name, [Bench { samples, batch }.gpu_stream(gpu, &options, crop)?]);
+            print(name, [ImageBench { images, batch }.gpu_stream(gpu, &options, crop)?]);
         }
     }
     Ok(())
@@ -175,17 +168,17 @@ fn sizes() -> Result<()> {
         ("paeth 32 plain", paeth.patch_size(32).color_transform(false)),
     ];
     for folder in ["photos", "kodak", "kitti", "depth", "gray", "masks", "screen"] {
-        let samples = corpus_folder(folder)?;
-        if samples.is_empty() {
+        let images = corpus_folder(folder)?;
+        if images.is_empty() {
             println!("{folder:<7} skipped: L3_CORPUS is not set");
             continue;
         }
-        let raw = raw_bytes(&samples) as f64;
-        let png: usize = samples.iter().flat_map(|sample| &sample.png).map(Vec::len).sum();
+        let raw = raw_bytes(&images) as f64;
+        let png: usize = images.iter().flat_map(|input| &input.png).map(Vec::len).sum();
         print!("{folder:<7} png {:.4}", png as f64 / raw);
         for (name, options) in &settings {
             let mut coded = 0;
-            for Sample { image, .. } in &samples {
+            for BenchImage { image, .. } in &images {
                 let file = l3_codec::encode(image, options)?;
                 anyhow::ensure!(l3_codec::decode(&file)? == *image, "an image came out wrong");
                 coded += file.len();
@@ -197,38 +190,38 @@ fn sizes() -> Result<()> {
     Ok(())
 }
 
-fn print(input: &str, figures: impl IntoIterator<Item = Figure>) {
-    figures.into_iter().for_each(|figure| println!("{input:<20} {figure}"));
-}
-
-fn stages(gpu: Option<&GpuDecoder>, bench: &Bench) -> Result<()> {
+fn stages(gpu: Option<&GpuDecoder>, bench: &ImageBench) -> Result<()> {
     println!("{:<22} ms: {STAGES:?}", "stages");
     for breakdown in bench.breakdown(gpu, true)? {
-        let [heap, buffers] = breakdown.peak_bytes.map(|bytes| bytes as f64 / 1e6);
+        let host = breakdown
+            .peak_host_bytes
+            .map_or("?".into(), |bytes| format!("{:.1}", bytes as f64 / 1e6));
+        let buffers = breakdown.peak_gpu_bytes as f64 / 1e6;
         let milliseconds = breakdown.seconds.map(|seconds| 1e3 * seconds);
         println!(
-            "{:<22} {milliseconds:.3?}, {heap:.1} MB of heap, {buffers:.1} MB on the GPU",
+            "{:<22} {milliseconds:.3?}, {host} MB more resident memory, {buffers:.1} MB on the GPU",
             breakdown.title()
         );
     }
     Ok(())
 }
 
-/// The README's picture.
-fn chart(gpu: &GpuDecoder, bench: &Bench) -> Result<()> {
-    let mut figures = Vec::new();
-    for options in MODES.map(|mode| EncodeOptions::default().mode(mode)) {
-        figures
+/// Draws the chart that the README shows.
+fn chart(gpu: &GpuDecoder, bench: &ImageBench) -> Result<()> {
+    let mut measurements = Vec::new();
+    for &mode in Mode::IN_CONTAINER {
+        let options = EncodeOptions::default().mode(mode);
+        measurements
             .extend([bench.gpu_resident(gpu, &options)?, bench.gpu_stream(gpu, &options, false)?]);
-        figures.extend(bench.cpu(Backend::Cpu, &options)?);
+        measurements.extend(bench.cpu(Backend::Cpu, &options)?);
     }
     for peer in [Peer::Png, Peer::WebP, Peer::Qoi] {
-        figures.extend(bench.peer_decode(peer)?);
+        measurements.extend(bench.peer_decode(peer)?);
     }
     let title =
         format!("Decoding photographs on {gpu} and {} CPU cores", rayon::current_num_threads());
-    std::fs::write("chart.svg", size_against_speed(&title, &figures, "decode"))?;
-    print("chart", figures);
+    std::fs::write("chart.svg", size_against_speed(&title, &measurements, "decode"))?;
+    print("chart", measurements);
     Ok(())
 }
 
@@ -241,7 +234,7 @@ fn main() -> Result<()> {
     let mut photos = corpus_folder("photos")?;
     if photos.is_empty() {
         println!("L3_CORPUS is not set: a generated image stands in for the photographs");
-        photos.push(Sample { image: scene::generate(2048, 1280), png: None });
+        photos.push(BenchImage { image: scene::generate(2048, 1280), png: None });
     }
     let requires_gpu = std::env::var("L3_REQUIRE_GPU").is_ok_and(|value| value == "1");
     let gpu = if requires_gpu { Ok(GpuDecoder::new()?) } else { GpuDecoder::on_hardware() };
@@ -252,26 +245,36 @@ fn main() -> Result<()> {
     let gpu = gpu.ok();
     println!("CPU: {:?}", l3_codec::testing::cpu_levels()[0]);
 
-    println!("{:<20} {}", "input", Figure::HEADING);
-    let bench = Bench { samples: &photos, batch: PHOTO_BATCH };
-    if let Some(gpu) = gpu.as_ref().filter(|_| wants("kernels")) {
+    println!("{:<20} {}", "input", Measurement::HEADING);
+    let bench = ImageBench { images: &photos, batch: PHOTO_BATCH };
+    if let Some(gpu) = &gpu
+        && wants("kernels")
+    {
         kernels(gpu, &photos)?;
         print("photos", bench.peer_decode(Peer::Png)?);
     }
-    if let Some(gpu) = gpu.as_ref().filter(|_| wants("patches")) {
+    if let Some(gpu) = &gpu
+        && wants("patches")
+    {
         patches(gpu, &photos)?;
     }
-    if let Some(gpu) = gpu.as_ref().filter(|_| wants("outputs")) {
+    if let Some(gpu) = &gpu
+        && wants("outputs")
+    {
         outputs(gpu, &bench)?;
     }
     if gpu.is_some() && wants("stream") {
         stream(&photos)?;
     }
-    if let Some(gpu) = gpu.as_ref().filter(|_| wants("crops")) {
+    if let Some(gpu) = &gpu
+        && wants("crops")
+    {
         crops(gpu, &photos[0].image)?;
     }
-    if let Some(gpu) = gpu.as_ref().filter(|_| wants("transfers")) {
-        for mode in MODES {
+    if let Some(gpu) = &gpu
+        && wants("transfers")
+    {
+        for &mode in Mode::IN_CONTAINER {
             print("photos", bench.gpu_transfers(gpu, &EncodeOptions::default().mode(mode))?);
         }
         print("photos in buffers", bench.gpu_encode(gpu, false)?);
@@ -288,7 +291,9 @@ fn main() -> Result<()> {
     if wants("stages") {
         stages(gpu.as_ref(), &bench)?;
     }
-    if let Some(gpu) = gpu.as_ref().filter(|_| wants("chart")) {
+    if let Some(gpu) = &gpu
+        && wants("chart")
+    {
         chart(gpu, &bench)?;
     }
     if wants("sizes") {

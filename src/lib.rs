@@ -31,9 +31,6 @@
 
 #[cfg(feature = "archive")]
 pub mod archive;
-#[cfg(feature = "cli")]
-#[doc(hidden)]
-pub mod bench;
 mod bytes;
 mod codec;
 mod container;
@@ -52,6 +49,9 @@ mod image;
 #[cfg(feature = "image")]
 pub mod image_rs;
 mod info;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod instrument;
 mod layout;
 mod limits;
 #[doc(hidden)]

@@ -1,17 +1,19 @@
-//! Long runs hold memory flat. It is a program of its own, so that no other test's memory is counted.
+//! Checks that memory does not grow during long runs. This is a program of its own,
+//! so that no other test's memory is counted.
 
-use l3_codec::bench::{Metered, heap_use};
 use l3_codec::dataset::{Dataset, Loader, LoaderOptions};
 use l3_codec::gpu::GpuDecoder;
 use l3_codec::tensor::{self, DType};
 use l3_codec::{Backend, Channels, Decoder, Element, Image, Layout, PixelType};
+use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
+use std::alloc::System;
 use std::io::Write;
 use std::sync::Arc;
 
 #[global_allocator]
-static ALLOCATOR: Metered = Metered;
+static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
-/// In kB. It includes a graphics driver's memory, which the heap does not.
+/// Returns the process's resident memory in kB. Unlike the heap's count, it includes a graphics driver's.
 fn resident() -> Option<u64> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
     status
@@ -19,17 +21,17 @@ fn resident() -> Option<u64> {
         .find_map(|line| line.strip_prefix("VmRSS:")?.trim_end_matches("kB").trim().parse().ok())
 }
 
-/// A tenth of the rounds warm up. A leak of 4 bytes in each of 10,000 would fail.
+/// Warms up with a tenth as many rounds, then measures. A leak of 4 bytes a round fails 10,000 rounds.
 fn assert_flat(what: &str, rounds: usize, mut run: impl FnMut(usize)) {
     run(rounds / 10);
     let before = resident();
-    let ((), heap) = heap_use(|| run(rounds));
+    let region = Region::new(ALLOCATOR);
+    run(rounds);
+    let heap = region.change();
+    let kept = heap.bytes_allocated as i64 - heap.bytes_deallocated as i64;
     let growth = resident().zip(before).map_or(0, |(after, before)| after.saturating_sub(before));
-    println!(
-        "{what}, {rounds} rounds: the heap kept {} bytes, and the process {growth} kB",
-        heap.kept
-    );
-    assert!(heap.kept < 40_000 && growth < 40_000, "{what}");
+    println!("{what}, {rounds} rounds: the heap kept {kept} bytes, and the process {growth} kB");
+    assert!(kept < 40_000 && growth < 40_000, "{what}");
 }
 
 fn sixteen_threads(decoder: &Decoder, rounds: usize, image: &Image) {

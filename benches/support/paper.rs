@@ -1,40 +1,42 @@
-//! The comparisons that the L3 paper makes.
+//! Repeats the comparisons that the L3 paper makes.
 
-use super::{print, raw_bytes, tiled};
+use crate::bench::images::{BenchImage, ImageBench};
+use crate::bench::peers::Peer;
+use crate::common::{print, raw_bytes, tiled};
 use anyhow::{Result, ensure};
-use l3_codec::bench::{Bench, MODES, Peer, Sample};
 use l3_codec::convert::{self, Format};
 use l3_codec::gpu::GpuDecoder;
 use l3_codec::{Backend, EncodeOptions, Image, Mode, PixelType};
 use std::time::Instant;
 
-/// The side of the paper's patches for such images.
+/// The paper uses patches with this many pixels on each side for such images.
 const SIDE: usize = 64;
 
-pub fn run(gpu: Option<&GpuDecoder>, photos: &[Sample]) -> Result<()> {
-    let options = MODES.map(|mode| EncodeOptions::default().mode(mode));
+pub fn run(gpu: Option<&GpuDecoder>, photos: &[BenchImage]) -> Result<()> {
     for (name, size) in [("HD", (1280, 720)), ("FHD", (1920, 1080)), ("UHD", (3840, 2160))] {
-        let samples = photos
+        let images = photos
             .iter()
             .map(|photo| tiled(&photo.image, (0, 0), size))
             .collect::<Result<Vec<_>>>()?;
-        let bench = Bench { samples: &samples, batch: 16 };
+        let bench = ImageBench { images: &images, batch: 16 };
         print(name, bench.peer_decode(Peer::Png)?);
-        for (gpu, options) in
-            gpu.into_iter().flat_map(|gpu| options.iter().map(move |one| (gpu, one)))
-        {
-            print(name, [bench.gpu_stream(gpu, options, false)?]);
+        let Some(gpu) = gpu else { continue };
+        for &mode in Mode::IN_CONTAINER {
+            print(name, [bench.gpu_stream(gpu, &EncodeOptions::default().mode(mode), false)?]);
         }
     }
 
-    let (bench, paeth) = (Bench { samples: photos, batch: 16 }, &options[1]);
+    let bench = ImageBench { images: photos, batch: 16 };
+    let paeth = &EncodeOptions::default().mode(Mode::Paeth);
     for cores in [1, 4, 16].into_iter().filter(|&cores| cores <= rayon::current_num_threads()) {
         rayon::ThreadPoolBuilder::new().num_threads(cores).build()?.install(|| {
             print("by cores", bench.peer_decode(Peer::Png)?);
             for backend in [Backend::Reference, Backend::Cpu] {
                 print("by cores", bench.cpu(backend, paeth)?.into_iter().take(1));
             }
-            print("by cores", gpu.map(|gpu| bench.gpu_stream(gpu, paeth, false)).transpose()?);
+            if let Some(gpu) = gpu {
+                print("by cores", [bench.gpu_stream(gpu, paeth, false)?]);
+            }
             anyhow::Ok(())
         })?;
     }
@@ -47,7 +49,7 @@ pub fn run(gpu: Option<&GpuDecoder>, photos: &[Sample]) -> Result<()> {
             "{name:<20} png {:.4}",
             convert::write(&image, Format::Png)?.bytes.len() as f64 / raw
         );
-        for mode in [Mode::Dense, Mode::Paeth] {
+        for &mode in Mode::IN_CONTAINER {
             let file = l3_codec::encode(&image, &EncodeOptions::default().mode(mode))?;
             ensure!(l3_codec::decode(&file)? == image, "an image came out wrong");
             print!("  {mode} {:.4}", file.len() as f64 / raw);
@@ -87,10 +89,11 @@ fn padded(samples: &[u8; SIDE]) -> Row {
     row
 }
 
-/// The size that base-delta rows would have behind a filter, and the speed of undoing it in plain loops.
-fn filter<const IS_CUSTOM: bool>(name: &str, photos: &[Sample]) -> Result<()> {
+/// Prints the size that base-delta packing reaches after this filter, and the speed at which plain loops
+/// undo the filter.
+fn filter<const IS_CUSTOM: bool>(name: &str, photos: &[BenchImage]) -> Result<()> {
     let mut patches: Vec<[[u8; SIDE]; SIDE]> = Vec::with_capacity(raw_bytes(photos) / SIDE / SIDE);
-    for Sample { image, .. } in photos {
+    for BenchImage { image, .. } in photos {
         let (width, height) = (image.width() as usize, image.height() as usize);
         for (top, left) in (0..height / SIDE)
             .flat_map(|row| (0..width / SIDE).map(move |column| (row * SIDE, column * SIDE)))

@@ -1,7 +1,7 @@
 //! Compressed files of any size: raw bytes, `.npy` and `.safetensors`. See `docs/tensor-format.md`.
 //!
-//! An archive gives back the identical file, or one of its tensors without reading the rest. Both ways
-//! stream, in memory that does not grow with the tensors.
+//! An archive gives back the identical file, or one of its tensors without reading the rest. Compressing
+//! and decompressing both stream, so their memory does not grow with the size of the tensors.
 //!
 //! ```
 //! use l3_codec::archive::{self, Archive};
@@ -22,21 +22,11 @@
 mod directory;
 mod read;
 mod source;
+mod stream;
 mod write;
 
-use crate::error::{Error, ErrorKind};
 pub use directory::{Source, Tensor};
 pub use read::Archive;
 #[cfg(feature = "cli")]
 pub(crate) use source::recognise;
 pub use write::{CompressOptions, Summary, compress};
-
-/// The bytes that are coded or decoded at once.
-const BATCH_BYTES: u64 = 64 << 20;
-
-fn cannot(verb: &str) -> impl Fn(std::io::Error) -> Error {
-    move |error| match error.kind() {
-        std::io::ErrorKind::OutOfMemory => Error::too_large(error),
-        _ => Error::new(ErrorKind::Io, format!("cannot {verb}: {error}")),
-    }
-}

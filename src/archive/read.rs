@@ -1,9 +1,9 @@
 //! Opens an archive, and decodes its parts a batch of arrays at a time.
 
-use super::directory::{Directory, Entry, FOOTER_BYTES, HEADER_BYTES};
-use super::{BATCH_BYTES, Source, Tensor, cannot};
-use crate::Decoder;
+use super::directory::{ArrayEntry, Directory, FOOTER_BYTES, HEADER_BYTES, Source, Tensor};
+use super::stream::{BATCH_BYTES, cannot};
 use crate::bytes::word_at;
+use crate::decoder::{Backend, Decoder};
 use crate::error::{Error, Result};
 use crate::magic::FileKind;
 use crate::memory::zeroed_bytes;
@@ -11,23 +11,36 @@ use crate::tensor::{self, DType};
 use rayon::prelude::*;
 use std::borrow::Borrow;
 use std::collections::HashMap;
+use std::fmt;
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 
-/// Each takes memory beyond its bytes.
+/// A batch has at most this many arrays, because even a tiny one takes some memory to decode.
 const BATCH_ARRAYS: usize = 4096;
 
 /// An archive whose directory has been read and verified. It owns or borrows a [`Decoder`].
-#[derive(Debug)]
 pub struct Archive<R, D = Decoder> {
     reader: R,
     decoder: D,
     version: u8,
     directory: Directory,
-    /// Where each part starts, and where the last ends.
+    /// These are the byte offsets at which each part starts, followed by the end of the last.
     starts: Vec<u64>,
-    /// Each tensor's part.
+    /// This maps a tensor's name to the index of its part.
     by_name: HashMap<String, usize>,
+}
+
+impl<R, D> fmt::Debug for Archive<R, D> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // The reader is left out, because one in memory would print the whole archive.
+        formatter
+            .debug_struct("Archive")
+            .field("version", &self.version)
+            .field("source", &self.directory.source)
+            .field("tensors", &self.by_name.len())
+            .field("is_complete", &self.directory.is_complete)
+            .finish_non_exhaustive()
+    }
 }
 
 fn read_at(reader: &mut (impl Read + Seek), at: u64, length: u64) -> Result<Vec<u8>> {
@@ -45,11 +58,11 @@ impl<R: Read + Seek, D: Borrow<Decoder>> Archive<R, D> {
         let length =
             reader.seek(SeekFrom::End(0)).map_err(cannot("seek to the archive's directory"))?;
         let header = read_at(&mut reader, 0, length.min(HEADER_BYTES))?;
-        let version = match FileKind::Archive.version_of(&header)? {
-            Some(1) | None => 1,
-            Some(other) => return Err(Error::unknown(format_args!("format version {other}"))),
-        };
         let cut_short = || Error::corrupt("the archive is truncated, or its end is damaged");
+        let version = FileKind::Archive.version_of(&header)?.ok_or_else(cut_short)?;
+        if version != 1 {
+            return Err(Error::unknown(format_args!("format version {version}")));
+        }
         let body_bytes = length.checked_sub(HEADER_BYTES + FOOTER_BYTES).ok_or_else(cut_short)?;
         if header[5..] != [0; 3] {
             return Err(Error::corrupt("the archive's header is damaged"));
@@ -66,14 +79,13 @@ impl<R: Read + Seek, D: Borrow<Decoder>> Archive<R, D> {
             return Err(Error::corrupt("checksum mismatch in the archive's directory"));
         }
         let damaged = || Error::corrupt("the archive's directory is damaged");
-        let (directory, mut by_name) =
-            (Directory::parse(&text).ok_or_else(damaged)?, HashMap::new());
-        let (mut starts, mut end) = (vec![HEADER_BYTES], HEADER_BYTES);
+        let directory = Directory::parse(&text).ok_or_else(damaged)?;
+        let mut by_name = HashMap::new();
+        let mut starts = vec![HEADER_BYTES];
+        let mut end = HEADER_BYTES;
         for (number, part) in directory.parts.iter().enumerate() {
-            if part
-                .tensor
-                .as_ref()
-                .is_some_and(|tensor| by_name.insert(tensor.name.clone(), number).is_some())
+            if let Some(tensor) = &part.tensor
+                && by_name.insert(tensor.name.clone(), number).is_some()
             {
                 return Err(damaged());
             }
@@ -88,7 +100,7 @@ impl<R: Read + Seek, D: Borrow<Decoder>> Archive<R, D> {
         Ok(Self { reader, decoder, version, directory, starts, by_name })
     }
 
-    /// The version of the format that it is written in.
+    /// The format version that the archive's header states.
     pub fn version(&self) -> u8 {
         self.version
     }
@@ -98,46 +110,46 @@ impl<R: Read + Seek, D: Borrow<Decoder>> Archive<R, D> {
         self.directory.source
     }
 
-    /// The bytes of that file.
+    /// The size of the original file in bytes.
     pub fn decoded_bytes(&self) -> u64 {
         self.directory.arrays().map(|entry| entry.decoded_bytes).sum()
     }
 
-    /// Its tensors, in its order.
+    /// The tensors, in the order that they have in the original file.
     pub fn tensors(&self) -> impl Iterator<Item = &Tensor> {
         self.directory.parts.iter().filter_map(|part| part.tensor.as_ref())
     }
 
-    /// The tensor of this name.
+    /// Looks up a tensor by its name.
     pub fn tensor(&self, name: &str) -> Option<&Tensor> {
         self.directory.parts[*self.by_name.get(name)?].tensor.as_ref()
     }
 
-    /// Whether [`Self::tensors`] are all that the file should have had. If its header was not understood
-    /// or it was cut short, they are not, but [`Self::decompress`] still gives it back as it was.
+    /// Whether [`Self::tensors`] lists every tensor of the original file. It is false if that file was
+    /// truncated or its header was not understood. [`Self::decompress`] restores the file exactly either way.
     pub fn is_complete(&self) -> bool {
         self.directory.is_complete
     }
 
-    /// Verifies everything, and writes the original file. If it fails, a part may have been written.
+    /// Verifies everything, and writes the original file. If it fails, some output may have been written.
     pub fn decompress(&mut self, output: impl Write) -> Result<()> {
         self.write_parts(0..self.directory.parts.len(), output)
     }
 
-    /// [`Self::decompress`] to memory. The file counts as one array under the decoder's limits.
+    /// Returns the original file in memory. The decoder's limit on an array's size applies to the whole file.
     pub fn read_original(&mut self) -> Result<Vec<u8>> {
         let mut bytes =
             zeroed_bytes(self.decoder.borrow().limits.check_array(self.decoded_bytes())?)?;
         self.decompress(&mut bytes[..]).map(|()| bytes)
     }
 
-    /// Verifies one tensor and writes its bytes, reading no other. Damage elsewhere does not affect it.
+    /// Verifies one tensor and writes its bytes, without reading the others. Damage in them has no effect.
     pub fn decompress_tensor(&mut self, name: &str, output: impl Write) -> Result<()> {
         let (part, _) = self.find(name)?;
         self.write_parts(part..part + 1, output)
     }
 
-    /// [`Self::decompress_tensor`] to memory.
+    /// Verifies one tensor and returns its bytes in memory.
     pub fn read_tensor(&mut self, name: &str) -> Result<Vec<u8>> {
         let (part, tensor) = self.find(name)?;
         let mut bytes =
@@ -145,15 +157,16 @@ impl<R: Read + Seek, D: Borrow<Decoder>> Archive<R, D> {
         self.write_parts(part..part + 1, &mut bytes[..]).map(|()| bytes)
     }
 
-    /// A tensor's coded arrays, to be kept compressed on a GPU. In order, they decode to its bytes; this
-    /// crate cuts them at 4 MiB. Whatever decodes or uploads them verifies their blocks.
+    /// Returns a tensor still compressed, for example to keep it so on a GPU. This crate stores a tensor as
+    /// one coded array for every 4 MiB, and decoding them in order gives its bytes. Their checksums are
+    /// verified later, when they are decoded or uploaded.
     ///
-    /// To look up rows, or any range that may cross a cut, use [`Self::read_as_one_array`].
+    /// To read rows or ranges that may span two of the arrays, use [`Self::read_as_one_array`].
     pub fn read_coded(&mut self, name: &str) -> Result<Vec<Vec<u8>>> {
         let (part, tensor) = self.find(name)?;
         self.decoder.borrow().limits.check_array(tensor.decoded_bytes)?;
         let mut at = self.starts[part];
-        let read = |entry: &Entry| {
+        let read = |entry: &ArrayEntry| {
             at += entry.coded_bytes;
             let coded = read_at(&mut self.reader, at - entry.coded_bytes, entry.coded_bytes)?;
             listed_type(entry, &coded).map(|_| coded)
@@ -162,8 +175,11 @@ impl<R: Read + Seek, D: Borrow<Decoder>> Archive<R, D> {
         arrays.map_err(|error| error.within(format_args!("tensor {name:?}")))
     }
 
-    /// Gives a tensor as one coded array, as `ArrayRead::rows` needs an embedding table. A tensor that the
-    /// archive holds in several arrays is verified and coded again, on the CPU.
+    /// Returns a tensor still compressed, as a single coded array. Use it for an embedding table, because
+    /// `ArrayRead::rows` can look up rows only within one array.
+    ///
+    /// If the archive holds the tensor as several arrays, they are decoded, verified and joined, and the
+    /// result is encoded again on the CPU.
     pub fn read_as_one_array(&mut self, name: &str) -> Result<Vec<u8>> {
         let (part, tensor) = self.find(name)?;
         let bytes = self.decoder.borrow().limits.check_array(tensor.decoded_bytes)?;
@@ -172,7 +188,7 @@ impl<R: Read + Seek, D: Borrow<Decoder>> Archive<R, D> {
         }
         let (mut raw, mut dtype) = (Vec::new(), None);
         crate::memory::reserve(&mut raw, bytes)?;
-        self.for_arrays(part..part + 1, u64::MAX, |piece, piece_type| {
+        self.for_each_array(part..part + 1, u64::MAX, |piece, piece_type| {
             raw.extend_from_slice(&piece);
             dtype.get_or_insert(piece_type);
             Ok(())
@@ -181,15 +197,16 @@ impl<R: Read + Seek, D: Borrow<Decoder>> Archive<R, D> {
         tensor::encode(&raw, dtype.unwrap_or(DType::U8))
     }
 
-    /// Gives the original's bytes ahead of its first tensor: the header of a `.safetensors` or `.npy` file.
-    /// They count as metadata under the decoder's limits, and are decoded on the CPU.
+    /// Returns the bytes before the first tensor, which are the header of a `.safetensors` or `.npy` file.
+    /// They are decoded on the CPU, and the decoder's limit on metadata applies to them.
     pub fn read_header(&mut self) -> Result<Vec<u8>> {
         let parts = self.directory.parts.iter().take_while(|part| part.tensor.is_none());
         let entries: Vec<_> = parts.flat_map(|part| &part.arrays).collect();
         let length = entries.iter().map(|entry| entry.decoded_bytes).sum();
         self.decoder.borrow().limits.check_metadata(length)?;
-        let (decoder, mut at, mut header) =
-            (Decoder::new(crate::Backend::Cpu)?, HEADER_BYTES, Vec::new());
+        let decoder = Decoder::new(Backend::Cpu)?;
+        let mut at = HEADER_BYTES;
+        let mut header = Vec::new();
         for entry in entries {
             let coded = read_at(&mut self.reader, at, entry.coded_bytes)?;
             let array = decode(&decoder, vec![(entry, &coded)]).remove(0);
@@ -205,11 +222,13 @@ impl<R: Read + Seek, D: Borrow<Decoder>> Archive<R, D> {
     }
 
     fn write_parts(&mut self, parts: Range<usize>, mut output: impl Write) -> Result<()> {
-        self.for_arrays(parts, u64::MAX, |raw, _| output.write_all(&raw).map_err(cannot("write")))?;
+        self.for_each_array(parts, u64::MAX, |raw, _| {
+            output.write_all(&raw).map_err(cannot("write"))
+        })?;
         output.flush().map_err(cannot("write"))
     }
 
-    /// The arrays that hold the original's first `bytes`.
+    /// Decodes whole batches of arrays from the start of the file, until they hold at least `bytes`.
     #[cfg(feature = "cli")]
     pub(crate) fn first_arrays(&mut self, bytes: u64) -> Result<Vec<(Vec<u8>, DType)>> {
         let mut arrays = Vec::new();
@@ -217,21 +236,22 @@ impl<R: Read + Seek, D: Borrow<Decoder>> Archive<R, D> {
             arrays.push((raw, dtype));
             Ok(())
         };
-        self.for_arrays(0..self.directory.parts.len(), bytes, keep).map(|()| arrays)
+        self.for_each_array(0..self.directory.parts.len(), bytes, keep).map(|()| arrays)
     }
 
-    /// Gives `take` the parts' arrays in order, until it has had `most` bytes.
-    fn for_arrays(
+    /// Decodes the parts' arrays and passes each to `take`, in order. It stops early after the batch
+    /// that brings the total to `enough_bytes`.
+    fn for_each_array(
         &mut self,
         parts: Range<usize>,
-        most: u64,
+        enough_bytes: u64,
         mut take: impl FnMut(Vec<u8>, DType) -> Result<()>,
     ) -> Result<()> {
         let (mut at, mut total) = (self.starts[parts.start], 0);
         let parts = self.directory.parts[parts].iter();
         let mut entries =
             parts.flat_map(|part| part.arrays.iter().map(move |entry| (part, entry))).peekable();
-        while entries.peek().is_some() && total < most {
+        while entries.peek().is_some() && total < enough_bytes {
             let (mut batch, mut bytes) = (Vec::new(), 0);
             while let Some((part, entry)) =
                 entries.next_if(|_| bytes < BATCH_BYTES && batch.len() < BATCH_ARRAYS)
@@ -263,22 +283,29 @@ fn mismatch() -> Error {
     Error::corrupt("it is not what the directory lists")
 }
 
-/// The directory bounds the memory, so an array that claims more is not decoded.
-fn listed_type(entry: &Entry, coded: &[u8]) -> Result<DType> {
+/// Returns an array's element type, after checking its size against the directory. Memory was budgeted
+/// from the directory, so an array that claims another size must not be decoded.
+fn listed_type(entry: &ArrayEntry, coded: &[u8]) -> Result<DType> {
     let info = tensor::info(coded)?;
-    (info.decoded_bytes() == entry.decoded_bytes).then_some(info.dtype).ok_or_else(mismatch)
+    if info.decoded_bytes() != entry.decoded_bytes {
+        return Err(mismatch());
+    }
+    Ok(info.dtype)
 }
 
-fn decode(decoder: &Decoder, batch: Vec<(&Entry, &[u8])>) -> Vec<Result<(Vec<u8>, DType)>> {
+fn decode(decoder: &Decoder, batch: Vec<(&ArrayEntry, &[u8])>) -> Vec<Result<(Vec<u8>, DType)>> {
     let dtypes: Vec<_> = batch.iter().map(|(entry, coded)| listed_type(entry, coded)).collect();
-    let sound =
+    let valid =
         batch.iter().zip(&dtypes).map(|(array, dtype)| if dtype.is_ok() { array.1 } else { &[] });
-    let decoded = decoder.decode_arrays(&sound.collect::<Vec<_>>());
+    let decoded = decoder.decode_arrays(&valid.collect::<Vec<_>>());
     (decoded, dtypes, batch)
         .into_par_iter()
         .map(|(raw, dtype, (entry, _))| {
             let (dtype, raw) = (dtype?, raw?);
-            (crc32fast::hash(&raw) == entry.checksum).then_some((raw, dtype)).ok_or_else(mismatch)
+            if crc32fast::hash(&raw) != entry.checksum {
+                return Err(mismatch());
+            }
+            Ok((raw, dtype))
         })
         .collect()
 }

@@ -7,7 +7,7 @@ use l3_codec::archive::{self, Archive, CompressOptions, Source, Summary};
 use l3_codec::tensor::DType;
 use l3_codec::{Backend, Decoder, ErrorKind, Limits};
 use serde_json::json;
-use std::io::Cursor;
+use std::io::{self, Cursor};
 
 /// Names, types and bytes.
 pub type Tensors = Vec<(&'static str, &'static str, Vec<u8>)>;
@@ -188,4 +188,72 @@ fn limits_apply_before_memory_is_taken() {
     let error =
         Archive::open(Cursor::new(bytes), &decoder).unwrap().read_tensor("weight").unwrap_err();
     assert_eq!(error.kind(), ErrorKind::TooLarge);
+}
+
+#[test]
+fn a_failure_of_the_system_is_the_source_of_the_error() {
+    struct Refusing;
+    impl io::Read for Refusing {
+        fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+            Err(io::ErrorKind::PermissionDenied.into())
+        }
+    }
+    impl io::Seek for Refusing {
+        fn seek(&mut self, _: io::SeekFrom) -> io::Result<u64> {
+            Ok(100)
+        }
+    }
+    let (options, decoder) = (&Default::default(), decoders()[1]);
+    let (bytes, _) = compressed(b"some bytes", options);
+    let mut archive = Archive::open(Cursor::new(bytes), decoder).unwrap();
+    use io::ErrorKind::{PermissionDenied, WriteZero};
+    for (error, expected) in [
+        (archive::compress(Refusing, io::sink(), options).unwrap_err(), PermissionDenied),
+        (archive::compress(io::empty(), &mut [0; 9][..], options).unwrap_err(), WriteZero),
+        (Archive::open(Refusing, decoder).unwrap_err(), PermissionDenied),
+        (archive.decompress(&mut [0; 9][..]).unwrap_err(), WriteZero),
+    ] {
+        let source = std::error::Error::source(&error).unwrap().downcast_ref::<io::Error>();
+        assert_eq!((error.kind(), source.unwrap().kind()), (ErrorKind::Io, expected), "{error}");
+    }
+}
+
+#[test]
+fn the_version_is_kept_and_debug_is_short() {
+    let (mut bytes, _) = compressed(&safetensors(&tensors(1000)), &Default::default());
+    let archive = Archive::open(Cursor::new(&bytes), decoders()[1]).unwrap();
+    assert!(archive.version() == 1 && format!("{archive:?}").len() < 100, "{archive:?}");
+    bytes[4] = 2;
+    assert_eq!(restored(&bytes, decoders()[1]).unwrap_err().kind(), ErrorKind::Unsupported);
+}
+
+#[test]
+fn the_directory_is_written_in_one_way_and_read_in_many() {
+    let file = npy(1, "{'descr': '<f4', 'fortran_order': True, 'shape': (0,)}", b"");
+    let written = compressed(&file, &Default::default()).0.escape_ascii().to_string();
+    let written = written.replace('\\', "");
+    assert!(written.contains(r#"{"source":"npy","complete":true,"parts":[{"arrays":[[64,"#));
+    let last = r#"{"arrays":[],"fortran_order":true,"name":"","shape":[0],"type":"<f4"}]}"#;
+    assert!(written.contains(last), "{written}");
+
+    let opens = |text: &str| {
+        let (length, checksum) = (text.len() as u64, crc32fast::hash(text.as_bytes()));
+        let footer = [&length.to_le_bytes()[..], &checksum.to_le_bytes(), b"\x89L3Z"].concat();
+        let bytes = [b"\x89L3Z\x01\0\0\0", text.as_bytes(), &footer].concat();
+        Archive::open(Cursor::new(bytes), decoders()[1]).is_ok()
+    };
+    assert!(opens(r#"{"source":null,"complete":0,"complete":true,"later":{},"parts":[]}"#));
+    assert!(!opens(r#"["raw",true,[]]"#) && !opens(r#"{"complete":true,"parts":[]}"#));
+    for (part, is_valid) in [
+        (r#"{"arrays":1,"arrays":[],"type":7,"later":[]}"#, true),
+        (r#"{"arrays":[],"name":"a","type":"U8","shape":[],"fortran_order":"no"}"#, true),
+        (r#"{"arrays":[],"name":null,"type":"U8","shape":[]}"#, false),
+        (r#"{"arrays":[],"name":"a","type":"U8","shape":[1.0]}"#, false),
+        (r#"{"arrays":[],"name":"a"}"#, false),
+        (r#"{"arrays":[[0,0,0]]}"#, false),
+        ("[[]]", false),
+    ] {
+        let text = format!(r#"{{"source":"raw","complete":true,"parts":[{part}]}}"#);
+        assert_eq!(opens(&text), is_valid, "{part}");
+    }
 }

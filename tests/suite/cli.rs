@@ -179,6 +179,41 @@ fn wrong_usage_exits_with_2() {
 }
 
 #[test]
+fn a_message_names_its_cause_once() {
+    let folder = Folder::with(&["in/a.png"]);
+    folder.write("file", b"");
+    fs::create_dir_all(folder.0.path().join("shards/shard-000000-of-000001.tar")).unwrap();
+    for line in [
+        "pack missing -o out",
+        "pack in -o file/out",
+        "unpack missing -o out",
+        "index missing",
+        "index shards",
+        "encode in/a.png -o file/a.l3",
+        "compress in/a.png -o file/a.l3z",
+        "decompress missing.l3z",
+        "bench missing --dtype f32",
+    ] {
+        let Run { status, stderr, .. } = folder.run(line);
+        let mut parts: Vec<_> = stderr.trim_end().split(": ").collect();
+        let cause = parts.pop().unwrap();
+        assert!(status == 1 && !parts.contains(&cause), "l3 {line}: {stderr}");
+    }
+    let said = folder.run("pack missing -o out").stderr;
+    assert_eq!(said.matches("(os error").count(), 1, "{said}");
+}
+
+#[test]
+fn help_describes_the_modes_that_each_command_takes() {
+    let folder = Folder::with(&[]);
+    let [encode, pack] = ["encode --help", "pack --help"].map(|line| folder.succeed(line));
+    for mode in l3_codec::Mode::IN_CONTAINER {
+        assert!(encode.contains(&format!("- {mode}")) && pack.contains(&format!("- {mode}")));
+    }
+    assert!(encode.contains("- lll:") && !pack.contains("lll"), "{encode}{pack}");
+}
+
+#[test]
 fn without_an_adapter_auto_says_why_and_gpu_fails() {
     let folder = Folder::with(&["a.png"]);
     folder.succeed("encode a.png");
@@ -304,7 +339,12 @@ fn a_dataset_is_packed_verified_indexed_and_unpacked() {
 fn a_breakdown_accounts_for_its_time_and_a_report_keeps_names_as_text() {
     let name = if cfg!(windows) { "a&b.png" } else { "a&b<script>.png" };
     let folder = Folder::with(&[name]);
+    // The system counts resident memory too coarsely for a small image.
+    let image = image_from(1024, 768, PixelType::RGB8, |x, y, channel| x * y / 7 + 50 * channel);
+    let counts_memory = fs::write("/proc/self/clear_refs", "5").is_ok();
     for backend in ["cpu"].into_iter().chain(gpu_decoder().map(|_| "gpu")) {
+        let image = if backend == "cpu" { &image } else { &picture() };
+        folder.write(name, &convert::write(image, Format::Png).unwrap().bytes);
         let line = format!(
             "bench . --backend {backend} --batch 1 --breakdown --json --report page.html --force"
         );
@@ -319,10 +359,14 @@ fn a_breakdown_accounts_for_its_time_and_a_report_keeps_names_as_text() {
                 .values()
                 .map(|stage| stage["share"].as_f64().unwrap());
             assert!((shares.sum::<f64>() - 1.0).abs() < 1e-9);
-            assert!(
-                breakdown["peak_bytes"]["heap"].as_u64().unwrap()
-                    >= picture().pixels().len() as u64
-            );
+            let peak = breakdown["peak_bytes"].get("heap").unwrap().as_u64();
+            assert_eq!(peak.is_some(), counts_memory);
+            if let Some(peak) = peak
+                && backend == "cpu"
+            {
+                let raw = image.pixels().len() as u64;
+                assert!((raw / 4..10 * raw).contains(&peak), "{breakdown}");
+            }
             assert_eq!(breakdown["bytes"]["uploaded"] == 0, backend == "cpu");
         }
         let page = String::from_utf8(folder.read("page.html")).unwrap();

@@ -1,5 +1,9 @@
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+//! The arguments of every subcommand. Their doc comments are the text of `--help`.
+
+use crate::console::printable;
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
+use l3_codec::archive::CompressOptions;
 use l3_codec::tensor::DType;
 use l3_codec::{Backend, Limits, Mode};
 use std::num::NonZeroUsize;
@@ -11,72 +15,80 @@ use std::path::PathBuf;
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
-    /// The most pixels in an image [default: 2^32]
+    /// Refuse an image with more pixels than this [default: 2^32]
     #[arg(long, global = true, value_name = "N", help_heading = "Limits on input")]
     max_pixels: Option<u64>,
-    /// The most bytes in a decoded image or array [default: 8 GiB, and 16 GiB for an array]
+    /// Refuse an image or array that decodes to more bytes than this [default: 8 GiB for an image, 16 GiB for an array]
     #[arg(long, global = true, value_name = "N", help_heading = "Limits on input")]
     max_bytes: Option<u64>,
-    /// The most bytes of metadata in a file [default: 64 MiB]
+    /// Refuse a file with more bytes of metadata than this [default: 64 MiB]
     #[arg(long, global = true, value_name = "N", help_heading = "Limits on input")]
     max_metadata_bytes: Option<u64>,
 }
 
 impl Cli {
     pub fn limits(&self) -> Limits {
-        let limits = self.max_pixels.into_iter().fold(Limits::default(), Limits::max_pixels);
-        let limits = self.max_metadata_bytes.into_iter().fold(limits, Limits::max_metadata_bytes);
-        self.max_bytes.map_or(limits, |bytes| limits.max_image_bytes(bytes).max_array_bytes(bytes))
+        let mut limits = Limits::default();
+        if let Some(pixels) = self.max_pixels {
+            limits = limits.max_pixels(pixels);
+        }
+        if let Some(bytes) = self.max_bytes {
+            limits = limits.max_image_bytes(bytes).max_array_bytes(bytes);
+        }
+        if let Some(bytes) = self.max_metadata_bytes {
+            limits = limits.max_metadata_bytes(bytes);
+        }
+        limits
     }
 }
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Encode PNG, TIFF, WebP, BMP, PNM, QOI or JPEG images as .l3
-    Encode(Encode),
+    Encode(EncodeArgs),
     /// Decode .l3 files to PNG or another lossless format
-    Decode(Decode),
+    Decode(DecodeArgs),
     /// Show what a file holds, without decoding it
-    Info(Info),
-    /// Check and fully decode files, naming every bad one
-    Verify(Verify),
-    /// Pack a dataset folder into tar shards, with its images as L3
-    Pack(Pack),
+    Info(InfoArgs),
+    /// Decode files in full without writing anything, and name every damaged one
+    Verify(VerifyArgs),
+    /// Pack a dataset folder into tar shards, converting its images to L3
+    Pack(PackArgs),
     /// Restore a dataset folder from its shards
-    Unpack(Unpack),
+    Unpack(UnpackArgs),
     /// Rebuild the index of a folder of shards
-    Index(Index),
+    Index(IndexArgs),
     /// Compress a .safetensors, .npy or raw file
-    Compress(Compress),
+    Compress(CompressArgs),
     /// Restore a compressed file, or one of its tensors
-    Decompress(Decompress),
-    /// List the GPU adapters, and say what `auto` picks
-    Devices(Devices),
-    /// Measure size and speed beside other codecs, verifying the output
-    Bench(Bench),
+    Decompress(DecompressArgs),
+    /// List the GPU adapters, and say which device `--backend auto` uses
+    Devices(DevicesArgs),
+    /// Compare size and speed with other codecs on your own files, and verify the output
+    Bench(BenchArgs),
 }
 
 #[derive(Args)]
-pub struct Paths {
-    /// Files, or folders to search
+pub struct PathArgs {
+    /// Input files, or folders to search for them
     #[arg(required = true, value_name = "IN")]
     pub inputs: Vec<PathBuf>,
-    /// The output file, or the folder for several [default: beside each input]
+    /// The output file, or the output folder if there are several inputs [default: beside each input]
     #[arg(short, long, value_name = "OUT")]
     pub output: Option<PathBuf>,
-    /// Replace outputs that exist
+    /// Overwrite existing output files
     #[arg(short, long)]
     pub force: bool,
 }
 
 #[derive(Args)]
-pub struct Encode {
+pub struct EncodeArgs {
     #[command(flatten)]
-    pub paths: Paths,
-    /// How to code the pixels [default: dense, or paeth if one of its flags is given]
-    #[arg(long)]
-    pub mode: Option<ModeName>,
-    /// The side of a paeth patch [default: 32]
+    pub paths: PathArgs,
+    /// How to code the pixels [default: dense, or paeth if --patch or --no-color-transform is given]
+    #[arg(long, value_parser = mode_parser(&[Mode::Lll]))]
+    pub mode: Option<Mode>,
+    /// In paeth mode, the width and height in pixels of the patches that an image is split into [default: 32]
     #[arg(long, value_parser = PossibleValuesParser::new(["32", "64", "128"]).try_map(|side| side.parse::<u32>()))]
     pub patch: Option<u32>,
     /// In paeth mode, do not code red and blue as differences from green
@@ -85,13 +97,13 @@ pub struct Encode {
 }
 
 #[derive(Args)]
-pub struct Decode {
+pub struct DecodeArgs {
     #[command(flatten)]
-    pub paths: Paths,
+    pub paths: PathArgs,
     /// Where to decode
     #[arg(long, default_value = "auto")]
     pub backend: BackendName,
-    /// The extension of outputs that OUT does not name [default: png]
+    /// The output format, for when OUT is not a file name with an extension [default: png]
     #[arg(long, ignore_case = true, value_parser = ["png", "tif", "tiff", "webp", "bmp", "qoi", "pbm", "pgm", "ppm", "pam", "pnm"])]
     pub format: Option<String>,
     /// Decode only this rectangle, which must lie within the image
@@ -115,27 +127,27 @@ Examples:
   l3 pack kitti -o shards --field 'image=image_2/*.png' --field 'label=label_2/*.txt'
   l3 pack animals -o shards --classes
 
-After a kill, the same command goes on from the shards that were finished.")]
-pub struct Pack {
-    /// The dataset. Every file under it is packed
+If packing is interrupted, run the same command again. It keeps the finished shards.")]
+pub struct PackArgs {
+    /// The dataset's folder. Every file under it is packed
     #[arg(value_name = "DIR")]
     pub source: PathBuf,
-    /// The folder for the shards
+    /// The folder to write the shards to
     #[arg(short, long, value_name = "OUT_DIR")]
     pub output: PathBuf,
-    /// A field, and its files' path with a * for the part that a sample's files share [default: each image is a sample]
+    /// A field of each sample, and the path of its files under DIR. Files for which the * stands for the same text form one sample. Repeat it for each field [default: each image is a sample]
     #[arg(long = "field", value_name = "NAME=PATTERN", value_parser = parse_field)]
     pub fields: Vec<(String, String)>,
-    /// Take the first folder under the * as a sample's class
+    /// Label each sample with a class: the first folder in the part of its path that the * stands for
     #[arg(long)]
     pub classes: bool,
     /// How to code the images
-    #[arg(long, default_value = "dense", value_parser = PossibleValuesParser::new(["dense", "paeth"]).try_map(|name| ModeName::from_str(&name, false)))]
-    pub mode: ModeName,
-    /// The MiB of input after which a shard ends
+    #[arg(long, default_value_t, value_parser = mode_parser(&[]))]
+    pub mode: Mode,
+    /// Start a new shard after this many MiB of input files
     #[arg(long, value_name = "MIB", default_value = "256", value_parser = clap::value_parser!(u32).range(1..))]
     pub shard_size: u32,
-    /// Replace the shards that OUT_DIR holds
+    /// Replace the shards that are already in OUT_DIR
     #[arg(short, long)]
     pub force: bool,
 }
@@ -146,70 +158,70 @@ fn parse_field(text: &str) -> Result<(String, String), &'static str> {
 }
 
 #[derive(Args)]
-pub struct Unpack {
-    /// A folder of shards
+pub struct UnpackArgs {
+    /// A folder of shards that `l3 pack` wrote
     #[arg(value_name = "OUT_DIR")]
     pub shards: PathBuf,
     /// The folder to restore the files in
     #[arg(short, long, value_name = "DIR")]
     pub output: PathBuf,
-    /// Replace files that exist
+    /// Overwrite existing files
     #[arg(short, long)]
     pub force: bool,
 }
 
 #[derive(Args)]
-pub struct Index {
-    /// A folder of shards
+pub struct IndexArgs {
+    /// A folder of shards that `l3 pack` wrote
     #[arg(value_name = "OUT_DIR")]
     pub shards: PathBuf,
 }
 
 #[derive(Args)]
-pub struct Compress {
+pub struct CompressArgs {
     /// Any file, or - for standard input
     #[arg(value_name = "IN")]
     pub input: PathBuf,
-    /// The output file, its folder, or - for standard output [default: IN.l3z]
+    /// The output file, a folder to put it in, or - for standard output [default: IN.l3z]
     #[arg(short, long, value_name = "OUT")]
     pub output: Option<PathBuf>,
-    /// Code all of IN as u8, f8e4m3, f8e5m2, f16, bf16, f32 or f64 [default: each tensor's own type, or u8]
+    /// Treat all of IN as elements of one type: u8, f8e4m3, f8e5m2, f16, bf16, f32 or f64 [default: each tensor's own type, and u8 for other files]
     #[arg(long)]
     pub dtype: Option<DType>,
-    /// Replace an output that exists
+    /// Overwrite an existing output file
     #[arg(short, long)]
     pub force: bool,
 }
 
 #[derive(Args)]
-pub struct Decompress {
-    /// A file that `compress` wrote
+pub struct DecompressArgs {
+    /// A file that `l3 compress` wrote
     #[arg(value_name = "IN")]
     pub input: PathBuf,
-    /// The output file, its folder, or - for standard output [default: IN without .l3z]
+    /// The output file, a folder to put it in, or - for standard output [default: IN without .l3z]
     #[arg(short, long, value_name = "OUT")]
     pub output: Option<PathBuf>,
-    /// Write only this tensor's elements, and read no other's
+    /// Write only this tensor, as raw elements with no header. The other tensors are not read
     #[arg(long, value_name = "NAME")]
     pub tensor: Option<String>,
     /// Where to decode
     #[arg(long, default_value = "auto")]
     pub backend: BackendName,
-    /// Replace an output that exists
+    /// Overwrite an existing output file
     #[arg(short, long)]
     pub force: bool,
 }
 
 #[derive(Args)]
-pub struct Devices {
+pub struct DevicesArgs {
     /// Run the shaders on each adapter, and compare their output with the reference decoder's
     #[arg(long)]
     pub check: bool,
 }
 
 #[derive(Args)]
-pub struct Info {
-    /// An .l3 image, or a compressed file
+pub struct InfoArgs {
+    /// An .l3 image, or a file that `l3 compress` wrote
     pub file: PathBuf,
     /// Print JSON
     #[arg(long)]
@@ -217,7 +229,7 @@ pub struct Info {
 }
 
 #[derive(Args)]
-pub struct Verify {
+pub struct VerifyArgs {
     /// Files, folders to search, or folders of shards
     #[arg(required = true, value_name = "PATH")]
     pub paths: Vec<PathBuf>,
@@ -227,65 +239,72 @@ pub struct Verify {
 }
 
 #[derive(Args)]
-pub struct Bench {
+pub struct BenchArgs {
     /// Images, .safetensors, .npy or compressed files, or folders to search
     #[arg(required = true, value_name = "IMAGE_OR_FOLDER")]
     pub inputs: Vec<PathBuf>,
     /// Print JSON
     #[arg(long)]
     pub json: bool,
-    /// What to measure; `auto` is the CPU and, if there is one, a hardware GPU
+    /// Where to measure. Here `auto` means the CPU, and also a hardware GPU if there is one
     #[arg(long, default_value = "auto")]
     pub backend: BackendName,
-    /// Host threads [default: one for each core]
+    /// The number of CPU threads [default: one for each core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub threads: Option<u16>,
-    /// Images in one GPU call; the inputs are repeated to fill it
+    /// The number of images in one GPU call. The inputs are repeated if there are too few
     #[arg(long, value_name = "N", default_value = "64")]
     pub batch: NonZeroUsize,
-    /// Also give each stage's time, the bytes moved, peak memory and the spread across images
+    /// Also show each stage's time, the bytes moved, peak memory, and how speed varies between images
     #[arg(long)]
     pub breakdown: bool,
-    /// Draw the figures and the breakdown on a page
+    /// Write the results and the breakdown as an HTML page with charts
     #[arg(long, value_name = "FILE.html")]
     pub report: Option<PathBuf>,
-    /// Replace a report that exists
+    /// Overwrite an existing report
     #[arg(short, long)]
     pub force: bool,
-    /// Measure the files as raw arrays of this type
+    /// Measure the files as raw arrays with elements of this type, such as bf16
     #[arg(long)]
     pub dtype: Option<DType>,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum ModeName {
-    /// Smaller than PNG on most images
-    Dense,
-    /// The L3 paper's method: larger, and the fastest to decode
-    Paeth,
-    /// For the paper's CUDA prototype: RGB8 with sides that are multiples of 64
-    Lll,
+/// Accepts the name of any mode that an `.l3` file can have, or of one of the `extra` modes.
+fn mode_parser(extra: &[Mode]) -> impl TypedValueParser<Value = Mode> {
+    let modes = [Mode::IN_CONTAINER, extra].concat();
+    let names = modes.iter().map(|&mode| {
+        // clap wants names that last as long as the program.
+        let name = PossibleValue::new(&*mode.to_string().leak());
+        match mode {
+            Mode::Dense => name.help("Smaller than PNG on most images"),
+            Mode::Paeth => name.help("The L3 paper's method: larger than dense, and the fastest to decode"),
+            Mode::Lll => name.help("For the paper's CUDA prototype: only RGB8, with width and height in multiples of 64"),
+            _ => name,
+        }
+    });
+    PossibleValuesParser::new(names).map(move |name| {
+        *modes.iter().find(|mode| mode.to_string() == name).expect("clap checked the name")
+    })
 }
 
-impl From<ModeName> for Mode {
-    fn from(name: ModeName) -> Self {
-        match name {
-            ModeName::Dense => Self::Dense,
-            ModeName::Paeth => Self::Paeth,
-            ModeName::Lll => Self::Lll,
-        }
+/// Turns the value of `--dtype` into options.
+pub fn compress_options(dtype: Option<DType>) -> CompressOptions {
+    let options = CompressOptions::default();
+    match dtype {
+        Some(dtype) => options.dtype(dtype),
+        None => options,
     }
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum BackendName {
-    /// What is fastest for the job; never a software adapter
+    /// The CPU or a hardware GPU, whichever is faster for the job
     Auto,
-    /// A wgpu adapter, a software one included, or fail
+    /// A GPU, or else a software adapter; fails if there is neither
     Gpu,
-    /// The CPU's threads
+    /// The CPU, with all its threads
     Cpu,
-    /// The plain scalar decoder
+    /// The slow, simple decoder that the others are tested against
     Reference,
 }
 
@@ -300,7 +319,7 @@ impl From<BackendName> for Backend {
     }
 }
 
-/// Ends the program as clap does on wrong usage, with status 2.
+/// Reports wrong usage in the way that clap does, and exits with status 2.
 pub fn wrong_usage(message: &str) -> ! {
-    Cli::command().error(clap::error::ErrorKind::InvalidValue, crate::printable(message)).exit()
+    Cli::command().error(clap::error::ErrorKind::InvalidValue, printable(message)).exit()
 }

@@ -1,17 +1,17 @@
-//! Works through many files at once, with a progress bar. A bad one is named and the rest go on.
+//! Works through many files at once, with a progress bar. A file that fails is reported, and the rest go on.
 
-use crate::complain;
+use crate::console::{counted, report_error, say, warn};
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 use std::process::ExitCode;
 use std::sync::Mutex;
 
-/// What one file came to.
+/// The result of a file that succeeded.
 #[derive(Default)]
-pub struct Done {
+pub struct FileReport {
     pub bytes_in: usize,
     pub bytes_out: usize,
-    /// Lines for stderr that are not failures.
+    /// These lines go to stderr, but are not failures.
     pub notes: Vec<String>,
 }
 
@@ -24,18 +24,17 @@ pub struct Totals {
 }
 
 impl Totals {
-    /// Prints `{verb} 3 files{detail}`, and what was left undone.
+    /// Prints a line such as `{verb} 3 files{detail}; 1 failed`, and returns the exit status.
     pub fn report(&self, verb: &str, detail: &str, passed_over: usize) -> Result<ExitCode> {
-        let files = |count: usize| format!("{count} file{}", if count == 1 { "" } else { "s" });
-        let mut line = format!("{verb} {}{detail}", files(self.done));
+        let mut line = format!("{verb} {}{detail}", counted(self.done, "file"));
         if self.failed > 0 {
             line += &format!("; {} failed", self.failed);
         }
         if passed_over > 0 {
-            line += &format!("; passed over {} of other kinds", files(passed_over));
+            line += &format!("; passed over {} of other kinds", counted(passed_over, "file"));
         }
         if self.done > 0 {
-            crate::say(line)?;
+            say(line)?;
         }
         Ok(if self.failed > 0 { ExitCode::FAILURE } else { ExitCode::SUCCESS })
     }
@@ -43,11 +42,11 @@ impl Totals {
 
 pub fn run<T: Send>(
     tasks: Vec<Result<T>>,
-    work: impl Fn(T) -> Result<Done> + Sync,
+    work: impl Fn(T) -> Result<FileReport> + Sync,
 ) -> Result<Totals> {
     let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} files, {eta} left")?;
     let bar = ProgressBar::new(tasks.len() as u64).with_style(style);
-    // Plain threads, not rayon's: a rayon thread that waits for an image's patches would start on
+    // These are plain threads, because a rayon thread that waits for an image's patches would start on
     // another file, and the number of files in memory would have no bound.
     let workers = rayon::current_num_threads().min(tasks.len());
     let tasks = Mutex::new(tasks.into_iter());
@@ -62,11 +61,13 @@ pub fn run<T: Send>(
                     totals.done += 1;
                     totals.bytes_in += done.bytes_in;
                     totals.bytes_out += done.bytes_out;
-                    done.notes.iter().for_each(|note| bar.suspend(|| complain(note)));
+                    for note in &done.notes {
+                        bar.suspend(|| warn(note));
+                    }
                 }
                 Err(error) => {
                     totals.failed += 1;
-                    bar.suspend(|| complain(&format!("{error:#}")));
+                    bar.suspend(|| report_error(&error));
                 }
             }
             bar.inc(1);

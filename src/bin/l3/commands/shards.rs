@@ -1,8 +1,9 @@
 //! `pack`, `unpack`, `index`, and `verify` for shards.
 
-use crate::{args, complain, printable, say};
+use crate::args;
+use crate::console::{byte_progress, counted, printable, report_error, say, warn};
 use anyhow::Result;
-use indicatif::{DecimalBytes, ProgressBar, ProgressStyle};
+use indicatif::DecimalBytes;
 use l3_codec::dataset::{self, Dataset, Event, Fields, PackOptions, Report, UnpackOptions};
 use l3_codec::{EncodeOptions, Limits};
 use std::ops::ControlFlow;
@@ -12,23 +13,20 @@ use std::process::ExitCode;
 const UNPAIRED: &str =
     "unpaired, so in no sample: it lacks a partner or a class, or another file has its key";
 
-/// Runs a job with a progress bar, and its other events on stderr.
-fn watched(
+/// Runs a job with a progress bar, and prints its notes and failures on stderr.
+fn with_progress(
     job: impl FnOnce(&mut dyn FnMut(Event) -> ControlFlow<()>) -> l3_codec::Result<Report>,
 ) -> Result<Report> {
-    let style = ProgressStyle::with_template(
-        "{wide_bar} {decimal_bytes}/{decimal_total_bytes}, {eta} left",
-    )?;
-    let bar = ProgressBar::no_length().with_style(style);
+    let bar = byte_progress(None);
     let report = job(&mut |event| {
         match event {
             Event::Progress { done, total, .. } => bar.update(|state| {
                 state.set_len(total);
                 state.set_pos(done);
             }),
-            Event::Unpaired(path) => bar.suspend(|| complain(&format!("{path}: note: {UNPAIRED}"))),
-            Event::Note(line) => bar.suspend(|| complain(line)),
-            Event::Failed(error) => bar.suspend(|| complain(&error.to_string())),
+            Event::Unpaired(path) => bar.suspend(|| warn(&format!("{path}: note: {UNPAIRED}"))),
+            Event::Note(line) => bar.suspend(|| warn(line)),
+            Event::Failed(error) => bar.suspend(|| warn(&error.to_string())),
             _ => {}
         }
         ControlFlow::Continue(())
@@ -37,10 +35,7 @@ fn watched(
     Ok(report?)
 }
 
-fn counted(count: usize, thing: &str) -> String {
-    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
-}
-
+/// Prints the closing line, with the number of failures if there were any, and returns the exit status.
 fn finish(mut line: String, report: &Report) -> Result<ExitCode> {
     if report.failed > 0 {
         line += &format!("; {} failed", report.failed);
@@ -49,17 +44,19 @@ fn finish(mut line: String, report: &Report) -> Result<ExitCode> {
     Ok(if report.failed > 0 { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-pub fn pack(args: &args::Pack, limits: Limits) -> Result<ExitCode> {
-    let fields = Fields::default().classes(args.classes);
-    let fields =
-        args.fields.iter().fold(fields, |fields, (name, pattern)| fields.field(name, pattern));
+pub fn pack(args: &args::PackArgs, limits: Limits) -> Result<ExitCode> {
+    let mut fields = Fields::default().classes(args.classes);
+    for (name, pattern) in &args.fields {
+        fields = fields.field(name, pattern);
+    }
     let options = PackOptions::default()
         .fields(fields)
         .limits(limits)
-        .encode(EncodeOptions::default().mode(args.mode.into()))
+        .encode(EncodeOptions::default().mode(args.mode))
         .shard_bytes(u64::from(args.shard_size) << 20)
         .force(args.force);
-    let report = watched(|listener| dataset::pack(&args.source, &args.output, &options, listener))?;
+    let report =
+        with_progress(|listener| dataset::pack(&args.source, &args.output, &options, listener))?;
     let Report { samples, shards, file_bytes, shard_bytes, .. } = report;
     let saved = 100.0 * (1.0 - shard_bytes as f64 / file_bytes.max(1) as f64);
     let mut line = format!(
@@ -88,38 +85,30 @@ pub fn pack(args: &args::Pack, limits: Limits) -> Result<ExitCode> {
     finish(line, &report)
 }
 
-pub fn unpack(args: &args::Unpack, limits: Limits) -> Result<ExitCode> {
+pub fn unpack(args: &args::UnpackArgs, limits: Limits) -> Result<ExitCode> {
     let options = UnpackOptions::default().limits(limits).force(args.force);
     let report =
-        watched(|listener| dataset::unpack(&args.shards, &args.output, &options, listener))?;
+        with_progress(|listener| dataset::unpack(&args.shards, &args.output, &options, listener))?;
     finish(
         format!("unpacked {}, {}", counted(report.files, "file"), DecimalBytes(report.file_bytes)),
         &report,
     )
 }
 
-pub fn index(args: &args::Index) -> Result<ExitCode> {
+pub fn index(args: &args::IndexArgs) -> Result<ExitCode> {
     dataset::reindex(&args.shards)?;
     say(format_args!("indexed {}", counted(Dataset::open(&args.shards)?.len(), "sample")))?;
     Ok(ExitCode::SUCCESS)
 }
 
-/// Reports what is wrong, and tells whether nothing is.
+/// Verifies a folder of shards and prints every problem. It returns true if there was none.
 pub fn verify(folder: &Path, limits: Limits) -> bool {
     let options = UnpackOptions::default().limits(limits);
-    let status =
-        watched(|listener| dataset::verify(folder, &options, listener)).and_then(|report| {
-            finish(
-                format!(
-                    "{}: verified {} in {}",
-                    printable(&folder.display().to_string()),
-                    counted(report.files, "file"),
-                    counted(report.shards, "shard")
-                ),
-                &report,
-            )
-        });
-    status
-        .inspect_err(|error| complain(&format!("{error:#}")))
-        .is_ok_and(|status| status == ExitCode::SUCCESS)
+    let verify = || {
+        let report = with_progress(|listener| dataset::verify(folder, &options, listener))?;
+        let name = printable(&folder.display().to_string());
+        let (files, shards) = (counted(report.files, "file"), counted(report.shards, "shard"));
+        finish(format!("{name}: verified {files} in {shards}"), &report)
+    };
+    verify().inspect_err(report_error).is_ok_and(|status| status == ExitCode::SUCCESS)
 }

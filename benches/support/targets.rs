@@ -1,11 +1,13 @@
-//! Decoding RGB8 images to an application's targets: the kernel for each kind, and a steady stream.
+//! Measures decoding RGB8 images to an application's buffers and textures: the kernel for each kind of
+//! output, and a steady stream of batches.
 
-use super::gpu_clock::{WARM_UP, clock, time_work};
-use super::{Bench, Figure, Timing};
-use crate::gpu::submit::Download;
-use crate::gpu::{GpuDecoder, Status, Target};
-use crate::{Backend, Channels, Decoder, Element, EncodeOptions, Layout, View};
+use crate::bench::gpu_clock::{WARM_UP, gpu_only, new_buffer, time_decode};
+use crate::bench::images::{ImageBench, Timing};
+use crate::bench::measurement::Measurement;
 use anyhow::{Result, ensure};
+use l3_codec::gpu::{GpuDecoder, Status, Target};
+use l3_codec::instrument::{self, PreparedDecode};
+use l3_codec::{Backend, Channels, Decoder, Element, EncodeOptions, Layout, View};
 use rayon::prelude::*;
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -14,30 +16,29 @@ use wgpu::{BufferUsages as Usage, TextureFormat, TextureUsages};
 /// A stream's files are copies that take this much memory, so that no cache holds them.
 const STREAM_BYTES: usize = 1 << 30;
 const STREAM_TIME: Duration = Duration::from_secs(1);
-/// Batches that are recorded and not yet done.
+/// A stream waits for its oldest batch once this many are unfinished.
 const IN_FLIGHT: usize = 3;
-/// The side of a random crop.
+/// A random crop has this many pixels on each side.
 const CROP: u32 = 512;
 
 /// What images are decoded to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Output {
-    /// The samples as they are.
+    /// The samples are left as they are.
     Rgb8,
-    /// Normalised, with a plane for each channel.
+    /// The samples are normalised to `f16`, with a plane for each channel.
     PlanarF16,
-    /// The same in singles.
+    /// The samples are normalised to `f32`, with a plane for each channel.
     PlanarF32,
-    /// `PlanarF16` of crops at odd places, every other one flipped.
+    /// Crops from scattered places are written as `PlanarF16`, and every other one is flipped.
     CropsF16,
-    /// An RGBA8 texture that the kernel writes.
+    /// The kernel writes straight to an RGBA8 texture.
     Texture,
-    /// An sRGB texture, which takes a copy.
+    /// The pixels are copied to an sRGB texture, which a kernel cannot write.
     SrgbTexture,
 }
 
 impl Output {
-    /// Every output.
     pub const ALL: [Self; 6] = [
         Self::Rgb8,
         Self::PlanarF16,
@@ -57,28 +58,32 @@ impl Output {
             Self::PlanarF16 | Self::CropsF16 => tensor(Element::F16),
             Self::PlanarF32 => tensor(Element::F32),
             Self::Texture | Self::SrgbTexture => {
-                // The stride is that of reading it back.
-                let stride = (4 * width).next_multiple_of(wgpu::COPY_BYTES_PER_ROW_ALIGNMENT);
-                Layout::new(width, height, Channels::Rgba, Element::U8).row_stride(stride.into())
+                Layout::new(width, height, Channels::Rgba, Element::U8)
+                    .row_stride(texture_stride(width).into())
             }
         }
     }
 }
 
-/// A target, and the way to read it back.
-struct Slots {
+/// Returns the bytes from one row to the next when an RGBA8 texture is copied to a buffer.
+fn texture_stride(width: u32) -> u32 {
+    (4 * width).next_multiple_of(wgpu::COPY_BYTES_PER_ROW_ALIGNMENT)
+}
+
+/// The output of a batch. If it is a texture, the buffer serves to read it back.
+struct BatchOutput {
     layout: Layout,
     target: Target,
     buffer: wgpu::Buffer,
     texture: Option<wgpu::Texture>,
 }
 
-impl Slots {
+impl BatchOutput {
     fn new(gpu: &GpuDecoder, output: Output, size: (u32, u32), count: usize) -> Result<Self> {
         let layout = output.layout(size);
         let bytes = layout.bytes_for(count)?.next_multiple_of(4);
         let usage = Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST;
-        let buffer = gpu.link.guarded(|| gpu.link.buffer("slots", bytes, usage))?;
+        let buffer = new_buffer(gpu, bytes, usage)?;
         let (format, usage) = match output {
             Output::Texture => (TextureFormat::Rgba8Unorm, TextureUsages::STORAGE_BINDING),
             Output::SrgbTexture => (TextureFormat::Rgba8UnormSrgb, TextureUsages::COPY_DST),
@@ -102,7 +107,7 @@ impl Slots {
             view_formats: &[],
             texture_binding_view_dimension: None,
         };
-        let texture = gpu.link.guarded(|| gpu.device().create_texture(&descriptor))?;
+        let texture = instrument::catch_errors(gpu, || gpu.device().create_texture(&descriptor))?;
         Ok(Self { layout, target: Target::texture(&texture)?, buffer, texture: Some(texture) })
     }
 
@@ -112,24 +117,25 @@ impl Slots {
         let cpu = Decoder::new(Backend::Cpu)?;
         cpu.decode_batch_into(views, &self.layout, &mut expected)?
             .into_iter()
-            .collect::<crate::Result<()>>()?;
-        let row_stride = self.layout.shape()?.row_stride as u32;
-        let downloads = pollster::block_on(gpu.link.run(|encoder| {
-            if let Some(texture) = &self.texture {
-                let (bytes_per_row, rows_per_image) = (Some(row_stride), Some(texture.height()));
-                let layout =
-                    wgpu::TexelCopyBufferLayout { offset: 0, bytes_per_row, rows_per_image };
-                let to = wgpu::TexelCopyBufferInfo { buffer: &self.buffer, layout };
-                encoder.copy_texture_to_buffer(texture.as_image_copy(), to, texture.size());
-            }
-            Ok(vec![Download::whole(&self.buffer)])
-        }))?;
-        ensure!(downloads[0][..] == expected[..], "the GPU's output differs from the CPU's");
+            .collect::<l3_codec::Result<()>>()?;
+        if let Some(texture) = &self.texture {
+            let layout = wgpu::TexelCopyBufferLayout {
+                offset: 0,
+                bytes_per_row: Some(texture_stride(texture.width())),
+                rows_per_image: Some(texture.height()),
+            };
+            let to = wgpu::TexelCopyBufferInfo { buffer: &self.buffer, layout };
+            instrument::submit(gpu, |commands| {
+                commands.copy_texture_to_buffer(texture.as_image_copy(), to, texture.size());
+            })?;
+        }
+        let output = instrument::download(gpu, &self.buffer, 0..self.buffer.size())?;
+        ensure!(*output == *expected, "the GPU's output differs from the CPU's");
         Ok(())
     }
 }
 
-/// A crop within the image, at a place that depends on `number`.
+/// Picks a crop within the image, at a place that depends on `number`.
 fn scattered(file: &[u8], number: usize, image: (u32, u32), size: (u32, u32)) -> View<&[u8]> {
     let x = number * 389 % (image.0 - size.0 + 1) as usize;
     let y = number * 211 % (image.1 - size.1 + 1) as usize;
@@ -140,54 +146,63 @@ fn rgb8_bytes((width, height): (u32, u32)) -> f64 {
     3.0 * f64::from(width) * f64::from(height)
 }
 
-impl Bench<'_> {
-    /// The GPU's time for the part that all images have, with the coded bytes already on it. Bytes
-    /// are counted as RGB8, so figures for different outputs compare as pixel rates.
+impl ImageBench<'_> {
+    /// Measures the kernels with the coded bytes already on the GPU. Images are cropped to the size of the
+    /// smallest. Bytes are counted as RGB8, so the speeds of different outputs compare as pixel rates.
     pub fn gpu_output(
         &self,
         gpu: &GpuDecoder,
         options: &EncodeOptions,
         output: Output,
-    ) -> Result<Figure> {
+    ) -> Result<Measurement> {
         let files = self.encode_all(options)?;
-        let sizes = self.samples.iter().map(|sample| (sample.image.width(), sample.image.height()));
+        let sizes = self.images.iter().map(|input| (input.image.width(), input.image.height()));
         let (width, height) = sizes.fold((u32::MAX, u32::MAX), |a, b| (a.0.min(b.0), a.1.min(b.1)));
         let is_cropped = output == Output::CropsF16;
         let size = if is_cropped { (CROP.min(width), CROP.min(height)) } else { (width, height) };
-        // As many pixels as the other outputs have.
+        // A batch of crops is longer, so that it has as many pixels as a batch of whole images.
         let batch = self.batch * ((width / size.0) * (height / size.1)) as usize;
         let view = |number: usize| {
             let crop = scattered(&files[number % files.len()], number, (width, height), size);
             crop.flip(is_cropped && number % 2 == 1)
         };
         let views: Vec<_> = (0..batch).map(view).collect();
-        let slots = Slots::new(gpu, output, size, batch)?;
-        let seconds = time_work(gpu, WARM_UP, gpu.prepare(&views, &slots.target)?)?;
-        slots.verify(gpu, &views)?;
+        let destination = BatchOutput::new(gpu, output, size, batch)?;
+        let seconds = time_decode(
+            gpu,
+            WARM_UP,
+            PreparedDecode::to_target(gpu, &views, &destination.target)?,
+        )?;
+        destination.verify(gpu, &views)?;
         let bytes = rgb8_bytes(size) * batch as f64;
-        let figure = self.gpu_figure("decode", &files, Timing { batch, bytes, seconds })?;
-        Ok(Figure { threads: 0, clock: clock(gpu), ..figure })
+        let measurement =
+            self.gpu_measurement("decode", &files, Timing { batch, bytes, seconds })?;
+        Ok(gpu_only(gpu, measurement))
     }
 
-    /// The mean time of a batch in a steady stream from host memory to a buffer, checksums included.
+    /// Measures the mean time of a batch in a steady stream from host memory to a buffer, checksums included.
     /// With `crops`, it takes 512x512 pixels from a different place in each image.
     pub fn gpu_stream(
         &self,
         gpu: &GpuDecoder,
         options: &EncodeOptions,
         crops: bool,
-    ) -> Result<Figure> {
+    ) -> Result<Measurement> {
         let files = self.encode_all(options)?;
-        let sizes = self.samples.iter().map(|sample| (sample.image.width(), sample.image.height()));
+        let sizes = self.images.iter().map(|input| (input.image.width(), input.image.height()));
         let largest = sizes.fold((0, 0), |a, b| (a.0.max(b.0), a.1.max(b.1)));
-        let slots =
-            Slots::new(gpu, Output::Rgb8, if crops { (CROP, CROP) } else { largest }, self.batch)?;
+        let destination = BatchOutput::new(
+            gpu,
+            Output::Rgb8,
+            if crops { (CROP, CROP) } else { largest },
+            self.batch,
+        )?;
 
         let count = STREAM_BYTES.div_ceil(files.iter().map(Vec::len).sum()) * files.len();
         let copies: Vec<_> =
             (0..count).into_par_iter().map(|at| files[at % files.len()].clone()).collect();
         let view = |number: usize| {
-            let image = &self.samples[number % files.len()].image;
+            let image = &self.images[number % files.len()].image;
             let whole = (image.width(), image.height());
             let size = if crops { (CROP.min(whole.0), CROP.min(whole.1)) } else { whole };
             (scattered(&copies[number % count], number, whole, size), rgb8_bytes(size))
@@ -203,12 +218,12 @@ impl Bench<'_> {
             loop {
                 let (views, sizes) = batches.next().expect("it cycles");
                 let mut encoder = gpu.device().create_command_encoder(&Default::default());
-                in_flight.push_back(gpu.record(&mut encoder, views, &slots.target)?);
+                in_flight.push_back(gpu.record(&mut encoder, views, &destination.target)?);
                 gpu.queue().submit([encoder.finish()]);
                 (calls, bytes) = (calls + 1.0, bytes + sizes.iter().sum::<f64>());
                 let is_over = started.elapsed() > STREAM_TIME;
                 let done = if is_over { in_flight.len() } else { in_flight.len() / IN_FLIGHT };
-                in_flight.drain(..done).flat_map(Status::wait).collect::<crate::Result<()>>()?;
+                in_flight.drain(..done).flat_map(Status::wait).collect::<l3_codec::Result<()>>()?;
                 if is_over {
                     let seconds = started.elapsed().as_secs_f64() / calls;
                     return Ok((
@@ -220,7 +235,7 @@ impl Bench<'_> {
         };
         play()?;
         let (timing, last) = play()?;
-        slots.verify(gpu, last)?;
-        self.gpu_figure("stream+decode", &files, timing)
+        destination.verify(gpu, last)?;
+        self.gpu_measurement("stream+decode", &files, timing)
     }
 }

@@ -1,11 +1,13 @@
-//! Other lossless codecs, measured in the same run.
+//! Measures other lossless codecs, so that they are compared in the same run.
 
-use super::{Bench, Figure};
-use crate::convert::{self, Format};
-use crate::{Image, PixelType};
+use super::images::{BenchImage, ImageBench};
+use super::measurement::Measurement;
 use anyhow::Result;
 use image::ImageDecoder;
 use image::codecs::webp::WebPDecoder;
+use l3_codec::convert::{self, Format};
+use l3_codec::instrument::{png_encoder, png_row};
+use l3_codec::{Image, PixelType};
 use rayon::prelude::*;
 use std::io::Cursor;
 
@@ -23,10 +25,8 @@ pub enum Peer {
 }
 
 impl Peer {
-    /// Every peer.
     pub const ALL: [Self; 4] = [Self::Png, Self::FastestPng, Self::WebP, Self::Qoi];
 
-    /// As in a [`Figure`].
     pub fn name(self) -> &'static str {
         match self {
             Self::Png => "png",
@@ -36,7 +36,7 @@ impl Peer {
         }
     }
 
-    /// Whether it stores this image's samples as they are.
+    /// Tells whether the codec can store this image without converting its samples.
     pub fn holds(self, image: &Image) -> bool {
         let is_color = matches!(image.pixel_type(), PixelType::RGB8 | PixelType::RGBA8);
         let (width, height) = (u64::from(image.width()), u64::from(image.height()));
@@ -57,7 +57,7 @@ impl Peer {
         Ok(convert::write(image, format)?.bytes)
     }
 
-    /// Decodes to the codec's own layout: converting it is not counted against the peer.
+    /// Decodes to the codec's own layout, so that no conversion counts against it.
     fn decode(self, file: &[u8], pixels: &mut [u8]) -> Result<()> {
         let file = Cursor::new(file);
         match self {
@@ -65,7 +65,7 @@ impl Peer {
                 png::Decoder::new(file).read_info()?.next_frame(pixels)?;
             }
             Self::WebP => WebPDecoder::new(file)?.read_image(pixels)?,
-            // Not through `image`, which would take the `qoi` crate's slower path for streams.
+            // Going through `image` would take the `qoi` crate's slower path for streams.
             Self::Qoi => drop(qoi::decode_to_buf(pixels, file.into_inner())?),
         }
         Ok(())
@@ -76,14 +76,14 @@ impl Peer {
 fn packed_rows(image: &Image) -> std::borrow::Cow<'_, [u8]> {
     let rows = image.pixels().chunks(image.pixels().len() / image.height() as usize);
     match image.pixel_type().depth() {
-        depth @ (8 | 16) => convert::pack_row(image.pixels(), depth),
-        depth => rows.flat_map(|row| convert::pack_row(row, depth).into_owned()).collect(),
+        depth @ (8 | 16) => png_row(image.pixels(), depth),
+        depth => rows.flat_map(|row| png_row(row, depth).into_owned()).collect(),
     }
 }
 
 fn encode_png(image: &Image, compression: png::Compression) -> Result<Vec<u8>> {
     let mut file = Vec::new();
-    let mut encoder = convert::encoder_for(image, &mut file)?;
+    let mut encoder = png_encoder(image, &mut file)?;
     encoder.set_compression(compression);
     let mut writer = encoder.write_header()?;
     writer.write_image_data(&packed_rows(image))?;
@@ -91,7 +91,7 @@ fn encode_png(image: &Image, compression: png::Compression) -> Result<Vec<u8>> {
     Ok(file)
 }
 
-/// Compares a peer's output with the image in PNG's layout, which for RGB8 and RGBA8 is everyone's.
+/// Compares a peer's output with the image in PNG's layout, which all peers share for RGB8 and RGBA8.
 fn is_same(decoded: &[u8], image: &Image) -> bool {
     // Below 8 bits, a file may hold anything in the unused bits that end a row.
     let expected = packed_rows(image);
@@ -104,35 +104,35 @@ fn is_same(decoded: &[u8], image: &Image) -> bool {
     })
 }
 
-impl Bench<'_> {
-    /// A peer's decoder, or nothing if the peer cannot hold these images.
-    pub fn peer_decode(&self, peer: Peer) -> Result<Option<Figure>> {
-        if !self.samples.iter().all(|sample| peer.holds(&sample.image)) {
+impl ImageBench<'_> {
+    /// Measures a peer's decoder, or returns `None` if the peer cannot hold these images.
+    pub fn peer_decode(&self, peer: Peer) -> Result<Option<Measurement>> {
+        if !self.images.iter().all(|input| peer.holds(&input.image)) {
             return Ok(None);
         }
-        let file_of = |sample: &super::Sample| match &sample.png {
+        let file_of = |input: &BenchImage| match &input.png {
             Some(original) if peer == Peer::Png => Ok(original.clone()),
-            _ => peer.encode(&sample.image),
+            _ => peer.encode(&input.image),
         };
-        let files: Vec<_> = self.samples.par_iter().map(file_of).collect::<Result<_>>()?;
+        let files: Vec<_> = self.images.par_iter().map(file_of).collect::<Result<_>>()?;
         let timing =
-            self.decode_on_threads(|sample, pixels| peer.decode(&files[sample], pixels), is_same)?;
-        Ok(Some(self.figure(peer.name(), "decode", &files, timing)))
+            self.decode_on_threads(|index, pixels| peer.decode(&files[index], pixels), is_same)?;
+        Ok(Some(self.measurement(peer.name(), "decode", &files, timing)))
     }
 
-    /// A peer's encoder, or nothing if the peer cannot hold these images.
-    pub fn peer_encode(&self, peer: Peer) -> Result<Option<Figure>> {
-        if !self.samples.iter().all(|sample| peer.holds(&sample.image)) {
+    /// Measures a peer's encoder, or returns `None` if the peer cannot hold these images.
+    pub fn peer_encode(&self, peer: Peer) -> Result<Option<Measurement>> {
+        if !self.images.iter().all(|input| peer.holds(&input.image)) {
             return Ok(None);
         }
-        let encode = |sample: usize| peer.encode(&self.samples[sample].image);
+        let encode = |index: usize| peer.encode(&self.images[index].image);
         let files: Vec<_> =
-            (0..self.samples.len()).into_par_iter().map(encode).collect::<Result<_>>()?;
-        let timing = self.on_threads(encode, |sample, file| {
-            let image = &self.samples[sample].image;
+            (0..self.images.len()).into_par_iter().map(encode).collect::<Result<_>>()?;
+        let timing = self.on_threads(encode, |index, file| {
+            let image = &self.images[index].image;
             let mut pixels = vec![0; image.pixels().len()];
             peer.decode(&file, &mut pixels).map(|()| is_same(&pixels, image))
         })?;
-        Ok(Some(self.figure(peer.name(), "encode", &files, timing)))
+        Ok(Some(self.measurement(peer.name(), "encode", &files, timing)))
     }
 }

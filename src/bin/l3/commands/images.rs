@@ -1,33 +1,38 @@
-//! `encode`, `decode` and `verify`: the commands that work through files.
+//! `encode` and `decode`.
 
-use crate::args::{self, BackendName, ModeName, wrong_usage};
-use crate::files::{self, Conversion, Found, Input, Wanted};
-use crate::runner::{self, Done, Totals};
-use crate::tensors;
+use crate::args::{self, BackendName, wrong_usage};
+use crate::inputs::{self, Found, InputFile, Search};
+use crate::outputs::{self, Conversion};
+use crate::runner::{self, FileReport, Totals};
 use anyhow::{Context, Result};
 use indicatif::DecimalBytes;
 use l3_codec::convert::{self, Format};
 use l3_codec::files::Outputs;
+use l3_codec::magic::FileKind;
 use l3_codec::{Backend, Decoder, EncodeOptions, Limits, Mode};
 use std::process::ExitCode;
 
-/// Reads each input, lets `recode` give its output's bytes and any notes, and writes them.
+/// Reads each input and writes its output. `recode` makes the output's bytes, and notes for the user.
 fn convert_all(
-    paths: &args::Paths,
-    inputs: Vec<Result<Input>>,
+    paths: &args::PathArgs,
+    inputs: Vec<Result<InputFile>>,
     extension: &str,
     recode: impl Fn(&[u8]) -> Result<(Vec<u8>, Vec<String>)> + Sync,
 ) -> Result<Totals> {
     let outputs = Outputs::new(paths.force);
     let totals =
         runner::run(paths.pair(inputs, extension, &outputs), |Conversion { input, output }| {
-            let convert = || -> Result<Done> {
-                let source = files::read(&input)?;
+            let convert = || -> Result<FileReport> {
+                let source = inputs::read(&input)?;
                 outputs.check(&output)?;
                 let (bytes, notes) = recode(&source)?;
-                files::write(&outputs, Some(&input), &output, &bytes)?;
+                outputs::write(&outputs, Some(&input), &output, &bytes)?;
                 let notes = notes.iter().map(|note| format!("{}: note: {note}", input.display()));
-                Ok(Done { bytes_in: source.len(), bytes_out: bytes.len(), notes: notes.collect() })
+                Ok(FileReport {
+                    bytes_in: source.len(),
+                    bytes_out: bytes.len(),
+                    notes: notes.collect(),
+                })
             };
             convert().with_context(|| input.display().to_string())
         })?;
@@ -35,19 +40,20 @@ fn convert_all(
     Ok(totals)
 }
 
-fn lll_note(file: &[u8]) -> Option<String> {
+/// Returns a warning if the file is an `LLL.` file.
+pub fn lll_note(file: &[u8]) -> Option<String> {
     let note =
         "an LLL. file has no checksum, and the prototype's encoder can damage one unnoticeably";
-    file.starts_with(b"LLL.").then(|| note.into())
+    (FileKind::of(file) == Some(FileKind::Lll)).then(|| note.into())
 }
 
-pub fn encode(args: &args::Encode, limits: Limits) -> Result<ExitCode> {
+pub fn encode(args: &args::EncodeArgs, limits: Limits) -> Result<ExitCode> {
     let has_paeth_flag = args.patch.is_some() || args.no_color_transform;
     let mode = match args.mode {
-        Some(ModeName::Dense | ModeName::Lll) if has_paeth_flag => {
+        Some(mode) if has_paeth_flag && mode != Mode::Paeth => {
             wrong_usage("--patch and --no-color-transform are for --mode paeth")
         }
-        Some(mode) => mode.into(),
+        Some(mode) => mode,
         None if has_paeth_flag => Mode::Paeth,
         None => Mode::default(),
     };
@@ -55,8 +61,8 @@ pub fn encode(args: &args::Encode, limits: Limits) -> Result<ExitCode> {
     if let Some(side) = args.patch {
         options = options.patch_size(side);
     }
-    let Found { inputs, passed_over, .. } = files::find(&args.paths.inputs, Wanted::OtherImages);
-    let totals = convert_all(&args.paths, inputs, "l3", |source| {
+    let Found { files, passed_over, .. } = inputs::find(&args.paths.inputs, Search::OtherImages);
+    let totals = convert_all(&args.paths, files, "l3", |source| {
         let mut notes = Vec::new();
         let image = if l3_codec::is_l3(source) {
             notes.extend(lll_note(source));
@@ -87,7 +93,7 @@ pub fn encode(args: &args::Encode, limits: Limits) -> Result<ExitCode> {
     totals.report("encoded", &format!(", {before} to {after}"), passed_over)
 }
 
-pub fn decode(args: &args::Decode, limits: Limits) -> Result<ExitCode> {
+pub fn decode(args: &args::DecodeArgs, limits: Limits) -> Result<ExitCode> {
     let extension = args.format.as_deref().unwrap_or("png").to_lowercase();
     let by_default = std::path::Path::new("image").with_extension(&extension);
     let named = args.paths.output_file().filter(|file| file.extension().is_some());
@@ -101,10 +107,10 @@ pub fn decode(args: &args::Decode, limits: Limits) -> Result<ExitCode> {
     if args.format.is_some() && Format::from_path(&by_default) != Some(format) {
         wrong_usage(&format!("{}: its extension is not that of --format", name.display()));
     }
-    let Found { inputs, passed_over, .. } = files::find(&args.paths.inputs, Wanted::L3);
-    let (decoder, remark) = open_decoder(args.backend, &inputs)?;
+    let Found { files, passed_over, .. } = inputs::find(&args.paths.inputs, Search::L3);
+    let (decoder, remark) = open_decoder(args.backend, &files)?;
     let decoder = decoder.with_limits(limits);
-    let totals = convert_all(&args.paths, inputs, &extension, |source| {
+    let totals = convert_all(&args.paths, files, &extension, |source| {
         let image = match args.crop {
             Some([x, y, width, height]) => decoder.decode_crop(source, x, y, width, height)?,
             None => decoder.decode(source)?,
@@ -115,37 +121,16 @@ pub fn decode(args: &args::Decode, limits: Limits) -> Result<ExitCode> {
     totals.report("decoded", &format!(" on {decoder}{remark}"), passed_over)
 }
 
-pub fn verify(args: &args::Verify, limits: Limits) -> Result<ExitCode> {
-    let Found { inputs, packed, passed_over } = files::find(&args.paths, Wanted::Coded);
-    let bad_sets = packed.iter().filter(|folder| !crate::shards::verify(folder, limits)).count();
-    let (decoder, remark) = open_decoder(args.backend, &inputs)?;
-    let decoder = decoder.with_limits(limits);
-    let totals = runner::run(inputs, |Input { path, .. }| {
-        let verify = || -> Result<Done> {
-            if tensors::is_compressed(&path) {
-                tensors::restore(&path, &decoder, None, &mut std::io::sink(), false)?;
-                return Ok(Done::default());
-            }
-            let file = files::read(&path)?;
-            let is_tar = !l3_codec::is_l3(&file) && file.get(257..262) == Some(b"ustar");
-            anyhow::ensure!(!is_tar, "it is a tar file; to verify shards, name their folder");
-            decoder.decode(&file)?;
-            let notes = lll_note(&file).map(|note| format!("{}: note: {note}", path.display()));
-            Ok(Done { notes: notes.into_iter().collect(), ..Done::default() })
-        };
-        verify().with_context(|| path.display().to_string())
-    })?;
-    let status = totals.report("verified", &format!(" on {decoder}{remark}"), passed_over)?;
-    Ok(if bad_sets > 0 { ExitCode::FAILURE } else { status })
-}
-
-/// Under `auto`, less input than this is decoded sooner than a GPU driver starts.
+/// The CPU decodes fewer bytes than this before a GPU driver has started, so `auto` starts none for them.
 const BYTES_WORTH_A_GPU: u64 = 64 << 20;
 
-/// A decoder, and what to add to its account of where it runs.
-fn open_decoder(backend: BackendName, inputs: &[Result<Input>]) -> Result<(Decoder, &'static str)> {
+/// Opens a decoder for these inputs. The second value is a remark to print after the name of its device.
+pub fn open_decoder(
+    backend: BackendName,
+    inputs: &[Result<InputFile>],
+) -> Result<(Decoder, &'static str)> {
     let paths = || inputs.iter().flatten().map(|input| &input.path);
-    let images = paths().filter(|path| !tensors::is_compressed(path));
+    let images = paths().filter(|path| !inputs::is_compressed(path));
     let bytes: u64 = images.flat_map(|path| path.metadata()).map(|file| file.len()).sum();
     if backend == BackendName::Auto && bytes < BYTES_WORTH_A_GPU {
         return Ok((Decoder::new(Backend::Cpu)?, " (too little work to start a GPU for)"));

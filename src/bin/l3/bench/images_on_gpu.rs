@@ -1,56 +1,54 @@
-//! GPU measurements: the kernels alone, and with the transfers around them.
+//! Measures images on the GPU: the kernels alone, and with the transfers around them.
 
-use super::gpu_clock::{Timestamps, WARM_UP, clock, time_on_gpu, time_work};
-use super::{Bench, Figure, Timing, median_seconds};
-use crate::gpu::encoder::header_for;
-use crate::gpu::submit::Download;
-use crate::gpu::{Frame, GpuDecoder, GpuEncoder, GpuImage};
-use crate::{Backend, EncodeOptions, Image, Mode, PixelType};
+use super::gpu_clock::{WARM_UP, gpu_only, time_decode, time_on_gpu};
+use super::images::{ImageBench, Timing};
+use super::measurement::{Measurement, median_seconds};
 use anyhow::{Result, ensure};
-use pollster::block_on;
-use wgpu::BufferUsages as Usage;
+use l3_codec::gpu::{Frame, GpuDecoder, GpuEncoder, GpuImage};
+use l3_codec::instrument::{self, PreparedDecode};
+use l3_codec::{Backend, EncodeOptions, Image, Mode, PixelType};
 use wgpu::util::DeviceExt;
+use wgpu::{BufferUsages as Usage, ComputePassTimestampWrites as Timestamps};
 
-impl Bench<'_> {
-    /// Decoding with the coded bytes already on the GPU.
-    pub fn gpu_resident(&self, gpu: &GpuDecoder, options: &EncodeOptions) -> Result<Figure> {
+impl ImageBench<'_> {
+    /// Measures decoding with the coded bytes already on the GPU.
+    pub fn gpu_resident(&self, gpu: &GpuDecoder, options: &EncodeOptions) -> Result<Measurement> {
         let files = self.encode_all(options)?;
         let mut warm_up = WARM_UP;
-        let figure = self.over_batches("decode", &files, |order, batch| {
-            let (work, images) = gpu.prepare_buffers(batch)?;
-            let seconds = time_work(gpu, warm_up, work)?;
+        let measurement = self.over_batches("decode", &files, |order, batch| {
+            let (decode, images) = PreparedDecode::to_buffers(gpu, batch)?;
+            let seconds = time_decode(gpu, warm_up, decode)?;
             warm_up = WARM_UP / 20;
             self.verify_buffers(gpu, order, images)?;
             Ok(seconds)
         })?;
-        Ok(Figure { threads: 0, clock: clock(gpu), ..figure })
+        Ok(gpu_only(gpu, measurement))
     }
 
-    /// Encoding `paeth` from buffers or, as RGBA8 less its alpha, from textures: the GPU's share,
-    /// and whole calls, which end with a file in host memory. Nothing if it cannot take the images.
-    pub fn gpu_encode(&self, gpu: &GpuDecoder, from_textures: bool) -> Result<Vec<Figure>> {
-        let can_encode = |image: &Image| match from_textures {
-            true => image.pixel_type() == PixelType::RGB8,
-            false => image.pixel_type().depth() >= 8 && image.pixels().len() <= 128 << 20,
+    /// Measures encoding `paeth` from buffers, or from RGBA8 textures whose alpha is ignored. The first
+    /// result is the kernels alone, and the second is whole calls, which end with a file in host memory.
+    /// There are no results if the GPU cannot encode these images.
+    pub fn gpu_encode(&self, gpu: &GpuDecoder, from_textures: bool) -> Result<Vec<Measurement>> {
+        let can_encode = |image: &Image| {
+            if from_textures {
+                image.pixel_type() == PixelType::RGB8
+            } else {
+                image.pixel_type().depth() >= 8 && image.pixels().len() <= 128 << 20
+            }
         };
-        if !self.samples.iter().all(|sample| can_encode(&sample.image)) {
+        if !self.images.iter().all(|input| can_encode(&input.image)) {
             return Ok(Vec::new());
         }
         let options = &EncodeOptions::default().mode(Mode::Paeth);
         let files = self.encode_all(options)?;
         let encoder = GpuEncoder::from_device(gpu.device().clone(), gpu.queue().clone());
-        let mut figures = Vec::new();
+        let mut measurements = Vec::new();
         for operation in ["encode", "encode+download"] {
-            let figure = self.over_batches(operation, &files, |order, expected| {
-                let images: Vec<_> =
-                    order.iter().map(|&sample| &self.samples[sample].image).collect();
-                let upload = || {
-                    Ok(images
-                        .iter()
-                        .map(|image| Uploaded::new(gpu, image, from_textures))
-                        .collect())
-                };
-                let uploads: Vec<_> = block_on(gpu.link.checked(upload))?;
+            let measurement = self.over_batches(operation, &files, |order, expected| {
+                let images: Vec<_> = order.iter().map(|&index| &self.images[index].image).collect();
+                let upload = |image: &&Image| UploadedImage::new(gpu, image, from_textures);
+                let uploads: Vec<_> =
+                    instrument::catch_errors(gpu, || images.iter().map(upload).collect())?;
                 let frames =
                     uploads.iter().zip(images).map(|(uploaded, image)| uploaded.frame(image));
                 let frames = frames.collect::<Result<Vec<_>>>()?;
@@ -64,88 +62,96 @@ impl Bench<'_> {
                     return time_encodes(gpu, &encoder, &frames, options);
                 }
                 median_seconds(|| {
-                    Ok(frames
-                        .iter()
-                        .try_for_each(|frame| encoder.encode(frame, options).map(drop))?)
+                    for frame in &frames {
+                        encoder.encode(frame, options)?;
+                    }
+                    Ok(())
                 })
             })?;
-            figures.push(figure);
+            let is_gpu_only = operation == "encode";
+            measurements.push(if is_gpu_only { gpu_only(gpu, measurement) } else { measurement });
         }
-        (figures[0].threads, figures[0].clock) = (0, clock(gpu));
-        Ok(figures)
+        Ok(measurements)
     }
 
-    /// Decoding from host memory, checksums included: to GPU memory, and back to the host.
-    pub fn gpu_transfers(&self, gpu: &GpuDecoder, options: &EncodeOptions) -> Result<[Figure; 2]> {
+    /// Measures decoding from host memory, checksums included: first to GPU memory, then back to the host.
+    pub fn gpu_transfers(
+        &self,
+        gpu: &GpuDecoder,
+        options: &EncodeOptions,
+    ) -> Result<[Measurement; 2]> {
         let files = self.encode_all(options)?;
         let to_gpu = self.over_batches("upload+decode", &files, |order, batch| {
             self.verify_buffers(gpu, order, gpu.decode_to_buffers(batch))?;
             median_seconds(|| all_decoded(gpu.decode_to_buffers(batch)))
         })?;
         let to_host = self.over_batches("upload+decode+download", &files, |order, batch| {
-            for (image, &sample) in gpu.decode_batch(batch).into_iter().zip(order) {
-                ensure!(image? == self.samples[sample].image, "image {sample} came out wrong");
+            for (image, &index) in gpu.decode_batch(batch).into_iter().zip(order) {
+                ensure!(image? == self.images[index].image, "image {index} came out wrong");
             }
             median_seconds(|| all_decoded(gpu.decode_batch(batch)))
         })?;
         Ok([to_gpu, to_host])
     }
 
-    /// The mean of `seconds_for` each batch, which it gets as sample numbers and as files.
+    /// Splits the images into batches and takes the mean of their times. `seconds_for` is given the
+    /// indices of a batch's images, and their coded files.
     fn over_batches(
         &self,
         operation: &'static str,
         files: &[Vec<u8>],
         mut seconds_for: impl FnMut(&[usize], &[&[u8]]) -> Result<f64>,
-    ) -> Result<Figure> {
+    ) -> Result<Measurement> {
         let order = self.repeated(self.batch);
         let calls = (order.len() / self.batch) as f64;
         let mut seconds = 0.0;
         for order in order.chunks(self.batch) {
-            let batch: Vec<&[u8]> = order.iter().map(|&sample| &files[sample][..]).collect();
+            let batch: Vec<&[u8]> = order.iter().map(|&index| &files[index][..]).collect();
             seconds += seconds_for(order, &batch)? / calls;
         }
         let timing = Timing { batch: self.batch, bytes: self.raw_bytes(order) / calls, seconds };
-        self.gpu_figure(operation, files, timing)
+        self.gpu_measurement(operation, files, timing)
     }
 
-    pub(super) fn gpu_figure(
+    pub fn gpu_measurement(
         &self,
         operation: &'static str,
         files: &[Vec<u8>],
         timing: Timing,
-    ) -> Result<Figure> {
-        let codec = crate::info(&files[0])?.mode.to_string();
-        Ok(Figure { backend: Backend::Gpu, ..self.figure(&codec, operation, files, timing) })
+    ) -> Result<Measurement> {
+        let codec = l3_codec::info(&files[0])?.mode.to_string();
+        Ok(Measurement {
+            backend: Backend::Gpu,
+            ..self.measurement(&codec, operation, files, timing)
+        })
     }
 
     fn verify_buffers(
         &self,
         gpu: &GpuDecoder,
         order: &[usize],
-        images: Vec<crate::Result<GpuImage>>,
+        images: Vec<l3_codec::Result<GpuImage>>,
     ) -> Result<()> {
-        for (image, &sample) in images.into_iter().zip(order) {
-            let (image, expected) = (image?, self.samples[sample].image.pixels());
+        for (image, &index) in images.into_iter().zip(order) {
+            let (image, expected) = (image?, self.images[index].image.pixels());
             let bytes = image.offset()..image.offset() + expected.len().next_multiple_of(4) as u64;
-            let download = Download { buffer: image.buffer().clone(), bytes };
-            let views = block_on(gpu.link.run(|_| Ok(vec![download])))?;
-            ensure!(views[0].starts_with(expected), "image {sample} came out wrong on the GPU");
+            let pixels = instrument::download(gpu, image.buffer(), bytes)?;
+            ensure!(pixels.starts_with(expected), "image {index} came out wrong on the GPU");
         }
         Ok(())
     }
 }
 
-fn all_decoded<T>(results: Vec<crate::Result<T>>) -> Result<()> {
+fn all_decoded<T>(results: Vec<l3_codec::Result<T>>) -> Result<()> {
     Ok(results.into_iter().try_for_each(|result| result.map(drop))?)
 }
 
-enum Uploaded {
+enum UploadedImage {
     Buffer(wgpu::Buffer),
     Texture(wgpu::Texture),
 }
 
-impl Uploaded {
+impl UploadedImage {
     fn new(gpu: &GpuDecoder, image: &Image, as_texture: bool) -> Self {
         if !as_texture {
             let descriptor = wgpu::util::BufferInitDescriptor {
@@ -196,6 +202,7 @@ impl Uploaded {
     }
 }
 
+/// Returns the seconds that the kernels take to encode all the frames.
 fn time_encodes(
     gpu: &GpuDecoder,
     encoder: &GpuEncoder,
@@ -204,16 +211,11 @@ fn time_encodes(
 ) -> Result<f64> {
     let mut bands = Vec::new();
     for frame in frames {
-        let header = header_for(frame, options)?;
-        let view = block_on(encoder.view_of(frame));
-        for rows in encoder.bands(frame, &header)? {
-            bands.push(block_on(
-                gpu.link.checked(|| encoder.prepare(frame, view.as_ref(), &header, rows)),
-            )?);
-        }
+        bands.extend(instrument::prepare_frame_encode(gpu, encoder, frame, options)?);
     }
     time_on_gpu(gpu, WARM_UP, &|commands, writes| {
         for (number, band) in bands.iter().enumerate() {
+            // The first band writes the opening timestamp, and the last band the closing one.
             let (is_first, is_last) = (number == 0, number + 1 == bands.len());
             let writes = writes.as_ref().filter(|_| is_first || is_last).map(|writes| Timestamps {
                 query_set: writes.query_set,
@@ -222,7 +224,7 @@ fn time_encodes(
                     .filter(|_| is_first),
                 end_of_pass_write_index: writes.end_of_pass_write_index.filter(|_| is_last),
             });
-            band.record(commands, writes);
+            band(commands, writes);
         }
     })
 }

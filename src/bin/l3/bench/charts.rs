@@ -1,10 +1,11 @@
-//! Figures as SVG, and a page of them.
+//! Draws measurements as SVG charts, and puts the charts on an HTML page.
 
-use super::{Breakdown, Figure, STAGES};
-use crate::Backend;
+use super::breakdown::{Breakdown, STAGES};
+use super::measurement::Measurement;
 use html_escape::encode_text;
+use l3_codec::{Backend, Mode};
 
-/// Okabe and Ito's, which stay apart for colour-blind readers.
+/// These colours are from Okabe and Ito's palette, which colour-blind readers can tell apart.
 const COLORS: [&str; 6] = ["#999999", "#e69f00", "#cc79a7", "#56b4e9", "#0072b2", "#009e73"];
 const WIDTH: f64 = 760.0;
 
@@ -30,22 +31,25 @@ fn bar((x, y): (f64, f64), width: f64, height: f64, color: &str) -> String {
     format!("<rect x='{x:.1}' y='{y:.1}' width='{width:.1}' height='{height}' fill='{color}'/>\n")
 }
 
-/// Three digits or more.
+/// Formats a value with three significant digits, keeping its whole part and at most four decimals.
 fn rounded(value: f64) -> String {
     format!("{value:.*}", (2.0 - value.log10().floor()).clamp(0.0, 4.0) as usize)
 }
 
-/// Size against speed, for the figures whose operation holds `operation`.
-pub fn size_against_speed(title: &str, figures: &[Figure], operation: &str) -> String {
-    let mut points: Vec<_> =
-        figures.iter().filter(|figure| figure.operation.contains(operation)).collect();
+/// Plots speed against size, for the measurements that have `operation` in their operation's name.
+pub fn size_against_speed(title: &str, measurements: &[Measurement], operation: &str) -> String {
+    let mut points: Vec<_> = measurements
+        .iter()
+        .filter(|measurement| measurement.operation.contains(operation))
+        .collect();
     points.sort_by(|one, other| other.gb_per_s().total_cmp(&one.gb_per_s()));
     let (Some(fastest), Some(slowest)) = (points.first(), points.last()) else {
         return String::new();
     };
     let (low, high) =
         (slowest.gb_per_s().log10().floor(), (fastest.gb_per_s().log10() + 0.15).ceil());
-    let tenths = (points.iter().map(|figure| figure.size).fold(0.0, f64::max) * 14.0).ceil();
+    let tenths =
+        (points.iter().map(|measurement| measurement.size).fold(0.0, f64::max) * 14.0).ceil();
     let (left, right, top, bottom) = (70.0, WIDTH - 20.0, 40.0, 410.0);
     let x_of = |size: f64| left + (right - left) * size * 10.0 / tenths;
     let y_of = |power: f64| bottom - (bottom - top) * (power - low) / (high - low);
@@ -72,22 +76,27 @@ pub fn size_against_speed(title: &str, figures: &[Figure], operation: &str) -> S
         text((-(top + bottom) / 2.0, 18.0), "middle", "#555", "GB/s: up is better")
     );
 
-    // Each label's left end, right end and baseline.
+    // Labels must avoid the points and each other. Each obstacle is a left end, a right end and a baseline.
     let mut labels: Vec<(f64, f64, f64)> = Vec::new();
-    let place = |figure: &Figure| (x_of(figure.size), y_of(figure.gb_per_s().log10()));
+    let place =
+        |measurement: &Measurement| (x_of(measurement.size), y_of(measurement.gb_per_s().log10()));
     labels.extend(
-        points.iter().map(|figure| place(figure)).map(|(x, y)| (x - 5.0, x + 5.0, y + 4.0)),
+        points
+            .iter()
+            .map(|measurement| place(measurement))
+            .map(|(x, y)| (x - 5.0, x + 5.0, y + 4.0)),
     );
-    for figure in points {
-        let is_ours = matches!(&*figure.codec, "dense" | "paeth" | "rans");
+    for measurement in points {
+        let is_ours = measurement.codec == "rans"
+            || Mode::IN_CONTAINER.iter().any(|mode| mode.to_string() == measurement.codec);
         let color = if !is_ours {
             "#666"
-        } else if figure.backend == Backend::Gpu {
+        } else if measurement.backend == Backend::Gpu {
             COLORS[4]
         } else {
             "#d55e00"
         };
-        let how = match (figure.backend, figure.operation) {
+        let how = match (measurement.backend, measurement.operation) {
             (Backend::Gpu, "decode" | "encode") => ", GPU",
             (Backend::Gpu, "stream+decode") => ", streamed to the GPU",
             (Backend::Gpu, "upload+decode") => ", host to GPU",
@@ -96,9 +105,9 @@ pub fn size_against_speed(title: &str, figures: &[Figure], operation: &str) -> S
             _ if is_ours => ", CPU",
             _ => "",
         };
-        let (label, (x, y)) =
-            (format!("{}{how}: {}", figure.codec, rounded(figure.gb_per_s())), place(figure));
-        // To the right or the left of its point, and as near as the others leave room for.
+        let label = format!("{}{how}: {}", measurement.codec, rounded(measurement.gb_per_s()));
+        let (x, y) = place(measurement);
+        // The label goes to the right or the left of its point, and moves down until it finds room.
         let length = 7.0 * label.len() as f64;
         let spots = (0..40).map(|turn| {
             (
@@ -125,9 +134,10 @@ pub fn size_against_speed(title: &str, figures: &[Figure], operation: &str) -> S
     svg(bottom + 52.0, &body)
 }
 
-/// A bar for each, cut by its stages' shares.
+/// Draws a bar for each breakdown, divided by each stage's share of the time.
 fn shares(breakdowns: &[Breakdown]) -> String {
-    let (left, width, mut body) = (160.0, WIDTH - 250.0, String::new());
+    let (left, width) = (160.0, WIDTH - 250.0);
+    let mut body = String::new();
     for (stage, (name, color)) in STAGES.iter().zip(COLORS).enumerate() {
         let x = left + 90.0 * stage as f64;
         body +=
@@ -160,15 +170,20 @@ fn shares(breakdowns: &[Breakdown]) -> String {
     svg(40.0 + 30.0 * breakdowns.len() as f64, &body)
 }
 
-/// A page that needs no other file. `tables` is plain text.
-pub fn page(subject: &str, figures: &[Figure], breakdowns: &[Breakdown], tables: &str) -> String {
+/// Makes an HTML page that needs no other file. `tables` is plain text, which goes under the charts.
+pub fn page(
+    subject: &str,
+    measurements: &[Measurement],
+    breakdowns: &[Breakdown],
+    tables: &str,
+) -> String {
     let mut body = format!("<h1>l3 bench</h1>\n<p>{}</p>\n", encode_text(subject));
     if !breakdowns.is_empty() {
         body += &format!("<h2>Where an image's time goes</h2>\n{}", shares(breakdowns));
     }
     body += "<h2>Size against speed</h2>\n";
-    body += &(size_against_speed("Decoding", figures, "decode")
-        + &size_against_speed("Encoding", figures, "encode"));
+    body += &(size_against_speed("Decoding", measurements, "decode")
+        + &size_against_speed("Encoding", measurements, "encode"));
     format!(
         "<!doctype html>\n<html lang='en'>\n<meta charset='utf-8'>\n<title>l3 bench</title>\n\
          <style>body {{ font-family: sans-serif; max-width: 56em; margin: 2em auto; padding: 0 1em }} \

@@ -1,22 +1,28 @@
-//! `devices --check`: runs every kind of shader on an adapter, and compares with the reference.
+//! `devices --check`: runs every kind of shader on an adapter, and compares its output with the CPU's.
 
-use crate::gpu::{Frame, GpuDecoder, GpuEncoder, Target};
-use crate::{
+use crate::bench::arrays::ArrayBench;
+use crate::bench::gpu_clock::new_buffer;
+use anyhow::{Context, Result, bail, ensure};
+use l3_codec::gpu::{Frame, GpuDecoder, GpuEncoder, Target};
+use l3_codec::tensor::DType;
+use l3_codec::{
     Backend, Channels, Decoder, Element, EncodeOptions, Image, Layout, Mode, PixelType, View,
 };
-use anyhow::{Context, Result, bail, ensure};
 use std::sync::{Arc, mpsc};
+use std::time::Duration;
 use wgpu::BufferUsages as Usage;
 
-/// Wider than a strip of lanes, with part-filled patches at the right and the bottom.
+/// The test picture is wider than one workgroup's strip of patches, and has partial patches at its right
+/// and bottom edges.
 const WIDTH: u32 = 331;
 const HEIGHT: u32 = 75;
-/// A slot whose rows of 4-byte texels need no padding to be copied.
-const SLOT: u32 = 320;
+/// A row of this many 4-byte texels needs no padding to be copied out of a texture.
+const CROP_WIDTH: u32 = 320;
 
-/// A decoder within the default limits, which uploads as one that the library opens would.
+/// Opens a device with wgpu's default limits. It has the features that the library would ask for, so it
+/// uploads in the same way.
 pub fn open(adapter: &wgpu::Adapter) -> Result<GpuDecoder> {
-    let required_features = crate::gpu::adapter::helpful_features(adapter);
+    let required_features = l3_codec::instrument::helpful_features(adapter);
     let required_limits = wgpu::Limits::defaults().or_worse_values_from(&adapter.limits());
     let descriptor =
         wgpu::DeviceDescriptor { required_features, required_limits, ..Default::default() };
@@ -24,22 +30,22 @@ pub fn open(adapter: &wgpu::Adapter) -> Result<GpuDecoder> {
     Ok(GpuDecoder::from_device(device, queue))
 }
 
-/// Fails with the first shader whose output is wrong.
+/// Fails at the first wrong output, with an error that says what was being checked.
 pub fn run(gpu: &GpuDecoder) -> Result<()> {
     let (sender, errors) = mpsc::channel();
     gpu.device().on_uncaptured_error(Arc::new(move |error| _ = sender.send(error.to_string())));
-    for mode in [Mode::Dense, Mode::Paeth] {
-        let verdict = check_mode(gpu, &EncodeOptions::default().mode(mode));
+    for &mode in Mode::IN_CONTAINER {
+        let result = check_mode(gpu, &EncodeOptions::default().mode(mode));
         if let Ok(error) = errors.try_recv() {
             bail!("{mode}: {error}");
         }
-        verdict.context(mode)?;
+        result.context(mode)?;
     }
     check_encoder(gpu).context("encoding")?;
-    super::arrays::check_arrays(gpu).context("arrays")
+    check_arrays(gpu).context("arrays")
 }
 
-/// Flat, smooth, noisy and striped regions, which between them use every coding tool.
+/// Makes a picture with flat, smooth, noisy and striped regions, which together use every coding tool.
 fn picture(pixel: PixelType) -> Result<Image> {
     let mut pixels = Vec::new();
     for (y, x) in (0..HEIGHT).flat_map(|y| (0..WIDTH).map(move |x| (y, x))) {
@@ -60,16 +66,16 @@ fn picture(pixel: PixelType) -> Result<Image> {
 fn check_mode(gpu: &GpuDecoder, options: &EncodeOptions) -> Result<()> {
     for pixel in [PixelType::RGB8, PixelType::GRAY16] {
         let image = picture(pixel)?;
-        let decoded = gpu.decode_batch(&[crate::encode(&image, options)?]).remove(0);
+        let decoded = gpu.decode_batch(&[l3_codec::encode(&image, options)?]).remove(0);
         ensure!(decoded.context(pixel)? == image, "{pixel} came out wrong");
     }
 
-    let file = crate::encode(&picture(PixelType::RGB8)?, options)?;
-    let views = [View::new(&file[..]).crop(8, -2, SLOT, HEIGHT).flip(true)];
-    let layout = |channels, element| Layout::new(SLOT, HEIGHT, channels, element);
+    let file = l3_codec::encode(&picture(PixelType::RGB8)?, options)?;
+    let views = [View::new(&file[..]).crop(8, -2, CROP_WIDTH, HEIGHT).flip(true)];
+    let layout = |channels, element| Layout::new(CROP_WIDTH, HEIGHT, channels, element);
 
     let tensor = layout(Channels::Rgb, Element::F16).planar(true).normalize(&[0.45], &[0.22]);
-    let buffer = buffer(gpu, tensor.bytes_for(1)?, Usage::STORAGE | Usage::COPY_SRC);
+    let buffer = new_buffer(gpu, tensor.bytes_for(1)?, Usage::STORAGE | Usage::COPY_SRC)?;
     compare(gpu, &views, &tensor, &Target::buffer(&buffer, 0, &tensor)?, |encoder, copy| {
         encoder.copy_buffer_to_buffer(&buffer, 0, copy, 0, copy.size());
     })
@@ -77,7 +83,7 @@ fn check_mode(gpu: &GpuDecoder, options: &EncodeOptions) -> Result<()> {
 
     let texture = gpu.device().create_texture(&wgpu::TextureDescriptor {
         label: None,
-        size: wgpu::Extent3d { width: SLOT, height: HEIGHT, depth_or_array_layers: 1 },
+        size: wgpu::Extent3d { width: CROP_WIDTH, height: HEIGHT, depth_or_array_layers: 1 },
         mip_level_count: 1,
         sample_count: 1,
         dimension: wgpu::TextureDimension::D2,
@@ -88,20 +94,18 @@ fn check_mode(gpu: &GpuDecoder, options: &EncodeOptions) -> Result<()> {
     });
     let texels = layout(Channels::Rgba, Element::U8);
     compare(gpu, &views, &texels, &Target::texture(&texture)?, |encoder, buffer| {
-        let layout =
-            wgpu::TexelCopyBufferLayout { bytes_per_row: Some(4 * SLOT), ..Default::default() };
+        let layout = wgpu::TexelCopyBufferLayout {
+            bytes_per_row: Some(4 * CROP_WIDTH),
+            ..Default::default()
+        };
         let copy = wgpu::TexelCopyBufferInfo { buffer, layout };
         encoder.copy_texture_to_buffer(texture.as_image_copy(), copy, texture.size());
     })
     .context("a crop to a texture")
 }
 
-fn buffer(gpu: &GpuDecoder, size: u64, usage: Usage) -> wgpu::Buffer {
-    let descriptor = wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
-    gpu.device().create_buffer(&descriptor)
-}
-
-/// `read_back` copies the target to a buffer, in the layout.
+/// Decodes the views to a target, and compares that with the reference decoder. `read_back` must copy
+/// the target to the buffer that it is given, arranged as `layout` says.
 fn compare(
     gpu: &GpuDecoder,
     views: &[View<&[u8]>],
@@ -112,7 +116,7 @@ fn compare(
     let mut expected = vec![0; layout.bytes_for(1)? as usize];
     Decoder::new(Backend::Reference)?.decode_batch_into(views, layout, &mut expected)?.remove(0)?;
 
-    let copy = buffer(gpu, expected.len() as u64, Usage::MAP_READ | Usage::COPY_DST);
+    let copy = new_buffer(gpu, expected.len() as u64, Usage::MAP_READ | Usage::COPY_DST)?;
     let mut encoder = gpu.device().create_command_encoder(&Default::default());
     let status = gpu.record(&mut encoder, views, target)?;
     read_back(&mut encoder, &copy);
@@ -126,11 +130,29 @@ fn compare(
 
 fn check_encoder(gpu: &GpuDecoder) -> Result<()> {
     let options = EncodeOptions::default().mode(Mode::Paeth);
-    let file = crate::encode(&picture(PixelType::RGB8)?, &options)?;
+    let file = l3_codec::encode(&picture(PixelType::RGB8)?, &options)?;
     let image = gpu.decode_to_buffers(&[&file]).remove(0)?;
     let (size, stride) = ((WIDTH, HEIGHT), 3 * u64::from(WIDTH));
     let frame = Frame::from_buffer(image.buffer(), image.offset(), stride, size, PixelType::RGB8)?;
     let encoder = GpuEncoder::from_device(gpu.device().clone(), gpu.queue().clone());
     ensure!(encoder.encode(&frame, &options)? == file, "the file came out wrong");
     Ok(())
+}
+
+/// Runs every array shader on noise, on skewed values and on values that are half zeros, which between
+/// them use every way of coding an array. The benchmark compares the output with the CPU's.
+fn check_arrays(gpu: &GpuDecoder) -> Result<()> {
+    let mut arrays = Vec::new();
+    for dtype in [DType::U8, DType::BF16, DType::F32, DType::F64] {
+        for (top_bits, zeros) in [(0xff, 0), (0x83, 0), (0x83, 128)] {
+            let noise = |at: usize| crc32fast::hash(&(at * at).to_le_bytes()) as u8;
+            let byte = |at: usize| match (at / dtype.bytes(), (at + 1) % dtype.bytes()) {
+                (element, _) if noise(element) < zeros => 0,
+                (_, 0) => noise(at + 99) & top_bits,
+                _ => noise(at + 99),
+            };
+            arrays.push(((0..20_001 * dtype.bytes()).map(byte).collect(), dtype));
+        }
+    }
+    ArrayBench { arrays }.gpu(gpu, Duration::ZERO).map(drop)
 }

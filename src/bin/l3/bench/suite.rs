@@ -1,0 +1,33 @@
+//! The full set of measurements on images that `l3 bench` makes.
+
+use super::images::ImageBench;
+use super::measurement::Measurement;
+use super::peers::Peer;
+use anyhow::Result;
+use l3_codec::gpu::GpuDecoder;
+use l3_codec::{Backend, EncodeOptions, Mode};
+
+impl ImageBench<'_> {
+    /// Measures every mode on each backend that is given, and then the other codecs.
+    pub fn run(&self, gpu: Option<&GpuDecoder>, cpu: Option<Backend>) -> Result<Vec<Measurement>> {
+        let mut measurements = Vec::new();
+        for &mode in Mode::IN_CONTAINER {
+            let options = EncodeOptions::default().mode(mode);
+            if let Some(gpu) = gpu {
+                measurements.push(self.gpu_resident(gpu, &options)?);
+                measurements.extend(self.gpu_transfers(gpu, &options)?);
+            }
+            if let Some(backend) = cpu {
+                measurements.extend(self.cpu(backend, &options)?);
+            }
+        }
+        if let Some(gpu) = gpu {
+            measurements.extend(self.gpu_encode(gpu, false)?);
+        }
+        for peer in Peer::ALL {
+            measurements.extend(self.peer_decode(peer)?);
+            measurements.extend(self.peer_encode(peer)?);
+        }
+        Ok(measurements)
+    }
+}

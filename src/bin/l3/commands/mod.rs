@@ -1,0 +1,9 @@
+//! The subcommands.
+
+pub mod bench;
+pub mod devices;
+pub mod images;
+pub mod info;
+pub mod shards;
+pub mod tensors;
+pub mod verify;

@@ -1,0 +1,42 @@
+//! `verify`.
+
+use super::images::{lll_note, open_decoder};
+use super::{shards, tensors};
+use crate::args;
+use crate::inputs::{self, Found, InputFile, Search};
+use crate::runner::{self, FileReport};
+use anyhow::{Context, Result, ensure};
+use l3_codec::{Decoder, Limits};
+use std::path::Path;
+use std::process::ExitCode;
+
+pub fn run(args: &args::VerifyArgs, limits: Limits) -> Result<ExitCode> {
+    let Found { files, shard_folders, passed_over } = inputs::find(&args.paths, Search::Coded);
+    let mut shards_are_valid = true;
+    for folder in &shard_folders {
+        shards_are_valid &= shards::verify(folder, limits);
+    }
+    let (decoder, remark) = open_decoder(args.backend, &files)?;
+    let decoder = decoder.with_limits(limits);
+    let totals = runner::run(files, |InputFile { path, .. }| {
+        verify_file(&path, &decoder).with_context(|| path.display().to_string())
+    })?;
+    let status = totals.report("verified", &format!(" on {decoder}{remark}"), passed_over)?;
+    Ok(if shards_are_valid { status } else { ExitCode::FAILURE })
+}
+
+fn verify_file(path: &Path, decoder: &Decoder) -> Result<FileReport> {
+    let mut report = FileReport::default();
+    if inputs::is_compressed(path) {
+        tensors::restore(path, decoder, None, &mut std::io::sink(), false)?;
+        return Ok(report);
+    }
+    let file = inputs::read(path)?;
+    let is_tar = !l3_codec::is_l3(&file) && file.get(257..262) == Some(b"ustar");
+    ensure!(!is_tar, "it is a tar file; to verify shards, name their folder");
+    decoder.decode(&file)?;
+    if let Some(note) = lll_note(&file) {
+        report.notes.push(format!("{}: note: {note}", path.display()));
+    }
+    Ok(report)
+}
