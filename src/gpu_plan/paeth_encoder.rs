@@ -74,7 +74,8 @@ const COUNTERS: u32 = 16;
 /// The counters lie this many words apart, so that each has a cache line of its own.
 const COUNTER_STRIDE: u32 = 32;
 /// This is a multiple of `ALIGNMENT`, so that what follows the counters can be bound.
-pub(crate) const COUNTERS_BYTES: u64 = (4 * (COUNTERS * COUNTER_STRIDE) as u64).next_multiple_of(ALIGNMENT);
+pub(crate) const COUNTERS_BYTES: u64 =
+    (4 * (COUNTERS * COUNTER_STRIDE) as u64).next_multiple_of(ALIGNMENT);
 
 /// Gives the rows of patches of each band, for a frame whose rows are `row_stride` bytes apart. A band takes as
 /// many as fit a binding.
@@ -109,7 +110,8 @@ impl<'a> BandHead<'a> {
     /// Fails unless the counters show that all of the band's `workgroups` have run to their end.
     pub fn parse(bytes: &'a [u8], workgroups: u32) -> Result<Self> {
         let (counters, index) = bytes.split_at(COUNTERS_BYTES as usize);
-        let finished: u64 = counters.as_chunks().0.iter().map(|word| u64::from(u32::from_le_bytes(*word))).sum();
+        let finished: u64 =
+            counters.as_chunks().0.iter().map(|word| u64::from(u32::from_le_bytes(*word))).sum();
         if finished != workgroups.into() {
             return Err(not_finished());
         }

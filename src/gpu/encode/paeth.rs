@@ -180,7 +180,8 @@ pub(crate) fn prepare<'a>(
     };
     let body = bind_range(&output, &(COUNTERS_BYTES..output.size()));
     let counters = bind_range(&output, &(0..COUNTERS_BYTES));
-    let resources = [uniform.as_entire_binding(), pixels, scratch.as_entire_binding(), body, counters];
+    let resources =
+        [uniform.as_entire_binding(), pixels, scratch.as_entire_binding(), body, counters];
     let kernel = context.bind(Kernel::EncodePaeth(kernel), resources)?;
     let mut passes = Passes::default();
     let mut workgroups = 0;
