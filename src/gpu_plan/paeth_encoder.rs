@@ -112,7 +112,7 @@ impl<'a> BandHead<'a> {
         let (counters, index) = bytes.split_at(COUNTERS_BYTES as usize);
         let finished: u64 =
             counters.as_chunks().0.iter().map(|word| u64::from(u32::from_le_bytes(*word))).sum();
-        if finished != workgroups.into() {
+        if finished != u64::from(workgroups) {
             return Err(not_finished());
         }
         Ok(Self { index })
