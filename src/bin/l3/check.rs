@@ -12,8 +12,8 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 use wgpu::BufferUsages as Usage;
 
-/// The test picture is wider than one workgroup's strip of patches, and has partial patches at its right
-/// and bottom edges.
+/// The test picture is wider than the strip of 256 columns that a group of shader invocations decodes
+/// together, and has partial patches at its right and bottom edges.
 const WIDTH: u32 = 331;
 const HEIGHT: u32 = 75;
 /// A row of this many 4-byte texels needs no padding to be copied out of a texture.
