@@ -8,7 +8,7 @@ use crate::codec::simd::Level;
 use crate::container::{CodedImage, Verifier};
 use crate::error::Result;
 use crate::image::{Image, PixelType};
-use crate::layout::{Cut, Mapping, Shape, source_channel};
+use crate::layout::{Mapping, Shape, VisibleArea, source_channel};
 use crate::memory::zeroed_bytes;
 use rayon::prelude::*;
 
@@ -34,14 +34,14 @@ pub(crate) fn decode_view(
     slot: &mut [u8],
 ) -> Result<()> {
     let header = &coded.header;
-    let window = mapping.cut.window(header);
+    let window = mapping.visible.window(header);
     verify_window(coded, &window)?;
     let columns = header.pixel_columns(&window.columns);
     let (side, size) = (header.patch_height, header.pixel_type.bytes_per_pixel());
     let stride = columns.len() * size;
     let writer = SlotWriter { pixel: header.pixel_type, mapping, shape };
     let decode = |scratch: &mut Vec<u8>, part: SlotRows| {
-        let source = &part.cut.source;
+        let source = &part.visible.source;
         if source.is_empty() {
             writer.write(part, &[], stride);
             return Ok(());
@@ -66,7 +66,7 @@ pub(crate) fn lay_out(image: &Image, mapping: &Mapping, shape: &Shape, slot: &mu
     let writer = SlotWriter { pixel: image.pixel_type(), mapping, shape };
     let (width, size) = (image.width() as usize, image.pixel_type().bytes_per_pixel());
     writer.parts(slot, 64).into_par_iter().for_each(|part| {
-        let source = &part.cut.source;
+        let source = &part.visible.source;
         let first = source.rows.start as usize * width + source.columns.start as usize;
         writer.write(part, &image.pixels()[first * size..], width * size);
     });
@@ -74,7 +74,7 @@ pub(crate) fn lay_out(image: &Image, mapping: &Mapping, shape: &Shape, slot: &mu
 
 /// Rows of a slot that show a part of one row of patches, or only padding.
 struct SlotRows<'a> {
-    cut: Cut,
+    visible: VisibleArea,
     /// Each plane's rows.
     planes: Vec<Vec<&'a mut [u8]>>,
 }
@@ -88,14 +88,16 @@ struct SlotWriter<'a> {
 impl SlotWriter<'_> {
     /// Cuts a slot wherever the image's row number is a multiple of `side`.
     fn parts<'a>(&self, slot: &'a mut [u8], side: u32) -> Vec<SlotRows<'a>> {
-        let cut = &self.mapping.cut;
+        let visible = &self.mapping.visible;
         let mut planes = self.shape.rows(slot);
         let (mut parts, mut start) = (Vec::new(), 0);
-        let mut rows = side - (cut.source.rows.start + side - cut.top % side) % side;
+        let mut rows = side - (visible.source.rows.start + side - visible.top % side) % side;
         while start < self.shape.height {
             let planes = planes.iter_mut().map(|plane| plane.take(rows as usize).collect());
-            parts
-                .push(SlotRows { cut: cut.in_rows(start..start + rows), planes: planes.collect() });
+            parts.push(SlotRows {
+                visible: visible.in_rows(start..start + rows),
+                planes: planes.collect(),
+            });
             (start, rows) = (start + rows, side);
         }
         parts
@@ -103,7 +105,7 @@ impl SlotWriter<'_> {
 
     /// `source` starts at the first pixel that the part shows.
     fn write(&self, part: SlotRows, source: &[u8], stride: usize) {
-        let (shown, step) = (part.cut.destination(), self.shape.pixel.step());
+        let (shown, step) = (part.visible.destination(), self.shape.pixel.step());
         let columns = shown.columns.start as usize * step..shown.columns.end as usize * step;
         let source_bytes = shown.columns.len() * self.pixel.bytes_per_pixel();
         for (plane, rows) in part.planes.into_iter().enumerate() {
@@ -137,10 +139,10 @@ impl SlotWriter<'_> {
     }
 
     fn convert(&self, plane: usize, source: &[u8], row: &mut [u8]) {
-        let (output, Mapping { cut, tables }) = (self.shape.pixel, self.mapping);
+        let (output, Mapping { visible, tables }) = (self.shape.pixel, self.mapping);
         let (channels, outputs) = (self.pixel.channels().into(), output.channels.into());
         let keeps_pixels = !output.planar && channels == outputs && source.len() == row.len();
-        if keeps_pixels && tables.is_none() && !cut.flip {
+        if keeps_pixels && tables.is_none() && !visible.flip {
             return row.copy_from_slice(source);
         }
         let convert = match (self.pixel.bytes_per_sample(), output.element_bytes) {
@@ -154,7 +156,7 @@ impl SlotWriter<'_> {
             let route = Route {
                 from: (source_channel(channel, outputs, channels), channels),
                 to: (to, outputs / output.planes()),
-                flip: cut.flip,
+                flip: visible.flip,
                 table: tables.as_ref().map(|tables| tables.channel(channel)),
                 ones: if channel == 3 && channels % 2 == 1 { u32::MAX } else { 0 },
             };

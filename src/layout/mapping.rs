@@ -3,14 +3,14 @@
 use super::description::Layout;
 use super::element::Channels;
 use super::tables::Tables;
-use super::view::{Cut, View};
+use super::view::{View, VisibleArea};
 use crate::container::CodedImage;
 use crate::error::{Error, Result};
 use crate::image::{Metadata, PixelType};
 
 #[derive(Clone)]
 pub(crate) struct Mapping {
-    pub cut: Cut,
+    pub visible: VisibleArea,
     /// There are none if samples stay as they are.
     pub tables: Option<Tables>,
 }
@@ -24,7 +24,10 @@ impl Layout {
         pixel: PixelType,
         metadata: &Metadata,
     ) -> Result<Mapping> {
-        Ok(Mapping { tables: self.tables_for(pixel, metadata)?, cut: view.cut(size, self.size())? })
+        Ok(Mapping {
+            tables: self.tables_for(pixel, metadata)?,
+            visible: view.visible_area(size, self.size())?,
+        })
     }
 
     pub(crate) fn map_coded<T>(&self, view: &View<T>, coded: &CodedImage) -> Result<Mapping> {

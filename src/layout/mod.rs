@@ -12,5 +12,5 @@ pub use element::{Channels, Element};
 pub(crate) use mapping::Mapping;
 pub(crate) use shape::{Area, OutputPixel, Shape};
 pub(crate) use tables::{Tables, source_channel};
-pub(crate) use view::Cut;
 pub use view::View;
+pub(crate) use view::VisibleArea;

@@ -44,7 +44,7 @@ impl<T> View<T> {
         View { source, crop: self.crop, flip: self.flip }
     }
 
-    pub(super) fn cut(&self, image: (u32, u32), slot: (u32, u32)) -> Result<Cut> {
+    pub(super) fn visible_area(&self, image: (u32, u32), slot: (u32, u32)) -> Result<VisibleArea> {
         let ([x, y], (width, height)) = self.crop.unwrap_or(([0, 0], image));
         if width > slot.0 || height > slot.1 {
             let what = if self.crop.is_some() { "crop" } else { "image" };
@@ -59,11 +59,11 @@ impl<T> View<T> {
         };
         let source = Area { columns: within(x, width, image.0), rows: within(y, height, image.1) };
         if source.is_empty() {
-            return Ok(Cut::default());
+            return Ok(VisibleArea::default());
         }
         let before = x.min(0).unsigned_abs();
         let left = if self.flip { width - before - source.columns.len() as u32 } else { before };
-        Ok(Cut { source, left, top: y.min(0).unsigned_abs(), flip: self.flip })
+        Ok(VisibleArea { source, left, top: y.min(0).unsigned_abs(), flip: self.flip })
     }
 }
 
@@ -80,14 +80,14 @@ impl<T> fmt::Debug for View<T> {
 
 /// The pixels of an image that a slot shows, and where. The default shows none.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Cut {
+pub(crate) struct VisibleArea {
     pub source: Area,
     pub left: u32,
     pub top: u32,
     pub flip: bool,
 }
 
-impl Cut {
+impl VisibleArea {
     pub fn whole(width: u32, height: u32) -> Self {
         Self { source: Area { columns: 0..width, rows: 0..height }, ..Self::default() }
     }

@@ -13,7 +13,7 @@ use crate::gpu_plan::image::dispatch::{GpuSlot, SlotStart};
 use crate::gpu_plan::image::upload::UploadRequest;
 use crate::gpu_plan::results::borrowed;
 use crate::info::Info;
-use crate::layout::{Cut, Layout};
+use crate::layout::{Layout, VisibleArea};
 use std::fmt;
 
 /// Decoded pixels in GPU memory, laid out as in an [`Image`](crate::Image).
@@ -102,8 +102,8 @@ pub(crate) fn place_in_buffers(
         let info = borrowed(&batch[number])?.info();
         let start = SlotStart::Buffer(builder.buffers.id(&buffer), offset);
         let slot = GpuSlot { shape: &Layout::of(&info).shape()?, is_bgr: false, start };
-        let cut = Cut::whole(info.width, info.height);
-        builder.add(number, borrowed(&upload.images[number])?, &cut, None, slot)?;
+        let visible = VisibleArea::whole(info.width, info.height);
+        builder.add(number, borrowed(&upload.images[number])?, &visible, None, slot)?;
         Ok(GpuImage { buffer, offset, info })
     };
     let images: Vec<_> = (0..batch.len()).map(add).collect();

@@ -46,7 +46,7 @@ fn prepare_round(
 ) -> Result<(Work, Download)> {
     let request = |piece: &SlotPiece| {
         let OpenedView { coded, mapping } = borrowed(&slots[piece.image])?.view;
-        let window = mapping.cut.in_rows(piece.rows.clone()).window(&coded.header);
+        let window = mapping.visible.in_rows(piece.rows.clone()).window(&coded.header);
         UploadRequest::new(&context.limits, coded, window)
     };
     let upload = stream(context, &round.par_iter().map(request).collect::<Vec<_>>())?;
@@ -55,10 +55,10 @@ fn prepare_round(
     let mut builder = WorkBuilder::new(context, None);
     let scratch_id = builder.buffers.id(&scratch);
     let add = |(number, piece): (usize, &SlotPiece)| {
-        let Mapping { cut, tables } = &borrowed(&slots[piece.image])?.view.mapping;
+        let Mapping { visible, tables } = &borrowed(&slots[piece.image])?.view.mapping;
         let image = borrowed(&upload.images[number])?;
-        let cut = cut.in_rows(piece.rows.clone());
-        builder.add(number, image, &cut, tables.as_ref(), piece.slot(scratch_id, false))
+        let visible = visible.in_rows(piece.rows.clone());
+        builder.add(number, image, &visible, tables.as_ref(), piece.slot(scratch_id, false))
     };
     let results = round.iter().enumerate().map(add).collect();
     Ok((builder.finish(upload.staging, results)?, Download { buffer: scratch, bytes: 0..bytes }))

@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::gpu_plan::image::dispatch::{BoundOutput, GpuSlot, ImageDispatch, ImagePlan};
 use crate::gpu_plan::kernel::Kernel;
 use crate::gpu_plan::results::BatchResults;
-use crate::layout::{Cut, Tables};
+use crate::layout::{Tables, VisibleArea};
 
 /// Collects the slots of a batch, and the buffers that they use.
 pub(super) struct WorkBuilder<'a> {
@@ -35,11 +35,18 @@ impl<'a> WorkBuilder<'a> {
         &mut self,
         number: usize,
         upload: &ImageUpload,
-        cut: &Cut,
+        visible: &VisibleArea,
         tables: Option<&Tables>,
         slot: GpuSlot,
     ) -> Result<()> {
-        self.plan.add(&upload.image, &self.buffers.ids(&upload.buffers), cut, tables, slot, number)
+        self.plan.add(
+            &upload.image,
+            &self.buffers.ids(&upload.buffers),
+            visible,
+            tables,
+            slot,
+            number,
+        )
     }
 
     /// Adds copies that follow the slots so far, and that come before any later slot.

@@ -67,7 +67,7 @@ pub(crate) fn prepare_views(
 ) -> Result<Work> {
     let request = |view| {
         let OpenedView { coded, mapping } = borrowed(view)?;
-        UploadRequest::new(&context.limits, coded, mapping.cut.window(&coded.header))
+        UploadRequest::new(&context.limits, coded, mapping.visible.window(&coded.header))
     };
     let upload = stream(context, &views.par_iter().map(request).collect::<Vec<_>>())?;
     let batch = upload.images.iter().zip(views);
@@ -110,10 +110,12 @@ fn work_for(
         for round in rounds.rounds {
             let mut copies = Vec::new();
             for piece in round {
-                let Ok((image, Mapping { cut, tables })) = batch[piece.image] else { continue };
-                let cut = cut.in_rows(piece.rows.clone());
+                let Ok((image, Mapping { visible, tables })) = batch[piece.image] else {
+                    continue;
+                };
+                let visible = visible.in_rows(piece.rows.clone());
                 let slot = piece.slot(scratch_id, texture.is_bgr());
-                match builder.add(piece.image, image, &cut, tables.as_ref(), slot) {
+                match builder.add(piece.image, image, &visible, tables.as_ref(), slot) {
                     Ok(()) => copies.push(texture.copy(&piece, &scratch)),
                     Err(error) => batch[piece.image] = Err(error),
                 }
@@ -122,11 +124,11 @@ fn work_for(
         }
     } else {
         for (number, entry) in batch.iter_mut().enumerate() {
-            let Ok((image, Mapping { cut, tables })) = *entry else { continue };
+            let Ok((image, Mapping { visible, tables })) = *entry else { continue };
             let slot = target
                 .slot(number, &mut builder.buffers)
                 .expect("shaders write what is not copied");
-            if let Err(error) = builder.add(number, image, cut, tables.as_ref(), slot) {
+            if let Err(error) = builder.add(number, image, visible, tables.as_ref(), slot) {
                 *entry = Err(error);
             }
         }

@@ -59,7 +59,8 @@ impl PlainSpan {
         let vectors = self.bytes().div_ceil((STREAMS * VECTOR_BYTES) as u64);
         let elements =
             (vectors * (VECTOR_BYTES / self.dtype.bytes()) as u64).min(STREAM_ELEMENTS as u64);
-        let bits = SLOT_BITS + 1 + self.dtype.mantissa_bits() + self.dtype.mantissa_bits().div_ceil(16);
+        let bits =
+            SLOT_BITS + 1 + self.dtype.mantissa_bits() + self.dtype.mantissa_bits().div_ceil(16);
         (elements * u64::from(bits)).div_ceil(32) + 2
     }
 

@@ -5,7 +5,7 @@ use super::kernel::{DecodeKernel, Store};
 use super::upload::UploadedImage;
 use crate::error::{Error, Result};
 use crate::gpu_plan::device::{ALIGNMENT, BufferId, BufferRange, DeviceLimits, StorageTexture};
-use crate::layout::{Area, Cut, Shape, Tables};
+use crate::layout::{Area, Shape, Tables, VisibleArea};
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
@@ -76,13 +76,13 @@ impl ImagePlan {
         Self { limits, most_workgroups, dispatches: Vec::new() }
     }
 
-    /// Adds the jobs that fill a slot: a cut of an image, converted by a layout's tables, and the padding
+    /// Adds the jobs that fill a slot: the visible area of an image, converted by a layout's tables, and the padding
     /// around it. `band_buffers` names the buffer of each of the image's bands. If it fails, nothing was added.
     pub fn add(
         &mut self,
         image: &UploadedImage,
         band_buffers: &[BufferId],
-        cut: &Cut,
+        visible: &VisibleArea,
         tables: Option<&Tables>,
         slot: GpuSlot,
         status_at: usize,
@@ -102,17 +102,23 @@ impl ImagePlan {
             SlotStart::Texture(texture, _) => Store::Texels(texture),
         };
         let padding = DecodeKernel::for_padding(shape.pixel, slot.is_bgr, store);
-        let kernel = padding.for_image(header, tables.is_some(), cut.flip);
-        let shown = cut.destination();
+        let kernel = padding.for_image(header, tables.is_some(), visible.flip);
+        let shown = visible.destination();
         for (band, &buffer) in image.bands.iter().zip(band_buffers) {
             let [start, end] = [band.window.rows.start, band.window.rows.end].map(|patch_row| {
                 let row = patch_row as u32 * header.patch_height;
-                row.clamp(cut.source.rows.start, cut.source.rows.end) - cut.source.rows.start
+                row.clamp(visible.source.rows.start, visible.source.rows.end)
+                    - visible.source.rows.start
             });
-            let area = Area { rows: cut.top + start..cut.top + end, ..shown.clone() };
+            let area = Area { rows: visible.top + start..visible.top + end, ..shown.clone() };
             let content = Content { kernel, coded: Some(buffer), tables: tables.as_ref(), slot };
             self.add_area(content, area, |area| {
-                DecodeJob::decoding(image, band, &cut.in_rows(area.rows.clone()), status_at as u32)
+                DecodeJob::decoding(
+                    image,
+                    band,
+                    &visible.in_rows(area.rows.clone()),
+                    status_at as u32,
+                )
             });
         }
         for area in shape.around(&shown).into_iter().filter(|area| !area.is_empty()) {

@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::gpu_plan::device::DeviceLimits;
 use crate::gpu_plan::results::borrowed;
 use crate::image::Image;
-use crate::layout::{Cut, Layout, Mapping, Shape};
+use crate::layout::{Layout, Mapping, Shape, VisibleArea};
 use crate::memory::zeroed_bytes;
 use rayon::prelude::*;
 
@@ -59,7 +59,7 @@ pub(crate) fn plan_rounds(
         // A bad checksum must leave the slot untouched, so a slot of several pieces is verified beforehand.
         let added = match rounds.add(number, shape) {
             Ok(1) => Ok(()),
-            Ok(_) => cpu::verify_window(coded, &mapping.cut.window(&coded.header)),
+            Ok(_) => cpu::verify_window(coded, &mapping.visible.window(&coded.header)),
             Err(error) => Err(error),
         };
         if let Err(error) = added {
@@ -78,8 +78,10 @@ pub(crate) struct PendingImage<'a> {
 impl<'a> PendingImage<'a> {
     pub fn new(coded: CodedImage<'a>) -> Result<Self> {
         let pixels = zeroed_bytes(coded.header.image_bytes())?;
-        let mapping =
-            Mapping { cut: Cut::whole(coded.header.width, coded.header.height), tables: None };
+        let mapping = Mapping {
+            visible: VisibleArea::whole(coded.header.width, coded.header.height),
+            tables: None,
+        };
         Ok(Self { view: OpenedView { coded, mapping }, pixels })
     }
 

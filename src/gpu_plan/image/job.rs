@@ -3,7 +3,7 @@
 use super::upload::{UploadedBand, UploadedImage};
 use crate::codec::dense::syntax as dense;
 use crate::codec::wgsl::shared_struct;
-use crate::layout::{Area, Cut};
+use crate::layout::{Area, VisibleArea};
 
 // `src/shaders/common.wgsl` explains lanes and strips.
 pub(super) const LANE_COLUMNS: u32 = 16;
@@ -66,10 +66,15 @@ shared_struct! {
 }
 
 impl DecodeJob {
-    /// Fills in the fields that say what to decode. The cut must lie within the band.
-    pub fn decoding(image: &UploadedImage, band: &UploadedBand, cut: &Cut, status_at: u32) -> Self {
+    /// Fills in the fields that say what to decode. The visible area must lie within the band.
+    pub fn decoding(
+        image: &UploadedImage,
+        band: &UploadedBand,
+        visible: &VisibleArea,
+        status_at: u32,
+    ) -> Self {
         let header = &image.header;
-        let window = cut.window(header);
+        let window = visible.window(header);
         let columns = header.pixel_columns(&window.columns);
         let top = window.rows.start as u32 * header.patch_height;
         let index_stride = band.window.columns.len();
@@ -86,11 +91,11 @@ impl DecodeJob {
             patches_across: header.patches_across() as u32,
             codec_parameter: image.shader_parameter,
             status_at,
-            skip_left: cut.source.columns.start - columns.start as u32,
-            skip_top: cut.source.rows.start - top,
-            columns: cut.source.columns.len() as u32,
-            rows: cut.source.rows.len() as u32,
-            flip: cut.flip.into(),
+            skip_left: visible.source.columns.start - columns.start as u32,
+            skip_top: visible.source.rows.start - top,
+            columns: visible.source.columns.len() as u32,
+            rows: visible.source.rows.len() as u32,
+            flip: visible.flip.into(),
             ..Self::default()
         }
     }
