@@ -14,15 +14,8 @@
 //! # Ok::<(), l3_codec::Error>(())
 //! ```
 //!
-//! | Feature | Adds |
-//! |---|---|
-//! | none | [`encode`], [`decode`], [`info`], [`tensor`] and [`Decoder`] on the CPU |
-//! | `gpu` or `wgpu-31` | The `gpu` module, also named `gpu31`: to and from wgpu 31's buffers and textures |
-//! | `wgpu-30` | The `gpu30` module: the same on wgpu 30 |
-//! | `image` | The `convert` module, for PNG and other formats, and `image_rs`, for the `image` crate |
-//! | `dataset` | The `dataset` module: shards and a loader for training; implies `image` |
-//! | `archive` | The `archive` module: compressed `.safetensors`, `.npy` and raw files |
-//! | `cli` | The `l3` program; implies `gpu`, `archive` and `dataset`, and is on by default |
+//! With no Cargo feature, the crate codes images and [tensors](tensor) on the CPU. Features add the GPU, other image
+//! formats, datasets and archives; `docs/library.md` lists them.
 
 #![cfg_attr(
     not(all(feature = "gpu", feature = "archive")),
