@@ -61,6 +61,12 @@ impl Error {
         Self { message: format!("{place}: {}", self.message), ..self }
     }
 
+    /// Appends advice or a remark to the message.
+    #[cfg(feature = "dataset")]
+    pub(crate) fn followed_by(self, text: &str) -> Self {
+        Self { message: self.message + text, ..self }
+    }
+
     pub(crate) fn corrupt(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Corrupt, message)
     }

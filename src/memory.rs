@@ -14,6 +14,7 @@ const LARGE: usize = 4 << 20;
 
 fn out_of_memory(bytes: usize) -> Error {
     Error::too_large(format!("not enough memory for {bytes} bytes"))
+        .caused_by(io::Error::from(io::ErrorKind::OutOfMemory))
 }
 
 /// Asks the system for pages, and gives them back untouched. A browser has no such call.

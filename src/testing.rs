@@ -38,7 +38,7 @@ pub fn auto_on(gpu: crate::gpu::GpuDecoder) -> Decoder {
 /// Parses an index of shards, and reads every part of it.
 #[cfg(feature = "dataset")]
 pub fn read_index(bytes: Vec<u8>) -> Result<()> {
-    let index = crate::dataset::index::Index::parse(bytes)?;
+    let index = crate::dataset::shard::index::Index::parse(bytes)?;
     for sample in 0..index.samples {
         let spans: Vec<_> =
             (0..index.fields.len()).map(|field| index.span(sample, field)).collect();

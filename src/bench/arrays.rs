@@ -3,9 +3,10 @@
 use super::gpu_clock::{WARM_UP, clock, time_on_gpu, time_work};
 use super::{Figure, median_seconds};
 use crate::archive::{self, Archive, CompressOptions};
-use crate::files::{CodedKind, coded_kind, head};
+use crate::files::head;
 use crate::gpu::submit::Download;
 use crate::gpu::{ArrayRead, GpuArray, GpuDecoder, GpuEncoder, ResidentArray};
+use crate::magic::FileKind;
 use crate::tensor::{self, DType};
 use crate::{Backend, Decoder, Limits};
 use anyhow::{Result, ensure};
@@ -36,13 +37,13 @@ impl ArrayBench {
         limits: Limits,
     ) -> Result<()> {
         let (file, decoder) = (File::open(path)?, Decoder::new(Backend::Cpu)?.with_limits(limits));
-        let arrays = match coded_kind(&head(path)) {
-            Some(CodedKind::Archive) => Archive::open(file, &decoder)?.first_arrays(MOST_BYTES)?,
-            Some(CodedKind::Array) => {
+        let arrays = match FileKind::of(&head(path)) {
+            Some(FileKind::Archive) => Archive::open(file, &decoder)?.first_arrays(MOST_BYTES)?,
+            Some(FileKind::Array) => {
                 let coded = std::fs::read(path)?;
                 vec![(decoder.decode_array(&coded)?, tensor::info(&coded)?.dtype)]
             }
-            None => {
+            _ => {
                 let mut compressed = Vec::new();
                 archive::compress(file.take(MOST_BYTES), &mut compressed, options)?;
                 Archive::open(Cursor::new(compressed), &decoder)?.first_arrays(MOST_BYTES)?

@@ -1,22 +1,19 @@
-//! The loader on a GPU. Like `src/gpu/`, it is compiled once for each version of wgpu.
+//! The part of the loader that needs wgpu's types. Like `src/gpu/`, it is compiled once for each version of wgpu.
 
 use super::gpu::{GpuDecoder, ResidentImage, Status, Target};
 use super::wgpu::{self, BufferUsages as Usage};
-use crate::dataset::batch::{Decoded, Engine, Job};
-use crate::dataset::selection::Selection;
-use crate::dataset::{Dataset, Loader, LoaderOptions, pipeline};
+use crate::dataset::loader::engine::{DecodedField, Engine, FieldRequest};
+use crate::dataset::loader::epochs::Loader;
+use crate::dataset::loader::options::LoaderOptions;
+use crate::dataset::loader::resident;
+use crate::dataset::loader::samples::Dataset;
+use crate::dataset::loader::selection::Selection;
+use crate::dataset::pipeline;
 use crate::error::{Error, ErrorKind, Result};
 use rayon::ThreadPool;
-use rayon::prelude::*;
 use std::borrow::Borrow;
 use std::fmt;
 use std::sync::Arc;
-
-/// The coded bytes that are uploaded at once, to stay. A batch takes a dispatch for each upload
-/// that it draws on, and the host holds two copies of one.
-const UPLOAD_BYTES: usize = 512 << 20;
-/// Files that each thread reads before the bytes are counted.
-const FILES_PER_THREAD: usize = 4;
 
 type Allocated<B> = std::result::Result<B, Box<dyn std::error::Error>>;
 
@@ -58,76 +55,45 @@ impl GpuDecoder {
     ) -> Result<Loader<B>> {
         let mut resident = Vec::new();
         if selection.options.resident {
-            let upload = |image| pool.install(|| self.upload_field(&selection, image));
-            resident = (0..selection.images.len()).map(upload).collect::<Result<_>>()?;
+            let upload = |files: &[&[u8]]| {
+                let images = self.upload(files);
+                // An empty submission makes wgpu free its staging copy of the files.
+                super::gpu::block_on(self.link.run(|_| Ok(Vec::new())))??;
+                Ok(images)
+            };
+            resident = pool.install(|| resident::upload_all(&selection, upload))?;
         }
-        Ok(Loader::with_engine(selection, OnGpu { gpu: self, pool, allocate, resident }))
-    }
-
-    /// One image of every sample, or why it is bad.
-    fn upload_field(
-        &self,
-        selection: &Selection,
-        image: usize,
-    ) -> Result<Vec<Result<ResidentImage>>> {
-        let read = |sample| {
-            let mut file = Vec::new();
-            selection.read_image(sample, image, &mut file).map(|_| file)
-        };
-        let (samples, mut images) = (selection.dataset.len(), Vec::new());
-        while images.len() < samples {
-            let (mut files, mut bytes) = (Vec::<Result<Vec<u8>>>::new(), 0);
-            while images.len() + files.len() < samples && bytes < UPLOAD_BYTES {
-                let (before, first) = (files.len(), images.len() + files.len());
-                let end = samples.min(first + FILES_PER_THREAD * rayon::current_num_threads());
-                files.par_extend((first..end).into_par_iter().map(read));
-                bytes += files[before..].iter().flatten().map(Vec::len).sum::<usize>();
-            }
-            let uploaded = self.upload(
-                &files.iter().map(|file| file.as_deref().unwrap_or_default()).collect::<Vec<_>>(),
-            );
-            // This frees wgpu's copy.
-            super::gpu::block_on(self.link.run(|_| Ok(Vec::new())))??;
-            for (file, image) in files.into_iter().zip(uploaded) {
-                match file.and(image) {
-                    Err(error) if error.kind() == ErrorKind::Gpu => {
-                        return Err(error.within("the dataset cannot stay on the GPU"));
-                    }
-                    image => images.push(image),
-                }
-            }
-        }
-        Ok(images)
+        Ok(Loader::with_engine(selection, GpuEngine { gpu: self, pool, allocate, resident }))
     }
 }
 
-struct OnGpu<A> {
+struct GpuEngine<A> {
     gpu: Arc<GpuDecoder>,
-    /// wgpu never frees what it notes for a thread that has used an error scope. So only these threads
-    /// use them, and they last from epoch to epoch.
+    /// wgpu leaks a little memory for each thread that has used an error scope. So only these threads use
+    /// error scopes, and they are kept from epoch to epoch.
     pool: Arc<ThreadPool>,
     allocate: A,
-    /// By image field and sample; empty if they are streamed.
+    /// The resident images, by image field and then by sample. This is empty if images are streamed.
     resident: Vec<Vec<Result<ResidentImage>>>,
 }
 
-impl<A, B> Engine<B> for OnGpu<A>
+impl<A, B> Engine<B> for GpuEngine<A>
 where
     A: Fn(u64) -> Allocated<B> + Send + Sync,
     B: Borrow<wgpu::Buffer>,
 {
-    fn held_size(&self, sample: usize, image: usize) -> Option<Result<(u32, u32)>> {
+    fn resident_size(&self, sample: usize, image: usize) -> Option<Result<(u32, u32)>> {
         let image = self.resident.get(image)?[sample].as_ref().map_err(Error::clone);
         Some(image.map(|image| (image.info().width, image.info().height)))
     }
 
-    fn lasting_pool(&self) -> Option<Arc<ThreadPool>> {
+    fn persistent_pool(&self) -> Option<Arc<ThreadPool>> {
         Some(self.pool.clone())
     }
 
-    fn decode(&self, pool: &ThreadPool, jobs: &[Job]) -> Result<Vec<Decoded<B>>> {
+    fn decode(&self, pool: &ThreadPool, fields: &[FieldRequest]) -> Result<Vec<DecodedField<B>>> {
         let (mut buffers, mut targets) = (Vec::new(), Vec::new());
-        for Job { views, layout } in jobs {
+        for FieldRequest { views, layout } in fields {
             let bytes = layout.bytes_for(views.len())?.max(1).next_multiple_of(4);
             let buffer =
                 (self.allocate)(bytes).map_err(|error| Error::new(ErrorKind::Gpu, error))?;
@@ -137,23 +103,30 @@ where
         let (gpu, resident) = (&self.gpu, &self.resident);
         let statuses: Vec<Status> = pool.install(|| {
             let mut encoder = gpu.device().create_command_encoder(&Default::default());
-            let record = |(number, (job, target)): (usize, (&Job, &Target))| {
-                let Some(held) = resident.get(number) else {
-                    return gpu.record(&mut encoder, &job.views, target);
-                };
-                let views =
-                    job.views.iter().map(|view| Ok(view.of(held[view.source.sample].clone()?)));
-                gpu.record_resident(&mut encoder, &views.collect::<Result<Vec<_>>>()?, target)
-            };
-            let statuses =
-                jobs.iter().zip(&targets).enumerate().map(record).collect::<Result<_>>()?;
+            let mut statuses = Vec::new();
+            for (image, (field, target)) in fields.iter().zip(&targets).enumerate() {
+                statuses.push(match resident.get(image) {
+                    None => gpu.record(&mut encoder, &field.views, target)?,
+                    Some(images) => {
+                        let views = field
+                            .views
+                            .iter()
+                            .map(|view| Ok(view.of(images[view.source.sample].clone()?)));
+                        gpu.record_resident(
+                            &mut encoder,
+                            &views.collect::<Result<Vec<_>>>()?,
+                            target,
+                        )?
+                    }
+                });
+            }
             gpu.link.guarded(|| gpu.queue().submit([encoder.finish()])).map(|_| statuses)
         })?;
         Ok(buffers.into_iter().zip(statuses.into_iter().map(Status::wait)).collect())
     }
 }
 
-impl<A> fmt::Display for OnGpu<A> {
+impl<A> fmt::Display for GpuEngine<A> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.gpu.fmt(formatter)
     }

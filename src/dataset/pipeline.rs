@@ -1,26 +1,31 @@
-//! Work on several threads, with results in order and a bound on how many exist at once.
+//! Runs work on several threads, gives the results in order, and bounds how many exist at once.
 
-use super::io_error;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use rayon::ThreadPool;
+use std::error::Error as _;
+use std::io;
 use std::sync::mpsc::{Receiver, sync_channel};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
 /// Dropping it waits for the items that have been started, and frees their results.
 pub(super) struct Pipeline<T> {
-    /// A receiver for each item that has been started. Behind a lock only to be `Sync`.
+    /// This yields a receiver for each item that has been started. The lock only makes the pipeline `Sync`.
     results: Option<Mutex<Receiver<Receiver<T>>>>,
     workers: Vec<JoinHandle<()>>,
+    /// The ID of the process that started the workers.
     process: u32,
 }
 
-/// A pool that is nobody else's, because rayon's global one does not survive a fork. With 0 it has
-/// a thread for each core.
+/// Starts a private thread pool, because rayon's global one does not survive a fork. If `threads` is 0, it
+/// has a thread for each core.
 pub(crate) fn pool(threads: usize) -> Result<ThreadPool> {
     let builder =
         rayon::ThreadPoolBuilder::new().num_threads(threads).thread_name(|_| "l3 pool".into());
-    builder.build().map_err(|error| Error::new(ErrorKind::Io, error))
+    builder.build().map_err(|error| {
+        let cause = error.source().and_then(|cause| cause.downcast_ref::<io::Error>());
+        Error::from_io(io::Error::new(cause.map_or(io::ErrorKind::Other, io::Error::kind), error))
+    })
 }
 
 impl<T: Send + 'static> Pipeline<T> {
@@ -42,20 +47,22 @@ impl<T: Send + 'static> Pipeline<T> {
         for _ in 0..workers {
             let shared = shared.clone();
             let worker = move || {
-                let ((items, started, work), mut kept) = (&*shared, S::default());
+                let (items, started, work) = &*shared;
+                let mut kept = S::default();
                 let next = || {
-                    // Held until the item has its place in the queue.
+                    // The lock is held until the item is queued, which keeps the results in order.
                     let mut items = items.lock().ok()?;
-                    let (item, (sender, result)) = (items.next()?, sync_channel(1));
+                    let item = items.next()?;
+                    let (sender, result) = sync_channel(1);
                     started.send(result).ok().map(|()| (item, sender))
                 };
                 while let Some((item, sender)) = next() {
-                    // Nobody listens once the pipeline is dropped.
+                    // Sending fails once the pipeline is dropped, and the result is then not needed.
                     sender.send(work(&mut kept, item)).ok();
                 }
             };
             let thread = std::thread::Builder::new().name("l3 pipeline".into());
-            pipeline.workers.push(thread.spawn(worker).map_err(io_error)?);
+            pipeline.workers.push(thread.spawn(worker).map_err(Error::from_io)?);
         }
         Ok(pipeline)
     }
@@ -84,7 +91,7 @@ impl<T> Drop for Pipeline<T> {
             return std::mem::forget((results, workers));
         }
         drop(results);
-        // A worker's panic has been printed, and `next` raises it.
+        // A worker's panic is ignored here: it has been printed, and `next` raises it.
         workers.into_iter().for_each(|worker| drop(worker.join()));
     }
 }

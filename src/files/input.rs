@@ -1,12 +1,12 @@
-//! Reads a source so that what was read is one version of it.
+//! Reads a file, and fails if it changes meanwhile.
 
 use crate::memory;
 use std::fs::{File, Metadata};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::time::{Duration, SystemTime};
 
-/// A file that changed within so long may change again without getting a new time. Its clock may be coarse,
-/// and a write through a memory map counts only once until the page is flushed, which takes up to 35 s.
+/// A file that changed this recently may change again without getting a new timestamp. The clock may be
+/// coarse, and writes through a memory map set the timestamp only once until the page is flushed, up to 35 s later.
 const SETTLING_TIME: Duration = Duration::from_secs(40);
 
 /// A reader that fails at the end of a file which has been rewritten, cut or extended since it was opened.
@@ -14,7 +14,7 @@ const SETTLING_TIME: Duration = Duration::from_secs(40);
 #[derive(Debug)]
 pub struct Input {
     file: File,
-    /// The file's state and position at the start, until the check is done. A pipe has none.
+    /// The file's metadata and position when it was opened. This is `None` for a pipe, and after the check.
     start: Option<(Metadata, u64)>,
     checksum: crc32fast::Hasher,
 }
@@ -56,7 +56,7 @@ fn may_be_changing(before: &Metadata, now: &Metadata) -> bool {
     changed != last_change(before) || !changed.elapsed().is_ok_and(|age| age > SETTLING_TIME)
 }
 
-/// Unlike the time of modification, a program cannot set this one back.
+/// Gives the time of the last status change. Unlike the time of modification, a program cannot set it back.
 #[cfg(unix)]
 fn last_change(metadata: &Metadata) -> SystemTime {
     use std::os::unix::fs::MetadataExt;
@@ -82,7 +82,8 @@ impl Read for Input {
 
 /// Reads all of a file, through an [`Input`].
 pub fn read(file: File) -> io::Result<Vec<u8>> {
-    let (length, mut bytes) = (file.metadata()?.len(), Vec::new());
+    let length = file.metadata()?.len();
+    let mut bytes = Vec::new();
     memory::reserve(&mut bytes, length.try_into().unwrap_or(usize::MAX))
         .map_err(|error| io::Error::new(io::ErrorKind::OutOfMemory, error))?;
     Input::new(file)?.read_to_end(&mut bytes)?;

@@ -1,4 +1,4 @@
-//! Files on disk, as datasets and the `l3` program both treat them. Not part of the public API.
+//! Safe reading and writing of local files, shared by datasets and the `l3` program. Not part of the public API.
 
 mod flush;
 mod input;

@@ -1,6 +1,6 @@
 //! Writes files whole or not at all, and never over an input or another output of the same job.
 
-use super::flush::{flush_file, flush_folder, is_not_offered};
+use super::flush::{flush_file, flush_folder, is_unsupported};
 use soft_canonicalize::soft_canonicalize;
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -11,10 +11,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use tempfile::TempPath;
 use unicode_normalization::UnicodeNormalization;
 
-/// The extension of a file that is being written. Only a kill leaves one behind.
+/// The extension of a file that is being written. One remains only if the process is killed.
 pub const UNFINISHED: &str = "l3-unfinished";
 
-/// The names are spread over so many locks, because one is held while a file is renamed.
+/// The names are spread over this many locks, because one is held while a file is renamed.
 const LOCKS: usize = 64;
 
 /// The folder that holds a file.
@@ -28,7 +28,7 @@ pub fn resolve(path: &Path) -> io::Result<PathBuf> {
     soft_canonicalize(soft_canonicalize(path)?)
 }
 
-/// Like [`resolve`], but a link at the end stays, since a rename replaces the link and not its target.
+/// Like [`resolve`], but it does not follow a link in the last component, since a rename replaces the link and not its target.
 pub fn resolve_name(path: &Path) -> io::Result<PathBuf> {
     match path.file_name() {
         Some(name) => Ok(resolve(folder_of(path))?.join(name)),
@@ -48,8 +48,9 @@ fn spelling_hash(path: &Path) -> u64 {
 
 /// Whether writing to `path` would replace `other`. Both are resolved.
 ///
-/// Two spellings are different files only if the folder where they part lists both. That holds on every
-/// file system, whereas file numbers cannot be trusted on FUSE or exFAT.
+/// The paths may differ only in case or accents, like `a/x` and `a/X`, which some file systems treat as one
+/// name. So this finds the first component that differs, and lists the folder that holds it. If the listing has
+/// both spellings, they are different files. Comparing inode numbers would not work on FUSE or exFAT.
 fn would_replace(path: &Path, other: &Path) -> io::Result<bool> {
     let shared = path.iter().zip(other).take_while(|(one, two)| one == two).count();
     let (Some(one), Some(two)) = (path.iter().nth(shared), other.iter().nth(shared)) else {
@@ -94,7 +95,7 @@ impl Outputs {
         Self { force, names: std::array::from_fn(|_| Mutex::default()), folders: Mutex::default() }
     }
 
-    /// Marks a file as an input, which no output may replace. If it is a link, neither may its target be.
+    /// Marks a file as an input, which no output may replace. If it is a link, its target is protected too.
     pub fn protect(&self, input: &Path) {
         for path in [resolve_name(input), resolve(input)].into_iter().flatten() {
             let hash = spelling_hash(&path);
@@ -102,7 +103,7 @@ impl Outputs {
         }
     }
 
-    /// Fails if [`Self::write`] would refuse the path, so that no work is spent on it. Gives it resolved.
+    /// Fails if [`Self::write`] would refuse the path, so that no work is spent on it. Gives the resolved path.
     pub fn check(&self, path: &Path) -> io::Result<PathBuf> {
         let resolved = resolve_name(path)?;
         self.lock_name(path, &resolved).map(|_| resolved)
@@ -140,7 +141,7 @@ impl Outputs {
         Ok((hash, names))
     }
 
-    /// Lets `fill` write under another name, flushes that file to disk, and then renames it.
+    /// Lets `fill` write a temporary file, flushes that file to disk, and then renames it.
     pub fn write(
         &self,
         path: &Path,
@@ -163,7 +164,7 @@ impl Outputs {
         Ok(())
     }
 
-    /// Makes a folder and those above it. The path is resolved.
+    /// Creates a folder and its parents. The path must be resolved already.
     pub fn create_folder(&self, folder: &Path) -> io::Result<()> {
         let missing = folder.ancestors().take_while(|folder| !folder.exists());
         let parents: Vec<PathBuf> = missing.map(|folder| folder_of(folder).into()).collect();
@@ -177,15 +178,15 @@ impl Outputs {
             return Ok(file.persist(path)?);
         }
         let Err(refused) = file.persist_noclobber(path) else { return Ok(()) };
-        // Without an exclusive rename or hard links, only the check just before guards the name.
+        // Without an exclusive rename or hard links, only the check below keeps an existing file from being replaced.
         let lacks_links = refused.error.kind() == io::ErrorKind::PermissionDenied;
-        if (lacks_links || is_not_offered(&refused.error)) && path.symlink_metadata().is_err() {
+        if (lacks_links || is_unsupported(&refused.error)) && path.symlink_metadata().is_err() {
             return Ok(refused.path.persist(path)?);
         }
         Err(refused.error)
     }
 
-    /// Flushes each folder that has gained a name. Only then do the outputs last through a power cut.
+    /// Flushes each folder that has gained a name. Only then do the outputs survive a power cut.
     pub fn finish(&self) -> io::Result<()> {
         for folder in std::mem::take(&mut *lock(&self.folders)) {
             flush_folder(&folder).map_err(|error| {

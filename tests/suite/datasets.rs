@@ -15,6 +15,11 @@ pub fn go_on(_: Event) -> ControlFlow<()> {
     ControlFlow::Continue(())
 }
 
+/// The kind of the `io::Error` that caused an error.
+pub fn io_kind(error: &l3_codec::Error) -> Option<std::io::ErrorKind> {
+    Some(std::error::Error::source(error)?.downcast_ref::<std::io::Error>()?.kind())
+}
+
 pub fn street_fields() -> Fields {
     Fields::default()
         .field("image", "images/*.png")

@@ -3,7 +3,8 @@
 use crate::datasets::*;
 use crate::oracle::{Case, Spec};
 use l3_codec::dataset::{Batch, Dataset, Fit, Loader, LoaderOptions, State};
-use l3_codec::{Channels, Element, Layout};
+use l3_codec::{Channels, Element, ErrorKind, Layout};
+use std::{fs, io};
 
 type Summary = (Vec<usize>, Vec<u8>);
 
@@ -156,6 +157,71 @@ fn a_bad_sample_is_named_and_raised_or_skipped() {
     let in_step =
         open(street_options(1).skip_bad(true).rank(1, 2)).map(|batch| batch.unwrap().samples);
     assert_eq!(in_step.collect::<Vec<_>>(), [[3], [3], [5]]);
+}
+
+#[test]
+fn a_file_that_cannot_be_read_fails_its_batch_and_is_never_skipped() {
+    let tree = Tree::of_streets(3);
+    let folder = Dataset::from_folder(tree.path("in"), &street_fields()).unwrap();
+    for (dataset, name) in [
+        (tree.pack(), "shards/shard-000000-of-000001.tar"),
+        (folder.clone(), "in/masks/01_ids.png"),
+        (folder, "in/labels/02.txt"),
+    ] {
+        let mut loader = Loader::new(dataset, street_options(3).skip_bad(true)).unwrap();
+        let mut epoch = || loader.by_ref().last().unwrap();
+        fs::rename(tree.path(name), tree.path("away")).unwrap();
+        let error = epoch().unwrap_err();
+        assert_eq!((error.kind(), io_kind(&error)), (ErrorKind::Io, Some(io::ErrorKind::NotFound)));
+
+        // A folder in the file's place opens on some systems, and then fails to be read.
+        fs::create_dir(tree.path(name)).unwrap();
+        tree.write(&format!("{name}/file"), b"");
+        assert_eq!(epoch().unwrap_err().kind(), ErrorKind::Io, "{name}");
+
+        fs::remove_dir_all(tree.path(name)).unwrap();
+        fs::rename(tree.path("away"), tree.path(name)).unwrap();
+        assert_eq!(epoch().unwrap().samples.len(), 3);
+    }
+}
+
+#[test]
+fn io_failures_keep_their_cause() {
+    use l3_codec::dataset::{pack, reindex, unpack, verify};
+    let tree = Tree::of_streets(1);
+    let dataset = tree.pack();
+    let (missing, out) = (tree.path("missing"), tree.path("out"));
+    let mut errors = vec![
+        Dataset::open(&missing).unwrap_err(),
+        pack(&missing, &out, &Default::default(), go_on).unwrap_err(),
+        unpack(&missing, &out, &Default::default(), go_on).unwrap_err(),
+        verify(&missing, &Default::default(), go_on).unwrap_err(),
+        reindex(&missing).unwrap_err(),
+    ];
+    fs::remove_file(tree.path("shards/index.l3i")).unwrap();
+    errors.push(Dataset::open(tree.path("shards")).unwrap_err());
+    fs::remove_dir_all(tree.path("shards")).unwrap();
+    errors.push(dataset.read(0, "label").unwrap_err());
+    #[cfg(unix)]
+    {
+        std::os::unix::fs::symlink(&missing, tree.path("in/link")).unwrap();
+        errors.push(Dataset::open(tree.path("in")).unwrap_err());
+    }
+    for error in errors {
+        assert_eq!(io_kind(&error), Some(io::ErrorKind::NotFound), "{error}");
+    }
+}
+
+/// On Unix an open file outlives its name, so only a second `open` would fail.
+#[cfg(unix)]
+#[test]
+fn a_samples_shard_is_opened_once_for_all_its_fields() {
+    let tree = Tree::of_streets(1);
+    let dataset = tree.pack();
+    let mut reader = dataset.sample(0);
+    reader.read("image").unwrap();
+    fs::remove_dir_all(tree.path("shards")).unwrap();
+    assert_eq!(reader.read("label").unwrap(), b"label 0");
 }
 
 #[test]

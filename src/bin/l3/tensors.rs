@@ -5,7 +5,8 @@ use crate::{complain, files, printable, say};
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::{DecimalBytes, ProgressBar, ProgressStyle};
 use l3_codec::archive::{self, Archive, CompressOptions, Tensor};
-use l3_codec::files::{CodedKind, Input, Outputs, coded_kind, head, is_named};
+use l3_codec::files::{Input, Outputs, head, is_named};
+use l3_codec::magic::FileKind;
 use l3_codec::{Backend, Decoder, Limits, tensor};
 use serde_json::json;
 use std::fs::File;
@@ -157,11 +158,12 @@ pub fn decompress(args: &args::Decompress, limits: Limits) -> Result<ExitCode> {
 /// Whether a file is an archive or a coded array, by its content or else by its name.
 pub fn is_compressed(path: &Path) -> bool {
     let head = head(path);
-    coded_kind(&head).is_some() || (is_named(path, EXTENSION) && !l3_codec::is_l3(&head))
+    matches!(FileKind::of(&head), Some(FileKind::Array | FileKind::Archive))
+        || (is_named(path, EXTENSION) && !l3_codec::is_l3(&head))
 }
 
 fn is_array(path: &Path) -> bool {
-    coded_kind(&head(path)) == Some(CodedKind::Array)
+    FileKind::of(&head(path)) == Some(FileKind::Array)
 }
 
 fn open<'a>(path: &Path, decoder: &'a Decoder) -> Result<Archive<File, &'a Decoder>> {

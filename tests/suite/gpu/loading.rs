@@ -3,7 +3,7 @@
 use super::api::wgpu;
 use super::device::*;
 use crate::datasets::*;
-use l3_codec::dataset::{Fit, Loader};
+use l3_codec::dataset::{Dataset, Fit, Loader};
 use std::borrow::Borrow;
 use std::sync::Arc;
 
@@ -35,6 +35,21 @@ fn its_batches_are_those_of_the_cpu() {
                 );
             }
         }
+    }
+}
+
+#[test]
+fn a_missing_file_fails_its_batch_and_is_never_skipped() {
+    let Some(gpu) = decoder_with(wgpu::Limits::default()).map(Arc::new) else { return };
+    let tree = Tree::of_streets(4);
+    let dataset = Dataset::from_folder(tree.path("in"), &street_fields()).unwrap();
+    std::fs::remove_file(tree.path("in/masks/01_ids.png")).unwrap();
+    for resident in [false, true] {
+        let options = street_options(2).shuffle(false).skip_bad(true).resident(resident);
+        let mut loader = gpu.clone().loader(dataset.clone(), options).unwrap();
+        let error = loader.next().unwrap().unwrap_err();
+        assert_eq!(io_kind(&error), Some(std::io::ErrorKind::NotFound), "{error}");
+        assert_eq!(loader.next().unwrap().unwrap().samples, [2, 3]);
     }
 }
 

@@ -1,21 +1,24 @@
-//! What a file becomes in a shard: a verified L3 image, or else its own bytes.
+//! Decides what a file becomes in a shard: a verified L3 image, or else its own bytes.
 
-use super::io_error;
 use crate::convert::{self, Format};
+use crate::dataset::images::{format_of, load_image};
+use crate::encoder::encode;
 use crate::error::{Error, ErrorKind, Result};
+use crate::files;
 use crate::image::Image;
 use crate::limits::Limits;
-use crate::magic::FileKind;
-use crate::{Backend, Decoder, EncodeOptions, files};
+use crate::magic::{FileKind, is_l3};
+use crate::options::EncodeOptions;
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io;
 use std::path::Path;
 
-/// A larger file that is no image is streamed.
-const LARGEST_HELD: u64 = 1 << 20;
+/// A larger file is streamed into its shard, unless it is an image.
+const MAX_BUFFERED_BYTES: u64 = 1 << 20;
 
-pub(super) struct Stored {
-    /// Nothing if they are to be copied from the file.
+/// A file that is ready to be added to a shard.
+pub(super) struct PreparedFile {
+    /// The member's content, or `None` if it is to be streamed from the file.
     pub bytes: Option<Vec<u8>>,
     pub length: u64,
     pub checksum: u32,
@@ -24,11 +27,11 @@ pub(super) struct Stored {
     pub remark: Option<Remark>,
 }
 
-/// Why an image is kept as its bytes, where its owner should hear of it.
+/// A reason for not converting an image that the user should be told.
 pub(super) enum Remark {
     /// It loads, but converting it would lose something. The text says what.
     WouldLose(String),
-    /// It is sound as far as can be told, but this version cannot read it.
+    /// It seems valid, but this version cannot read it.
     Unreadable(Error),
     Damaged(Error),
 }
@@ -42,42 +45,27 @@ impl From<Error> for Remark {
     }
 }
 
-/// A stream, with the checksum of what has passed through.
-pub(super) struct Summed<T>(pub T, pub crc32fast::Hasher);
-
-impl<R: Read> Read for Summed<R> {
-    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
-        self.0.read(bytes).inspect(|&count| self.1.update(&bytes[..count]))
-    }
-}
-
-/// Copies all of `input`, and gives its length and checksum.
-pub(super) fn copy_summed(input: impl Read, output: &mut impl Write) -> io::Result<(u64, u32)> {
-    let mut input = Summed(input, Default::default());
-    Ok((io::copy(&mut input, output)?, input.1.finalize()))
-}
-
-impl Stored {
-    /// Only an image in a sample is converted.
+impl PreparedFile {
+    /// Reads a file, and converts it if it is an image in a sample.
     pub fn of(
         path: &Path,
         is_in_sample: bool,
         options: &EncodeOptions,
         limits: &Limits,
     ) -> Result<Self> {
-        let file = File::open(path).map_err(io_error)?;
-        let length = file.metadata().map_err(io_error)?.len();
+        let file = File::open(path).map_err(Error::from_io)?;
+        let length = file.metadata().map_err(Error::from_io)?.len();
         let is_image = is_in_sample && files::is_image(path);
         let (mut format, mut remark) = (None, None);
         if is_in_sample && !is_image {
             remark = foreign_image(path).map(Remark::Unreadable);
         }
-        if !is_image && length > LARGEST_HELD {
-            let mut input = files::Input::new(file).map_err(io_error)?;
-            let length = io::copy(&mut input, &mut io::sink()).map_err(io_error)?;
+        if !is_image && length > MAX_BUFFERED_BYTES {
+            let mut input = files::Input::new(file).map_err(Error::from_io)?;
+            let length = io::copy(&mut input, &mut io::sink()).map_err(Error::from_io)?;
             return Ok(Self { bytes: None, length, checksum: input.checksum(), format, remark });
         }
-        let mut bytes = files::read(file).map_err(io_error)?;
+        let mut bytes = files::read(file).map_err(Error::from_io)?;
         if is_image {
             match converted(&bytes, options, limits) {
                 Ok(Some((coded, from))) => (bytes, format) = (coded, Some(from)),
@@ -95,43 +83,30 @@ impl Stored {
     }
 
     pub fn is_l3(&self) -> bool {
-        self.bytes.as_ref().is_some_and(|bytes| bytes.starts_with(&FileKind::Image.magic()))
+        self.bytes.as_ref().is_some_and(|bytes| FileKind::of(bytes) == Some(FileKind::Image))
     }
 }
 
-/// The refusal of a file that is named as an image, and starts as one, in a format that is not read.
+/// Gives the error for an image in an unsupported format, if both its name and its first bytes show one.
 fn foreign_image(path: &Path) -> Option<Error> {
-    let (head, extension) = (files::head(path), path.extension()?.to_string_lossy().to_uppercase());
-    let is_named_so = image::ImageFormat::from_path(path).is_ok()
+    let head = files::head(path);
+    let extension = path.extension()?.to_string_lossy().to_uppercase();
+    let is_named_as_image = image::ImageFormat::from_path(path).is_ok()
         || ["HEIC", "HEIF", "JP2", "JXL", "PSD"].contains(&&extension[..]);
-    convert::foreign_format(&head).filter(|_| is_named_so)?;
+    if !is_named_as_image || convert::foreign_format(&head).is_none() {
+        return None;
+    }
     Format::from_content(&head).err()
 }
 
-/// The format of a file that should be an image. One that starts as no image at all is damaged.
-fn format_of(file: &[u8]) -> Result<Format> {
-    Format::from_content(file).map_err(|error| match convert::foreign_format(file) {
-        Some(_) => error,
-        None => Error::corrupt(error),
-    })
-}
-
-/// Decodes a file that should be an image, in any format, as a loader takes it.
-pub(super) fn load_image(file: &[u8], limits: &Limits) -> Result<Image> {
-    if crate::is_l3(file) {
-        return Decoder::new(Backend::Cpu)?.with_limits(*limits).decode(file);
-    }
-    format_of(file).and_then(|_| convert::read_to_load(file, limits))
-}
-
-/// Gives an image as an L3 file, with its format, if `unpack` will give back all that `file` holds. Gives
-/// nothing for an image that is better left alone.
+/// Converts an image to an L3 file, provided that `unpack` can give back all that `file` holds, and also
+/// gives its original format. It gives `None` for an image that is already an L3 file, or is lossy.
 fn converted(
     file: &[u8],
     options: &EncodeOptions,
     limits: &Limits,
 ) -> Result<Option<(Vec<u8>, Format)>, Remark> {
-    if crate::is_l3(file) {
+    if is_l3(file) {
         return Ok(load_image(file, limits).map(|_| None)?);
     }
     // The digit after a Netpbm file's P tells its kind, whatever its name says.
@@ -155,12 +130,12 @@ fn converted(
         return Err(Remark::WouldLose(format!("converting it would lose {}", left_out.join(", "))));
     }
     let would_lose = |error: Error| Remark::WouldLose(error.to_string());
-    if !comes_back(&image, format, limits).map_err(would_lose)? {
+    if !round_trips(&image, format, limits).map_err(would_lose)? {
         return Err(Remark::WouldLose(format!(
             "it could not be written back as the same {format}"
         )));
     }
-    let coded = crate::encode(&image, options).map_err(would_lose)?;
+    let coded = encode(&image, options).map_err(would_lose)?;
     if load_image(&coded, limits).map_err(would_lose)? != image {
         return Err(Remark::WouldLose("its L3 file did not decode to the same image".into()));
     }
@@ -168,8 +143,10 @@ fn converted(
 }
 
 /// Tells whether writing an image in this format, as `unpack` does, and reading that file gives the same image.
-fn comes_back(image: &Image, format: Format, limits: &Limits) -> Result<bool> {
-    let (pixel, mut stand_in, mut image) = (image.pixel_type(), None, image);
+fn round_trips(image: &Image, format: Format, limits: &Limits) -> Result<bool> {
+    let pixel = image.pixel_type();
+    let mut stand_in = None;
+    let mut image = image;
     if format == Format::Png {
         // PNG holds any samples and is slow to write, so one pixel stands in for them.
         let one_pixel = Image::new(1, 1, pixel, vec![0; pixel.bytes_per_pixel()])?;

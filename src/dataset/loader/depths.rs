@@ -1,21 +1,22 @@
 //! Watches for images whose depth does not suit the field that they are loaded into.
 //!
-//! Colours are scaled to the field's range, so any depth suits them. Stored channels are not.
+//! Colours are scaled to the field's range, so any depth suits them. Stored channels are not scaled.
 
-use super::LoaderOptions;
+use super::options::LoaderOptions;
+use crate::dataset::images::decode_l3;
 use crate::error::{Error, Result};
-use crate::{Backend, Channels, Decoder, Element};
+use crate::layout::{Channels, Element};
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::{Mutex, PoisonError};
 
-/// From this sample up, a 16-bit float is infinite.
+/// This value and all above it round to infinity in a 16-bit float.
 const FIRST_INFINITE_HALF: u16 = 65520;
 
 const SEEN_NARROW: u8 = 1;
 const SEEN_WIDE: u8 = 2;
 
 pub(crate) struct DepthWatch {
-    /// For each image field, whether it has had an image of up to 8 bits, and one of 16.
+    /// Each image field has the flag `SEEN_NARROW` after an image of up to 8 bits, and `SEEN_WIDE` after one of 16.
     seen: Vec<AtomicU8>,
     warnings: Mutex<Vec<String>>,
 }
@@ -70,7 +71,7 @@ impl DepthWatch {
             ));
         }
         if layout.element() == Element::F16 && !layout.is_normalized() {
-            let image = Decoder::new(Backend::Cpu)?.with_limits(options.limits).decode(file)?;
+            let image = decode_l3(file, &options.limits)?;
             let samples =
                 image.pixels().as_chunks().0.iter().map(|&sample| u16::from_le_bytes(sample));
             if let Some(largest) = samples.max().filter(|&largest| largest >= FIRST_INFINITE_HALF) {

@@ -1,14 +1,14 @@
-//! Which samples each batch has, and their random choices.
+//! Chooses the samples of each batch.
 //!
-//! A saved state must resume alike in every later version, so the generator is fixed here.
+//! A saved state must give the same batches in every later version, so the random generator is written out
+//! here and must never change.
 
-use super::LoaderOptions;
+use super::options::LoaderOptions;
 
-/// SplitMix64.
-pub(super) struct Random(u64);
+pub(super) struct SplitMix64(u64);
 
-impl Random {
-    /// A stream of its own for each list of numbers.
+impl SplitMix64 {
+    /// Seeds a generator. Each list of numbers gives a different stream.
     pub fn of(numbers: &[u64]) -> Self {
         numbers.iter().fold(Self(0), |random, number| Self(Self(random.0 ^ number).next()))
     }
@@ -25,15 +25,16 @@ impl Random {
     }
 }
 
-/// The batches that each rank has in an epoch.
+/// Counts the batches that each rank has in an epoch.
 pub(super) fn batch_count(samples: usize, options: &LoaderOptions) -> usize {
-    match options.drop_last {
-        true => samples / options.world_size / options.batch_size,
-        false => samples.div_ceil(options.world_size).div_ceil(options.batch_size),
+    if options.drop_last {
+        samples / options.world_size / options.batch_size
+    } else {
+        samples.div_ceil(options.world_size).div_ceil(options.batch_size)
     }
 }
 
-/// This rank's batches in an epoch, from number `first` on.
+/// Gives the sample numbers of this rank's batches in an epoch, from batch `first` on.
 pub(super) fn batches(
     samples: usize,
     options: &LoaderOptions,
@@ -42,17 +43,20 @@ pub(super) fn batches(
 ) -> impl Iterator<Item = Vec<usize>> + use<> {
     let mut order: Vec<_> = (0..samples).collect();
     if options.shuffle {
-        let mut random = Random::of(&[options.seed, epoch]);
-        (1..samples)
-            .rev()
-            .for_each(|last| order.swap(last, random.below(last as u64 + 1) as usize));
+        let mut random = SplitMix64::of(&[options.seed, epoch]);
+        for last in (1..samples).rev() {
+            order.swap(last, random.below(last as u64 + 1) as usize);
+        }
     }
     let (count, size) = (batch_count(samples, options), options.batch_size);
     let mut own: Vec<_> =
         order.iter().copied().skip(options.rank).step_by(options.world_size).collect();
-    own.extend((own.len() < count).then(|| order[options.rank % samples]));
+    if own.len() < count {
+        // Every batch needs a sample, so this rank repeats one.
+        own.push(order[options.rank % samples]);
+    }
     own.truncate(count.saturating_mul(size));
-    // A batch gives up a sample if the one after it would have none.
+    // A batch leaves its last sample to the next batch, if that would otherwise be empty.
     let length = own.len();
     let start = move |batch: usize| batch.saturating_mul(size).min(length - (count - batch));
     (first..count).map(move |batch| own[start(batch)..start(batch + 1)].to_vec())

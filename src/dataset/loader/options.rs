@@ -1,22 +1,23 @@
-//! What a loader is asked for.
+//! The options of a loader.
 
-use crate::{Layout, Limits};
+use crate::layout::Layout;
+use crate::limits::Limits;
 
-/// How images of different sizes come to share a batch.
+/// How images of different sizes are fitted into one batch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Fit {
-    /// The middle of each image, in the layouts' size. A smaller image is padded on all sides.
+    /// Crops the middle of each image to the layouts' size. A smaller image is padded on all sides.
     #[default]
     CenterCrop,
-    /// The layouts' size from a random place. A smaller image lies at a random place in the padding.
+    /// Crops to the layouts' size at a random place. A smaller image lies at a random place in the padding.
     RandomCrop,
-    /// Whole images, padded to the right and below to the batch's largest. The layouts' size plays no
-    /// part.
+    /// Keeps images whole, and pads them on the right and below to the batch's largest width and height.
+    /// The layouts' size is ignored.
     Largest,
 }
 
-/// The settings of a [`Loader`](super::Loader).
+/// The settings of a [`Loader`](crate::dataset::Loader).
 #[derive(Clone, Debug)]
 pub struct LoaderOptions {
     pub(super) batch_size: usize,
@@ -38,7 +39,7 @@ pub struct LoaderOptions {
 }
 
 impl LoaderOptions {
-    /// Batches of so many samples, in the dataset's order, with no fields yet.
+    /// Starts with batches of `batch_size` samples, in the dataset's order, and with no fields.
     pub fn new(batch_size: usize) -> Self {
         Self {
             batch_size,
@@ -60,7 +61,7 @@ impl LoaderOptions {
         }
     }
 
-    /// Adds a field to decode. The layout's strides play no part: slots are packed.
+    /// Adds a field to decode. The layout's strides are ignored, because slots are always packed.
     ///
     /// An image that is not an L3 file, such as a JPEG, is first decoded on the CPU by its own codec.
     #[must_use]
@@ -69,7 +70,7 @@ impl LoaderOptions {
         self
     }
 
-    /// Adds a field to hand over as bytes.
+    /// Adds a field whose files are returned as bytes.
     #[must_use]
     pub fn bytes(mut self, field: &str) -> Self {
         self.bytes.push(field.into());
@@ -105,15 +106,15 @@ impl LoaderOptions {
         self
     }
 
-    /// Sets what, with the epoch, decides the order, the crops and the flips: 0 by default. All
-    /// ranks need the same.
+    /// Sets the seed, which is 0 by default. Together with the epoch it decides the order, the crops and the
+    /// flips. All ranks need the same seed.
     #[must_use]
     pub fn seed(mut self, seed: u64) -> Self {
         self.seed = seed;
         self
     }
 
-    /// Makes this one of `world_size` loaders that share each epoch, in equally many batches.
+    /// Makes this one of `world_size` loaders that split each epoch and get the same number of batches.
     ///
     /// Each sample goes to one of them, and their last batches may be smaller. Only a rank with fewer
     /// samples than batches, as with batches of 1, repeats a sample.
@@ -131,7 +132,10 @@ impl LoaderOptions {
     }
 
     /// Sets whether a bad sample is left out of its batch and named in
-    /// [`Batch::skipped`](super::Batch::skipped), instead of failing the batch.
+    /// [`Batch::skipped`](crate::dataset::Batch::skipped), instead of failing the batch.
+    ///
+    /// A sample is bad if it is damaged or does not suit the options. A failure of the system, such as a
+    /// missing file, a read error or a lack of memory, always fails the batch.
     ///
     /// With several ranks, a batch that would be empty gets a later sample, so that they stay in step.
     #[must_use]
@@ -147,7 +151,7 @@ impl LoaderOptions {
         self
     }
 
-    /// Sets the threads that read and decode: by default, or with 0, one for each core.
+    /// Sets the number of threads that read and decode. The default, 0, means one for each core.
     #[must_use]
     pub fn threads(mut self, threads: usize) -> Self {
         self.threads = threads;
@@ -162,6 +166,8 @@ impl LoaderOptions {
     }
 
     /// Sets whether a loader on a GPU first uploads all coded images, and keeps them there.
+    ///
+    /// Each image is read only once, so one that could not be read fails its batch in every epoch.
     #[must_use]
     pub fn resident(mut self, resident: bool) -> Self {
         self.resident = resident;

@@ -1,28 +1,32 @@
-//! Epochs of batches, made ahead on other threads.
+//! The loader itself: it iterates over epochs, and builds batches ahead on other threads.
 
-use super::batch::{Batch, Engine, Maker};
-use super::pipeline::{self, Pipeline};
+use super::batch::Batch;
+use super::builder::BatchBuilder;
+use super::engine::Engine;
+use super::options::{Fit, LoaderOptions};
+use super::order;
+use super::samples::Dataset;
 use super::selection::Selection;
-use super::{Dataset, Fit, LoaderOptions, order};
+use crate::dataset::pipeline::{self, Pipeline};
+use crate::decoder::{Backend, Decoder};
 use crate::error::{Error, Result};
-use crate::{Backend, Decoder};
 use std::fmt;
 use std::sync::Arc;
 
-/// Where a loader stands. It is the same on every rank, so one can save it for all.
+/// A loader's position. It is the same on every rank, so one rank can save it for all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct State {
-    /// The epoch.
+    /// The current epoch, counted from 0.
     pub epoch: u64,
-    /// The batches of it that have been handed out.
+    /// The number of batches that have been yielded in this epoch.
     pub batch: usize,
     /// A checksum of the dataset's length and of the options that decide what a batch holds.
     pub settings: u32,
 }
 
 impl State {
-    /// A state from its saved numbers.
+    /// Rebuilds a state from its saved numbers.
     pub fn new(epoch: u64, batch: usize, settings: u32) -> Self {
         Self { epoch, batch, settings }
     }
@@ -30,8 +34,8 @@ impl State {
 
 /// An iterator over the batches of one epoch after another: it gives `None` at the end of each.
 ///
-/// A batch that fails is an `Err` that names the sample, and the next follows. Threads work only
-/// within an epoch, and dropping the loader stops them. It displays as where it decodes.
+/// A batch that fails is an `Err` that names the sample, and iteration can continue after it. Threads work
+/// only within an epoch, and dropping the loader stops them. It displays as the device that it decodes on.
 pub struct Loader<T> {
     pipeline: Option<Pipeline<Result<Batch<T>>>>,
     selection: Arc<Selection>,
@@ -50,26 +54,28 @@ impl Loader<Vec<u8>> {
 impl<T: Send + 'static> Loader<T> {
     pub(crate) fn with_engine(selection: Selection, engine: impl Engine<T> + 'static) -> Self {
         let options = &selection.options;
-        let counts = [selection.dataset.len(), options.batch_size, options.world_size]
-            .map(|count| count as u64);
-        let choices =
-            [options.shuffle, options.drop_last, options.flip, options.fit == Fit::RandomCrop]
-                .map(u64::from);
-        let settings: Vec<_> = [&counts[..], &choices, &[options.seed]]
-            .concat()
-            .into_iter()
-            .flat_map(u64::to_le_bytes)
-            .collect();
-        let state = State::new(0, 0, crc32fast::hash(&settings));
+        // Saved states hold the checksum of this list, so it must never change.
+        let settings: [u64; 8] = [
+            selection.dataset.len() as u64,
+            options.batch_size as u64,
+            options.world_size as u64,
+            options.shuffle.into(),
+            options.drop_last.into(),
+            options.flip.into(),
+            (options.fit == Fit::RandomCrop).into(),
+            options.seed,
+        ];
+        let state =
+            State::new(0, 0, crc32fast::hash(settings.map(u64::to_le_bytes).as_flattened()));
         Self { pipeline: None, selection: Arc::new(selection), engine: Arc::new(engine), state }
     }
 
-    /// What it loads from.
+    /// The dataset that it loads from.
     pub fn dataset(&self) -> &Dataset {
         &self.selection.dataset
     }
 
-    /// The batches in an epoch, which are as many on every rank.
+    /// The number of batches in an epoch, which is the same on every rank.
     pub fn batches_per_epoch(&self) -> usize {
         order::batch_count(self.dataset().len(), &self.selection.options)
     }
@@ -82,16 +88,17 @@ impl<T: Send + 'static> Loader<T> {
 
     /// Goes to the start of an epoch.
     pub fn start_epoch(&mut self, epoch: u64) {
-        (self.pipeline, self.state) = (None, State { epoch, batch: 0, ..self.state });
+        self.pipeline = None;
+        self.state = State { epoch, batch: 0, ..self.state };
     }
 
-    /// Where it stands. Batches that were made ahead do not count.
+    /// The current position. Batches that were prefetched and not yet yielded do not count.
     pub fn state(&self) -> State {
         self.state
     }
 
-    /// Goes on from a state, with the same batches, crops and flips as the loader that gave it.
-    /// Batches that were made ahead are freed.
+    /// Continues from a state, with the same batches, crops and flips as the loader that gave it.
+    /// Prefetched batches are freed.
     pub fn restore(&mut self, state: State) -> Result<()> {
         if state.settings != self.state.settings || state.batch > self.batches_per_epoch() {
             return Err(Error::invalid(
@@ -99,21 +106,23 @@ impl<T: Send + 'static> Loader<T> {
                  or one that shuffles, crops, flips or drops differently",
             ));
         }
-        (self.pipeline, self.state) = (None, state);
+        self.pipeline = None;
+        self.state = state;
         Ok(())
     }
 
     fn start(&self) -> Result<Pipeline<Result<Batch<T>>>> {
-        let (selection, engine, epoch) =
-            (self.selection.clone(), self.engine.clone(), self.state.epoch);
+        let selection = self.selection.clone();
+        let engine = self.engine.clone();
+        let epoch = self.state.epoch;
         let options = &self.selection.options;
         let batches = order::batches(self.dataset().len(), options, epoch, self.state.batch);
-        let pool = engine
-            .lasting_pool()
-            .map_or_else(|| pipeline::pool(options.threads).map(Arc::new), Ok)?;
+        let pool = match engine.persistent_pool() {
+            Some(pool) => pool,
+            None => Arc::new(pipeline::pool(options.threads)?),
+        };
         Pipeline::new(batches, options.prefetch, options.prefetch, move |spares, samples| {
-            Maker { selection: &selection, engine: &*engine, pool: &pool, epoch }
-                .make(spares, samples)
+            BatchBuilder::new(&selection, &*engine, &pool).build(epoch, &samples, spares)
         })
     }
 }
@@ -126,8 +135,10 @@ impl<T: Send + 'static> Iterator for Loader<T> {
             self.start_epoch(self.state.epoch.wrapping_add(1));
             return None;
         }
-        let pipeline = self.pipeline.take().filter(|pipeline| !pipeline.is_forked());
-        let pipeline = pipeline.map_or_else(|| self.start(), Ok);
+        let pipeline = match self.pipeline.take() {
+            Some(pipeline) if !pipeline.is_forked() => Ok(pipeline),
+            _ => self.start(),
+        };
         self.state.batch += 1;
         Some(pipeline.and_then(|pipeline| {
             self.pipeline.insert(pipeline).next().expect("the epoch has this batch")

@@ -1,48 +1,56 @@
 //! The files under a folder, paired into samples.
 
 use super::fields::{self, DEFAULT_FIELD, Fields, Pattern};
-use super::workshop::is_written_by_pack;
-use super::{at, io_error};
+use super::ranged::io_error_at;
 use crate::error::{Error, ErrorKind, Result};
 use crate::files;
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::Path;
 
-/// It is small, as there may be millions.
+/// One file of the folder. The struct is kept small, because there may be millions.
 #[derive(Clone, Copy)]
-pub(super) struct File {
-    /// Its path in `Catalog::paths`, and its key in the path.
+pub(crate) struct CatalogFile {
+    /// Where its path starts in `Catalog::paths`.
     path_at: usize,
     path_length: u16,
+    /// Where its key starts and ends within its path.
     key: [u16; 2],
     /// The field whose pattern it matches.
     field: Option<u8>,
     is_paired: bool,
     pub bytes: u64,
-    /// In nanoseconds since 1970.
+    /// The time of its last modification, in nanoseconds since 1970.
     pub modified: u64,
 }
 
-pub(super) struct Catalog {
-    /// Relative, and with `/` on every system.
+pub(crate) struct Catalog {
+    /// All paths, back to back. They are relative, and use `/` on every system.
     paths: String,
     /// Each sample's files in the order of the fields, and then the files that are in no sample.
-    pub files: Vec<File>,
+    pub files: Vec<CatalogFile>,
     pub samples: usize,
     pub fields: Vec<String>,
     pub classes: Vec<String>,
-    /// Folders that lie where a class's would, hold no sample, and sort before a class.
+    /// The class folders that hold no sample, and so get no number. Only those that sort before a class
+    /// are listed, because only they shift another class's number.
     empty_classes: Vec<String>,
 }
 
 impl Catalog {
-    /// Follows links. `output` is the resolved folder that `pack` writes to: what `pack` itself puts there is
-    /// left out, and any other file there is part of the dataset.
-    pub fn scan(root: &Path, fields: &Fields, output: Option<&Path>) -> Result<Self> {
+    /// Lists the files under `root`, following links. It leaves out each file or folder that `is_excluded`
+    /// accepts. The folder that `is_output` accepts is searched, but is not taken for a class.
+    pub fn scan(
+        root: &Path,
+        fields: &Fields,
+        is_excluded: &dyn Fn(&Path) -> bool,
+        is_output: &dyn Fn(&Path) -> bool,
+    ) -> Result<Self> {
         let patterns = fields.parse()?;
         let mut names: Vec<_> = fields.patterns.iter().map(|(name, _)| name.clone()).collect();
-        names.extend(patterns.is_empty().then(|| DEFAULT_FIELD.into()));
+        if names.is_empty() {
+            names.push(DEFAULT_FIELD.into());
+        }
         let mut catalog = Self {
             paths: String::new(),
             files: Vec::new(),
@@ -52,17 +60,10 @@ impl Catalog {
             empty_classes: Vec::new(),
         };
 
-        std::fs::read_dir(root).map_err(at(root))?;
-        let is_output =
-            |folder: &Path| output.is_some() && folder.canonicalize().ok().as_deref() == output;
-        let is_wanted = |entry: &walkdir::DirEntry| {
-            !(is_written_by_pack(entry.file_name().as_ref())
-                && is_output(files::folder_of(entry.path())))
-        };
+        std::fs::read_dir(root).map_err(io_error_at(root.display()))?;
         let mut class_folders = BTreeSet::new();
-        for entry in
-            walkdir::WalkDir::new(root).follow_links(true).into_iter().filter_entry(is_wanted)
-        {
+        let walk = walkdir::WalkDir::new(root).follow_links(true).into_iter();
+        for entry in walk.filter_entry(|entry| !is_excluded(entry.path())) {
             let entry = entry.map_err(walk_error)?;
             if !entry.file_type().is_dir() {
                 catalog
@@ -99,7 +100,7 @@ impl Catalog {
     }
 
     fn add(&mut self, root: &Path, full: &Path, patterns: &[Pattern]) -> Result<()> {
-        let metadata = full.metadata().map_err(io_error)?;
+        let metadata = full.metadata().map_err(Error::from_io)?;
         if !metadata.is_file() {
             return Err(Error::unsupported("not a regular file"));
         }
@@ -111,12 +112,12 @@ impl Catalog {
             path.len().try_into().map_err(|_| Error::too_large("the path is too long"))?;
 
         let is_hidden = path.starts_with('.') || path.contains("/.");
-        let matched = (!is_hidden).then(|| field_of(full, &path, patterns)).flatten();
+        let matched = if is_hidden { None } else { field_of(full, &path, patterns) };
         let since_1970 = metadata
             .modified()
             .ok()
             .and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
-        self.files.push(File {
+        self.files.push(CatalogFile {
             path_at: self.paths.len(),
             path_length,
             key: matched.as_ref().map_or([0; 2], |(_, key)| [key.start as u16, key.end as u16]),
@@ -129,18 +130,20 @@ impl Catalog {
         Ok(())
     }
 
-    /// Of several files for one field of a sample, an `.l3` file is taken, or else the first by name.
+    /// Groups the files into samples. If several match one field of a sample, an `.l3` file is preferred,
+    /// and then the first by name.
     fn pair(&mut self, needs_class: bool) {
         let mut files = std::mem::take(&mut self.files);
-        let preference =
-            |file: &File| (!files::is_named(self.path(file).as_ref(), "l3"), self.path(file));
+        let preference = |file: &CatalogFile| {
+            (!files::is_named(self.path(file).as_ref(), "l3"), self.path(file))
+        };
         files.sort_unstable_by(|a, b| {
             let place = |file| (self.key(file), file.field);
             place(a).cmp(&place(b)).then_with(|| preference(a).cmp(&preference(b)))
         });
         let mut samples = 0;
         for group in files.chunk_by_mut(|a, b| self.key(a) == self.key(b)) {
-            let is_same_field = |a: &File, b: &File| a.field == b.field;
+            let is_same_field = |a: &CatalogFile, b: &CatalogFile| a.field == b.field;
             let is_whole = group[0].field.is_some()
                 && group.chunk_by(is_same_field).count() == self.fields.len();
             if is_whole && (!needs_class || self.key(&group[0]).contains('/')) {
@@ -150,7 +153,8 @@ impl Catalog {
         }
         let others: Vec<_> = files.extract_if(.., |file| !file.is_paired).collect();
         files.extend(others);
-        (self.files, self.samples) = (files, samples);
+        self.files = files;
+        self.samples = samples;
     }
 
     fn why_empty(&self, fields: &Fields) -> Error {
@@ -167,7 +171,7 @@ impl Catalog {
         Error::invalid(format!("there is no whole sample{in_class}: {}", found.join("; ")))
     }
 
-    pub fn file(&self, sample: usize, field: usize) -> &File {
+    pub fn file(&self, sample: usize, field: usize) -> &CatalogFile {
         &self.files[sample * self.fields.len() + field]
     }
 
@@ -176,11 +180,11 @@ impl Catalog {
         self.samples * self.fields.len()
     }
 
-    pub fn path(&self, file: &File) -> &str {
+    pub fn path(&self, file: &CatalogFile) -> &str {
         &self.paths[file.path_at..][..file.path_length.into()]
     }
 
-    pub fn key(&self, file: &File) -> &str {
+    pub fn key(&self, file: &CatalogFile) -> &str {
         &self.path(file)[file.key[0].into()..file.key[1].into()]
     }
 
@@ -190,7 +194,8 @@ impl Catalog {
     }
 }
 
-/// The class that a folder's samples would have, if it lies where the first field's keys start.
+/// Gives the class that a folder stands for. A class folder directly follows the part of the first field's
+/// pattern that precedes the key.
 fn class_named_by(root: &Path, folder: &Path, patterns: &[Pattern]) -> Option<String> {
     let path = folder.strip_prefix(root).ok()?.to_str()?.replace(std::path::MAIN_SEPARATOR, "/");
     let name = path.strip_prefix(patterns.first().map_or("", |pattern| pattern.before))?;
@@ -198,14 +203,15 @@ fn class_named_by(root: &Path, folder: &Path, patterns: &[Pattern]) -> Option<St
 }
 
 fn walk_error(error: walkdir::Error) -> Error {
-    match error.path().filter(|path| path.is_symlink() && !path.exists()) {
-        Some(link) => Error::new(ErrorKind::Io, "it is a link to nothing; mend or remove it")
-            .within(link.display()),
-        None => io_error(error.into()),
-    }
+    let Some(link) = error.path().filter(|path| path.is_symlink() && !path.exists()) else {
+        return Error::from_io(error.into());
+    };
+    Error::new(ErrorKind::Io, "it is a link to nothing; mend or remove it")
+        .within(link.display())
+        .caused_by(std::io::Error::from(error))
 }
 
-/// A file's field, and where its key lies in `path`.
+/// Finds a file's field, and where its key lies in `path`.
 fn field_of(full: &Path, path: &str, patterns: &[Pattern]) -> Option<(usize, Range<usize>)> {
     if patterns.is_empty() {
         return files::is_image(full).then(|| (0, 0..fields::split_extension(path).0.len()));

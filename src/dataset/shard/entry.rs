@@ -1,37 +1,44 @@
 //! Reads a shard's tar entries one at a time, from any place in it.
 //!
-//! The `tar` crate parses each header. Its own walk starts only at an archive's first byte, and ends at the
-//! first damage.
+//! The `tar` crate parses each header. Its own iterator is not used, because that can only start at an
+//! archive's first byte and stops at the first damage.
 
-use std::fs::File;
-use std::io::{self, BufReader, Read};
+use crate::dataset::storage::ranged::OpenFile;
+use std::io;
 
-/// Every header, and every member's content, starts at a multiple of so many bytes.
+/// Every header, and every member's content, starts at a multiple of this many bytes.
 pub(super) const BLOCK: u64 = 512;
 /// The most bytes that a manifest or an extended header may have.
-pub(super) const LARGEST_HEADER: u64 = 1 << 20;
+pub(super) const MAX_HEADER_BYTES: u64 = 1 << 20;
+/// Small reads fetch this many bytes, which usually cover all headers of a member.
+const READ_AHEAD: u64 = 4096;
 
 type Block = [u8; BLOCK as usize];
 
 /// A member's headers.
 #[derive(Default)]
-pub(super) struct Entry {
+pub(crate) struct Entry {
     pub name: String,
     /// The comment of its extended header, if it has one.
     pub comment: Option<String>,
     /// Where its content starts.
     pub offset: u64,
-    /// Its content's length, or nothing if the header that gives it is damaged.
+    /// Its content's length, or `None` if the header that gives it is damaged.
     pub length: Option<u64>,
 }
 
-pub(super) struct EntryReader<'a> {
-    file: BufReader<&'a File>,
-    position: u64,
+/// It treats a block that cannot be read as damage, so that the rest of a shard can still be salvaged.
+pub(crate) struct EntryReader<'a> {
+    file: &'a dyn OpenFile,
+    /// The bytes that were read ahead, from `buffer_offset` on.
+    buffer: Vec<u8>,
+    buffer_offset: u64,
     pub file_length: u64,
+    /// The first error that the system gave for a read within the file.
+    pub io_error: Option<io::Error>,
 }
 
-/// Gives the header in a block, if its checksum holds.
+/// Gives the header in a block, if its checksum is right.
 fn header_in(block: &Block) -> Option<&tar::Header> {
     let header = tar::Header::from_byte_slice(block);
     let mut summed = header.clone();
@@ -40,26 +47,33 @@ fn header_in(block: &Block) -> Option<&tar::Header> {
 }
 
 impl<'a> EntryReader<'a> {
-    pub fn new(mut file: &'a File) -> io::Result<Self> {
-        let (position, file_length) =
-            (io::Seek::stream_position(&mut file)?, file.metadata()?.len());
-        Ok(Self { file: BufReader::with_capacity(4096, file), position, file_length })
+    pub fn new(file: &'a dyn OpenFile) -> io::Result<Self> {
+        let file_length = file.size()?;
+        Ok(Self { file, buffer: Vec::new(), buffer_offset: 0, file_length, io_error: None })
     }
 
-    /// Fails past the file's end, and at a sector that the disk cannot read.
-    pub fn read_at(&mut self, at: u64, bytes: &mut [u8]) -> io::Result<()> {
-        self.file.seek_relative(at.wrapping_sub(self.position) as i64)?;
-        let outcome = self.file.read_exact(bytes);
-        self.position = match outcome {
-            Ok(()) => at + bytes.len() as u64,
-            Err(_) => io::Seek::stream_position(&mut self.file)?,
-        };
-        outcome
+    /// Gives `None` past the file's end, and at a sector that the disk cannot read.
+    pub fn read(&mut self, at: u64, length: u64) -> Option<&[u8]> {
+        let end = at.checked_add(length).filter(|&end| end <= self.file_length)?;
+        if at < self.buffer_offset || end > self.buffer_offset + self.buffer.len() as u64 {
+            let ahead = length.max(READ_AHEAD).min(self.file_length - at);
+            // A bad sector further on must not hide the bytes that were asked for.
+            if let Err(error) = self.fill(at, ahead).or_else(|_| self.fill(at, length)) {
+                self.io_error.get_or_insert(error);
+                return None;
+            }
+        }
+        Some(&self.buffer[(at - self.buffer_offset) as usize..][..length as usize])
+    }
+
+    fn fill(&mut self, at: u64, length: u64) -> io::Result<()> {
+        self.buffer_offset = at;
+        self.buffer.resize(length as usize, 0);
+        self.file.read_at(at, &mut self.buffer).inspect_err(|_| self.buffer.clear())
     }
 
     fn block(&mut self, at: u64) -> Option<Block> {
-        let mut block = [0; BLOCK as usize];
-        self.read_at(at, &mut block).ok().map(|()| block)
+        self.read(at, BLOCK)?.try_into().ok()
     }
 
     pub fn is_header(&mut self, at: u64) -> bool {
@@ -73,16 +87,15 @@ impl<'a> EntryReader<'a> {
             .count() as u64
     }
 
-    /// Reads the member whose first header lies at `at`. Gives nothing if there is no sound header there.
+    /// Reads the member whose first header lies at `at`. Gives `None` if there is no valid header there.
     pub fn entry(&mut self, at: u64) -> Option<Entry> {
         let mut block = self.block(at)?;
         let first = header_in(&block)?;
-        let (mut entry, mut path) = (Entry { offset: at + BLOCK, ..Entry::default() }, None);
+        let mut entry = Entry { offset: at + BLOCK, ..Entry::default() };
+        let mut path = None;
         if first.entry_type().is_pax_local_extensions() {
-            let length = first.entry_size().ok().filter(|&length| length <= LARGEST_HEADER)?;
-            let mut records = vec![0; length as usize];
-            self.read_at(entry.offset, &mut records).ok()?;
-            for record in tar::PaxExtensions::new(&records).flatten() {
+            let length = first.entry_size().ok().filter(|&length| length <= MAX_HEADER_BYTES)?;
+            for record in tar::PaxExtensions::new(self.read(entry.offset, length)?).flatten() {
                 let value = || Some(String::from_utf8_lossy(record.value_bytes()).into_owned());
                 match record.key() {
                     Ok("path") => path = value(),
@@ -102,15 +115,19 @@ impl<'a> EntryReader<'a> {
 
     /// Reads the headers of the member whose content starts at `offset`, if it has an extended header.
     pub fn entry_before(&mut self, offset: u64) -> Option<Entry> {
-        let starts =
-            (3..=LARGEST_HEADER / BLOCK + 2).map_while(|blocks| offset.checked_sub(blocks * BLOCK));
+        // The extended header, its records and the member's own header take at least a block each.
+        let starts = (3..=MAX_HEADER_BYTES / BLOCK + 2)
+            .map_while(|blocks| offset.checked_sub(blocks * BLOCK));
         starts.filter_map(|at| self.entry(at)).next().filter(|entry| entry.offset == offset)
     }
 
     /// Finds the length of the content that starts at `offset` and has this CRC-32. It can end only where a
     /// header or the shard's closing zeros follow.
     pub fn length_by_checksum(&mut self, offset: u64, checksum: u32) -> Option<u64> {
-        let (mut before, mut last, mut at) = (crc32fast::Hasher::new(), None::<Block>, offset);
+        // `last` is the block before `at`, in which the content may end. `before` sums the blocks before it.
+        let mut before = crc32fast::Hasher::new();
+        let mut last = None::<Block>;
+        let mut at = offset;
         loop {
             let next = self.block(at)?;
             if header_in(&next).is_some() || at + 2 * BLOCK == self.file_length {
@@ -118,7 +135,8 @@ impl<'a> EntryReader<'a> {
                     if checksum == 0 {
                         return Some(0);
                     }
-                    (last, at) = (Some(next), at + BLOCK);
+                    last = Some(next);
+                    at += BLOCK;
                     continue;
                 };
                 let mut sum = before.clone();

@@ -1,47 +1,39 @@
-//! What a shard holds, from its headers.
+//! Lists a shard's members from its tar headers, and salvages what lies beyond damaged ones.
 //!
-//! A damaged header hides where the next one lies. Searching for it is not enough, because the member in
-//! between may itself be a shard, whose headers look just as sound. So the member's end is found by its
-//! checksum where that survives, and otherwise the members that a search finds are taken only on trial.
+//! A damaged header hides where the next one lies. Searching for the next valid header is not enough,
+//! because the member in between may itself be a shard, whose headers are valid too. So the member's end is
+//! found by its checksum, if that survives. Otherwise the members that follow a search are tentative: they
+//! are dropped again if they turn out to belong to an inner shard.
 
-use super::at;
-use super::entry::{BLOCK, Entry, EntryReader, LARGEST_HEADER};
-use super::fields::CLASS;
-use super::shard::{self, MANIFEST, Manifest, Origin, Span};
+use super::entry::{BLOCK, Entry, EntryReader, MAX_HEADER_BYTES};
+use super::manifest::Manifest;
+use super::member::{Member, Origin, Span};
+use super::names::{self, MANIFEST};
+use crate::dataset::storage::fields::CLASS;
+use crate::dataset::storage::ranged::{Storage, io_error_at};
 use crate::error::{Error, ErrorKind, Result};
-use std::fs::File;
-use std::path::Path;
 
-/// A tar file ends with so many blocks of zeros.
+/// A tar file ends with this many blocks of zeros.
 const CLOSING_BLOCKS: u64 = 2;
 
-/// A file of the dataset in a shard.
-#[derive(Clone, Debug)]
-pub(super) struct Member {
-    /// Its key and its field's name, if it is in a sample.
-    pub place: Option<(String, String)>,
-    pub origin: Origin,
-    pub span: Span,
-    /// The number in the `KEY.cls` that follows a sample's last file. No checksum covers it.
-    pub class: Option<usize>,
-}
-
-/// It has a manifest unless it has damage.
+/// What a shard holds. If there is no `damage`, there is a `manifest`.
 #[derive(Default)]
-pub(super) struct Contents {
+pub(crate) struct Contents {
     pub manifest: Option<(Manifest, Span)>,
     pub members: Vec<Member>,
+    /// The shard's size in bytes.
     pub length: u64,
     /// The first thing that is wrong with the headers.
     pub damage: Option<Error>,
 }
 
 /// Reads a shard's headers, and goes on past damaged ones.
-pub(super) fn read(path: &Path) -> Result<Contents> {
-    let file = File::open(path).map_err(at(path))?;
-    let reader = EntryReader::new(&file).map_err(at(path))?;
+pub(crate) fn read_contents(storage: &dyn Storage, name: &str) -> Result<Contents> {
+    let location = storage.locate(name);
+    let file = storage.open(name).map_err(io_error_at(&location))?;
+    let reader = EntryReader::new(&*file).map_err(io_error_at(&location))?;
     let contents = Contents { length: reader.file_length, ..Contents::default() };
-    let mut walk = Walk { reader, contents, on_trial: None, trusts_checksums: true };
+    let mut walk = Walk { reader, contents, tentative: None, searches_by_checksum: true };
     let mut position = 0;
     while position < walk.contents.length {
         position = walk.step(position);
@@ -61,25 +53,30 @@ pub(super) fn read(path: &Path) -> Result<Contents> {
     let kind = contents.damage.as_ref().map_or(ErrorKind::Corrupt, Error::kind);
     let causes: Vec<_> = contents.damage.iter().map(Error::to_string).chain(loss).collect();
     if !causes.is_empty() {
-        contents.damage = Some(Error::new(kind, causes.join("; ")).within(path.display()));
+        let mut damage = Error::new(kind, causes.join("; ")).within(location);
+        if let Some(cause) = walk.reader.io_error {
+            damage = damage.caused_by(cause);
+        }
+        contents.damage = Some(damage);
     }
     Ok(contents)
 }
 
-/// Members that follow from a header which a search found.
-struct Trial {
-    /// The number of the first in `Contents::members`.
+/// The members that were read since the last search for a header.
+struct Tentative {
+    /// The index of the first one in `Contents::members`.
     first: usize,
-    /// Whether they have shown themselves to be another shard's.
+    /// Whether a manifest came among them, which shows that they belong to an inner shard.
     is_foreign: bool,
 }
 
 struct Walk<'a> {
     reader: EntryReader<'a>,
     contents: Contents,
-    on_trial: Option<Trial>,
-    /// A search by checksum that fails reads the rest of the shard, so the first to fail is the last.
-    trusts_checksums: bool,
+    tentative: Option<Tentative>,
+    /// Whether to look for a member's end by its checksum. A search that finds nothing has read to the end
+    /// of the shard. This turns false after one such search, so that the time stays linear in the shard's size.
+    searches_by_checksum: bool,
 }
 
 impl Walk<'_> {
@@ -87,7 +84,7 @@ impl Walk<'_> {
         self.contents.damage.get_or_insert_with(|| Error::corrupt(cause));
     }
 
-    /// Takes in what lies at `position`, and gives a later position to go on from.
+    /// Reads what lies at `position`, and gives the position to continue from, which is always greater.
     fn step(&mut self, position: u64) -> u64 {
         let Some(entry) = self.reader.entry(position) else { return self.skip_gap(position) };
         let Some(length) = entry.length.or_else(|| self.recover_length(&entry)) else {
@@ -97,30 +94,33 @@ impl Walk<'_> {
             self.note_damage(format_args!("the file is truncated within {}", entry.name));
             return self.contents.length;
         }
-        self.take(&entry, length);
+        self.record(&entry, length);
         entry.offset + length.next_multiple_of(BLOCK)
     }
 
     fn recover_length(&mut self, entry: &Entry) -> Option<u64> {
         self.note_damage("a tar header is damaged or cut off");
-        let checksum =
-            Origin::content_checksum(entry.comment.as_ref()?).filter(|_| self.trusts_checksums)?;
+        if !self.searches_by_checksum {
+            return None;
+        }
+        let checksum = Origin::content_checksum(entry.comment.as_ref()?)?;
         let length = self.reader.length_by_checksum(entry.offset, checksum);
-        self.trusts_checksums = length.is_some();
+        self.searches_by_checksum = length.is_some();
         length
     }
 
-    /// Passes what is no header: this shard's end, the end of a shard within it, or damage.
+    /// Skips blocks that are not a header. They are this shard's end, an inner shard's end, or damage.
     fn skip_gap(&mut self, position: u64) -> u64 {
         let zeros = self.reader.zero_blocks(position);
         let after = position + zeros * BLOCK;
         let is_last = after == self.contents.length;
-        let ends_inner_shard = match is_last {
-            true => zeros == 2 * CLOSING_BLOCKS,
-            false => zeros == CLOSING_BLOCKS && self.reader.is_header(after),
+        let ends_inner_shard = if is_last {
+            zeros == 2 * CLOSING_BLOCKS
+        } else {
+            zeros == CLOSING_BLOCKS && self.reader.is_header(after)
         };
-        if let Some(trial) = self.on_trial.as_ref().filter(|_| ends_inner_shard) {
-            self.contents.members.truncate(trial.first);
+        if ends_inner_shard && let Some(tentative) = &self.tentative {
+            self.contents.members.truncate(tentative.first);
         }
         let files = self.contents.manifest.as_ref().map(|(manifest, _)| manifest.files);
         if is_last || (zeros > 0 && files == Some(self.contents.members.len() as u64)) {
@@ -134,27 +134,23 @@ impl Walk<'_> {
         while position < self.contents.length && !self.reader.is_header(position) {
             position += BLOCK;
         }
-        self.on_trial = Some(Trial { first: self.contents.members.len(), is_foreign: false });
+        self.tentative = Some(Tentative { first: self.contents.members.len(), is_foreign: false });
         position
     }
 
     fn content(&mut self, entry: &Entry, length: u64) -> Vec<u8> {
-        let mut bytes = vec![0; length.min(LARGEST_HEADER) as usize];
-        if self.reader.read_at(entry.offset, &mut bytes).is_err() {
-            bytes.clear();
-        }
-        bytes
+        self.reader.read(entry.offset, length.min(MAX_HEADER_BYTES)).unwrap_or_default().into()
     }
 
-    fn take(&mut self, entry: &Entry, length: u64) {
+    fn record(&mut self, entry: &Entry, length: u64) {
         let Entry { name, offset, .. } = entry;
-        if let Some(trial) = &mut self.on_trial {
-            trial.is_foreign |= name == MANIFEST;
-            if trial.is_foreign {
-                return self.contents.members.truncate(trial.first);
+        if let Some(tentative) = &mut self.tentative {
+            tentative.is_foreign |= name == MANIFEST;
+            if tentative.is_foreign {
+                return self.contents.members.truncate(tentative.first);
             }
         }
-        let place = shard::place_of(name);
+        let sample = names::parse_member_name(name);
         if name == MANIFEST && self.contents.manifest.is_none() {
             let json = self.content(entry, length);
             let span = Span { offset: *offset, length, checksum: crc32fast::hash(&json) };
@@ -166,11 +162,11 @@ impl Walk<'_> {
             match Origin::parse(name, comment) {
                 Some((origin, checksum)) => {
                     let span = Span { offset: *offset, length, checksum };
-                    self.contents.members.push(Member { place, origin, span, class: None });
+                    self.contents.members.push(Member { sample, origin, span, class: None });
                 }
                 None => self.note_damage(format_args!("the header of {name} is damaged")),
             }
-        } else if place.is_some_and(|(_, field)| field == CLASS) {
+        } else if sample.is_some_and(|sample| sample.field == CLASS) {
             let class = String::from_utf8_lossy(&self.content(entry, length.min(20))).parse().ok();
             if let Some(last) = self.contents.members.last_mut() {
                 last.class = class;

@@ -1,0 +1,29 @@
+//! Decodes a dataset's images, whatever their format, for both packing and loading.
+
+use crate::convert::{self, Format};
+use crate::decoder::{Backend, Decoder};
+use crate::error::{Error, Result};
+use crate::image::Image;
+use crate::limits::Limits;
+use crate::magic::is_l3;
+
+/// Tells the format of a file that should be an image. A file in no known format counts as damaged.
+pub(super) fn format_of(file: &[u8]) -> Result<Format> {
+    Format::from_content(file).map_err(|error| match convert::foreign_format(file) {
+        Some(_) => error,
+        None => Error::corrupt(error),
+    })
+}
+
+/// Decodes a file that should be an image, in any format, to the pixels that a loader would give.
+pub(super) fn load_image(file: &[u8], limits: &Limits) -> Result<Image> {
+    if is_l3(file) {
+        return decode_l3(file, limits);
+    }
+    format_of(file).and_then(|_| convert::read_to_load(file, limits))
+}
+
+/// Decodes an L3 or `LLL.` file on the CPU.
+pub(super) fn decode_l3(file: &[u8], limits: &Limits) -> Result<Image> {
+    Decoder::new(Backend::Cpu)?.with_limits(*limits).decode(file)
+}

@@ -1,0 +1,32 @@
+//! What a loader yields.
+
+use super::placement::Placement;
+use crate::error::Error;
+use crate::layout::Layout;
+use std::collections::BTreeMap;
+
+/// A batch of decoded samples. `T` holds the pixels: it is a `Vec<u8>` or a GPU buffer.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Batch<T> {
+    /// The samples' numbers, by which the dataset gives their keys and classes.
+    pub samples: Vec<usize>,
+    /// How each sample was cropped and flipped.
+    pub placements: Vec<Placement>,
+    /// Each field that was asked for as an image.
+    pub images: BTreeMap<String, Images<T>>,
+    /// Each field that was asked for as bytes.
+    pub bytes: BTreeMap<String, Vec<Vec<u8>>>,
+    /// The error of each bad sample that was left out.
+    pub skipped: Vec<Error>,
+}
+
+/// One image field of a batch.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Images<T> {
+    /// The pixels, with one slot for each sample, starting at byte 0.
+    pub data: T,
+    /// The size of the slots, and the order of their pixels and channels.
+    pub layout: Layout,
+}

@@ -1,0 +1,172 @@
+//! Builds one batch: reads its samples, places them, decodes them, and leaves out bad ones.
+
+use super::batch::{Batch, Images};
+use super::engine::{DecodedField, Engine, FieldRequest, SampleImage};
+use super::options::Fit;
+use super::placement::Placement;
+use super::selection::{SampleFiles, Selection};
+use crate::error::{Error, ErrorKind, Result};
+use crate::layout::{Layout, View};
+use rayon::ThreadPool;
+use rayon::prelude::*;
+use std::collections::BTreeMap;
+use std::error::Error as _;
+use std::{io, mem};
+
+/// This many later samples are tried as a substitute, for a batch that must not be empty.
+const MAX_SUBSTITUTES: usize = 100;
+
+/// The image buffers of earlier samples. They are reused because new pages cost more than filling them does.
+pub(super) type SpareBuffers = Vec<Vec<Vec<u8>>>;
+
+/// Whether the machine failed, as opposed to the data: a read, an allocation or the GPU. The same sample may
+/// load on another try, so skipping it would lose good data.
+fn is_system_fault(error: &Error) -> bool {
+    let cause = error.source().and_then(|cause| cause.downcast_ref::<io::Error>());
+    matches!(error.kind(), ErrorKind::Io | ErrorKind::Gpu)
+        || cause.is_some_and(|cause| cause.kind() == io::ErrorKind::OutOfMemory)
+}
+
+pub(super) struct BatchBuilder<'a, T> {
+    selection: &'a Selection,
+    engine: &'a dyn Engine<T>,
+    pool: &'a ThreadPool,
+    /// The samples that have been read, and have not turned out to be bad.
+    samples: Vec<SampleFiles>,
+    skipped: Vec<Error>,
+}
+
+impl<'a, T> BatchBuilder<'a, T> {
+    pub fn new(selection: &'a Selection, engine: &'a dyn Engine<T>, pool: &'a ThreadPool) -> Self {
+        Self { selection, engine, pool, samples: Vec::new(), skipped: Vec::new() }
+    }
+
+    pub fn build(
+        mut self,
+        epoch: u64,
+        samples: &[usize],
+        spares: &mut SpareBuffers,
+    ) -> Result<Batch<T>> {
+        let Selection { dataset, options, images, .. } = self.selection;
+        let mut substitutes =
+            (samples[0] + 1..).take(MAX_SUBSTITUTES).map(|sample| sample % dataset.len());
+        self.read(samples, spares)?;
+        loop {
+            // Ranks must stay in step, so none of them may get an empty batch.
+            while self.samples.is_empty() && options.world_size > 1 {
+                let Some(substitute) = substitutes.next() else {
+                    let error = self.skipped.swap_remove(0);
+                    return Err(
+                        error.within(format_args!("{MAX_SUBSTITUTES} samples in a row are bad"))
+                    );
+                };
+                self.read(&[substitute], spares)?;
+            }
+            let placements = self.place(epoch);
+            let requests: Vec<_> =
+                (0..images.len()).map(|image| self.request(image, &placements)).collect();
+            let decoded = self.engine.decode(self.pool, &requests)?;
+            let layouts = requests.into_iter().map(|request| request.layout).collect();
+            let count = self.samples.len();
+            self.drop_undecodable(&decoded)?;
+            // If a sample was dropped, the others are decoded again to close the gap.
+            if self.samples.len() == count {
+                return Ok(self.finish(placements, decoded, layouts, spares));
+            }
+        }
+    }
+
+    /// Keeps a sample, skips it, or fails the batch.
+    fn admit(&mut self, sample: Result<SampleFiles>) -> Result<()> {
+        match sample {
+            Ok(files) => self.samples.push(files),
+            Err(error) if self.selection.options.skip_bad && !is_system_fault(&error) => {
+                self.skipped.push(error)
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, samples: &[usize], spares: &mut SpareBuffers) -> Result<()> {
+        let Self { selection, engine, pool, .. } = *self;
+        let buffers: Vec<_> = samples.iter().map(|_| spares.pop().unwrap_or_default()).collect();
+        let read = |(&sample, buffers)| {
+            selection.read_sample(sample, buffers, |image| engine.resident_size(sample, image))
+        };
+        let results: Vec<_> = pool.install(|| samples.par_iter().zip(buffers).map(read).collect());
+        results.into_iter().try_for_each(|result| self.admit(result))
+    }
+
+    fn place(&self, epoch: u64) -> Vec<Placement> {
+        let place = |files: &SampleFiles| match files.sizes.first() {
+            Some(&size) => Placement::choose(&self.selection.options, epoch, files.sample, size),
+            None => Placement::default(),
+        };
+        self.samples.iter().map(place).collect()
+    }
+
+    fn request(&self, image: usize, placements: &[Placement]) -> FieldRequest<'_> {
+        let options = &self.selection.options;
+        let layout = &options.images[image].1;
+        let is_cropped = options.fit != Fit::Largest;
+        let mut views = Vec::new();
+        let mut largest = (1, 1);
+        for (files, at) in self.samples.iter().zip(placements) {
+            let view = View::new(SampleImage { sample: files.sample, file: &files.images[image] })
+                .flip(at.flip);
+            views.push(if is_cropped { view.crop(at.x, at.y, at.width, at.height) } else { view });
+            let (width, height) = files.sizes[image];
+            largest = (width.max(largest.0), height.max(largest.1));
+        }
+        FieldRequest {
+            views,
+            layout: layout.packed(if is_cropped { layout.size() } else { largest }),
+        }
+    }
+
+    fn drop_undecodable(&mut self, decoded: &[DecodedField<T>]) -> Result<()> {
+        let Selection { dataset, images, .. } = self.selection;
+        for (slot, files) in mem::take(&mut self.samples).into_iter().enumerate() {
+            let result = decoded.iter().zip(images).try_for_each(|((_, results), &field)| {
+                results[slot].clone().map_err(|error| dataset.name_file(files.sample, field, error))
+            });
+            self.admit(result.map(|()| files))?;
+        }
+        Ok(())
+    }
+
+    fn finish(
+        mut self,
+        placements: Vec<Placement>,
+        decoded: Vec<DecodedField<T>>,
+        layouts: Vec<Layout>,
+        spares: &mut SpareBuffers,
+    ) -> Batch<T> {
+        let options = &self.selection.options;
+        let mut images = BTreeMap::new();
+        for (((name, _), (data, _)), layout) in options.images.iter().zip(decoded).zip(layouts) {
+            images.insert(name.clone(), Images { data, layout });
+        }
+        let mut bytes = BTreeMap::new();
+        for (field, name) in options.bytes.iter().enumerate() {
+            let files = self.samples.iter_mut().map(|files| mem::take(&mut files.bytes[field]));
+            bytes.insert(name.clone(), files.collect());
+        }
+        let samples = self.samples.iter().map(|files| files.sample).collect();
+        spares.extend(self.samples.into_iter().map(|files| files.images));
+        Batch { samples, placements, images, bytes, skipped: self.skipped }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lack_of_memory_is_a_fault_of_the_system_and_an_exceeded_limit_is_not() {
+        assert!(is_system_fault(&crate::memory::zeroed_bytes(usize::MAX).unwrap_err()));
+        assert!(!is_system_fault(&Error::too_large("too many pixels")));
+        assert!(!is_system_fault(&Error::from_io(io::ErrorKind::UnexpectedEof.into())));
+    }
+}

@@ -1,0 +1,119 @@
+//! The fields that a loader takes from a dataset, and reading them.
+
+use super::depths::DepthWatch;
+use super::options::{Fit, LoaderOptions};
+use super::samples::{Checksum, Dataset, SampleReader};
+use crate::codec::lll;
+use crate::encoder::encode;
+use crate::error::{Error, Result};
+use crate::magic::FileKind;
+use crate::mode::Mode;
+use crate::options::EncodeOptions;
+use crate::{convert, decoder};
+
+/// A dataset, and options that have been checked against it.
+///
+/// Throughout the loader, `image` is an index into `options.images`, and `field` one into the dataset's fields.
+pub(crate) struct Selection {
+    pub dataset: Dataset,
+    pub options: LoaderOptions,
+    /// The dataset's field number for each of `options.images`.
+    pub images: Vec<usize>,
+    pub depths: DepthWatch,
+}
+
+/// The selected files of one sample, in the order of `options.images` and `options.bytes`.
+pub(super) struct SampleFiles {
+    pub sample: usize,
+    pub images: Vec<Vec<u8>>,
+    /// The width and height of each image.
+    pub sizes: Vec<(u32, u32)>,
+    pub bytes: Vec<Vec<u8>>,
+}
+
+impl Selection {
+    pub fn new(dataset: Dataset, options: LoaderOptions) -> Result<Self> {
+        let LoaderOptions { batch_size, rank, world_size, prefetch, ref images, ref bytes, .. } =
+            options;
+        let is_cropped = options.fit != Fit::Largest;
+        let names: Vec<_> = images.iter().map(|(name, _)| name).chain(bytes).collect();
+        let refusals = [
+            (batch_size == 0, "the batch size must be at least 1".to_owned()),
+            (rank >= world_size, format!("rank {rank} is not below the world size {world_size}")),
+            (!(1..=64).contains(&prefetch), format!("prefetch is {prefetch}, and must be 1 to 64")),
+            (options.threads > 1024, "there can be at most 1024 threads".into()),
+            (is_cropped && !options.same_size, "images that share a crop need `same_size`".into()),
+            (names.is_empty(), "the loader is given no field".into()),
+            (
+                (1..names.len()).any(|at| names[..at].contains(&names[at])),
+                "a field is given twice".into(),
+            ),
+            (
+                is_cropped && images.iter().any(|(_, layout)| layout.size() != images[0].1.size()),
+                "the layouts share one crop, so they need the same size".into(),
+            ),
+        ];
+        if let Some((_, cause)) = refusals.into_iter().find(|(applies, _)| *applies) {
+            return Err(Error::invalid(cause));
+        }
+        for (name, layout) in images {
+            let size = if is_cropped { layout.size() } else { (1, 1) };
+            layout.packed(size).shape().map_err(|error| error.within(name))?;
+        }
+        let mut numbers =
+            names.iter().map(|name| dataset.field_number(name)).collect::<Result<Vec<_>>>()?;
+        numbers.truncate(images.len());
+        Ok(Self { dataset, depths: DepthWatch::new(numbers.len()), options, images: numbers })
+    }
+
+    /// Reads a sample, reusing the memory of `images`. An image is not read if `resident_size` gives its size.
+    pub(super) fn read_sample(
+        &self,
+        sample: usize,
+        mut images: Vec<Vec<u8>>,
+        resident_size: impl Fn(usize) -> Option<Result<(u32, u32)>>,
+    ) -> Result<SampleFiles> {
+        let Self { dataset, options, .. } = self;
+        let mut reader = dataset.sample(sample);
+        images.resize(self.images.len(), Vec::new());
+        let mut sizes = Vec::new();
+        for (image, file) in images.iter_mut().enumerate() {
+            let name_file = |error| dataset.name_file(sample, self.images[image], error);
+            let size =
+                resident_size(image).unwrap_or_else(|| self.read_image(&mut reader, image, file));
+            sizes.push(size.map_err(name_file)?);
+            let (first, size) = (sizes[0], sizes[image]);
+            if options.same_size && size != first {
+                return Err(name_file(Error::invalid(format!(
+                    "it is {}x{} and its {} is {}x{}; if that is meant, turn off `same_size`",
+                    size.0, size.1, options.images[0].0, first.0, first.1
+                ))));
+            }
+        }
+        let bytes = options.bytes.iter().map(|field| reader.read(field)).collect::<Result<_>>()?;
+        Ok(SampleFiles { sample, images, sizes, bytes })
+    }
+
+    /// Replaces `file` with one of a sample's images as an L3 file, and gives its width and height. An image
+    /// in another format is converted, so that the engines need to know only one.
+    pub(super) fn read_image(
+        &self,
+        reader: &mut SampleReader,
+        image: usize,
+        file: &mut Vec<u8>,
+    ) -> Result<(u32, u32)> {
+        let limits = &self.options.limits;
+        reader.read_into(self.images[image], file, Checksum::UnlessL3)?;
+        let foreign = match FileKind::of(file) {
+            Some(FileKind::Image) => None,
+            Some(FileKind::Lll) => Some(lll::decode(file, limits)?),
+            _ => Some(convert::read_to_load(file, limits)?),
+        };
+        if let Some(image) = foreign {
+            *file = encode(&image, &EncodeOptions::default().mode(Mode::Paeth))?;
+        }
+        let info = decoder::info_within(file, limits)?;
+        self.depths.check(&self.options, image, info.pixel_type.depth(), file)?;
+        Ok((info.width, info.height))
+    }
+}

@@ -1,0 +1,10 @@
+//! Packing a folder into shards, unpacking them, and verifying them.
+
+pub(super) mod options;
+mod plan;
+mod prepare;
+pub(super) mod progress;
+mod restore;
+pub(super) mod run;
+pub(super) mod staging;
+pub(super) mod unpack;
