@@ -12,7 +12,12 @@ Mode = Literal["dense", "paeth"]
 
 
 def encode(image: npt.ArrayLike, mode: Mode = "dense") -> bytes:
-    """Returns the `.l3` file of a uint8 or uint16 array: [height, width], or with 1 to 4 channels last.
+    """Compresses an image without loss, and returns the bytes of an `.l3` file.
+
+    Args:
+        image: A uint8 or uint16 array of shape [height, width] or [height, width, channels], with 1 to 4
+            channels.
+        mode: "dense" gives smaller files, and "paeth" decodes faster.
 
     >>> image = np.arange(12, dtype=np.uint16).reshape(3, 4)
     >>> decode(encode(image), crop=(1, 2, 2, 1))
@@ -37,11 +42,17 @@ def decode(
     colors: bool = False,
     limits: Limits | None = None,
 ) -> npt.NDArray[Any]:
-    """Verifies and decodes an `.l3` file on the CPU.
+    """Decodes an `.l3` file on the CPU. A damaged file raises `DataError`.
 
-    One channel gives [height, width], and more give [height, width, channels]. `crop` is x, y, width and
-    height, within the image. Samples are as stored, so a palette image gives its indices; with `colors`,
-    a palette is looked up, a colour key becomes alpha, and 1 to 4 bits are scaled to 8.
+    Args:
+        file: The file's bytes.
+        crop: The (x, y, width, height) of the part to decode, which must lie within the image.
+        colors: By default you get the stored values, so a palette image gives its indices. With True, the
+            palette is applied, a transparent colour becomes alpha, and 1 to 4 bits are scaled to 8.
+        limits: Bounds on the memory that the file may ask for.
+
+    Returns:
+        A uint8 or uint16 array of shape [height, width, channels], or [height, width] for one channel.
     """
     if crop is not None and min(crop) < 0:
         raise ValueError(f"the crop {crop} does not lie within the image")

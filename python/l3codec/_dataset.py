@@ -21,7 +21,21 @@ _NOTES_SHOWN = 5
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Report:
-    """What `pack` or `unpack` came to."""
+    """The result of `pack` or `unpack`.
+
+    Attributes:
+        samples: The number of samples in the shards.
+        files: The number of files in the shards, whether or not they belong to a sample.
+        shards: The number of shards.
+        file_bytes: The size of the files when they are not packed.
+        shard_bytes: The size of the shards.
+        unpaired: The files that match a field's pattern but belong to no sample, such as an image
+            without its mask.
+        notes: Why each unconverted image was packed unchanged, and other remarks about the dataset.
+        failed: One line for each damaged file, with the cause.
+        unloadable: The number of images that seem valid but that this version cannot read. `notes`
+            names them.
+    """
 
     samples: int
     files: int
@@ -29,13 +43,9 @@ class Report:
     file_bytes: int
     shard_bytes: int
     unpaired: list[str]
-    """Files that match a field and are in no sample."""
     notes: list[str]
-    """Why each image that was not converted is packed as it is, and what else is odd about the dataset."""
     failed: list[str]
-    """Each damaged file, and the cause."""
     unloadable: int = 0
-    """The sound images in samples that this version cannot read. `notes` names them."""
 
     def __repr__(self) -> str:
         counts = ["samples", "files", "shards", "file_bytes", "shard_bytes", "unloadable"]
@@ -45,22 +55,6 @@ class Report:
             more = f" and {len(lines) - _NOTES_SHOWN} more" if len(lines) > _NOTES_SHOWN else ""
             parts.append(f"{name}={lines[:_NOTES_SHOWN]}{more}")
         return f"Report({', '.join(parts)})"
-
-
-def _report(counts: list[int], lines: list[list[str]]) -> Report:
-    samples, files, shards, file_bytes, shard_bytes, unloadable = counts
-    unpaired, notes, failed = lines
-    return Report(
-        samples=samples,
-        files=files,
-        shards=shards,
-        file_bytes=file_bytes,
-        shard_bytes=shard_bytes,
-        unpaired=unpaired,
-        notes=notes,
-        failed=failed,
-        unloadable=unloadable,
-    )
 
 
 def _warn_of(what: str, lines: list[str]) -> None:
@@ -80,15 +74,27 @@ def pack(
     limits: Limits | None = None,
     progress: Progress | None = None,
 ) -> Report:
-    """Packs every file under `source` into tar shards, as `l3 pack` does. After a kill, call it again.
+    """Packs a folder into tar files, called shards, for `Dataset` and `Loader` to read.
 
-    `fields` and `classes` are as for `Dataset`. `progress` gets the bytes done and all bytes. Unpaired
-    and damaged files are packed as they are, with a warning. So are images that cannot be read, or that
-    would lose something as L3 files; the report's `notes` give each one's reason.
+    Lossless images are converted to the L3 format, and all other files are stored unchanged. So are images
+    that are unpaired, damaged or unreadable, or that would lose something by conversion. Those cause a
+    warning, and the report gives each one's reason. If the process is killed, call this again to continue.
+    The command `l3 pack` does the same.
+
+    Args:
+        source: The folder to pack, with all its subfolders.
+        output: The folder to write the shards and their index to.
+        fields: How files pair up into samples; see `Dataset`.
+        classes: Whether samples lie in one folder for each class; see `Dataset`.
+        mode: "dense" gives smaller files, and "paeth" decodes faster.
+        shard_bytes: A new shard starts after this many bytes of input.
+        force: Whether to replace other shards that `output` holds.
+        limits: Bounds on the size of an image. A larger one is stored unchanged.
+        progress: A function that is called now and then with the bytes done and the total bytes.
     """
     patterns = list((fields or {}).items())
     settings = dict(patterns=patterns, classes=classes, mode=mode, shard_bytes=shard_bytes, force=force)
-    report = _report(*_native.pack(source, output, {**settings, "limits": limits}, progress))
+    report = Report(**_native.pack(source, output, {**settings, "limits": limits}, progress))
     _warn_of("unpaired", report.unpaired)
     _warn_of("damaged", report.failed)
     if report.notes:
@@ -105,20 +111,41 @@ def unpack(
     limits: Limits | None = None,
     progress: Progress | None = None,
 ) -> Report:
-    """Restores the files in shards. If any fails, it raises `DataError` after restoring the others."""
-    report = _report(*_native.unpack(shards, output, force, limits, progress))
+    """Restores the files that `pack` put into shards, under their original names and in their formats.
+
+    If any file fails, this restores the others and then raises `DataError`.
+
+    Args:
+        shards: The folder that holds the shards.
+        output: The folder to write the files to.
+        force: Whether to replace files that exist.
+        limits: Bounds on the size of an image.
+        progress: A function that is called now and then with the bytes done and the total bytes.
+    """
+    report = Report(**_native.unpack(shards, output, force, limits, progress))
     if report.failed:
         raise _native.DataError("\n".join([f"{len(report.failed)} failed:", *report.failed[:20]]))
     return report
 
 
 class Dataset:
-    """A folder of shards, or of images. It also serves PyTorch's `DataLoader`, with any kind of worker.
+    """A map-style dataset over shards that `pack` wrote, or over a plain folder of images.
 
-    For a folder of images, `fields` gives each field's path with a `*` for the key that a sample's files
-    share, as in `{"image": "images/*.l3", "mask": "masks/*_ids.l3"}`. By default each image is a sample
-    with the field "image". With `classes`, the first folder in a key is the sample's class.
-    `limits` also holds for a `Loader` of this dataset.
+    A sample has one file for each *field*, such as "image" and "mask". Its *key* is the part of the path
+    that those files share. Pass this to `Loader`, or to PyTorch's `DataLoader` with any kind of worker.
+
+    Args:
+        folder: The folder of shards or images. Shards already know their fields and classes.
+        fields: Each field's path within the folder, with a `*` for the key, as in
+            `{"image": "images/*.l3", "mask": "masks/*_ids.l3"}`. By default each image is a sample with the
+            one field "image".
+        classes: Whether the first folder in a key is the sample's class, as in torchvision's `ImageFolder`.
+        limits: Bounds on the size of an image. They also apply to a `Loader` of this dataset.
+
+    Attributes:
+        fields: The names of the fields.
+        classes: The names of the classes, sorted. A sample's class number is an index into this list.
+        unpaired: The files that match a field's pattern but belong to no sample.
 
     >>> import pathlib, tempfile, l3codec
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -151,21 +178,22 @@ class Dataset:
         return len(self._native)
 
     def key(self, index: int) -> str:
-        """The part of their paths that a sample's files share."""
+        """Returns a sample's key: the part of the path that its files share."""
         return self._native.key(range(len(self))[index]) or ""
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        """A sample's "key", its "class" if any, its images as `decode` gives them, and its other files.
+        """Returns a dict with the sample's "key", its "class" if there are classes, and each field.
 
-        The field "image" has colours, and other fields have their stored samples. An image that does not
-        decode raises `DataError`.
+        An image is a NumPy array as `decode` returns it, and any other file is `bytes`. The field "image" is
+        decoded with `colors=True`. Other fields keep their stored values, so a palette mask gives its class
+        indices. An image that does not decode raises `DataError`.
         """
         number = range(len(self))[index]
         sample: dict[str, Any] = {"key": self.key(number)}
         if self.classes:
             sample["class"] = self._native.class_of(number)
-        for name in self.fields:
-            value = self._native.load(number, name, name == "image", self._limits)
+        values = self._native.load(number, self.fields, "image", self._limits)
+        for name, value in zip(self.fields, values, strict=True):
             sample[name] = value if isinstance(value, bytes) else np.from_dlpack(value)
         return sample
 

@@ -6,7 +6,17 @@ from numbers import Integral
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """What a file may make a decoder allocate. More raises `DataError`, before anything is allocated.
+    """Bounds on the memory that a file may ask for, as a guard against untrusted input.
+
+    A file that exceeds one raises `DataError` before anything is allocated. None keeps the default.
+
+    Args:
+        max_pixels: The pixels in one image. The default is 2**32.
+        max_image_bytes: The size of one decoded image. The default is 8 GiB.
+        max_array_bytes: The size of one tensor, or of a file that is decompressed whole. The default is
+            16 GiB. If you set it, it also bounds the total size of a dict of tensors.
+        max_metadata_bytes: The size of one image's metadata, or of an archive's table of contents. The
+            default is 64 MiB.
 
     >>> import numpy, l3codec
     >>> file = l3codec.encode(numpy.zeros((20, 30), numpy.uint8))
@@ -16,14 +26,9 @@ class Limits:
     """
 
     max_pixels: int | None = None
-    """Of one image: by default 2**32."""
     max_image_bytes: int | None = None
-    """Of one decoded image: by default 8 GiB."""
     max_array_bytes: int | None = None
-    """Of one tensor, or of an original file that is read whole: by default 16 GiB. If you set it, it also
-    holds for the sum of a dict of tensors."""
     max_metadata_bytes: int | None = None
-    """Of one image's metadata, or an archive's directory: by default 64 MiB."""
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():

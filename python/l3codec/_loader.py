@@ -24,24 +24,39 @@ _SAMPLES_TO_GUESS_FROM = 8
 
 @dataclass(frozen=True)
 class Field:
-    """What a field's images become: by default [batch, channels, height, width]."""
+    """How a `Loader` turns one field's images into a tensor.
+
+    The default is uint8 RGB of shape [batch, 3, height, width].
+
+    Args:
+        channels: "gray", "rgb" or "rgba" converts any image to those colours, scaled to the range of
+            `dtype`: 0 to 255, 0 to 65535, or 0 to 1 for floats. A number from 1 to 4 takes the stored values
+            unscaled, as masks and depth maps need, from images with that many channels. The number 1 gives
+            the shape [batch, height, width].
+        dtype: uint8, uint16, float16, bfloat16 or float32, as a string or as PyTorch's or NumPy's type.
+        mean: The number to subtract from each value, or one for each channel, as in torchvision's
+            `Normalize`. It needs a float `dtype`.
+        std: The number to divide by after subtracting `mean`, or one for each channel.
+        pad: The value for pixels that the image does not cover, or one for each channel. It is not
+            normalised. For a mask, use your loss's `ignore_index`.
+        order: "chw" gives [batch, channels, height, width], and "hwc" gives [batch, height, width, channels].
+            Calling `permute(0, 3, 1, 2)` on the latter gives PyTorch's `channels_last` format.
+
+    >>> image = Field("rgb", "float16", mean=[0.485, 0.456, 0.406], std=[0.229, 0.224, 0.225])
+    >>> mask = Field(1, pad=255)
+    """
 
     channels: Literal["gray", "rgb", "rgba"] | int = "rgb"
-    """Colours, which a float holds as 0 to 1. Or a number of channels to take as they are stored, as
-    labels and depth need; 1 gives [batch, height, width]."""
     dtype: Any = "uint8"
-    """uint8, uint16, float16, bfloat16 or float32: by name, or as PyTorch's or NumPy's type."""
     _: KW_ONLY
     mean: float | Sequence[float] | None = None
     std: float | Sequence[float] | None = None
     pad: float | Sequence[float] = 0
-    """The final value where there is no image."""
     order: Literal["chw", "hwc"] = "chw"
-    """With "hwc" the channels come last. Its `permute(0, 3, 1, 2)` has PyTorch's `channels_last` format."""
 
 
 def _plain(field: Field) -> SimpleNamespace:
-    """A field as the native loader takes it."""
+    """Converts a field to the plain types that the native loader takes."""
     given = {"mean": field.mean, "std": field.std, "pad": field.pad}
     numbers = {name: None if value is None else np.ravel(value).tolist() for name, value in given.items()}
     dtype = getattr(field.dtype, "__name__", str(field.dtype)).removeprefix("torch.")
@@ -49,10 +64,11 @@ def _plain(field: Field) -> SimpleNamespace:
 
 
 def _guess(dataset: Dataset, name: str) -> Field | type[bytes]:
-    """What suits a field's first files. If they are bad images, their batch tells why."""
+    """Chooses a `Field` that suits a field's first files. Bad images are left for their batch to report."""
     found = []
     for sample in range(min(len(dataset), _SAMPLES_TO_GUESS_FROM)):
-        with suppress(_native.DataError, OSError):
+        # An `OSError` is raised, because a wrong guess would make good samples look bad.
+        with suppress(_native.DataError):
             found.append(dataset._native.describe(sample, name, dataset._limits))
     pixels = [pixel for pixel in found if pixel]
     if not pixels:
@@ -95,7 +111,7 @@ def _rank_and_world_size() -> tuple[int, int]:
 
 
 def _cuda_ordinal(device: str, tensors: str) -> int:
-    """The CUDA device to decode on. Raises `GpuError` with the reason if there can be none."""
+    """Returns the CUDA device to decode on. Raises `GpuError` with the reason if there can be none."""
     ordinal = int(device.partition(":")[2] or 0)
     if tensors == "numpy":
         raise _native.GpuError("NumPy arrays lie in host memory")
@@ -112,7 +128,7 @@ def _cuda_ordinal(device: str, tensors: str) -> int:
 
 
 class _EpochSetter:
-    """What Lightning finds as a loader's `sampler`, and tells the number of each epoch."""
+    """A stand-in for a sampler, whose `set_epoch` Lightning calls at the start of each epoch."""
 
     def __init__(self, loader: "Loader") -> None:
         self._loader = loader
@@ -123,39 +139,51 @@ class _EpochSetter:
 
 
 class Loader:
-    """Yields a dict for each batch, which it reads and decodes ahead on other threads.
+    """Yields batches of tensors, which it decodes on the GPU if it can. Use it instead of a `DataLoader`.
 
-    A batch has a tensor for each image field, a list for each field of bytes, and:
+    It reads and decodes ahead on its own threads, so it needs no worker processes and no sampler. Each batch
+    is a dict. It has a tensor for each image field, a list of `bytes` for each other field, and:
 
-    - "key": the samples' keys;
-    - "class": their class numbers, if the dataset has classes;
-    - "placement": on the CPU, the x, y, width, height and flip of the part of each that is shown.
+    - "key": a list of the samples' keys (see `Dataset`);
+    - "class": a tensor of their class numbers, if the dataset has classes;
+    - "placement": a CPU tensor with each sample's crop and flip, as rows of (x, y, width, height, flip).
 
     Args:
-        dataset: A `Dataset`, or the folder of one.
-        fields: A `Field`, or `bytes`, for each field that is wanted. By default all are: an 8-bit "image"
-            as RGB, other images as they are stored (a palette's indices), and other files as bytes.
-        crop: The height and width to crop or pad to. By default images are padded to the batch's largest.
-        random_crop: Crop at a random place, and not in the middle. A sample's images share it.
-        same_size: A sample whose images differ in size is bad. Turning this off needs `crop=None`.
-        flip: Swap left and right in a random half of the samples.
-        seed: With the epoch, it decides the order, crops and flips. All ranks need the same.
-        rank, world_size: By default `torch.distributed`'s, or else `torchrun`'s variables.
+        dataset: A `Dataset`, or the folder to open as one.
+        batch_size: The number of samples in a batch, on each rank.
+        fields: A dict from the name of each field to load to a `Field`, or to `bytes` for the file itself.
+            By default all fields are loaded: an 8-bit "image" as RGB, other images with their stored values
+            (so a palette mask gives its indices), and other files as bytes.
+        crop: The (height, width) to crop or pad every image to, or one number for both. By default images
+            are padded to the largest in their batch.
+        random_crop: Whether to crop at a random place instead of the centre. All images of a sample get the
+            same crop.
+        same_size: Whether a sample counts as bad if its images differ in size. False needs `crop=None`.
+        flip: Whether to flip a random half of the samples horizontally.
+        shuffle: Whether each epoch has its own random order.
+        seed: Together with the epoch, it decides the order, crops and flips. All ranks need the same seed.
+        drop_last: Whether to leave out the samples that would not fill a batch on every rank.
+        rank, world_size: This process's number and the number of processes, in distributed training. By
+            default they come from `torch.distributed`, or else from `torchrun`'s environment variables.
         device: "cuda" or "cuda:N" decodes on that GPU or raises `GpuError`. "cpu" decodes on the CPU.
-            "auto" takes the current CUDA device if it can; `decodes_on` tells.
-        tensors: Whose tensors to yield. With "dlpack", pass them to your library's `from_dlpack`.
-        on_error: "skip" leaves a bad sample out of its batch, with a warning that names it.
-        resident: Upload all coded images once, and keep them on the GPU.
-        prefetch: The batches that are made ahead.
-        threads: The threads that read and decode; by default one for each core.
+            "auto" uses the current CUDA device if it can, and otherwise the CPU.
+        tensors: The kind of tensor to yield. With "dlpack", pass each to your library's `from_dlpack`.
+        on_error: What to do with a bad sample, which is one that is damaged or does not suit its `Field`.
+            "skip" leaves it out of its batch, with a warning that names it. A failure of the system, such
+            as a missing file, a read error or a lack of memory, is always raised.
+        resident: Whether to upload all compressed images once, and keep them in GPU memory.
+        prefetch: The number of batches to prepare ahead.
+        threads: The number of threads that read and decode. The default, 0, means one for each core.
+
+    Attributes:
+        device: Where the tensors lie: "cpu" or "cuda:N".
+        decodes_on: A description of the device that decodes. If that is the CPU, it also says why.
     """
 
     device: str
-    """Where the tensors lie: "cpu" or "cuda:N"."""
     decodes_on: str
-    """Where it decodes and, if that is the CPU, why."""
+    # Lightning reads this from any loader that has a `sampler`.
     batch_sampler = None
-    """Lightning reads this from any loader that has a `sampler`."""
 
     def __init__(
         self,
@@ -260,7 +288,7 @@ class Loader:
                 ordinal = _cuda_ordinal(device, self._tensors)
                 native = _native.Loader(self.dataset._native, settings, ordinal)
                 self.device = f"cuda:{ordinal}"
-                self.decodes_on = f"{native.place()}, into CUDA's memory"
+                self.decodes_on = f"{native.decodes_on()}, into CUDA's memory"
                 return native
             except _native.GpuError as error:
                 if device != "auto":
@@ -272,12 +300,12 @@ class Loader:
         return _native.Loader(self.dataset._native, settings, None)
 
     def __len__(self) -> int:
-        """The batches in an epoch, which are as many on every rank."""
+        """Returns the number of batches in an epoch, which is the same on every rank."""
         return self._length
 
     @property
     def epoch(self) -> int:
-        """The current epoch, as after `load_state_dict`."""
+        """The current epoch. After `load_state_dict`, start your training loop from it."""
         return self._epoch
 
     @property
@@ -286,13 +314,16 @@ class Loader:
         return _EpochSetter(self)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        """Runs an epoch. That is the next one if any batch of the current one has been taken, unless
-        `set_epoch` or `load_state_dict` has been called since."""
+        """Iterates over one epoch.
+
+        Each new iterator starts the next epoch, even if the last one was left early. It stays in the current
+        epoch if that has yielded no batch yet, or was just chosen by `set_epoch` or `load_state_dict`.
+        """
         self._newest, self._running = object(), None
         return self._batches(self._newest)
 
     def _move_to(self, epoch: int, batch: int) -> None:
-        """It frees the batches that were made ahead."""
+        """Sets the position, and frees the batches that were prefetched."""
         self._native.restore(epoch, batch, self._settings)
         self._epoch, self._batch = epoch, batch
 
@@ -311,10 +342,10 @@ class Loader:
                     return self._move_to(self._epoch + 1, 0)
                 for cause in batch["skipped"]:
                     warnings.warn(f"skipped {cause}", stacklevel=2)
-                dressed = self._dress(batch) if batch["samples"] else None
+                result = self._to_dict(batch) if batch["samples"] else None
                 self._batch = number
-                if dressed:
-                    yield dressed
+                if result:
+                    yield result
         finally:
             if self._running is iterator:
                 # The loader may have been closed, or be a copy in a forked process.
@@ -328,7 +359,7 @@ class Loader:
             for warning in self._native.take_warnings():
                 warnings.warn(warning, stacklevel=3)
 
-    def _dress(self, batch: "_native._Batch") -> dict[str, Any]:
+    def _to_dict(self, batch: "_native._Batch") -> dict[str, Any]:
         dataset = self.dataset._native
         result = {name: self._from_dlpack(tensor) for name, tensor in batch["images"].items()}
         result.update(batch["bytes"])
@@ -342,7 +373,10 @@ class Loader:
         return result
 
     def set_epoch(self, epoch: int) -> None:
-        """Makes an epoch current. A position in it that was just loaded is kept."""
+        """Chooses the epoch that the next iterator runs, as `DistributedSampler.set_epoch` does.
+
+        Calling it is optional. If `load_state_dict` has just restored a position in this epoch, that is kept.
+        """
         epoch = _count("epoch", epoch, bits=63)
         is_kept_or_spent = epoch == self._epoch or (epoch, self._batch) == (self._epoch + 1, self._length)
         if self._resumes and not is_kept_or_spent:
@@ -359,12 +393,12 @@ class Loader:
             self._resumes, self._running = False, None
 
     def state_dict(self) -> dict[str, int]:
-        """The position after the last batch that was yielded. It is the same on every rank."""
+        """Returns the position after the last yielded batch, for a checkpoint. All ranks give the same."""
         position = {"epoch": self._epoch, "batch": self._batch}
         return {"version": _STATE_VERSION, **position, "settings": self._settings}
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
-        """Makes the next iterator go on from a position, with the same samples, crops and flips."""
+        """Makes the next iterator continue from a `state_dict`, with the same samples, crops and flips."""
         if state.get("version") != _STATE_VERSION:
             raise ValueError("it is not a state that this version of l3codec.Loader knows")
         self._native.restore(state["epoch"], state["batch"], state["settings"])
@@ -372,10 +406,10 @@ class Loader:
         self._resumes, self._running = True, None
 
     def close(self) -> None:
-        """Frees everything now, as dropping the loader or leaving `with` does. Your tensors stay valid.
+        """Stops the threads and frees the memory, as leaving a `with` block does. Your tensors stay valid.
 
-        Any thread may call it. It waits for a batch that another thread is taking, whose next one then
-        raises `ValueError`.
+        Any thread may call it. If another thread is waiting for a batch, it still gets that batch, and its
+        next request raises `ValueError`.
         """
         self._native.close()
 

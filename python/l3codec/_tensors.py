@@ -49,11 +49,15 @@ def compress(
     *,
     dtype: str | None = None,
 ) -> bytes:
-    """Returns the archive of a NumPy array, a PyTorch tensor, a state dict of tensors, or bytes.
+    """Compresses a NumPy array, a PyTorch tensor, a state dict or bytes without loss.
 
-    `decompress` gives back the same kind of thing with the same bits, and a state dict's `_metadata`.
-    Saved to a file, the archive is what `l3 compress` makes of a `.npy`, `.safetensors` or raw file. The
-    work runs on the CPU, so a tensor on a GPU is copied first. `dtype`, such as "bf16", says what bytes hold.
+    The result is called an archive. `decompress` turns it back into the same kind of object with the same
+    bits, including a state dict's `_metadata`. It is the same format that the command `l3 compress` writes
+    for a `.npy`, `.safetensors` or raw file.
+
+    Args:
+        data: What to compress. The work runs on the CPU, so a tensor on a GPU is copied first.
+        dtype: The type of the numbers in `data`, such as "bf16". Give it only if `data` is bytes.
 
     >>> weights = np.linspace(-1, 1, 10_000, dtype=np.float16)
     >>> archive = compress(weights)
@@ -70,7 +74,7 @@ def compress(
         return _compress([_npy_file(data)], None)
     if isinstance(data, Mapping) and "" in data:
         raise ValueError("a tensor's name cannot be empty")
-    # A lone tensor is known by its empty name.
+    # A single tensor is stored under the empty name, by which `decompress` recognises it.
     return _compress(_safetensors_file(data if isinstance(data, Mapping) else {"": data}), None)
 
 
@@ -146,7 +150,7 @@ def _safetensors_file(tensors: Mapping[str, Any]) -> list[npt.NDArray[np.uint8]]
 
 
 def _extras(archive: _native.Archive) -> dict[str, Any]:
-    """What `compress` noted in a .safetensors header. Another program's header gives nothing."""
+    """Returns what `compress` stored under `_EXTRAS_KEY`. This is empty for another program's header."""
     if archive.source() != "safetensors" or not archive.is_complete():
         return {}
     header = archive.read_header()
@@ -180,9 +184,9 @@ def _opened(data: _Archived, limits: Limits | None) -> Iterator[_native.Archive]
 
 
 def tensor_names(data: _Archived, *, limits: Limits | None = None) -> list[str]:
-    """The names of an archive's tensors, in order. No tensor is decoded."""
+    """Lists the tensors in an archive, given as its bytes or its path, without decoding any."""
     with _opened(data, limits) as archive:
-        # A damaged header costs only the order.
+        # If the header is damaged, the names are still known, and only their original order is lost.
         with contextlib.suppress(_native.DataError):
             return _names(archive, _extras(archive))
         return _names(archive, {})
@@ -191,11 +195,17 @@ def tensor_names(data: _Archived, *, limits: Limits | None = None) -> list[str]:
 def decompress(
     data: _Archived, name: str | None = None, *, as_bytes: bool = False, limits: Limits | None = None
 ) -> Any:
-    """Verifies and decodes an archive, given as its bytes or its path.
+    """Restores what `compress` or the command `l3 compress` was given. Damage raises `DataError`.
 
-    A `.npy` file gives a NumPy array, a `.safetensors` file a dict of PyTorch tensors on the CPU, and any
-    other its bytes. With `name`, only that tensor is read; if there is none, it raises KeyError. With
-    `as_bytes`, it gives the original file or the tensor's elements as bytes, whatever they hold.
+    Args:
+        data: The archive's bytes, or its path.
+        name: The only tensor to read. If there is no such tensor, this raises `KeyError`.
+        as_bytes: Whether to return the raw bytes of the original file, or of the tensor `name`.
+        limits: Bounds on the memory that the archive may ask for.
+
+    Returns:
+        A NumPy array for an array or a `.npy` file, a tensor for a tensor, a dict of tensors for a state dict
+        or a `.safetensors` file, and bytes for anything else. Tensors are PyTorch's, and lie on the CPU.
     """
     with _opened(data, limits) as archive:
         described = {tensor[0]: tensor for tensor in archive.tensors()}

@@ -1,10 +1,10 @@
 //! Archives of tensors and bytes.
 
 use crate::bytes::{Bytes, copy_of};
-use crate::codec::on_pool;
+use crate::error::to_exception;
 use crate::limits::{Limits, cpu_decoder};
-use crate::raised;
 use crate::tensor::Tensor;
+use crate::threads::on_pool;
 use l3_codec::Element;
 use l3_codec::archive::{self, CompressOptions};
 use l3_codec::memory::MemoryFile;
@@ -15,7 +15,7 @@ use std::fs::File;
 use std::io::{self, Cursor, Read, Seek};
 use std::path::PathBuf;
 
-/// Python's buffers, one after the other.
+/// Reads a list of Python buffers as one stream, and copies only one of them at a time.
 struct Pieces {
     buffers: std::vec::IntoIter<PyBuffer<u8>>,
     current: Cursor<Vec<u8>>,
@@ -34,12 +34,14 @@ impl Read for Pieces {
 
 #[pyfunction]
 pub fn compress(python: Python, pieces: Vec<PyBuffer<u8>>, dtype: Option<&str>) -> PyResult<Bytes> {
-    let dtype = dtype.map(str::parse).transpose().map_err(raised)?;
-    let options = dtype.into_iter().fold(CompressOptions::default(), CompressOptions::dtype);
+    let mut options = CompressOptions::default();
+    if let Some(dtype) = dtype {
+        options = options.dtype(dtype.parse().map_err(to_exception)?);
+    }
     let input = Pieces { buffers: pieces.into_iter(), current: Cursor::default() };
     let mut output = MemoryFile::default();
     on_pool(python, || archive::compress(input, &mut output, &options))?;
-    output.into_bytes().map(Bytes).map_err(raised)
+    output.into_bytes().map(Bytes).map_err(to_exception)
 }
 
 trait Source: Read + Seek + Send + Sync {}
@@ -67,8 +69,8 @@ impl Archive {
             Data::Bytes(bytes) => Box::new(Cursor::new(bytes)),
             Data::Path(path) => Box::new(File::open(path)?),
         };
-        let decoder = cpu_decoder(limits).map_err(raised)?;
-        python.detach(|| archive::Archive::open(reader, decoder)).map(Self).map_err(raised)
+        let decoder = cpu_decoder(limits).map_err(to_exception)?;
+        python.detach(|| archive::Archive::open(reader, decoder)).map(Self).map_err(to_exception)
     }
 
     fn source(&self) -> String {
@@ -83,7 +85,7 @@ impl Archive {
         self.0.tensors().map(|tensor| tensor.decoded_bytes).sum()
     }
 
-    /// Each one's name, type, shape and order.
+    /// Gives each tensor's name, type and shape, and whether it is in Fortran order.
     fn tensors(&self) -> Vec<(String, String, Vec<u64>, bool)> {
         let tensors = self.0.tensors().cloned();
         tensors

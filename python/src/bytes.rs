@@ -1,12 +1,12 @@
-//! Copies between Python's memory and Rust's, which raise an error where there is no memory for them.
+//! Copies between Python's memory and Rust's. They raise an exception if memory runs out.
 
-use crate::raised;
+use crate::error::to_exception;
 use l3_codec::memory;
 use pyo3::buffer::PyBuffer;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
-/// Becomes Python's `bytes`. The conversion of a plain `Vec<u8>` panics if Python is out of memory.
+/// This converts to Python's `bytes`. The conversion of a plain `Vec<u8>` panics if Python is out of memory.
 pub struct Bytes(pub Vec<u8>);
 
 impl<'py> IntoPyObject<'py> for Bytes {
@@ -22,9 +22,9 @@ impl<'py> IntoPyObject<'py> for Bytes {
     }
 }
 
-/// Copies a buffer, which another thread may write to once the GIL is released.
+/// Copies a buffer, because another thread may write to it once the GIL is released.
 pub fn copy_of(python: Python, buffer: &PyBuffer<u8>) -> PyResult<Vec<u8>> {
-    let mut bytes = memory::zeroed_bytes(buffer.item_count()).map_err(raised)?;
+    let mut bytes = memory::zeroed_bytes(buffer.item_count()).map_err(to_exception)?;
     buffer.copy_to_slice(python, &mut bytes)?;
     Ok(bytes)
 }

@@ -1,17 +1,18 @@
 //! Datasets, and packing them.
 
 use crate::bytes::Bytes;
-use crate::codec::{encode_options, on_pool, tensor_of};
+use crate::codec::{encode_options, tensor_of};
+use crate::error::to_exception;
 use crate::limits::{Limits, limits_of};
-use crate::raised;
 use crate::tensor::Tensor;
+use crate::threads::on_pool;
 use l3_codec::dataset::{self, Event, Fields, PackOptions, Report, UnpackOptions};
 use pyo3::prelude::*;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-/// Progress takes the GIL, so it is passed on only this often.
+/// Reporting progress takes the GIL, so it is done at most this often.
 const PROGRESS_PERIOD: Duration = Duration::from_millis(100);
 
 fn fields_of(patterns: &[(String, String)], classes: bool) -> Fields {
@@ -40,11 +41,14 @@ impl Dataset {
                 folder.display()
             )));
         }
-        let open = || match is_plain {
-            true => dataset::Dataset::open(&folder),
-            false => dataset::Dataset::from_folder(&folder, &fields_of(&patterns, classes)),
+        let open = || {
+            if is_plain {
+                dataset::Dataset::open(&folder)
+            } else {
+                dataset::Dataset::from_folder(&folder, &fields_of(&patterns, classes))
+            }
         };
-        python.detach(open).map(Self).map_err(raised)
+        python.detach(open).map(Self).map_err(to_exception)
     }
 
     fn __len__(&self) -> usize {
@@ -75,25 +79,31 @@ impl Dataset {
         self.0.warnings()
     }
 
-    /// Gives a file's pixels or, if it is no image, its bytes.
+    /// Gives these fields of a sample: an image's pixels, or any other file's bytes. The field that is named
+    /// `color_field` gets colours, and the others get their stored values.
     fn load(
         &self,
         python: Python,
         sample: usize,
-        field: &str,
-        colors: bool,
+        fields: Vec<String>,
+        color_field: &str,
         limits: Option<Limits>,
-    ) -> PyResult<Loaded> {
+    ) -> PyResult<Vec<Loaded>> {
         on_pool(python, || {
-            let file = self.0.read(sample, field)?;
-            match self.0.image_in(sample, field, &file, &limits_of(limits))? {
-                Some(image) => tensor_of(image, colors).map(Loaded::Pixels),
-                None => Ok(Loaded::File(Bytes(file))),
+            let mut reader = self.0.sample(sample);
+            let mut loaded = Vec::new();
+            for field in &fields {
+                let file = reader.read(field)?;
+                loaded.push(match reader.decode(field, &file, &limits_of(limits))? {
+                    Some(image) => Loaded::Pixels(tensor_of(image, field == color_field)?),
+                    None => Loaded::File(Bytes(file)),
+                });
             }
+            Ok(loaded)
         })
     }
 
-    /// Gives a file's channels and depth, or nothing if it is no image.
+    /// Gives a file's channels and depth, or `None` if it is not an image.
     fn describe(
         &self,
         python: Python,
@@ -102,14 +112,12 @@ impl Dataset {
         limits: Option<Limits>,
     ) -> PyResult<Option<(u8, u8)>> {
         let pixel = on_pool(python, || {
-            let file = self.0.read(sample, field)?;
+            let mut reader = self.0.sample(sample);
+            let file = reader.read(field)?;
             if l3_codec::is_l3(&file) {
                 return Ok(Some(l3_codec::info(&file)?.pixel_type));
             }
-            Ok(self
-                .0
-                .image_in(sample, field, &file, &limits_of(limits))?
-                .map(|image| image.pixel_type()))
+            Ok(reader.decode(field, &file, &limits_of(limits))?.map(|image| image.pixel_type()))
         })?;
         Ok(pixel.map(|pixel| (pixel.channels(), pixel.depth())))
     }
@@ -121,44 +129,65 @@ enum Loaded {
     File(Bytes),
 }
 
-/// A report's counts, and the unpaired files, the notes and the failures.
-type Outcome = ([u64; 6], [Vec<String>; 3]);
+/// The keyword arguments of an `l3codec.Report`.
+#[derive(IntoPyObject)]
+pub struct Outcome {
+    samples: usize,
+    files: usize,
+    shards: usize,
+    file_bytes: u64,
+    shard_bytes: u64,
+    unloadable: usize,
+    unpaired: Vec<String>,
+    notes: Vec<String>,
+    failed: Vec<String>,
+}
 
 /// Runs a job without the GIL. An exception in `progress`, or Ctrl-C, stops it.
-fn watched(
+fn run_with_progress(
     python: Python,
     progress: Option<Py<PyAny>>,
     job: impl FnOnce(&mut dyn FnMut(Event) -> ControlFlow<()>) -> l3_codec::Result<Report> + Send,
 ) -> PyResult<Outcome> {
-    let (mut lines, mut stop, mut told) = (<[Vec<String>; 3]>::default(), Ok(()), Instant::now());
+    let [mut unpaired, mut notes, mut failed] = [const { Vec::new() }; 3];
+    let mut stop = Ok(());
+    let mut last_call = Instant::now();
     let report = python.detach(|| {
         job(&mut |event| {
             match event {
                 Event::Progress { done, total, .. }
-                    if done == total || told.elapsed() > PROGRESS_PERIOD =>
+                    if done == total || last_call.elapsed() > PROGRESS_PERIOD =>
                 {
-                    told = Instant::now();
+                    last_call = Instant::now();
                     stop = Python::attach(|python| {
                         python.check_signals()?;
-                        progress.iter().try_for_each(|progress| {
-                            progress.call1(python, (done, total)).map(drop)
-                        })
+                        if let Some(progress) = &progress {
+                            progress.call1(python, (done, total))?;
+                        }
+                        PyResult::Ok(())
                     });
                 }
-                Event::Unpaired(path) => lines[0].push(path.into()),
-                Event::Note(line) => lines[1].push(line.into()),
-                Event::Failed(error) => lines[2].push(error.to_string()),
+                Event::Unpaired(path) => unpaired.push(path.into()),
+                Event::Note(line) => notes.push(line.into()),
+                Event::Failed(error) => failed.push(error.to_string()),
                 _ => {}
             }
             if stop.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         })
     });
     let Report { samples, files, shards, file_bytes, shard_bytes, unloadable, .. } =
-        stop.and(report.map_err(raised))?;
-    Ok((
-        [samples as u64, files as u64, shards as u64, file_bytes, shard_bytes, unloadable as u64],
-        lines,
-    ))
+        stop.and(report.map_err(to_exception))?;
+    Ok(Outcome {
+        samples,
+        files,
+        shards,
+        file_bytes,
+        shard_bytes,
+        unloadable,
+        unpaired,
+        notes,
+        failed,
+    })
 }
 
 #[derive(FromPyObject)]
@@ -186,7 +215,9 @@ pub fn pack(
         .shard_bytes(settings.shard_bytes)
         .limits(limits_of(settings.limits))
         .force(settings.force);
-    watched(python, progress, |listener| dataset::pack(source, output, &options, listener))
+    run_with_progress(python, progress, |listener| {
+        dataset::pack(source, output, &options, listener)
+    })
 }
 
 #[pyfunction]
@@ -199,5 +230,7 @@ pub fn unpack(
     progress: Option<Py<PyAny>>,
 ) -> PyResult<Outcome> {
     let options = UnpackOptions::default().limits(limits_of(limits)).force(force);
-    watched(python, progress, |listener| dataset::unpack(shards, output, &options, listener))
+    run_with_progress(python, progress, |listener| {
+        dataset::unpack(shards, output, &options, listener)
+    })
 }

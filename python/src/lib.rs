@@ -1,4 +1,4 @@
-//! `l3codec._native`. The package around it checks arguments and documents them.
+//! The extension module `l3codec._native`. The Python package around it checks and documents the arguments.
 
 mod archive;
 mod bytes;
@@ -6,47 +6,28 @@ mod codec;
 #[cfg(target_os = "linux")]
 mod cuda;
 mod dataset;
+mod error;
 mod limits;
 mod loader;
+mod settings;
 mod tensor;
-
-use l3_codec::ErrorKind;
-use pyo3::exceptions::{PyOSError, PyRuntimeError, PyValueError};
-use pyo3::prelude::*;
-
-pyo3::create_exception!(
-    l3codec,
-    DataError,
-    PyValueError,
-    "The data is damaged, unsupported or too large."
-);
-pyo3::create_exception!(l3codec, GpuError, PyRuntimeError, "There is no usable GPU, or it failed.");
-
-fn raised(error: l3_codec::Error) -> PyErr {
-    let message = error.to_string();
-    match error.kind() {
-        ErrorKind::InvalidArgument => PyValueError::new_err(message),
-        ErrorKind::Io => PyOSError::new_err(message),
-        ErrorKind::Gpu => GpuError::new_err(message),
-        _ => DataError::new_err(message),
-    }
-}
+mod threads;
 
 #[pymodule]
 mod _native {
     #[pymodule_export]
     use super::{
-        DataError, GpuError,
         archive::{Archive, compress},
         codec::{decode, encode},
         dataset::{Dataset, pack, unpack},
+        error::{DataError, GpuError},
         loader::Loader,
         tensor::Tensor,
     };
 
     #[pymodule_init]
     fn init(module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
-        std::sync::LazyLock::force(&super::codec::FIRST_PROCESS);
+        std::sync::LazyLock::force(&super::threads::FIRST_PROCESS);
         pyo3::types::PyModuleMethods::add(module, "__version__", env!("CARGO_PKG_VERSION"))
     }
 }

@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 
-/// `l3codec.Limits`.
+/// The attributes of an `l3codec.Limits`.
 #[derive(Clone, Copy, FromPyObject)]
 pub struct Limits {
     max_pixels: Option<u64>,
@@ -11,7 +11,7 @@ pub struct Limits {
     max_metadata_bytes: Option<u64>,
 }
 
-/// The library's defaults, but for what is given.
+/// Gives the library's default limits, overridden by those that are set.
 pub fn limits_of(given: Option<Limits>) -> l3_codec::Limits {
     use l3_codec::Limits as Native;
     let Some(given) = given else { return Native::default() };

@@ -2,130 +2,16 @@
 
 use crate::bytes::Bytes;
 use crate::dataset::Dataset;
-use crate::limits::{Limits, limits_of};
+use crate::error::{AFTER_FORK, GpuError, to_exception};
+use crate::settings::{Field, Settings};
 use crate::tensor::Tensor;
-use crate::{GpuError, raised};
-use l3_codec::dataset::{self, Fit, Images, LoaderOptions, Placement, State};
-use l3_codec::{Channels, Element, Layout};
+use l3_codec::Element;
+use l3_codec::dataset::{self, Images, Placement, State};
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
-
-#[derive(FromPyObject)]
-enum ChannelChoice {
-    Stored(u8),
-    Named(String),
-}
-
-/// `l3codec.Field`.
-#[derive(FromPyObject)]
-struct Field {
-    channels: ChannelChoice,
-    dtype: String,
-    mean: Option<Vec<f32>>,
-    std: Option<Vec<f32>>,
-    pad: Vec<f32>,
-    order: String,
-}
-
-fn choose<T: Copy>(what: &str, name: &str, choices: &[(&str, T)]) -> PyResult<T> {
-    let found = choices.iter().find(|(known, _)| *known == name).map(|&(_, choice)| choice);
-    let names = || choices.iter().map(|(known, _)| known).collect::<Vec<_>>();
-    found.ok_or_else(|| {
-        PyValueError::new_err(format!("{what} is one of {:?}, not {name:?}", names()))
-    })
-}
-
-impl Field {
-    fn layout(&self, (height, width): (u32, u32)) -> PyResult<Layout> {
-        use Element::{BF16, F16, F32, U8, U16};
-        let channels = match &self.channels {
-            ChannelChoice::Stored(count) => Channels::Stored(*count),
-            ChannelChoice::Named(name) => choose(
-                "channels",
-                name,
-                &[("gray", Channels::Gray), ("rgb", Channels::Rgb), ("rgba", Channels::Rgba)],
-            )?,
-        };
-        let elements = [
-            ("uint8", U8),
-            ("uint16", U16),
-            ("float16", F16),
-            ("bfloat16", BF16),
-            ("float32", F32),
-        ];
-        let layout = Layout::new(width, height, channels, choose("dtype", &self.dtype, &elements)?);
-        let layout = layout
-            .planar(choose("order", &self.order, &[("chw", true), ("hwc", false)])?)
-            .pad(&self.pad);
-        Ok(match (self.mean.as_deref(), self.std.as_deref()) {
-            (None, None) => layout,
-            (mean, deviation) => {
-                layout.normalize(mean.unwrap_or(&[0.0]), deviation.unwrap_or(&[1.0]))
-            }
-        })
-    }
-
-    fn shape(&self, samples: usize, layout: &Layout) -> Vec<i64> {
-        let (width, height) = layout.size();
-        let mut shape = vec![samples as i64, height.into(), width.into()];
-        if layout.channels() != Channels::Stored(1) {
-            shape.insert(if self.order == "hwc" { 3 } else { 1 }, layout.channels().count().into());
-        }
-        shape
-    }
-}
-
-#[derive(FromPyObject)]
-#[pyo3(from_item_all)]
-pub struct Settings {
-    batch_size: usize,
-    images: Vec<(String, Field)>,
-    bytes: Vec<String>,
-    crop: Option<(u32, u32)>,
-    random_crop: bool,
-    same_size: bool,
-    flip: bool,
-    shuffle: bool,
-    seed: u64,
-    rank: usize,
-    world_size: usize,
-    drop_last: bool,
-    skip_bad: bool,
-    resident: bool,
-    prefetch: usize,
-    threads: usize,
-    limits: Option<Limits>,
-}
-
-impl Settings {
-    fn options(&self) -> PyResult<LoaderOptions> {
-        let mut options = LoaderOptions::new(self.batch_size);
-        for (name, field) in &self.images {
-            options = options.image(name, field.layout(self.crop.unwrap_or((1, 1)))?);
-        }
-        let fit = match self.crop {
-            Some(_) if self.random_crop => Fit::RandomCrop,
-            Some(_) => Fit::CenterCrop,
-            None => Fit::Largest,
-        };
-        Ok((self.bytes.iter().fold(options, |options, name| options.bytes(name)))
-            .fit(fit)
-            .same_size(self.same_size)
-            .flip(self.flip)
-            .shuffle(self.shuffle)
-            .seed(self.seed)
-            .rank(self.rank, self.world_size)
-            .drop_last(self.drop_last)
-            .skip_bad(self.skip_bad)
-            .resident(self.resident)
-            .prefetch(self.prefetch)
-            .limits(limits_of(self.limits))
-            .threads(self.threads))
-    }
-}
 
 enum Engine {
     Cpu(dataset::Loader<Vec<u8>>),
@@ -133,7 +19,8 @@ enum Engine {
     Cuda(dataset::Loader<crate::cuda::Lease>),
 }
 
-/// Evaluates `$body` for the loader of either engine. `$tensor` wraps its kind of memory.
+/// Evaluates `$body` for the loader of either engine. `$tensor` is bound to the function that makes a
+/// `Tensor` from that engine's memory.
 macro_rules! with_loader {
     ($engine:expr, |$loader:ident $(, $tensor:ident)?| $body:expr) => {
         match $engine {
@@ -159,21 +46,23 @@ struct Batch {
     skipped: Vec<String>,
 }
 
-/// Any thread may call it. The lock is waited for only without the GIL.
+/// Any thread may call its methods. They release the GIL before they wait for the lock, which avoids deadlock.
 #[pyclass(frozen, module = "l3codec._native")]
 pub struct Loader {
-    /// Nothing once it is closed.
+    /// This is `None` once the loader is closed.
     engine: Mutex<Option<Engine>>,
-    /// It is set before `close` waits for the lock, so that a busy thread cannot keep taking that.
+    /// `close` sets this before it waits for the lock. Otherwise a thread that takes batches in a loop could
+    /// win the lock every time, and `close` would never get it.
     is_closed: AtomicBool,
     is_on_gpu: bool,
     fields: BTreeMap<String, Field>,
+    /// The ID of the process that made the loader.
     process: u32,
 }
 
 #[pymethods]
 impl Loader {
-    /// `cuda` is the number of a CUDA device.
+    /// `cuda` is the number of the CUDA device to decode on, or `None` for the CPU.
     #[new]
     fn new(
         python: Python,
@@ -183,11 +72,11 @@ impl Loader {
     ) -> PyResult<Self> {
         let (dataset, options) = (dataset.0.clone(), settings.options()?);
         let engine = match cuda {
-            None => Engine::Cpu(dataset::Loader::new(dataset, options).map_err(raised)?),
+            None => Engine::Cpu(dataset::Loader::new(dataset, options).map_err(to_exception)?),
             #[cfg(target_os = "linux")]
             Some(ordinal) => {
                 let gpu = crate::cuda::Gpu::shared(python, ordinal).map_err(GpuError::new_err)?;
-                Engine::Cuda(python.detach(|| gpu.loader(dataset, options)).map_err(raised)?)
+                Engine::Cuda(python.detach(|| gpu.loader(dataset, options)).map_err(to_exception)?)
             }
             #[cfg(not(target_os = "linux"))]
             Some(_) => {
@@ -204,7 +93,7 @@ impl Loader {
         })
     }
 
-    fn place(&self, python: Python) -> PyResult<String> {
+    fn decodes_on(&self, python: Python) -> PyResult<String> {
         self.with_engine(python, |engine| Ok(with_loader!(engine, |loader| loader.to_string())))
     }
 
@@ -214,7 +103,7 @@ impl Loader {
         })
     }
 
-    /// The checksum in its states.
+    /// Gives the checksum of the settings that a saved state holds.
     fn settings(&self, python: Python) -> PyResult<u32> {
         self.with_engine(python, |engine| {
             Ok(with_loader!(engine, |loader| loader.state().settings))
@@ -226,7 +115,7 @@ impl Loader {
         self.with_engine(python, |engine| with_loader!(engine, |loader| loader.restore(state)))
     }
 
-    /// A loader that is closed has none.
+    /// Gives the new warnings, or none if the loader is closed.
     fn take_warnings(&self, python: Python) -> Vec<String> {
         let take = |engine: &mut Engine| Ok(with_loader!(engine, |loader| loader.take_warnings()));
         self.with_engine(python, take).unwrap_or_default()
@@ -303,7 +192,7 @@ impl Loader {
             let in_use = || {
                 PyRuntimeError::new_err("another thread is using the loader, or was at the fork")
             };
-            work(self.lock().ok_or_else(in_use)?.as_mut().ok_or_else(closed)?).map_err(raised)
+            work(self.lock().ok_or_else(in_use)?.as_mut().ok_or_else(closed)?).map_err(to_exception)
         })
     }
 
@@ -316,9 +205,6 @@ impl Loader {
         *engine = None;
     }
 }
-
-pub const AFTER_FORK: &str = "the GPU cannot be used after a fork: use the loader in the main process, \
-                              start workers with 'spawn', or pass device='cpu'";
 
 impl Drop for Loader {
     fn drop(&mut self) {

@@ -1,33 +1,32 @@
-//! Memory that other libraries take through DLPack, without a copy.
+//! Tensors that other libraries import through DLPack, without a copy.
 
+use dlpark::ffi::{
+    DLDataType, DLDataTypeCode, DLDevice, DLManagedTensor, DLManagedTensorVersioned,
+};
+use dlpark::metadata::Dynamic;
+use dlpark::{Managed, ManagedTensorBase};
 use l3_codec::Element;
-use pyo3::ffi;
+use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
-use std::ffi::{CStr, c_void};
+use std::ptr;
 use std::sync::Arc;
 
-/// DLPack's device types.
-const HOST: i32 = 1;
-#[cfg(target_os = "linux")]
-const CUDA: i32 = 2;
-
-/// A packed array, which is freed when it and all that took it are gone.
+/// A contiguous array. Its memory is freed when it and every tensor that was imported from it are gone.
 #[pyclass(frozen, module = "l3codec._native")]
-#[derive(Clone)]
 pub struct Tensor {
-    _owner: Arc<dyn Send + Sync>,
+    owner: Arc<dyn Send + Sync>,
     address: usize,
-    device: (i32, i32),
+    device: DLDevice,
     shape: Vec<i64>,
     element: Element,
 }
 
-/// The widest element that a consumer may take bytes for is a complex number of two `f64`.
+/// A consumer may view the bytes as any type. The widest is a complex number of two `f64`.
 type Aligned = u128;
 
 impl Tensor {
     /// Takes bytes that hold exactly the shape's elements. They are copied only if they are not aligned,
-    /// which the usual allocators never cause.
+    /// which does not happen with the usual allocators.
     pub fn on_host(
         mut bytes: Vec<u8>,
         shape: Vec<i64>,
@@ -47,7 +46,7 @@ impl Tensor {
             bytes.copy_within(..length, start);
         }
         let address = bytes.as_mut_ptr().expose_provenance() + start;
-        Ok(Self { _owner: Arc::new(bytes), address, device: (HOST, 0), shape, element })
+        Ok(Self { owner: Arc::new(bytes), address, device: DLDevice::CPU, shape, element })
     }
 
     #[cfg(target_os = "linux")]
@@ -58,12 +57,32 @@ impl Tensor {
     ) -> l3_codec::Result<Self> {
         let fits = byte_count(&shape, element).is_some_and(|bytes| bytes <= lease.bytes());
         assert!(fits, "the shape exceeds the buffer");
-        let (address, device) = (lease.address(), (CUDA, lease.ordinal()));
-        Ok(Self { _owner: Arc::new(lease), address, device, shape, element })
+        let (address, device) = (lease.address(), DLDevice::cuda(lease.ordinal()));
+        Ok(Self { owner: Arc::new(lease), address, device, shape, element })
+    }
+
+    /// Describes the tensor in one of DLPack's two structures, which shares the ownership of the memory.
+    fn export<M: ManagedTensorBase>(&self) -> PyResult<Managed<M>> {
+        let code = match self.element {
+            Element::F16 | Element::F32 => DLDataTypeCode::FLOAT,
+            Element::BF16 => DLDataTypeCode::BFLOAT,
+            _ => DLDataTypeCode::UINT,
+        };
+        // DLPack asks for a null pointer in a tensor without elements.
+        let address = if self.shape.contains(&0) { 0 } else { self.address };
+        let prepared = Dynamic::compact(&self.shape[..]).prepare::<M>();
+        let prepared = prepared.map_err(|error| PyBufferError::new_err(error.to_string()))?;
+        let mut tensor = prepared.initialize(Box::new(self.owner.clone()));
+        tensor
+            .set_data(ptr::with_exposed_provenance_mut(address))
+            .set_device(self.device)
+            .set_dtype(DLDataType::scalar(code, 8 * self.element.bytes() as u8));
+        // SAFETY: the constructors checked that the memory holds the shape, and the context keeps it alive.
+        Ok(unsafe { tensor.finish() })
     }
 }
 
-/// The bytes that a consumer will read. Nothing if a side is negative, or the count overflows.
+/// Counts the bytes that a consumer will read. It gives `None` if a side is negative, or the count overflows.
 fn byte_count(shape: &[i64], element: Element) -> Option<u64> {
     shape
         .iter()
@@ -73,7 +92,7 @@ fn byte_count(shape: &[i64], element: Element) -> Option<u64> {
 #[pymethods]
 impl Tensor {
     fn __dlpack_device__(&self) -> (i32, i32) {
-        self.device
+        (self.device.device_type.0 as i32, self.device.device_id)
     }
 
     /// The pixels are complete, so no stream has to wait for them.
@@ -87,129 +106,13 @@ impl Tensor {
         copy: Option<bool>,
     ) -> PyResult<Bound<'py, PyAny>> {
         drop(stream);
-        if copy == Some(true) || dl_device.is_some_and(|device| device != self.device) {
-            return Err(pyo3::exceptions::PyBufferError::new_err(
-                "the tensor is lent as it is; copy it afterwards",
-            ));
+        if copy == Some(true) || dl_device.is_some_and(|device| device != self.__dlpack_device__())
+        {
+            return Err(PyBufferError::new_err("the tensor is lent as it is; copy it afterwards"));
         }
         match max_version {
-            Some((1.., _)) => capsule::<Versioned>(python, self),
-            _ => capsule::<Unversioned>(python, self),
+            Some((1.., _)) => self.export::<DLManagedTensorVersioned>()?.into_pyobject(python),
+            _ => self.export::<DLManagedTensor>()?.into_pyobject(python),
         }
-    }
-}
-
-/// `DLTensor`.
-#[repr(C)]
-struct Description {
-    data: *mut c_void,
-    device: [i32; 2],
-    dimensions: i32,
-    code: u8,
-    bits: u8,
-    lanes: u16,
-    shape: *const i64,
-    strides: *const i64,
-    byte_offset: u64,
-}
-
-/// `DLManagedTensor`.
-#[repr(C)]
-struct Unversioned {
-    description: Description,
-    context: *mut c_void,
-    deleter: unsafe extern "C" fn(*mut Self),
-}
-
-/// `DLManagedTensorVersioned`.
-#[repr(C)]
-struct Versioned {
-    version: [u32; 2],
-    context: *mut c_void,
-    deleter: unsafe extern "C" fn(*mut Self),
-    flags: u64,
-    description: Description,
-}
-
-trait Managed {
-    /// A capsule's name, until a consumer takes over the duty to call the deleter.
-    const NAME: &CStr;
-
-    fn new(description: Description) -> Self;
-}
-
-impl Managed for Unversioned {
-    const NAME: &CStr = c"dltensor";
-
-    fn new(description: Description) -> Self {
-        Self { description, context: std::ptr::null_mut(), deleter: delete }
-    }
-}
-
-impl Managed for Versioned {
-    const NAME: &CStr = c"dltensor_versioned";
-
-    fn new(description: Description) -> Self {
-        Self {
-            version: [1, 0],
-            context: std::ptr::null_mut(),
-            deleter: delete,
-            flags: 0,
-            description,
-        }
-    }
-}
-
-/// What a consumer is given, followed by all that it points to.
-#[repr(C)]
-struct Loan<M> {
-    managed: M,
-    tensor: Tensor,
-    strides: Vec<i64>,
-}
-
-unsafe extern "C" fn delete<M>(managed: *mut M) {
-    // SAFETY: it is the first field of a boxed `Loan`, and DLPack calls a deleter once.
-    drop(unsafe { Box::from_raw(managed.cast::<Loan<M>>()) });
-}
-
-unsafe extern "C" fn delete_unless_taken<M: Managed>(capsule: *mut ffi::PyObject) {
-    // SAFETY: Python passes the live capsule. While it has its first name, it owns its loan.
-    unsafe {
-        if ffi::PyCapsule_IsValid(capsule, M::NAME.as_ptr()) == 1 {
-            delete::<M>(ffi::PyCapsule_GetPointer(capsule, M::NAME.as_ptr()).cast());
-        }
-    }
-}
-
-fn capsule<'py, M: Managed>(python: Python<'py>, tensor: &Tensor) -> PyResult<Bound<'py, PyAny>> {
-    let tensor = tensor.clone();
-    let strides: Vec<i64> =
-        (1..=tensor.shape.len()).map(|next| tensor.shape[next..].iter().product()).collect();
-    let managed = M::new(Description {
-        data: std::ptr::with_exposed_provenance_mut(if tensor.shape.contains(&0) {
-            0
-        } else {
-            tensor.address
-        }),
-        device: tensor.device.into(),
-        dimensions: tensor.shape.len() as i32,
-        code: match tensor.element {
-            Element::F16 | Element::F32 => 2,
-            Element::BF16 => 4,
-            _ => 1,
-        },
-        bits: 8 * tensor.element.bytes() as u8,
-        lanes: 1,
-        shape: tensor.shape.as_ptr(),
-        strides: strides.as_ptr(),
-        byte_offset: 0,
-    });
-    let loan = Box::into_raw(Box::new(Loan { managed, tensor, strides }));
-    // SAFETY: the thread is attached, the name is static, and the destructor suits the pointer.
-    unsafe {
-        let capsule =
-            ffi::PyCapsule_New(loan.cast(), M::NAME.as_ptr(), Some(delete_unless_taken::<M>));
-        Bound::from_owned_ptr_or_err(python, capsule)
     }
 }

@@ -1,3 +1,4 @@
+import inspect
 import json
 import threading
 import time
@@ -195,6 +196,26 @@ def test_a_bad_sample_is_named(tmp_path, device):
         with pytest.warns(UserWarning, match="02_ids.png"):
             batches = list(Loader(dataset, size, device=device, on_error="skip"))
         assert sum(len(batch["image"]) for batch in batches) == SAMPLES - 1
+
+
+@pytest.mark.parametrize("resident", [False, True])
+def test_a_missing_file_is_raised_and_never_skipped(tmp_path: Path, device: str, resident: bool) -> None:
+    folder = write_streets(tmp_path)
+    dataset = l3codec.Dataset(folder, FIELDS)
+    (folder / "masks/12_ids.png").unlink()
+    loader = Loader(dataset, 4, device=device, on_error="skip", resident=resident)
+    with pytest.raises(FileNotFoundError, match="12_ids.png"):
+        list(loader)
+    # The first samples are read to choose the default fields.
+    (folder / "labels/00.txt").unlink()
+    with pytest.raises(FileNotFoundError, match="00.txt"):
+        Loader(dataset, 4, device=device, on_error="skip")
+
+
+def test_help_explains_every_argument() -> None:
+    for item in (l3codec.Field, Loader, l3codec.Dataset, l3codec.Limits, l3codec.pack, l3codec.decompress):
+        for name in inspect.signature(item).parameters:
+            assert f" {name}:" in item.__doc__ or f" {name}," in item.__doc__, (item, name)
 
 
 def test_other_libraries_take_the_tensors(shards):

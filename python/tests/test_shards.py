@@ -59,5 +59,5 @@ def test_a_dataset_gives_any_sample(shards):
     np.testing.assert_array_equal(dataset[4]["image"], picture(4))
     with pytest.raises(IndexError):
         dataset[SAMPLES]
-    with pytest.raises(OSError, match="missing"):
+    with pytest.raises(FileNotFoundError, match="missing"):
         l3codec.Dataset(shards / "missing")

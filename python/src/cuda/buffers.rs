@@ -1,14 +1,7 @@
-//! Batches that wgpu decodes in Vulkan memory, which CUDA maps too.
-//!
-//! The loader hands out a batch only when Vulkan has finished it. Its memory is written again only
-//! when every tensor over it is gone, and CUDA has finished all that was queued by then on any stream.
-//! The host waits on both sides, so there is no shared semaphore. wgpu cannot record a release to
-//! `VK_QUEUE_FAMILY_EXTERNAL`; this relies on NVIDIA's driver needing none for a buffer.
+//! Opens a GPU in both APIs, and lends its loader buffers from a pool.
 
-mod driver;
-mod vulkan;
-
-use driver::{Context, Event, Mapping};
+use super::driver::{Context, Event, Mapping};
+use super::vulkan;
 use l3_codec::dataset::{Dataset, Loader, LoaderOptions};
 use l3_codec::gpu::{GpuDecoder, wgpu};
 use pyo3::Python;
@@ -17,15 +10,13 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-type Result<T> = std::result::Result<T, String>;
+/// If this many returned buffers have the right size but may still be read by CUDA, the pool waits for the
+/// oldest instead of allocating another.
+const MAX_BUSY: usize = 3;
+/// The pool keeps at most this many returned buffers, and frees the oldest. They pile up when batch sizes vary.
+const MAX_RETURNED: usize = 32;
 
-/// With so many returned buffers that fit and that CUDA may still read, waiting for the oldest takes
-/// the place of making another.
-const MOST_BUSY: usize = 3;
-/// Past so many returned buffers, the oldest is freed. Batches of changing sizes leave such.
-const MOST_RETURNED: usize = 32;
-
-/// The process that has opened a GPU, or 0.
+/// The ID of the process that has opened a GPU, or 0.
 static GPU_PROCESS: AtomicU32 = AtomicU32::new(0);
 
 fn is_forked() -> bool {
@@ -36,7 +27,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// One GPU, in both APIs.
+/// One GPU, opened in both Vulkan and CUDA.
 #[derive(Clone)]
 pub struct Gpu {
     decoder: Arc<GpuDecoder>,
@@ -44,12 +35,12 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    /// Each is opened once and never closed, as a driver can hang when devices come and go.
-    pub fn shared(python: Python, ordinal: i32) -> Result<Self> {
+    /// Each GPU is opened once and never closed, because a driver can hang when devices come and go.
+    pub fn shared(python: Python, ordinal: i32) -> Result<Self, String> {
         type Opened = (Arc<Context>, wgpu::Device, wgpu::Queue);
         static OPEN: Mutex<BTreeMap<i32, Opened>> = Mutex::new(BTreeMap::new());
         if is_forked() {
-            return Err(crate::loader::AFTER_FORK.into());
+            return Err(crate::error::AFTER_FORK.into());
         }
         GPU_PROCESS.store(std::process::id(), Ordering::Relaxed);
         python.detach(|| {
@@ -62,7 +53,7 @@ impl Gpu {
                     open.entry(ordinal).or_insert((context, device, queue)).clone()
                 }
             };
-            // A decoder of its own, so that its buffers go with the loader.
+            // Each loader gets its own decoder, so that the decoder's buffers are freed with the loader.
             Ok(Self { decoder: Arc::new(GpuDecoder::from_device(device, queue)), context })
         })
     }
@@ -77,7 +68,7 @@ impl Gpu {
     }
 }
 
-/// One allocation. CUDA's side is dropped first.
+/// One allocation, as both APIs see it. The order of the fields drops CUDA's mapping first.
 struct Slab {
     mapping: Mapping,
     buffer: wgpu::Buffer,
@@ -85,13 +76,13 @@ struct Slab {
 
 struct Pool {
     gpu: Gpu,
-    /// Oldest first. An event follows all CUDA work that may read its slab. It is recorded when
-    /// the pool next looks, so that dropping a tensor makes no CUDA call.
+    /// The slabs that no tensor uses, oldest first. Each one's event completes after all CUDA work that may
+    /// read it. The event is recorded at the next lease, so that dropping a tensor makes no CUDA call.
     returned: Mutex<VecDeque<(Slab, Option<Arc<Event>>)>>,
 }
 
 impl Pool {
-    fn lease(self: &Arc<Self>, bytes: u64) -> Result<Lease> {
+    fn lease(self: &Arc<Self>, bytes: u64) -> Result<Lease, String> {
         let size = vulkan::allocation_size(bytes);
         let slab = match self.take_returned(size)? {
             Some((slab, event)) => event.wait().map(|()| slab)?,
@@ -106,16 +97,16 @@ impl Pool {
         Ok(Lease { slab: Some(slab), pool: Arc::downgrade(self) })
     }
 
-    fn new_slab(&self, size: u64) -> Result<Slab> {
+    fn new_slab(&self, size: u64) -> Result<Slab, String> {
         let (buffer, memory) = vulkan::exportable_buffer(&self.gpu.decoder, size)?;
         Ok(Slab { mapping: self.gpu.context.import(memory)?, buffer })
     }
 
-    fn take_returned(&self, size: u64) -> Result<Option<(Slab, Arc<Event>)>> {
-        // Declared first, so that these are freed after the lock is released: freeing waits for CUDA.
+    fn take_returned(&self, size: u64) -> Result<Option<(Slab, Arc<Event>)>, String> {
+        // This is declared first so that it is dropped after the lock is released, because freeing waits for CUDA.
         let _surplus: Vec<_>;
         let mut returned = lock(&self.returned);
-        let surplus = returned.len().saturating_sub(MOST_RETURNED);
+        let surplus = returned.len().saturating_sub(MAX_RETURNED);
         _surplus = returned.drain(..surplus).collect();
         if returned.back().is_some_and(|(_, event)| event.is_none()) {
             let now = Arc::new(self.gpu.context.event_after_all_work()?);
@@ -125,7 +116,7 @@ impl Pool {
         let fitting: Vec<_> = (0..returned.len()).filter(fits).collect();
         let Some(&oldest) = fitting.first() else { return Ok(None) };
         let event = returned[oldest].1.clone().expect("it was just recorded");
-        if fitting.len() < MOST_BUSY && !event.is_done()? {
+        if fitting.len() < MAX_BUSY && !event.is_done()? {
             return Ok(None);
         }
         Ok(returned.remove(oldest).map(|(slab, _)| (slab, event)))
@@ -134,7 +125,7 @@ impl Pool {
 
 /// The use of a slab for one field of one batch.
 pub struct Lease {
-    /// Nothing only while it is dropped.
+    /// This is `None` only during `drop`.
     slab: Option<Slab>,
     pool: Weak<Pool>,
 }
@@ -144,7 +135,7 @@ impl Lease {
         self.slab.as_ref().expect("it is not dropped")
     }
 
-    /// CUDA's pointer.
+    /// The memory's address in CUDA's address space.
     pub fn address(&self) -> usize {
         self.slab().mapping.address as usize
     }

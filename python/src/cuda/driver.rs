@@ -1,6 +1,7 @@
-//! The few calls of CUDA's driver that sharing memory takes. The library is loaded at run time.
+//! The few calls of CUDA's driver that are needed to share memory. The library is loaded at run time.
+//!
+//! A missing library or function is an error and not a panic, so that the loader can fall back to the CPU.
 
-use super::Result;
 use super::vulkan::Exported;
 use std::ffi::{CStr, c_char};
 use std::os::fd::{AsRawFd, IntoRawFd};
@@ -9,7 +10,7 @@ use std::sync::{Arc, LazyLock};
 /// A context, an event or imported memory: a pointer that any thread may pass to the driver.
 type Handle = usize;
 
-/// It is never unloaded, because the driver starts threads that run its code.
+/// The library is never unloaded, because the driver starts threads that run its code.
 static DRIVER: LazyLock<std::result::Result<libloading::Library, libloading::Error>> =
     // SAFETY: NVIDIA's driver may be loaded at any time.
     LazyLock::new(|| unsafe { libloading::Library::new("libcuda.so.1") });
@@ -60,7 +61,7 @@ macro_rules! call {
     };
 }
 
-fn checked(library: &libloading::Library, function: &str, status: i32) -> Result<()> {
+fn checked(library: &libloading::Library, function: &str, status: i32) -> Result<(), String> {
     if status == 0 {
         return Ok(());
     }
@@ -82,7 +83,7 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn open(ordinal: i32) -> Result<Self> {
+    pub fn open(ordinal: i32) -> Result<Self, String> {
         let library =
             DRIVER.as_ref().map_err(|error| format!("there is no NVIDIA driver: {error}"))?;
         let (mut device, mut handle, mut uuid) = (0, 0, [0; 16]);
@@ -97,8 +98,11 @@ impl Context {
     }
 
     /// Runs `work` with the context current, and leaves the thread as it was.
-    fn entered<T>(&self, work: impl FnOnce(&libloading::Library) -> Result<T>) -> Result<T> {
-        // SAFETY: the context is retained for good.
+    fn entered<T>(
+        &self,
+        work: impl FnOnce(&libloading::Library) -> Result<T, String>,
+    ) -> Result<T, String> {
+        // SAFETY: the context is retained and never released.
         unsafe { call!(self.library, "cuCtxPushCurrent_v2", self.handle => Handle)? };
         let result = work(self.library);
         // SAFETY: it pops what was pushed above.
@@ -106,7 +110,7 @@ impl Context {
         result
     }
 
-    pub fn import(self: &Arc<Self>, Exported { file, size }: Exported) -> Result<Mapping> {
+    pub fn import(self: &Arc<Self>, Exported { file, size }: Exported) -> Result<Mapping, String> {
         let handle = [file.as_raw_fd() as u64, 0];
         let description = MemoryDescription {
             kind: OPAQUE_FD,
@@ -120,7 +124,7 @@ impl Context {
         self.entered(|library| unsafe {
             let mut memory = 0;
             call!(library, "cuImportExternalMemory", &mut memory => *mut Handle, &description => *const MemoryDescription)?;
-            // The driver owns it now.
+            // The driver now owns the file descriptor.
             _ = file.into_raw_fd();
             let mut mapping = Mapping { context: self.clone(), memory, address: 0 };
             call!(library, "cuExternalMemoryGetMappedBuffer", &mut mapping.address => *mut u64, memory => Handle, &whole => *const BufferDescription)?;
@@ -128,14 +132,15 @@ impl Context {
         })
     }
 
-    /// An event that is done when all work queued so far, on any stream, is.
-    pub fn event_after_all_work(self: &Arc<Self>) -> Result<Event> {
+    /// Records an event that completes when all work queued so far, on any stream, has finished.
+    pub fn event_after_all_work(self: &Arc<Self>) -> Result<Event, String> {
         // SAFETY: the event is made here, in the current context.
         self.entered(|library| unsafe {
             let mut handle = 0;
             call!(library, "cuEventCreate", &mut handle => *mut Handle, EVENT_FLAGS => u32)?;
             let event = Event { context: self.clone(), handle };
-            // Drivers before 555 can only wait for it. An event that was never recorded counts as done.
+            // Drivers before 555 lack this call, so there the thread waits for the work instead.
+            // An event that was never recorded counts as done.
             call!(library, "cuCtxRecordEvent", self.handle => Handle, handle => Handle)
                 .or_else(|_| call!(library, "cuCtxSynchronize"))?;
             Ok(event)
@@ -158,7 +163,7 @@ impl Drop for Mapping {
             call!(library, "cuMemFree_v2", self.address => u64)?;
             call!(library, "cuDestroyExternalMemory", self.memory => Handle)
         });
-        // It fails only if CUDA is broken or shutting down, and takes the memory with it.
+        // This fails only if CUDA is broken or shutting down, and then the memory is freed anyway.
         freed.ok();
     }
 }
@@ -169,7 +174,7 @@ pub struct Event {
 }
 
 impl Event {
-    pub fn is_done(&self) -> Result<bool> {
+    pub fn is_done(&self) -> Result<bool, String> {
         self.context.entered(|library| {
             // SAFETY: the event lives as long as `self`.
             match unsafe { status_of!(library, "cuEventQuery", self.handle => Handle)? } {
@@ -179,7 +184,7 @@ impl Event {
         })
     }
 
-    pub fn wait(&self) -> Result<()> {
+    pub fn wait(&self) -> Result<(), String> {
         // SAFETY: the event lives as long as `self`.
         self.context.entered(|library| unsafe {
             call!(library, "cuEventSynchronize", self.handle => Handle)

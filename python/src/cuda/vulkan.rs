@@ -1,6 +1,5 @@
-//! wgpu buffers whose memory another API can import. wgpu's own are parts of larger allocations.
+//! wgpu buffers whose memory another API can import. wgpu's own cannot be exported, as they share allocations.
 
-use super::Result;
 use ash::{khr::external_memory_fd, vk};
 use l3_codec::gpu::GpuDecoder;
 use l3_codec::gpu::wgpu::{self, hal::api::Vulkan};
@@ -8,14 +7,14 @@ use std::os::fd::{FromRawFd, OwnedFd};
 
 const OPAQUE_FD: vk::ExternalMemoryHandleTypeFlags = vk::ExternalMemoryHandleTypeFlags::OPAQUE_FD;
 
-/// A dedicated allocation.
+/// A dedicated allocation, as a file descriptor that CUDA can import.
 pub struct Exported {
     pub file: OwnedFd,
     pub size: u64,
 }
 
 /// Opens the GPU that has this UUID.
-pub fn open(uuid: [u8; 16]) -> Result<(wgpu::Device, wgpu::Queue)> {
+pub fn open(uuid: [u8; 16]) -> Result<(wgpu::Device, wgpu::Queue), String> {
     let adapters = pollster::block_on(l3_codec::gpu::adapters());
     let adapter = adapters.iter().find(|adapter| uuid_of(adapter) == Some(uuid)).ok_or(
         "Vulkan does not see this GPU. Install the Vulkan loader (libvulkan1) and libegl1; \
@@ -25,7 +24,7 @@ pub fn open(uuid: [u8; 16]) -> Result<(wgpu::Device, wgpu::Queue)> {
         wgpu::DeviceDescriptor { required_limits: adapter.limits(), ..Default::default() };
     let (device, queue) = pollster::block_on(adapter.request_device(&descriptor))
         .map_err(|error| error.to_string())?;
-    // SAFETY: the device is only looked at.
+    // SAFETY: the device is only queried.
     let exports = unsafe { device.as_hal::<Vulkan>() }.is_some_and(|device| {
         device.enabled_device_extensions().contains(&external_memory_fd::NAME)
     });
@@ -38,7 +37,9 @@ fn uuid_of(adapter: &wgpu::Adapter) -> Option<[u8; 16]> {
     unsafe {
         let adapter = adapter.as_hal::<Vulkan>()?;
         let instance = adapter.shared_instance();
-        (instance.instance_api_version() >= vk::API_VERSION_1_1).then_some(())?;
+        if instance.instance_api_version() < vk::API_VERSION_1_1 {
+            return None;
+        }
         let mut properties = vk::PhysicalDeviceProperties2::default().push_next(&mut ids);
         instance
             .raw_instance()
@@ -47,7 +48,7 @@ fn uuid_of(adapter: &wgpu::Adapter) -> Option<[u8; 16]> {
     Some(ids.device_uuid)
 }
 
-/// At least `bytes`, in steps that let batches of about one size share allocations.
+/// Rounds `bytes` up, so that batches of similar sizes can reuse each other's allocations.
 pub fn allocation_size(bytes: u64) -> u64 {
     bytes.next_multiple_of((bytes.next_power_of_two() / 16).max(2 << 20))
 }
@@ -57,7 +58,11 @@ pub fn allocation_size(bytes: u64) -> u64 {
 /// # Safety
 ///
 /// The buffer is the device's, is bound to memory, has the usage `TRANSFER_DST`, and is used by nothing else.
-unsafe fn fill_with_zeros(gpu: &GpuDecoder, raw: &ash::Device, buffer: vk::Buffer) -> Result<()> {
+unsafe fn fill_with_zeros(
+    gpu: &GpuDecoder,
+    raw: &ash::Device,
+    buffer: vk::Buffer,
+) -> Result<(), String> {
     let mut encoder = gpu.device().create_command_encoder(&Default::default());
     let written = [vk::MemoryBarrier::default()
         .src_access_mask(vk::AccessFlags::TRANSFER_WRITE)
@@ -78,8 +83,8 @@ unsafe fn fill_with_zeros(gpu: &GpuDecoder, raw: &ash::Device, buffer: vk::Buffe
     polled.map(drop).map_err(|error| error.to_string())
 }
 
-/// Makes a buffer of zeros.
-pub fn exportable_buffer(gpu: &GpuDecoder, size: u64) -> Result<(wgpu::Buffer, Exported)> {
+/// Makes a buffer of zeros, and exports its memory.
+pub fn exportable_buffer(gpu: &GpuDecoder, size: u64) -> Result<(wgpu::Buffer, Exported), String> {
     let device = gpu.device();
     let failed = |error: vk::Result| format!("no {size} bytes of GPU memory for a batch: {error}");
     if size > device.limits().max_buffer_size {

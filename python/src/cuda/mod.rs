@@ -1,0 +1,12 @@
+//! Batches that wgpu decodes in Vulkan memory, which CUDA maps too.
+//!
+//! The loader hands out a batch only when Vulkan has finished it. Its memory is written again only
+//! when every tensor over it is gone, and CUDA has finished all that was queued by then on any stream.
+//! The host waits on both sides, so there is no shared semaphore. wgpu cannot record a release to
+//! `VK_QUEUE_FAMILY_EXTERNAL`; this relies on NVIDIA's driver needing none for a buffer.
+
+mod buffers;
+mod driver;
+mod vulkan;
+
+pub use buffers::{Gpu, Lease};

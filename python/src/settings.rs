@@ -1,0 +1,125 @@
+//! Converts the arguments of `l3codec.Loader` to the library's options.
+
+use crate::limits::{Limits, limits_of};
+use l3_codec::dataset::{Fit, LoaderOptions};
+use l3_codec::{Channels, Element, Layout};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+#[derive(FromPyObject)]
+enum ChannelChoice {
+    Stored(u8),
+    Named(String),
+}
+
+/// The attributes of an `l3codec.Field`.
+#[derive(FromPyObject)]
+pub struct Field {
+    channels: ChannelChoice,
+    dtype: String,
+    mean: Option<Vec<f32>>,
+    std: Option<Vec<f32>>,
+    pad: Vec<f32>,
+    order: String,
+}
+
+fn choose<T: Copy>(what: &str, name: &str, choices: &[(&str, T)]) -> PyResult<T> {
+    let found = choices.iter().find(|(known, _)| *known == name).map(|&(_, choice)| choice);
+    let names = || choices.iter().map(|(known, _)| known).collect::<Vec<_>>();
+    found.ok_or_else(|| {
+        PyValueError::new_err(format!("{what} is one of {:?}, not {name:?}", names()))
+    })
+}
+
+impl Field {
+    fn layout(&self, (height, width): (u32, u32)) -> PyResult<Layout> {
+        use Element::{BF16, F16, F32, U8, U16};
+        let channels = match &self.channels {
+            ChannelChoice::Stored(count) => Channels::Stored(*count),
+            ChannelChoice::Named(name) => choose(
+                "channels",
+                name,
+                &[("gray", Channels::Gray), ("rgb", Channels::Rgb), ("rgba", Channels::Rgba)],
+            )?,
+        };
+        let elements = [
+            ("uint8", U8),
+            ("uint16", U16),
+            ("float16", F16),
+            ("bfloat16", BF16),
+            ("float32", F32),
+        ];
+        let layout = Layout::new(width, height, channels, choose("dtype", &self.dtype, &elements)?);
+        let layout = layout
+            .planar(choose("order", &self.order, &[("chw", true), ("hwc", false)])?)
+            .pad(&self.pad);
+        Ok(match (self.mean.as_deref(), self.std.as_deref()) {
+            (None, None) => layout,
+            (mean, deviation) => {
+                layout.normalize(mean.unwrap_or(&[0.0]), deviation.unwrap_or(&[1.0]))
+            }
+        })
+    }
+
+    /// Gives the shape of this field's tensor in a batch of this many samples.
+    pub fn shape(&self, samples: usize, layout: &Layout) -> Vec<i64> {
+        let (width, height) = layout.size();
+        let mut shape = vec![samples as i64, height.into(), width.into()];
+        if layout.channels() != Channels::Stored(1) {
+            shape.insert(if self.order == "hwc" { 3 } else { 1 }, layout.channels().count().into());
+        }
+        shape
+    }
+}
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+pub struct Settings {
+    batch_size: usize,
+    pub images: Vec<(String, Field)>,
+    bytes: Vec<String>,
+    crop: Option<(u32, u32)>,
+    random_crop: bool,
+    same_size: bool,
+    flip: bool,
+    shuffle: bool,
+    seed: u64,
+    rank: usize,
+    world_size: usize,
+    drop_last: bool,
+    skip_bad: bool,
+    resident: bool,
+    prefetch: usize,
+    threads: usize,
+    limits: Option<Limits>,
+}
+
+impl Settings {
+    pub fn options(&self) -> PyResult<LoaderOptions> {
+        let mut options = LoaderOptions::new(self.batch_size);
+        for (name, field) in &self.images {
+            options = options.image(name, field.layout(self.crop.unwrap_or((1, 1)))?);
+        }
+        for name in &self.bytes {
+            options = options.bytes(name);
+        }
+        let fit = match self.crop {
+            Some(_) if self.random_crop => Fit::RandomCrop,
+            Some(_) => Fit::CenterCrop,
+            None => Fit::Largest,
+        };
+        Ok(options
+            .fit(fit)
+            .same_size(self.same_size)
+            .flip(self.flip)
+            .shuffle(self.shuffle)
+            .seed(self.seed)
+            .rank(self.rank, self.world_size)
+            .drop_last(self.drop_last)
+            .skip_bad(self.skip_bad)
+            .resident(self.resident)
+            .prefetch(self.prefetch)
+            .limits(limits_of(self.limits))
+            .threads(self.threads))
+    }
+}
