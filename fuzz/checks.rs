@@ -52,13 +52,13 @@ fn sealed_image(data: &[u8]) -> Option<Vec<u8>> {
     Some([&file, sums.as_flattened()].concat())
 }
 
-/// Tells whether it decoded. It lies between two sound files, which it must not affect.
+/// Tells whether it decoded. It lies between two valid files, which it must not affect.
 pub fn image(data: &[u8], decoders: &[Decoder]) -> bool {
     let file = sealed_image(data).unwrap_or(data.into());
     let neighbour = Image::new(3, 2, PixelType::GRAY8, vec![1, 2, 3, 5, 8, 13]).unwrap();
-    let sound = l3_codec::encode(&neighbour, &Default::default()).unwrap();
+    let valid = l3_codec::encode(&neighbour, &Default::default()).unwrap();
     let results =
-        same_everywhere(decoders, |decoder| decoder.decode_batch(&[&sound, &file, &sound]));
+        same_everywhere(decoders, |decoder| decoder.decode_batch(&[&valid, &file, &valid]));
     assert!(results[0].as_ref() == Ok(&neighbour) && results[2].as_ref() == Ok(&neighbour));
 
     let Ok(info) = l3_codec::info(&file) else {
@@ -121,8 +121,8 @@ fn seal_array(coded: &mut [u8]) -> Option<()> {
 pub fn array(data: &[u8], decoders: &[Decoder]) -> bool {
     let mut coded = data[..data.len() / 4 * 4].to_vec();
     seal_array(&mut coded);
-    let sound = tensor::encode(&[7; 300], DType::F16).unwrap();
-    let decode = |decoder: &Decoder| decoder.decode_arrays(&[&sound, &coded, &sound]);
+    let valid = tensor::encode(&[7; 300], DType::F16).unwrap();
+    let decode = |decoder: &Decoder| decoder.decode_arrays(&[&valid, &coded, &valid]);
     // With several damaged blocks, a GPU may name another.
     let kinds = |results: Vec<l3_codec::Result<_>>| {
         Vec::from_iter(results.into_iter().map(|result| result.map_err(|error| error.kind())))

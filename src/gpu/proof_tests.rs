@@ -11,13 +11,15 @@ use super::device::status::Status;
 use super::encode::frame::Frame;
 use super::encoder::GpuEncoder;
 use super::wgpu::{self, BufferUsages as Usage, util::DeviceExt};
+use crate::codec::rans::syntax::DType;
+use crate::codec::simd::Level;
+use crate::cpu;
 use crate::error::{ErrorKind, Result};
 use crate::gpu_plan::sabotage::SABOTAGE;
 use crate::image::{Image, PixelType};
 use crate::layout::{Channels, Element, Layout, View};
 use crate::mode::Mode;
 use crate::options::EncodeOptions;
-use crate::tensor::{self, DType};
 use std::sync::LazyLock;
 
 /// These stop all of a step's workgroups, and only its first.
@@ -91,8 +93,10 @@ fn an_array_kernel_that_stops_is_an_error() {
     let raw: Vec<u8> = (0..600_000).map(|at| (at % 13) as u8).collect();
     for condition in CONDITIONS {
         let Some((gpu, _)) = open(Some(("main", condition))) else { return };
-        let coded =
-            gpu.upload_arrays(&[tensor::encode(&raw, DType::U8).unwrap()]).remove(0).unwrap();
+        let coded = gpu
+            .upload_arrays(&[cpu::array::encode(Level::Scalar, DType::U8, &raw).unwrap()])
+            .remove(0)
+            .unwrap();
         let output = GpuArray::new(&buffer_of(&gpu, &raw), 0, DType::U8, raw.len() as u64).unwrap();
         assert_unfinished(run(&gpu, |encoder| {
             gpu.record_arrays(encoder, &[ArrayRead::whole(&coded, &output)])
@@ -134,7 +138,10 @@ fn any_step_of_the_array_encoder_that_stops_leaves_the_size_0() {
             assert_eq!(size, 0, "{step:?}");
             assert_unfinished(result);
         } else {
-            assert_eq!((result, size), (Ok(()), tensor::encode(&raw, DType::U8).unwrap().len()));
+            assert_eq!(
+                (result, size),
+                (Ok(()), cpu::array::encode(Level::Scalar, DType::U8, &raw).unwrap().len())
+            );
         }
     }
 }
@@ -146,8 +153,10 @@ fn no_pass_exceeds_the_bytes_that_the_device_is_trusted_with() {
     let image = Image::new(2048, 5000, PixelType::GRAY8, vec![9; 2048 * 5000]).unwrap();
     let files = [&image, &gradient(), &image]
         .map(|image| crate::encode(image, &Default::default()).unwrap());
-    let coded =
-        gpu.upload_arrays(&[tensor::encode(image.pixels(), DType::U8).unwrap()]).remove(0).unwrap();
+    let coded = gpu
+        .upload_arrays(&[cpu::array::encode(Level::Scalar, DType::U8, image.pixels()).unwrap()])
+        .remove(0)
+        .unwrap();
     let output =
         GpuArray::new(&buffer_of(&gpu, image.pixels()), 0, DType::U8, coded.elements()).unwrap();
     let reads = [ArrayRead::whole(&coded, &output); 2];

@@ -320,7 +320,7 @@ fn packing_again_repeats_its_notes_and_replaces_the_first_releases_shards() {
     let manifest = format!(
         r#"{{"version":1,"shard":0,"fields":["image"],"classes":false,"files":1,"source":{source},"previous":0}}"#
     );
-    let (name, sound) = ("shards/shard-000000-of-000001.tar", tree.contents("shards"));
+    let (name, valid) = ("shards/shard-000000-of-000001.tar", tree.contents("shards"));
     let mut earlier = tar::Builder::new(Vec::new());
     let mut header = tar::Header::new_ustar();
     header.set_size(manifest.len() as u64);
@@ -329,5 +329,5 @@ fn packing_again_repeats_its_notes_and_replaces_the_first_releases_shards() {
         name,
         &[&earlier.get_ref()[..], &std::fs::read(tree.path(name)).unwrap()[1024..]].concat(),
     );
-    assert_eq!((pack().0.resumed, tree.contents("shards")), (0, sound));
+    assert_eq!((pack().0.resumed, tree.contents("shards")), (0, valid));
 }

@@ -267,7 +267,7 @@ fn blocks_that_change_places_are_an_error() {
 }
 
 #[test]
-fn damage_behind_sound_checksums_gets_the_same_verdict_everywhere() {
+fn damage_behind_valid_checksums_gets_the_same_result_everywhere() {
     let random = &mut Rng::with_seed(8);
     let mut damaged = Vec::new();
     for (raw, dtype) in random_batch(random, 120, 4) {

@@ -65,7 +65,7 @@ fn every_checksum_block_is_checked() {
 }
 
 #[test]
-fn damage_behind_sound_checksums_gets_one_verdict_and_spares_the_batch() {
+fn damage_behind_valid_checksums_gets_one_result_and_spares_the_batch() {
     let mut random = Rng::with_seed(7);
     let (mut files, mut untouched) = (Vec::new(), Vec::new());
     for _ in 0..600 {
@@ -85,7 +85,7 @@ fn damage_behind_sound_checksums_gets_one_verdict_and_spares_the_batch() {
         files.extend([parts.sealed(), file]);
         untouched.push(image);
     }
-    let expected = assert_same_verdicts(&files);
+    let expected = assert_same_results(&files);
     let is_damaged_patch = |result: &&l3_codec::Result<_>| {
         result.as_ref().is_err_and(|error| error.to_string().ends_with("is damaged"))
     };

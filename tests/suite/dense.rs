@@ -113,7 +113,7 @@ fn random_streams_of_every_length_decode_alike() {
             files.push(parts.sealed());
         }
     }
-    assert!(assert_same_verdicts(&files).iter().flatten().count() > 100);
+    assert!(assert_same_results(&files).iter().flatten().count() > 100);
 }
 
 /// A flipped low bit or weight changes the pixels and not the lengths, and so reaches predictions
@@ -133,8 +133,8 @@ fn every_flipped_bit_of_a_predicted_patch_decodes_alike() {
             }));
         }
     }
-    let sound = assert_same_verdicts(&files).iter().flatten().count();
-    assert!(sound > files.len() / 4 && sound < files.len() * 9 / 10, "{sound} of {}", files.len());
+    let valid = assert_same_results(&files).iter().flatten().count();
+    assert!(valid > files.len() / 4 && valid < files.len() * 9 / 10, "{valid} of {}", files.len());
 }
 
 #[test]

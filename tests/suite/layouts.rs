@@ -76,7 +76,7 @@ fn a_crop_reads_only_the_patches_under_it() {
 }
 
 #[test]
-fn damage_behind_the_checksums_gets_one_verdict_within_a_crop() {
+fn damage_behind_the_checksums_gets_one_result_within_a_crop() {
     let mut random = Rng::with_seed(53);
     let mut refused = 0;
     for _ in 0..60 {
@@ -125,7 +125,7 @@ fn a_view_that_does_not_suit_fails_alone_and_leaves_its_slot() {
 }
 
 #[test]
-fn an_unsound_layout_fails_the_call() {
+fn an_invalid_layout_fails_the_call() {
     let bytes = || Layout::new(4, 4, Channels::Rgb, Element::U8);
     let floats = || Layout::new(4, 4, Channels::Rgb, Element::F32);
     let layouts = [

@@ -2,7 +2,7 @@
 //!
 //! The golden files named `random-*` are of this kind. To make some for a new version, set `L3_RANDOM_FOLDER`.
 
-use crate::support::{Parts, assert_same_verdicts, decoders, pixel_types};
+use crate::support::{Parts, assert_same_results, decoders, pixel_types};
 use fastrand::Rng;
 use l3_codec::PixelType;
 
@@ -214,7 +214,7 @@ fn every_backend_decodes_random_valid_images_alike() {
         files.push(random_image_file(random, pixel, number % 3 != 0));
         keep(format!("random-{number}-{pixel}.l3"), &files[number]);
     }
-    for (number, result) in assert_same_verdicts(&files).into_iter().enumerate() {
+    for (number, result) in assert_same_results(&files).into_iter().enumerate() {
         assert!(result.is_ok(), "file {number}: {result:?}");
     }
 }

@@ -38,14 +38,14 @@ fn files_lost(tree: &Tree, damaged: &[u8]) -> usize {
     fs::remove_dir_all(tree.path("out")).ok();
     let force = UnpackOptions::default().force(true).threads(1);
     let report = dataset::unpack(tree.path("shards"), tree.path("out"), &force, go_on).unwrap();
-    let (sound, restored) = (tree.contents("in"), tree.contents("out"));
+    let (valid, restored) = (tree.contents("in"), tree.contents("out"));
     assert!(
-        restored.iter().all(|(name, bytes)| sound.get(name) == Some(bytes)),
+        restored.iter().all(|(name, bytes)| valid.get(name) == Some(bytes)),
         "{:?}",
         restored.keys()
     );
-    assert!(report.failed > 0 || restored.len() == sound.len());
-    sound.len() - restored.len()
+    assert!(report.failed > 0 || restored.len() == valid.len());
+    valid.len() - restored.len()
 }
 
 #[test]
@@ -131,7 +131,7 @@ fn verify_judges_again_what_an_earlier_version_called_damaged() {
         || heard(|listener| dataset::verify(tree.path("shards"), &Default::default(), listener)).1;
     assert!(verify()[0].contains("damaged when it was packed"));
 
-    // This makes the member a sound image, with checksums to match, that is still marked as damaged.
+    // This makes the member a valid image, with checksums to match, that is still marked as damaged.
     let mut shard = fs::read(tree.path(SHARD)).unwrap();
     let (content, comment) = (position_of(b"P5 9 9", &shard), position_of(b"comment=", &shard) + 8);
     shard[content..content + 6].copy_from_slice(b"P5 1 1");

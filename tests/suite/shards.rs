@@ -180,7 +180,7 @@ fn the_index_is_checked_and_can_be_rebuilt() {
             fs::write(&path, bytes).unwrap();
             assert!(Dataset::open(&folder).unwrap_err().to_string().contains("index.l3i"));
         }
-        // Behind a sound checksum it may be another sound index, and must never panic.
+        // Behind a valid checksum it may be another valid index, and must never panic.
         let end = damaged.len() - 4;
         fs::write(
             &path,
@@ -202,7 +202,7 @@ fn damage_to_a_shard_gives_no_wrong_file_and_spares_the_others() {
     let tree = Tree::of_streets(2);
     tree.pack();
     let path = tree.path("shards/shard-000000-of-000001.tar");
-    let (shard, sound) = (fs::read(&path).unwrap(), tree.contents("in"));
+    let (shard, valid) = (fs::read(&path).unwrap(), tree.contents("in"));
     let used: Vec<_> = (0..shard.len()).filter(|&at| shard[at] != 0).collect();
     let mut archive = tar::Archive::new(&shard[..]);
     let entries = archive.entries().unwrap().flatten().skip(1);
@@ -218,8 +218,8 @@ fn damage_to_a_shard_gives_no_wrong_file_and_spares_the_others() {
         fs::write(&path, damaged).unwrap();
         let output = format!("out{round}");
         let (report, restored) = (unpack(&tree, &output).0, tree.contents(&output));
-        assert!(restored.iter().all(|(name, bytes)| sound.get(name) == Some(bytes)), "byte {at}");
-        assert!(report.failed > 0 || restored.len() == sound.len(), "byte {at}");
+        assert!(restored.iter().all(|(name, bytes)| valid.get(name) == Some(bytes)), "byte {at}");
+        assert!(report.failed > 0 || restored.len() == valid.len(), "byte {at}");
         let spared = if round % 5 == 0 { ends.partition_point(|&end| end <= at) } else { 5 };
         assert!(restored.len() >= spared, "byte {at}");
         let verified = dataset::verify(tree.path("shards"), &Default::default(), go_on).unwrap();
@@ -270,9 +270,9 @@ fn packing_again_mends_a_shard_and_names_damaged_images_again() {
     let tree = Tree::of_streets(6);
     tree.write("in/masks/05_ids.png", b"");
     tree.pack();
-    let (sound, options) =
+    let (valid, options) =
         (tree.contents("shards"), PackOptions::default().fields(street_fields()));
-    let (name, shard) = sound.iter().nth(1).unwrap();
+    let (name, shard) = valid.iter().nth(1).unwrap();
     let mut shard = shard.clone();
     let at = shard.windows(7).position(|bytes| bytes == b"label 0").unwrap();
     shard[at] ^= 1;
@@ -285,7 +285,7 @@ fn packing_again_mends_a_shard_and_names_damaged_images_again() {
         });
         assert_eq!((report.shards - report.resumed, report.failed), (written, 1));
         assert!(lines.last().unwrap().contains("05_ids.png"), "{lines:?}");
-        assert_eq!(tree.contents("shards"), sound);
+        assert_eq!(tree.contents("shards"), valid);
     }
     let (_, lines) =
         heard(|listener| dataset::verify(tree.path("shards"), &Default::default(), listener));
@@ -305,14 +305,14 @@ fn a_damaged_class_number_is_found_and_mended() {
     pack();
     assert_eq!((verify(), pack().resumed), (vec![], 1));
 
-    let (name, sound) = ("shards/shard-000000-of-000001.tar", tree.contents("shards"));
+    let (name, valid) = ("shards/shard-000000-of-000001.tar", tree.contents("shards"));
     let mut shard = fs::read(tree.path(name)).unwrap();
     let header = shard.chunks(512).position(|block| block.starts_with(b"a/1.cls")).unwrap();
     shard[512 * (header + 1)] ^= 1;
     tree.write(name, &shard);
     let lines = verify();
     assert!(lines.len() == 1 && lines[0].contains("a/1.l3: its class number"), "{lines:?}");
-    assert_eq!((pack().resumed, tree.contents("shards")), (0, sound));
+    assert_eq!((pack().resumed, tree.contents("shards")), (0, valid));
 }
 
 /// A shard of other files with any paths, following docs/shards.md.

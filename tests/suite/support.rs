@@ -172,7 +172,7 @@ pub fn assert_decode_everywhere(cases: &[(Image, Vec<u8>)]) {
 }
 
 /// Decodes all files in one batch on every backend, and gives the results, which must be the same.
-pub fn assert_same_verdicts(files: &[Vec<u8>]) -> Vec<l3_codec::Result<Image>> {
+pub fn assert_same_results(files: &[Vec<u8>]) -> Vec<l3_codec::Result<Image>> {
     let decoders = decoders();
     let expected = decoders[0].decode_batch(files);
     for decoder in &decoders[1..] {
@@ -184,7 +184,7 @@ pub fn assert_same_verdicts(files: &[Vec<u8>]) -> Vec<l3_codec::Result<Image>> {
     expected
 }
 
-/// A file in pieces, following docs/format.md, to be altered and put together with sound checksums.
+/// A file in pieces, following docs/format.md, to be altered and put together with valid checksums.
 #[derive(Clone)]
 pub struct Parts {
     /// The header's first 20 bytes.
