@@ -13,7 +13,7 @@ mod settings;
 mod tensor;
 mod threads;
 
-#[pymodule]
+#[pyo3::pymodule]
 mod _native {
     #[pymodule_export]
     use super::{

@@ -70,7 +70,7 @@ impl Tensor {
         };
         // DLPack asks for a null pointer in a tensor without elements.
         let address = if self.shape.contains(&0) { 0 } else { self.address };
-        let prepared = Dynamic::compact(&self.shape[..]).prepare::<M>();
+        let prepared = Dynamic::compact(&self.shape[..]).prepare_as::<M>();
         let prepared = prepared.map_err(|error| PyBufferError::new_err(error.to_string()))?;
         let mut tensor = prepared.initialize(Box::new(self.owner.clone()));
         tensor
