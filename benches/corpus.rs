@@ -193,13 +193,11 @@ fn sizes() -> Result<()> {
 fn stages(gpu: Option<&GpuDecoder>, bench: &ImageBench) -> Result<()> {
     println!("{:<22} ms: {STAGES:?}", "stages");
     for breakdown in bench.breakdown(gpu, true)? {
-        let host = breakdown
-            .peak_host_bytes
-            .map_or("?".into(), |bytes| format!("{:.1}", bytes as f64 / 1e6));
+        let host = breakdown.peak_host_bytes as f64 / 1e6;
         let buffers = breakdown.peak_gpu_bytes as f64 / 1e6;
         let milliseconds = breakdown.seconds.map(|seconds| 1e3 * seconds);
         println!(
-            "{:<22} {milliseconds:.3?}, {host} MB more resident memory, {buffers:.1} MB on the GPU",
+            "{:<22} {milliseconds:.3?}, {host:.1} MB on the host, {buffers:.1} MB on the GPU",
             breakdown.title()
         );
     }

@@ -29,7 +29,7 @@ pub enum ErrorKind {
 
 /// A failure: its [kind](Self::kind), and one line that names the cause.
 ///
-/// If the system or another library failed, [`source`](std::error::Error::source) gives its error. Downcast
+/// If the operating system failed, [`source`](std::error::Error::source) gives its error. Downcast
 /// that to an [`io::Error`] to learn the [`io::ErrorKind`]. Errors are equal if their kinds and lines are.
 #[derive(Clone)]
 pub struct Error {
@@ -51,7 +51,7 @@ impl Error {
         Self { kind, message, source: None }
     }
 
-    /// Attaches the error of the system or of another library that this one reports.
+    /// Attaches the error of the system that this one reports.
     pub(crate) fn caused_by(self, source: impl std::error::Error + Send + Sync + 'static) -> Self {
         Self { source: Some(Arc::new(AssertUnwindSafe(Box::new(source)))), ..self }
     }

@@ -6,8 +6,8 @@
 
 use crate::error::{Error, Result};
 use std::io::{self, Cursor, Seek, SeekFrom, Write};
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 /// The bytes that must remain free after a large allocation, for threads' stacks and scratch space.
 const HEADROOM: usize = 32 << 20;
@@ -15,31 +15,36 @@ const HEADROOM: usize = 32 << 20;
 const LARGE: usize = 4 << 20;
 /// With this many bytes free, memory is far from running out.
 const PLENTY: usize = 1 << 30;
+/// The rest of the process is unlikely to take half of `PLENTY` within this time.
+const FRESH: Duration = Duration::from_millis(20);
 
 fn out_of_memory(bytes: usize) -> Error {
     Error::too_large(format!("not enough memory for {bytes} bytes"))
         .caused_by(io::Error::from(io::ErrorKind::OutOfMemory))
 }
 
-/// Asks the system for pages, and gives them back untouched. A browser has no such call.
-fn could_map(bytes: usize) -> bool {
-    cfg!(target_family = "wasm") || memmap2::MmapMut::map_anon(bytes).is_ok()
-}
-
 /// Whether `wanted` bytes and the headroom are free, just after `taken` bytes were allocated.
 ///
-/// Asking the system stalls all threads, so it is first asked for `PLENTY`. If it has that, allocations count
-/// against the answer until it is used up.
+/// Asking the system stalls all threads. So if it says that `PLENTY` is free, half of that is granted without
+/// asking again, for as long as the answer is fresh.
 fn has_room(taken: usize, wanted: usize) -> bool {
-    static KNOWN_FREE: AtomicUsize = AtomicUsize::new(0);
-    let spend = |free: usize| free.checked_sub(taken.saturating_add(wanted));
-    if KNOWN_FREE.fetch_update(Relaxed, Relaxed, spend).is_ok() {
+    // A browser can neither be asked nor tell the time.
+    if cfg!(target_family = "wasm") {
         return true;
     }
-    // Half of it is left for allocations that do not come through here.
-    let has_plenty = could_map(wanted.saturating_add(PLENTY));
-    KNOWN_FREE.store(if has_plenty { PLENTY / 2 } else { 0 }, Relaxed);
-    has_plenty || could_map(wanted.saturating_add(HEADROOM))
+    static KNOWN_FREE: Mutex<Option<(Instant, usize)>> = Mutex::new(None);
+    let could_map = |bytes: usize| memmap2::MmapMut::map_anon(wanted.saturating_add(bytes)).is_ok();
+    // It never waits for the lock, which a thread may have held when this process was forked.
+    let Ok(mut known) = KNOWN_FREE.try_lock() else { return could_map(HEADROOM) };
+    if let Some((asked, free)) = &mut *known
+        && asked.elapsed() < FRESH
+        && let Some(left) = free.checked_sub(taken.saturating_add(wanted))
+    {
+        *free = left;
+        return true;
+    }
+    *known = could_map(PLENTY).then(|| (Instant::now(), PLENTY / 2));
+    known.is_some() || could_map(HEADROOM)
 }
 
 /// Fails unless `bytes` could be allocated now. Call it before code that allocates them and cannot fail,

@@ -49,10 +49,11 @@ pub(crate) trait ImageCodec: Sync {
     /// Picks the patch size and the flags for a new image.
     fn choose(&self, options: &EncodeOptions, pixel_type: PixelType) -> Choices;
 
-    /// Whether the mode has patches of this size.
+    /// Whether the mode has patches of this size. The shared shaders need a width of 16, 32, 64 or 128, and the
+    /// header holds a height of at most 255.
     fn allows_patches(&self, width: u32, height: u32) -> bool;
 
-    /// The flags that an image of this type may have.
+    /// The flags that an image of this type may have. A new flag also goes into `payload::KNOWN_FLAGS`.
     fn allowed_flags(&self, pixel_type: PixelType) -> u16;
 
     /// Whether red and blue may be coded as differences from green.

@@ -35,8 +35,10 @@ impl<'a> Index<'a> {
     }
 }
 
-/// The one flag of the header: red and blue are coded as differences from green.
+/// This flag of the header says that red and blue are coded as differences from green.
 pub(crate) const FLAG_SUBTRACT_GREEN: u16 = 1;
+/// These are the flags of all modes together. A file with any other comes from a later release.
+pub(crate) const KNOWN_FLAGS: u16 = FLAG_SUBTRACT_GREEN;
 
 /// All that a codec needs to decode an image. The header, the length and the index have been checked.
 #[derive(Clone, Copy)]

@@ -3,7 +3,7 @@
 use crate::bytes::word_at;
 use crate::codec::grid::Grid;
 use crate::codec::interface::{Choices, ImageCodec};
-use crate::codec::payload::FLAG_SUBTRACT_GREEN;
+use crate::codec::payload::KNOWN_FLAGS;
 use crate::error::{Error, Result};
 use crate::image::PixelType;
 use crate::magic::FileKind;
@@ -109,7 +109,7 @@ impl Header {
         let mode = Mode::from_number(bytes[5])
             .ok_or_else(|| Error::unknown(format!("mode {}", bytes[5])))?;
         let flags = u16::from_le_bytes([bytes[18], bytes[19]]);
-        if flags & !FLAG_SUBTRACT_GREEN != 0 {
+        if flags & !KNOWN_FLAGS != 0 {
             return Err(Error::unknown(format!("the flag word {flags:#06x}")));
         }
         let grid = Grid {

@@ -4,7 +4,7 @@ use crate::error::Result;
 use crate::image::{Image, Metadata, PixelType};
 use image::ColorType;
 
-/// For a depth of 8 or 16.
+/// The depth must be 8 or 16.
 pub(crate) fn color_type(pixel: PixelType) -> ColorType {
     use ColorType::*;
     [[L8, La8, Rgb8, Rgba8], [L16, La16, Rgb16, Rgba16]][pixel.bytes_per_sample() - 1]
@@ -44,7 +44,7 @@ pub(crate) fn widen(image: &Image, target: PixelType) -> Result<Image> {
             .map(|bytes| bytes.iter().rfold(0, |sample, &byte| sample << 8 | u16::from(byte)));
         let is_key =
             metadata.transparent_color.as_ref().is_some_and(|key| samples.eq(key.iter().copied()));
-        // The alpha, where there is none to copy.
+        // This alpha is used if the source has none.
         pixels.resize(start + target.bytes_per_pixel(), if is_key { 0 } else { 255 });
     }
     Image::new(image.width(), image.height(), target, pixels)

@@ -5,7 +5,7 @@ mod image;
 mod tasks;
 mod view;
 
-pub(crate) use self::image::{
-    decode, decode_into, decode_reference, encode, encode_patches, finish, verify,
-};
+#[cfg(feature = "cli")]
+pub(crate) use self::image::encode_patches;
+pub(crate) use self::image::{decode, decode_into, decode_reference, encode, finish, verify};
 pub(crate) use view::{decode_view, lay_out, verify_window};

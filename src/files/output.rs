@@ -81,7 +81,7 @@ type Names = BTreeSet<(u64, PathBuf, Role)>;
 pub struct Outputs {
     force: bool,
     names: [Mutex<Names>; LOCKS],
-    /// The folders that have gained a name.
+    /// Files were created in these folders, so the folders must be flushed.
     folders: Mutex<BTreeSet<PathBuf>>,
 }
 

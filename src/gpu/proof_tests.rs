@@ -11,7 +11,7 @@ use super::device::status::Status;
 use super::encode::frame::Frame;
 use super::encoder::GpuEncoder;
 use super::wgpu::{self, BufferUsages as Usage, util::DeviceExt};
-use crate::codec::rans::syntax::DType;
+use crate::codec::rans::syntax::{DType, max_coded_bytes};
 use crate::codec::simd::Level;
 use crate::cpu;
 use crate::error::{ErrorKind, Result};
@@ -118,7 +118,7 @@ fn any_step_of_the_image_encoder_that_stops_is_an_error() {
 #[test]
 fn any_step_of_the_array_encoder_that_stops_leaves_the_size_0() {
     let raw: Vec<u8> = (0..600_000).map(|at| (at % 13) as u8).collect();
-    let (elements, room) = (raw.len() as u64, tensor::max_coded_bytes(DType::U8, raw.len() as u64));
+    let (elements, room) = (raw.len() as u64, max_coded_bytes(DType::U8, raw.len() as u64));
     for step in [None, Some("count"), Some("choose"), Some("code"), Some("sum"), Some("pack")] {
         let Some((gpu, encoder)) = open(step.map(|step| (step, CONDITIONS[1]))) else { return };
         let input = GpuArray::new(&buffer_of(&gpu, &raw), 0, DType::U8, elements).unwrap();

@@ -68,14 +68,8 @@ impl PaethBand {
     }
 }
 
-/// Finished workgroups are counted in this many counters, because additions to a single one queue up and slow
-/// the encoder by 6%.
-const COUNTERS: u32 = 16;
-/// The counters lie this many words apart, so that each has a cache line of its own.
-const COUNTER_STRIDE: u32 = 32;
-/// This is a multiple of `ALIGNMENT`, so that what follows the counters can be bound.
-pub(crate) const COUNTERS_BYTES: u64 =
-    (4 * (COUNTERS * COUNTER_STRIDE) as u64).next_multiple_of(ALIGNMENT);
+/// The count of finished workgroups is one word. It is padded so that what follows it can be bound.
+pub(crate) const COUNTER_BYTES: u64 = ALIGNMENT;
 
 /// Gives the rows of patches of each band, for a frame whose rows are `row_stride` bytes apart. A band takes as
 /// many as fit a binding.
@@ -88,7 +82,7 @@ pub(crate) fn bands(
     let longest_patch = paeth::Header::new(header.grid, header.flags).longest_patch() as u64;
     let coded = header.patches_across() as u64 * (longest_patch + 4);
     let pixels = row_stride.saturating_mul(header.patch_height.min(header.height).into());
-    let in_binding = binding.saturating_sub(COUNTERS_BYTES + 4) / coded.max(pixels);
+    let in_binding = binding.saturating_sub(COUNTER_BYTES + 4) / coded.max(pixels);
     // Encoding takes about twice as long as the slowest decoding, and a band is one pass.
     let in_pass = (limits.pass_bytes / 2 / coded).max(1);
     let step = in_binding.min(in_pass).min(limits.grid_side.into()) as usize;
@@ -101,18 +95,16 @@ pub(crate) fn bands(
     Ok(starts.map(|start| start..header.patch_rows().min(start + step)).collect())
 }
 
-/// The start of a band's output, which is its counters of finished workgroups and then its index.
+/// The start of a band's output, which is its count of finished workgroups and then its index.
 pub(crate) struct BandHead<'a> {
     index: &'a [u8],
 }
 
 impl<'a> BandHead<'a> {
-    /// Fails unless the counters show that all of the band's `workgroups` have run to their end.
+    /// Fails unless the count shows that all of the band's `workgroups` have run to their end.
     pub fn parse(bytes: &'a [u8], workgroups: u32) -> Result<Self> {
-        let (counters, index) = bytes.split_at(COUNTERS_BYTES as usize);
-        let finished: u64 =
-            counters.as_chunks().0.iter().map(|word| u64::from(u32::from_le_bytes(*word))).sum();
-        if finished != u64::from(workgroups) {
+        let (counter, index) = bytes.split_at(COUNTER_BYTES as usize);
+        if word_at(counter, 0) != workgroups {
             return Err(not_finished());
         }
         Ok(Self { index })
@@ -120,7 +112,7 @@ impl<'a> BandHead<'a> {
 
     /// Gives the bytes of the band's output that hold its payload, which follows the index.
     pub fn payload_range(&self) -> Range<u64> {
-        let start = COUNTERS_BYTES + self.index.len() as u64;
+        let start = COUNTER_BYTES + self.index.len() as u64;
         start..start + 4 * u64::from(word_at(self.index, self.index.len() - 4))
     }
 
@@ -164,8 +156,6 @@ impl PaethKernel {
         codec.shader_parts(&mut library);
         library.number("CHANNELS", self.channels.into());
         library.number("BITS", self.bits);
-        library.number("COUNTERS", COUNTERS);
-        library.number("COUNTER_STRIDE", COUNTER_STRIDE);
         library.structure::<PaethBand>();
         let input = match self.input {
             PixelInput::Buffer => include_str!("../codec/paeth/shaders/read_buffer.wgsl"),

@@ -9,7 +9,7 @@ const INTERLEAVED = select(OUTPUTS, 1u, PLANAR);
 const STEP = INTERLEAVED * ELEMENT_BYTES;
 const PLANE_VECTORS = WORKGROUP_LANES * STEP;
 
-// Workgroup memory holds STAGED_ROWS rows at once, which is 1 or 2. The second starts a little late, so that
+// Workgroup memory holds STAGED_ROWS rows at once, which is 1 or 2. The second is offset by a few words, so that
 // lanes which read the same columns of different rows use different banks.
 const ROW_VECTORS = WORKGROUP_LANES * OUTPUT_BYTES + (STAGED_ROWS - 1u) * STEP / 2u;
 

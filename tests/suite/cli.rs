@@ -339,12 +339,9 @@ fn a_dataset_is_packed_verified_indexed_and_unpacked() {
 fn a_breakdown_accounts_for_its_time_and_a_report_keeps_names_as_text() {
     let name = if cfg!(windows) { "a&b.png" } else { "a&b<script>.png" };
     let folder = Folder::with(&[name]);
-    // The system counts resident memory too coarsely for a small image.
-    let image = image_from(1024, 768, PixelType::RGB8, |x, y, channel| x * y / 7 + 50 * channel);
-    let counts_memory = fs::write("/proc/self/clear_refs", "5").is_ok();
+    let image = picture();
+    folder.write(name, &convert::write(&image, Format::Png).unwrap().bytes);
     for backend in ["cpu"].into_iter().chain(gpu_decoder().map(|_| "gpu")) {
-        let image = if backend == "cpu" { &image } else { &picture() };
-        folder.write(name, &convert::write(image, Format::Png).unwrap().bytes);
         let line = format!(
             "bench . --backend {backend} --batch 1 --breakdown --json --report page.html --force"
         );
@@ -359,14 +356,9 @@ fn a_breakdown_accounts_for_its_time_and_a_report_keeps_names_as_text() {
                 .values()
                 .map(|stage| stage["share"].as_f64().unwrap());
             assert!((shares.sum::<f64>() - 1.0).abs() < 1e-9);
-            let peak = breakdown["peak_bytes"].get("heap").unwrap().as_u64();
-            assert_eq!(peak.is_some(), counts_memory);
-            if let Some(peak) = peak
-                && backend == "cpu"
-            {
-                let raw = image.pixels().len() as u64;
-                assert!((raw / 4..10 * raw).contains(&peak), "{breakdown}");
-            }
+            let peak = breakdown["peak_bytes"]["heap"].as_u64().unwrap();
+            let raw = image.pixels().len() as u64;
+            assert!((raw..10 * raw).contains(&peak), "{breakdown}");
             assert_eq!(breakdown["bytes"]["uploaded"] == 0, backend == "cpu");
         }
         let page = String::from_utf8(folder.read("page.html")).unwrap();

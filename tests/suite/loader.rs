@@ -186,6 +186,21 @@ fn a_file_that_cannot_be_read_fails_its_batch_and_is_never_skipped() {
 }
 
 #[test]
+fn a_shard_that_changes_during_a_run_is_never_skipped() {
+    let tree = Tree::of_streets(3);
+    let mut loader = Loader::new(tree.pack(), street_options(3).skip_bad(true)).unwrap();
+    let path = tree.path("shards/shard-000000-of-000001.tar");
+    let shard = fs::read(&path).unwrap();
+    for changed in [shard[..shard.len() / 2].to_vec(), vec![0; shard.len()]] {
+        fs::write(&path, changed).unwrap();
+        let error = loader.by_ref().last().unwrap().unwrap_err();
+        assert!(error.to_string().contains("shard-000000"), "{error}");
+    }
+    fs::write(&path, shard).unwrap();
+    assert_eq!(loader.last().unwrap().unwrap().samples.len(), 3);
+}
+
+#[test]
 fn io_failures_keep_their_cause() {
     use l3_codec::dataset::{pack, reindex, unpack, verify};
     let tree = Tree::of_streets(1);

@@ -106,7 +106,7 @@ fn best_order(strokes: &[Stroke], planes: Range<usize>) -> u32 {
     order
 }
 
-/// Appends a flag and, unless it is `usual`, the column.
+/// Writes one bit that says whether the column differs from `usual`, and then the column if it does.
 fn put_column(stream: &mut BitWriter, column: usize, usual: usize) {
     if column == usual {
         stream.put(0, 1);

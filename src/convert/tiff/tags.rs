@@ -155,9 +155,9 @@ pub(super) fn read(decoder: &mut Decoder, inventory: &Inventory, shape: &str) ->
 /// The number of entries in the directory, including those that the crate skips.
 fn listed_tags(decoder: &mut Decoder, file: &[u8]) -> Result<u64> {
     let directory = decoder.ifd_pointer().expect("the decoder has read a directory");
-    decoder.goto_offset_u64(directory.0).map_err(Error::from_io)?;
+    decoder.goto_offset_u64(directory.0).map_err(|cause| error(cause.into()))?;
     let is_big_tiff = file[2..4].contains(&43);
     let count =
         if is_big_tiff { decoder.read_long8() } else { decoder.read_short().map(u64::from) };
-    count.map_err(Error::from_io)
+    count.map_err(|cause| error(cause.into()))
 }

@@ -19,12 +19,12 @@ const MAX_SUBSTITUTES: usize = 100;
 /// The image buffers of earlier samples. They are reused because new pages cost more than filling them does.
 pub(super) type SpareBuffers = Vec<Vec<Vec<u8>>>;
 
-/// Whether the machine failed, as opposed to the data: a read, an allocation or the GPU. The same sample may
-/// load on another try, so skipping it would lose good data.
+/// Whether the machine failed, as opposed to one sample's data: a read, an allocation or the GPU. A shard that is
+/// shortened or replaced during a run counts too. The sample may load on another try, so skipping it would lose
+/// good data.
 fn is_system_fault(error: &Error) -> bool {
-    let cause = error.source().and_then(|cause| cause.downcast_ref::<io::Error>());
     matches!(error.kind(), ErrorKind::Io | ErrorKind::Gpu)
-        || cause.is_some_and(|cause| cause.kind() == io::ErrorKind::OutOfMemory)
+        || error.source().is_some_and(|cause| cause.is::<io::Error>())
 }
 
 pub(super) struct BatchBuilder<'a, T> {
@@ -167,6 +167,6 @@ mod tests {
     fn a_lack_of_memory_is_a_fault_of_the_system_and_an_exceeded_limit_is_not() {
         assert!(is_system_fault(&crate::memory::zeroed_bytes(usize::MAX).unwrap_err()));
         assert!(!is_system_fault(&Error::too_large("too many pixels")));
-        assert!(!is_system_fault(&Error::from_io(io::ErrorKind::UnexpectedEof.into())));
+        assert!(is_system_fault(&Error::from_io(io::ErrorKind::UnexpectedEof.into())));
     }
 }

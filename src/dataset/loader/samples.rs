@@ -14,9 +14,9 @@ use crate::image::Image;
 use crate::limits::Limits;
 use crate::magic::FileKind;
 use crate::{convert, files};
-use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fmt, io};
 
 /// A list of samples, sorted by key, that each have one file for every field.
 ///
@@ -236,9 +236,11 @@ impl SampleReader<'_> {
         // The manifest identifies the shard. An L3 file's own checksums would also pass for another sample's file.
         match index.manifest(self.sample).verify(&*shard) {
             Ok(()) => Ok(&**self.shard.insert(shard)),
-            Err(error) if error.kind() == ErrorKind::Corrupt => Err(Error::corrupt(
-                "the shard is damaged, or has been replaced since the index was read",
-            )),
+            Err(error) if error.kind() == ErrorKind::Corrupt => {
+                let what = "the shard is damaged, or has been replaced since the index was read";
+                Err(Error::corrupt(what)
+                    .caused_by(io::Error::new(io::ErrorKind::InvalidData, what)))
+            }
             Err(error) => Err(error),
         }
     }

@@ -37,24 +37,31 @@ impl Selection {
             options;
         let is_cropped = options.fit != Fit::Largest;
         let names: Vec<_> = images.iter().map(|(name, _)| name).chain(bytes).collect();
-        let refusals = [
-            (batch_size == 0, "the batch size must be at least 1".to_owned()),
-            (rank >= world_size, format!("rank {rank} is not below the world size {world_size}")),
-            (!(1..=64).contains(&prefetch), format!("prefetch is {prefetch}, and must be 1 to 64")),
-            (options.threads > 1024, "there can be at most 1024 threads".into()),
-            (is_cropped && !options.same_size, "images that share a crop need `same_size`".into()),
-            (names.is_empty(), "the loader is given no field".into()),
-            (
-                (1..names.len()).any(|at| names[..at].contains(&names[at])),
-                "a field is given twice".into(),
-            ),
-            (
-                is_cropped && images.iter().any(|(_, layout)| layout.size() != images[0].1.size()),
-                "the layouts share one crop, so they need the same size".into(),
-            ),
-        ];
-        if let Some((_, cause)) = refusals.into_iter().find(|(applies, _)| *applies) {
-            return Err(Error::invalid(cause));
+        if batch_size == 0 {
+            return Err(Error::invalid("the batch size must be at least 1"));
+        }
+        if rank >= world_size {
+            return Err(Error::invalid(format!(
+                "rank {rank} is not below the world size {world_size}"
+            )));
+        }
+        if !(1..=64).contains(&prefetch) {
+            return Err(Error::invalid(format!("prefetch is {prefetch}, and must be 1 to 64")));
+        }
+        if options.threads > 1024 {
+            return Err(Error::invalid("there can be at most 1024 threads"));
+        }
+        if is_cropped && !options.same_size {
+            return Err(Error::invalid("images that share a crop need `same_size`"));
+        }
+        if names.is_empty() {
+            return Err(Error::invalid("the loader is given no field"));
+        }
+        if (1..names.len()).any(|at| names[..at].contains(&names[at])) {
+            return Err(Error::invalid("a field is given twice"));
+        }
+        if is_cropped && images.iter().any(|(_, layout)| layout.size() != images[0].1.size()) {
+            return Err(Error::invalid("the layouts share one crop, so they need the same size"));
         }
         for (name, layout) in images {
             let size = if is_cropped { layout.size() } else { (1, 1) };

@@ -206,7 +206,7 @@ fn walk_error(error: walkdir::Error) -> Error {
     let Some(link) = error.path().filter(|path| path.is_symlink() && !path.exists()) else {
         return Error::from_io(error.into());
     };
-    Error::new(ErrorKind::Io, "it is a link to nothing; mend or remove it")
+    Error::new(ErrorKind::Io, "it is a link to nothing; fix or remove it")
         .within(link.display())
         .caused_by(std::io::Error::from(error))
 }

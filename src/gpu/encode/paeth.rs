@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::gpu_plan::device::ALIGNMENT;
 use crate::gpu_plan::kernel::Kernel;
 use crate::gpu_plan::paeth_encoder::{
-    self, BandHead, COUNTERS_BYTES, PaethBand, PaethKernel, PixelInput,
+    self, BandHead, COUNTER_BYTES, PaethBand, PaethKernel, PixelInput,
 };
 use crate::options::EncodeOptions;
 use std::ops::Range;
@@ -169,8 +169,8 @@ pub(crate) fn prepare<'a>(
         context.buffer("l3 band", size_of::<PaethBand>() as u64, Usage::UNIFORM | Usage::COPY_DST);
     context.queue.write_buffer(&uniform, 0, bytemuck::bytes_of(&band));
     let scratch = context.buffer("l3 patches", band.scratch_bytes(), Usage::STORAGE);
-    let head_bytes = COUNTERS_BYTES + band.index_bytes();
-    let usage = Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST;
+    let head_bytes = COUNTER_BYTES + band.index_bytes();
+    let usage = Usage::STORAGE | Usage::COPY_SRC;
     let output = context.buffer("l3 body", head_bytes + band.scratch_bytes(), usage);
 
     let kernel = PaethKernel {
@@ -178,10 +178,10 @@ pub(crate) fn prepare<'a>(
         bits: header.pixel_type.coded_bits(),
         input,
     };
-    let body = bind_range(&output, &(COUNTERS_BYTES..output.size()));
-    let counters = bind_range(&output, &(0..COUNTERS_BYTES));
+    let body = bind_range(&output, &(COUNTER_BYTES..output.size()));
+    let counter = bind_range(&output, &(0..COUNTER_BYTES));
     let resources =
-        [uniform.as_entire_binding(), pixels, scratch.as_entire_binding(), body, counters];
+        [uniform.as_entire_binding(), pixels, scratch.as_entire_binding(), body, counter];
     let kernel = context.bind(Kernel::EncodePaeth(kernel), resources)?;
     let mut passes = Passes::default();
     let mut workgroups = 0;
@@ -202,14 +202,15 @@ struct FrameCopy<'a> {
     size: wgpu::Extent3d,
 }
 
-/// A band with its buffers. It can be recorded any number of times.
+/// A band with its buffers. Its count of finished workgroups starts at 0 because the buffer is new, so its output
+/// is accepted only if it was recorded exactly once.
 pub(crate) struct PreparedBand<'a> {
     copy: Option<FrameCopy<'a>>,
     passes: Passes,
     workgroups: u32,
-    /// This buffer holds the counters of finished workgroups, the band's index, and then its payload.
+    /// This buffer holds the count of finished workgroups, the band's index, and then its payload.
     output: wgpu::Buffer,
-    /// The counters and the index take this many bytes.
+    /// The count and the index take this many bytes.
     head_bytes: u64,
 }
 
@@ -236,7 +237,6 @@ impl PreparedBand<'_> {
                 *size,
             );
         }
-        encoder.clear_buffer(&self.output, 0, Some(COUNTERS_BYTES));
         self.passes.record(encoder, timestamps);
     }
 

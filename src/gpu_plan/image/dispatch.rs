@@ -191,7 +191,7 @@ impl ImagePlan {
                 };
                 let start = row_at(planes.start, area.rows.start) + in_row.start;
                 let end = row_at(planes.end - 1, area.rows.end - 1) + in_row.end;
-                // A stride that is used lies within a binding, and so within 32 bits.
+                // A stride that the job uses is smaller than a binding, so it fits 32 bits.
                 job.row_stride = shape.row_stride as u32;
                 job.plane_stride = if planes.len() > 1 { shape.plane_stride as u32 } else { 0 };
                 job.planes = (1 << planes.end) - (1 << planes.start);
@@ -222,8 +222,8 @@ impl ImagePlan {
         dispatch.push(job, tables);
     }
 
-    /// Gives the latest dispatch that has room for a job of this size, widened to do what the empty dispatch
-    /// `new` does. If there is none, it adds `new`.
+    /// Finds the latest dispatch that has room for a job of this size, and that can be adapted to run it. If there
+    /// is none, it adds the empty dispatch `new`.
     fn join_or_add(
         &mut self,
         new: ImageDispatch,

@@ -20,7 +20,7 @@ const STRIP_COLUMNS: u32 = STRIP_LANES * LANE_COLUMNS;
 const WORKGROUP_STRIPS: u32 = WORKGROUP_LANES / STRIP_LANES;
 
 shared_struct! {
-    /// A window, which is a rectangle of one image's patches, and where the part of it that is shown goes.
+    /// Names a rectangle of patches to decode, which is its *window*, and says where its visible pixels go.
     struct DecodeJob {
         /// This is the first of the dispatch's workgroups that works on the job.
         first_workgroup,

@@ -3,7 +3,6 @@
 use super::gpu_clock::WARM_UP;
 use super::images::ImageBench;
 use super::measurement::median;
-use super::memory::peak_growth;
 use anyhow::{Result, ensure};
 use l3_codec::gpu::{GpuDecoder, GpuEncoder};
 use l3_codec::instrument::{Stage, StagedRun};
@@ -27,8 +26,8 @@ pub struct Breakdown {
     pub seconds: [f64; 6],
     /// The bytes that are read, uploaded and read back for an average image.
     pub bytes_moved: [u64; 3],
-    /// The most that one image adds to the process's resident memory, if the system can tell.
-    pub peak_host_bytes: Option<u64>,
+    /// The most bytes that one image's input and output buffers take together in host memory.
+    pub peak_host_bytes: u64,
     /// The most that one image holds in GPU buffers.
     pub peak_gpu_bytes: u64,
     /// The speeds of the slowest, the median and the fastest image.
@@ -99,7 +98,7 @@ impl ImageBench<'_> {
         let count = self.images.len();
         let mut seconds = [0.0; 6];
         let mut bytes_moved = [0; 3];
-        let (mut peak_host_bytes, mut peak_gpu_bytes) = (None, 0);
+        let (mut peak_host_bytes, mut peak_gpu_bytes) = (0, 0);
         let mut speeds = Vec::new();
         for (index, file) in files.iter().enumerate() {
             let image = &self.images[index].image;
@@ -109,9 +108,10 @@ impl ImageBench<'_> {
             let run_once = || {
                 let mut run = StagedRun::default();
                 let input = run.time(Stage::Read, || std::fs::read(&temporary))?;
+                let input_bytes = input.capacity();
                 let output = operation(&mut run, input, image)?;
                 ensure!(output == expected, "image {index} came out wrong");
-                Ok(run)
+                Ok((run, (input_bytes + output.capacity()) as u64))
             };
             let started = Instant::now();
             run_once()?;
@@ -119,9 +119,7 @@ impl ImageBench<'_> {
                 run_once()?;
             }
 
-            // Memory has a run of its own, which is slower because it starts with no spare pages.
-            let (run, host_bytes) = peak_growth(run_once);
-            let run = run?;
+            let (run, host_bytes) = run_once()?;
             peak_host_bytes = peak_host_bytes.max(host_bytes);
             peak_gpu_bytes = peak_gpu_bytes.max(run.gpu_bytes);
             bytes_moved[0] += input.len() as u64;
@@ -131,7 +129,7 @@ impl ImageBench<'_> {
             let runs = (0..RUNS).map(|_| run_once()).collect::<Result<Vec<_>>>()?;
             let mut total = 0.0;
             for (stage, mean) in seconds.iter_mut().enumerate() {
-                let time = median(runs.iter().map(|run| run.seconds[stage]).collect());
+                let time = median(runs.iter().map(|(run, _)| run.seconds[stage]).collect());
                 *mean += time / count as f64;
                 total += time;
             }

@@ -10,6 +10,5 @@ pub mod gpu_clock;
 pub mod images;
 mod images_on_gpu;
 pub mod measurement;
-mod memory;
 pub mod peers;
 mod suite;

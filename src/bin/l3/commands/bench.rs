@@ -189,10 +189,8 @@ fn breakdown_lines(breakdown: &Breakdown, names: &[String]) -> Vec<String> {
     let [read, up, down] = breakdown.bytes_moved.map(DecimalBytes);
     let [least, median, most] = breakdown.gb_per_s;
     let gpu = DecimalBytes(breakdown.peak_gpu_bytes);
-    let host = match breakdown.peak_host_bytes {
-        Some(bytes) => format!("{} more resident memory", DecimalBytes(bytes)),
-        None => "resident memory unknown on this system".into(),
-    };
+    let host =
+        format!("{} of input and output on the host", DecimalBytes(breakdown.peak_host_bytes));
     let mut lines = vec![
         String::new(),
         format!("{}: {:.3} ms for an image", breakdown.title(), 1e3 * breakdown.total()),

@@ -139,7 +139,7 @@ struct Faults<S: Simd> {
 }
 
 pub(super) struct Expander {
-    /// Both have room to work on whole vectors from any place below `CAPACITY`.
+    /// Both buffers are padded, so that a whole vector can be accessed at any index below `CAPACITY`.
     unary: [u8; CAPACITY + 80],
     low: [u8; CAPACITY + 80],
 }

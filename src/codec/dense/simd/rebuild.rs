@@ -34,7 +34,7 @@ pub(super) struct PatchLanes {
     residuals: Vec<Tile>,
 }
 
-/// The median is the weights 8, -8, 0 and 0, clamped to lie between west and north.
+/// The median predictor equals the linear one with the weights 8, -8, 0 and 0, clamped to lie between west and north.
 struct Weights<V> {
     west: V,
     north_west: V,

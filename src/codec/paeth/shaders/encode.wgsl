@@ -4,7 +4,7 @@
 // into the index, and `gather` closes the gaps. The part `input` declares binding 1 and `read_pixel`: it is
 // read_buffer.wgsl, read_unorm.wgsl or read_uint.wgsl.
 // #use encode_band.wgsl, format.wgsl
-// #use input, BITS, BLOCK_ROWS, CHANNELS, COUNTERS, COUNTER_STRIDE, RUN
+// #use input, BITS, BLOCK_ROWS, CHANNELS, RUN
 
 const LANES = 64u;
 const HALF_RANGE = 1u << (BITS - 1u);
@@ -15,9 +15,8 @@ const MOST_QUADS = 32u;
 @group(0) @binding(2) var<storage, read_write> scratch: array<u32>;
 // It holds the index, which has a word for each patch and one more, and then the payload.
 @group(0) @binding(3) var<storage, read_write> body: array<u32>;
-// These counters start as 0. Each workgroup of each step adds 1 to one of them as its last act, so their sum
-// proves that all workgroups ran.
-@group(0) @binding(4) var<storage, read_write> finished: array<atomic<u32>>;
+// It starts as 0, and each workgroup of each step adds 1 as its last act. That proves that they all ran.
+@group(0) @binding(4) var<storage, read_write> finished: atomic<u32>;
 
 // These are a block's residuals, two to a word. Half the range is added to each, which makes their unsigned
 // order the same as their signed order.
@@ -27,10 +26,10 @@ var<workgroup> highest: array<atomic<u32>, LINES>;
 var<workgroup> widths: array<u32, LINES>;
 var<workgroup> totals: array<u32, 256>;
 
-fn report_finished(workgroup: u32, lane: u32) {
+fn report_finished(lane: u32) {
     workgroupBarrier();
     if lane == 0u {
-        atomicAdd(&finished[workgroup % COUNTERS * COUNTER_STRIDE], 1u);
+        atomicAdd(&finished, 1u);
     }
 }
 
@@ -173,7 +172,7 @@ fn pack(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) l
     if lane == 0u {
         body[number + 1u] = at - number * band.patch_words;
     }
-    report_finished(number, lane);
+    report_finished(lane);
 }
 
 // This step has a single workgroup, in which each lane sums a share of the lengths.
@@ -203,7 +202,7 @@ fn sum(@builtin(local_invocation_index) lane: u32) {
     if lane == 0u {
         body[0] = 0u;
     }
-    report_finished(0u, lane);
+    report_finished(lane);
 }
 
 @compute @workgroup_size(LANES)
@@ -214,5 +213,5 @@ fn gather(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index)
     for (var word = lane; word < length; word += LANES) {
         body[band.patches + 1u + start + word] = scratch[number * band.patch_words + word];
     }
-    report_finished(number, lane);
+    report_finished(lane);
 }

@@ -29,14 +29,12 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
             }
         }
     }
-    // This is loaded early, so that the workgroup does not end by waiting for memory.
-    let stated = l3_coded[coded.origin + start + words];
     var sum = 0u;
     for (var at = lane % TEAM; at < words; at += TEAM) {
         sum = crc_add(sum, l3_coded[coded.origin + start + at], at, piece);
     }
     let checksum = crc_finish(lane, sum, words);
-    if words > 0u && lane % TEAM == 0u && checksum != stated {
+    if words > 0u && lane % TEAM == 0u && checksum != l3_coded[coded.origin + start + words] {
         report(job, select(BAD_BLOCK + piece - 1u, BAD_HEADER, piece == 0u));
     }
     report_finished(job, lane);

@@ -38,7 +38,7 @@ pub(crate) struct Model {
 pub(crate) struct Counts {
     /// A float's zeros are counted under [`ZERO`] and the symbol after it.
     pub symbols: [u64; SYMBOLS],
-    /// The bits that are set in the mantissa of any element but a zero.
+    /// This is the bitwise OR of the mantissas of all nonzero elements.
     pub mantissas: u64,
 }
 
