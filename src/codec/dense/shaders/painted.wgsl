@@ -1,4 +1,4 @@
-// Decodes painted and raw `dense` patches. The scalar twin is src/codec/dense/reference/painted.rs.
+// Decodes painted and raw `dense` patches. The scalar twin is src/codec/dense/painted.rs.
 // #use bits.wgsl, canvas.wgsl, row.wgsl
 // #use BITS, CHANNELS, LANE_COLUMNS
 
