@@ -19,7 +19,12 @@
 
 #![cfg_attr(
     not(all(feature = "gpu", feature = "archive")),
-    allow(dead_code, unused_imports, reason = "parts serve only the GPU, or only archives")
+    allow(
+        dead_code,
+        unused_imports,
+        unused_macros,
+        reason = "parts serve only the GPU, or only archives"
+    )
 )]
 
 #[cfg(feature = "archive")]
