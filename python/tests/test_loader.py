@@ -138,7 +138,7 @@ def test_a_batch_counts_only_once_it_is_yielded(shards, monkeypatch):
     expected, batches = keys(loader), iter(loader)
     next(batches)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(loader, "_dress", interrupt)
+        patch.setattr(loader, "_to_dict", interrupt)
         next(batches)
     loader.load_state_dict(loader.state_dict())
     iter(loader)
