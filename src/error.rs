@@ -99,7 +99,7 @@ impl Error {
     }
 
     /// Wraps an error of the system. An `Error` that went through `io::Error::other` comes back as it was.
-    pub(crate) fn from_io(error: io::Error) -> Self {
+    pub fn from_io(error: io::Error) -> Self {
         error.downcast().unwrap_or_else(|cause: io::Error| {
             let error = match cause.kind() {
                 io::ErrorKind::UnexpectedEof => Self::corrupt("the file is truncated"),

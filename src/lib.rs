@@ -93,12 +93,14 @@ pub use on_wgpu_30::gpu as gpu30;
 #[cfg(feature = "gpu")]
 pub use on_wgpu_31::gpu;
 
-pub use crate::image::{Image, Metadata, PixelType};
+pub use crate::image::{
+    BorrowedRows, Element, Image, Metadata, PixelType, Raster, RasterSpec, RowPosition, RowSource,
+};
 pub use decoder::{Backend, Decoder, decode, info};
 pub use encoder::encode;
 pub use error::{Error, ErrorKind, Result};
 pub use info::Info;
-pub use layout::{Channels, Element, Layout, View};
+pub use layout::{Channels, Layout, View};
 pub use limits::Limits;
 pub use magic::is_l3;
 pub use mode::Mode;

@@ -1,7 +1,8 @@
 //! What untrusted input may make a decoder allocate.
 
 use crate::error::{Error, Result};
-use crate::image::{PixelType, image_bytes};
+use crate::image::{PixelType, RasterSpec, image_bytes};
+use std::fmt::Display;
 
 /// What untrusted input may make a decoder allocate. Checked before allocating.
 ///
@@ -78,6 +79,24 @@ impl Limits {
     /// The bytes that such an image's pixels take, if it is allowed.
     pub(crate) fn check_image(&self, width: u32, height: u32, pixel: PixelType) -> Result<usize> {
         let bytes = image_bytes(width, height, pixel)?;
+        self.check_decoded((width, height), bytes, format_args!("{width}x{height} {pixel}"))?;
+        Ok(bytes as usize)
+    }
+
+    /// Fails unless such a raster is valid and allowed. The limit on pixels applies to one page, and the limit on
+    /// bytes to all pages and levels together.
+    pub(crate) fn check_raster(&self, spec: &RasterSpec) -> Result<()> {
+        spec.check()?;
+        self.check_decoded((spec.width, spec.height), spec.decoded_bytes(), spec)
+    }
+
+    /// Fails unless it is allowed to decode pages of this size, which take `bytes`. `what` describes them.
+    pub(crate) fn check_decoded(
+        &self,
+        (width, height): (u32, u32),
+        bytes: u64,
+        what: impl Display,
+    ) -> Result<()> {
         if u64::from(width) * u64::from(height) > self.pixels {
             return Err(Error::too_large(format!(
                 "a {width}x{height} image has more pixels than the limit of {}",
@@ -87,10 +106,10 @@ impl Limits {
         let limit = self.image_bytes.min(usize::MAX as u64);
         if bytes > limit {
             return Err(Error::too_large(format!(
-                "a {width}x{height} {pixel} image takes {bytes} bytes; the limit is {limit}"
+                "a {what} image takes {bytes} bytes; the limit is {limit}"
             )));
         }
-        Ok(bytes as usize)
+        Ok(())
     }
 
     pub(crate) fn check_array(&self, bytes: u64) -> Result<usize> {

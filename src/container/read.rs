@@ -61,7 +61,7 @@ impl<'a> CodedImage<'a> {
         let (head, rest) = split_head(file, limits)?;
         let header = Header::parse(Version::V1, head)?;
         limits.check_image(header.width, header.height, header.pixel_type)?;
-        let metadata = Metadata::from_sections(&head[METADATA_AT..], header.pixel_type)?;
+        let metadata = Metadata::from_sections(&head[METADATA_AT..], Some(header.pixel_type))?;
 
         let payload_words = word_at(head, PAYLOAD_WORDS_AT);
         let index_bytes = Index::bytes_for(header.piece_count());

@@ -31,7 +31,7 @@ impl Metadata {
         sections
     }
 
-    pub(super) fn from_sections(mut sections: &[u8], pixel: PixelType) -> Result<Self> {
+    pub(super) fn from_sections(mut sections: &[u8], pixel: Option<PixelType>) -> Result<Self> {
         let cut_short = || Error::corrupt("a metadata section is cut short");
         let mut metadata = Self::default();
         while !sections.is_empty() {

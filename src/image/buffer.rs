@@ -55,21 +55,13 @@ impl<P: AsRef<[u8]>> Image<P> {
                 pixels.len()
             )));
         }
-        if pixel_type.depth() < 8
-            && let Some(&largest) = pixels.iter().max()
-            && u32::from(largest) > pixel_type.max_sample()
-        {
-            return Err(Error::invalid(format!(
-                "the sample {largest} does not fit in {} bits",
-                pixel_type.depth()
-            )));
-        }
+        check_depth(pixel_type.depth(), pixels)?;
         Ok(Self { width, height, pixel_type, pixels: storage, metadata: Metadata::default() })
     }
 
     /// Attaches metadata. Fails if it does not suit the pixel type, as a palette does not suit RGB.
     pub fn with_metadata(mut self, metadata: Metadata) -> Result<Self> {
-        metadata.check(self.pixel_type).map_err(Error::invalid)?;
+        metadata.check(Some(self.pixel_type)).map_err(Error::invalid)?;
         self.metadata = metadata;
         Ok(self)
     }
@@ -111,12 +103,29 @@ impl<P> fmt::Debug for Image<P> {
     }
 }
 
-/// The bytes that such an image's pixels take, if the format can hold its sides.
-pub(crate) fn image_bytes(width: u32, height: u32, pixel: PixelType) -> Result<u64> {
+/// Fails if a sample of a depth below 8 bits has a higher bit set.
+pub(crate) fn check_depth(depth: u8, samples: &[u8]) -> Result<()> {
+    if depth < 8
+        && let Some(&largest) = samples.iter().max()
+        && largest >> depth != 0
+    {
+        return Err(Error::invalid(format!("the sample {largest} does not fit in {depth} bits")));
+    }
+    Ok(())
+}
+
+/// Fails unless the format can hold an image with these sides.
+pub(crate) fn check_sides(width: u32, height: u32) -> Result<()> {
     if !(1..=MAX_SIDE).contains(&width) || !(1..=MAX_SIDE).contains(&height) {
         return Err(Error::unsupported(format!(
             "the image is {width}x{height}; each side must be 1 to {MAX_SIDE} pixels"
         )));
     }
+    Ok(())
+}
+
+/// The bytes that such an image's pixels take, if the format can hold its sides.
+pub(crate) fn image_bytes(width: u32, height: u32, pixel: PixelType) -> Result<u64> {
+    check_sides(width, height)?;
     Ok(u64::from(width) * u64::from(height) * pixel.bytes_per_pixel() as u64)
 }

@@ -25,11 +25,13 @@ pub struct Metadata {
 }
 
 impl Metadata {
-    /// Says what, if anything, does not suit an image of this pixel type.
-    pub(crate) fn check(&self, pixel: PixelType) -> Result<(), String> {
+    /// Says what, if anything, does not suit pixels of this type. Those that an image cannot hold have no type.
+    pub(crate) fn check(&self, pixel: Option<PixelType>) -> Result<(), String> {
+        let channels = pixel.map_or(0, PixelType::channels);
         let entries = self.palette.as_ref().map(Vec::len);
-        if entries.is_some() && pixel.bytes_per_pixel() != 1 {
-            return Err(format!("a {pixel} image cannot have a palette"));
+        if entries.is_some() && pixel.is_none_or(|pixel| pixel.bytes_per_pixel() != 1) {
+            let kind = pixel.map_or("raster of this type".into(), |pixel| format!("{pixel} image"));
+            return Err(format!("a {kind} cannot have a palette"));
         }
         if entries.is_some_and(|entries| !(1..=256).contains(&entries)) {
             return Err("a palette must have 1 to 256 entries".into());
@@ -38,15 +40,15 @@ impl Metadata {
             return Err("there are more palette alphas than palette entries".into());
         }
         if let Some(color) = &self.transparent_color {
-            let has_alpha = pixel.channels().is_multiple_of(2);
-            if entries.is_some() || has_alpha || color.len() != usize::from(pixel.channels()) {
+            let has_alpha = channels.is_multiple_of(2);
+            if entries.is_some() || has_alpha || color.len() != usize::from(channels) {
                 return Err("the transparent colour does not suit the pixel type".into());
             }
         }
         // Critical chunks would change what the pixels mean. PLTE is only a hint in an RGB file.
         let is_carried = |name: &[u8; 4]| {
             let is_ancillary = name[0].is_ascii_lowercase();
-            let is_hint = name == b"PLTE" && pixel.channels() >= 3;
+            let is_hint = name == b"PLTE" && channels >= 3;
             name.iter().all(u8::is_ascii_alphabetic) && (is_ancillary || is_hint)
         };
         match self.png_chunks.iter().find(|(name, _)| !is_carried(name)) {

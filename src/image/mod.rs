@@ -1,10 +1,18 @@
-//! Pixels in host memory, their type, and their metadata.
+//! Images and rasters in host memory, their types, and their metadata.
 
 mod buffer;
+mod element;
 mod metadata;
 mod pixel;
+mod raster;
+mod rows;
+mod spec;
 
 pub use buffer::Image;
-pub(crate) use buffer::{MAX_SIDE, image_bytes};
+pub(crate) use buffer::{MAX_SIDE, check_depth, check_sides, image_bytes};
+pub use element::Element;
 pub use metadata::Metadata;
 pub use pixel::PixelType;
+pub use raster::Raster;
+pub use rows::{BorrowedRows, RowPosition, RowSource};
+pub use spec::RasterSpec;

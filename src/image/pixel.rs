@@ -1,5 +1,6 @@
 //! Channels and depth.
 
+use super::element::Element;
 use crate::error::{Error, Result};
 use std::fmt;
 
@@ -54,6 +55,11 @@ impl PixelType {
     /// Bytes that a pixel takes in memory.
     pub const fn bytes_per_pixel(self) -> usize {
         self.channels as usize * self.bytes_per_sample()
+    }
+
+    /// Gives the type that a sample has in memory.
+    pub(crate) const fn element(self) -> Element {
+        if self.depth == 16 { Element::U16 } else { Element::U8 }
     }
 
     pub(crate) const fn bytes_per_sample(self) -> usize {

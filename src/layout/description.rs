@@ -1,10 +1,10 @@
 //! A layout as the caller describes it, and the checks on that description.
 
-use super::element::{Channels, Element};
+use super::channels::Channels;
 use super::shape::{OutputPixel, Shape, spaced};
 use super::tables::Cache;
 use crate::error::{Error, Result};
-use crate::image::{MAX_SIDE, PixelType};
+use crate::image::{Element, MAX_SIDE, PixelType};
 use crate::info::Info;
 
 /// How a batch lies in memory: a slot of the same size for each [`View`](crate::View), one after another.
@@ -152,7 +152,7 @@ impl Layout {
 
     pub(super) fn means_and_deviations(&self) -> Result<[[f32; 4]; 2]> {
         let Some([means, deviations]) = &self.normal else { return Ok([[0.0; 4], [1.0; 4]]) };
-        if self.element.largest_integer().is_some() {
+        if !self.element.is_float() {
             return Err(Error::invalid(format!("{:?} cannot be normalised", self.element)));
         }
         let means = per_channel("mean", means, self.channels.count())?;
@@ -177,9 +177,9 @@ impl Layout {
         }
         self.means_and_deviations()?;
         let pad = per_channel("padding", &self.pad, channels)?;
-        if let Some(largest) = element.largest_integer() {
+        if !element.is_float() {
             for value in pad {
-                if value != element.bits_of(value).min(largest) as f32 {
+                if value != element.value_of(element.bits_of(value)) {
                     return Err(Error::invalid(format!(
                         "{element:?} cannot hold the padding {value}"
                     )));
@@ -197,7 +197,7 @@ impl Layout {
             spaced("a plane", plane_stride, rows * row_stride, plane, planes)?;
         let [image_stride, _] =
             spaced("an image", self.image_stride, planes * plane_stride, slot, 1)?;
-        let pad = pad.map(|value| element.bits_of(value));
+        let pad = pad.map(|value| element.bits_of(value) as u32);
         Ok(Shape { width, height, pixel, row_stride, plane_stride, image_stride, pad })
     }
 }

@@ -1,7 +1,7 @@
 //! How one image reaches its slot: which pixels go where, and what their samples become.
 
+use super::channels::Channels;
 use super::description::Layout;
-use super::element::Channels;
 use super::tables::Tables;
 use super::view::{View, VisibleArea};
 use crate::container::CodedImage;
@@ -43,7 +43,7 @@ impl Layout {
             Channels::Gray => pixel.channels() < 3 && palette.is_none(),
             Channels::Rgb | Channels::Rgba => true,
         };
-        let largest = self.element.largest_integer();
+        let largest = self.element.range().map(|(_, largest)| largest as u32);
         if !fits || largest.is_some_and(|largest| largest < pixel.max_sample()) {
             let kind = if palette.is_some() { "palette".into() } else { pixel.to_string() };
             let need = match self.channels {
@@ -80,12 +80,13 @@ impl Layout {
         let largest = (1u32 << depth) - 1;
         let entry = |channel: usize, sample: usize| {
             let sample = if adds_alpha && channel == 3 { largest } else { sample as u32 };
-            let value = match (self.channels, self.element.largest_integer()) {
-                (Channels::Stored(_), _) => sample as f32,
-                (_, Some(full)) => (sample * (full / largest)) as f32,
-                (_, None) => sample as f32 / largest as f32,
-            };
-            self.element.bits_of((value - means[channel]) / deviations[channel])
+            let value =
+                match (self.channels, self.element.range().map(|(_, largest)| largest as u32)) {
+                    (Channels::Stored(_), _) => sample as f32,
+                    (_, Some(full)) => (sample * (full / largest)) as f32,
+                    (_, None) => sample as f32 / largest as f32,
+                };
+            self.element.bits_of((value - means[channel]) / deviations[channel]) as u32
         };
         let channels_differ = adds_alpha || self.is_normalized();
         let channels = if channels_differ { self.channels.count().into() } else { 1 };

@@ -5,7 +5,8 @@
 use super::options::LoaderOptions;
 use crate::dataset::images::decode_l3;
 use crate::error::{Error, Result};
-use crate::layout::{Channels, Element};
+use crate::image::Element;
+use crate::layout::Channels;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::{Mutex, PoisonError};
 

@@ -8,7 +8,8 @@ use crate::error::{Error, Result};
 use crate::gpu_plan::device::StorageTexture;
 use crate::gpu_plan::image::dispatch::{GpuSlot, SlotStart};
 use crate::gpu_plan::image::scratch::SlotPiece;
-use crate::layout::{Channels, Element, Layout, Shape};
+use crate::image::Element;
+use crate::layout::{Channels, Layout, Shape};
 use std::fmt;
 
 /// Where [`GpuDecoder::record`](super::super::GpuDecoder::record) puts a batch. Make it once, and use it for

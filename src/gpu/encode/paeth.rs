@@ -60,7 +60,7 @@ pub(crate) async fn encode_async(
 }
 
 pub(crate) fn header_for(frame: &Frame, options: &EncodeOptions) -> Result<Header> {
-    frame.metadata.check(frame.pixel_type).map_err(Error::invalid)?;
+    frame.metadata.check(Some(frame.pixel_type)).map_err(Error::invalid)?;
     Header::new(options, frame.width, frame.height, frame.pixel_type)
 }
 
