@@ -3,6 +3,7 @@
 mod buffer;
 mod element;
 mod metadata;
+mod part;
 mod pixel;
 mod raster;
 mod rows;
@@ -12,6 +13,7 @@ pub use buffer::Image;
 pub(crate) use buffer::{MAX_SIDE, check_depth, check_sides, image_bytes};
 pub use element::Element;
 pub use metadata::Metadata;
+pub(crate) use part::RasterPart;
 pub use pixel::PixelType;
 pub use raster::Raster;
 pub use rows::{BorrowedRows, RowPosition, RowSource};
