@@ -94,7 +94,8 @@ pub use on_wgpu_30::gpu as gpu30;
 pub use on_wgpu_31::gpu;
 
 pub use crate::image::{
-    BorrowedRows, Element, Image, Metadata, PixelType, Raster, RasterSpec, RowPosition, RowSource,
+    BorrowedRows, Element, ExrAttribute, Image, Metadata, PixelType, Raster, RasterSpec,
+    RowPosition, RowSource, TiffTag,
 };
 pub use decoder::{Backend, Decoder, decode, info};
 pub use encoder::encode;

@@ -2,7 +2,10 @@
 
 use crate::bytes::word_at;
 use crate::error::{Error, Result};
-use crate::image::{Metadata, PixelType};
+use crate::image::{ExrAttribute, Metadata, PixelType, TiffTag};
+
+/// This stands in place of a page's number for a TIFF tag that every page has.
+const EVERY_PAGE: u32 = u32::MAX;
 
 impl Metadata {
     /// The metadata sections of a file: a whole number of words.
@@ -27,6 +30,17 @@ impl Metadata {
         put(b"exif", self.exif.as_deref());
         for (name, content) in &self.png_chunks {
             put(b"pngc", Some(&[name, &content[..]].concat()));
+        }
+        put(b"maxv", self.max_sample.map(u32::to_le_bytes).as_ref().map(|bytes| &bytes[..]));
+        put(b"tifb", self.tiff_is_big_endian.then_some(&[]));
+        for TiffTag { page, number, field_type, values } in &self.tiff_tags {
+            let page = page.unwrap_or(EVERY_PAGE).to_le_bytes();
+            let parts = [&page[..], &number.to_le_bytes(), &field_type.to_le_bytes(), values];
+            put(b"tift", Some(&parts.concat()));
+        }
+        for ExrAttribute { page, name, type_name, value } in &self.exr_attributes {
+            let parts = [&page.to_le_bytes()[..], name, &[0], type_name, &[0], value];
+            put(b"exra", Some(&parts.concat()));
         }
         sections
     }
@@ -68,6 +82,10 @@ impl Metadata {
                 self.png_chunks.extend(chunk.map(|(name, content)| (*name, content.to_vec())));
                 chunk.is_some()
             }
+            b"maxv" => set_once(&mut self.max_sample, content.try_into().ok().map(u32::from_le_bytes)),
+            b"tifb" => content.is_empty() && !std::mem::replace(&mut self.tiff_is_big_endian, true),
+            b"tift" => tiff_tag(content).map(|tag| self.tiff_tags.push(tag)).is_some(),
+            b"exra" => exr_attribute(content).map(|found| self.exr_attributes.push(found)).is_some(),
             _ if tag[0].is_ascii_lowercase() => true,
             _ => {
                 return Err(Error::unsupported(format!(
@@ -80,4 +98,18 @@ impl Metadata {
         }
         Ok(())
     }
+}
+
+fn tiff_tag(content: &[u8]) -> Option<TiffTag> {
+    let (head, values) = content.split_at_checked(8)?;
+    let (page, kind) = (word_at(head, 0), word_at(head, 4));
+    let tag = TiffTag::new(kind as u16, (kind >> 16) as u16, values.to_vec());
+    Some(TiffTag { page: (page != EVERY_PAGE).then_some(page), ..tag })
+}
+
+fn exr_attribute(content: &[u8]) -> Option<ExrAttribute> {
+    let (page, rest) = content.split_first_chunk()?;
+    let mut parts = rest.splitn(3, |&byte| byte == 0).map(<[u8]>::to_vec);
+    let (name, type_name, value) = (parts.next()?, parts.next()?, parts.next()?);
+    Some(ExrAttribute { page: u32::from_le_bytes(*page), name, type_name, value })
 }

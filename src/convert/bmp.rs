@@ -84,12 +84,12 @@ fn read_colors(file: &[u8], limits: &Limits) -> Result<(Image, usize)> {
     Ok((image, reader.position() as usize))
 }
 
-pub(super) fn read(inventory: &Inventory, limits: &Limits) -> Result<Image> {
-    let (file, header) = (inventory.file, Header::parse(inventory.file)?);
+pub(super) fn read(file: &[u8], inventory: &Inventory, limits: &Limits) -> Result<Image> {
+    let header = Header::parse(file)?;
     inventory.claim(0..header.end());
     let image = match header.depth {
-        1 | 2 | 4 | 8 => read_indices(inventory, &header, limits)?,
-        _ => read_direct(inventory, &header, limits)?,
+        1 | 2 | 4 | 8 => read_indices(file, inventory, &header, limits)?,
+        _ => read_direct(file, inventory, &header, limits)?,
     };
     let mut metadata = image.metadata().clone();
     if header.bytes >= INFO_HEADER_BYTES {
@@ -101,14 +101,13 @@ pub(super) fn read(inventory: &Inventory, limits: &Limits) -> Result<Image> {
         }
     }
     if header.bytes >= V4_HEADER_BYTES {
-        metadata.icc_profile = read_color_space(inventory, &header)?;
+        metadata.icc_profile = read_color_space(file, inventory, &header)?;
     }
     image.with_metadata(metadata)
 }
 
 /// Gives the ICC profile, if the file has one.
-fn read_color_space(inventory: &Inventory, header: &Header) -> Result<Option<Vec<u8>>> {
-    let file = inventory.file;
+fn read_color_space(file: &[u8], inventory: &Inventory, header: &Header) -> Result<Option<Vec<u8>>> {
     let fields = file.get(COLOR_SPACE_AT..FILE_HEADER_BYTES + V4_HEADER_BYTES);
     let (kind, calibration) = fields.ok_or_else(truncated)?.split_at(4);
     match kind {
@@ -126,8 +125,7 @@ fn read_color_space(inventory: &Inventory, header: &Header) -> Result<Option<Vec
     Ok(None)
 }
 
-fn read_direct(inventory: &Inventory, header: &Header, limits: &Limits) -> Result<Image> {
-    let file = inventory.file;
+fn read_direct(file: &[u8], inventory: &Inventory, header: &Header, limits: &Limits) -> Result<Image> {
     let mut masks = vec![0xff, 0xff00, 0xff_0000];
     if header.compression == BIT_FIELDS {
         // Only a longer header has a mask for alpha. The others follow a short header.
@@ -162,8 +160,7 @@ fn read_direct(inventory: &Inventory, header: &Header, limits: &Limits) -> Resul
     Ok(image)
 }
 
-fn read_indices(inventory: &Inventory, header: &Header, limits: &Limits) -> Result<Image> {
-    let file = inventory.file;
+fn read_indices(file: &[u8], inventory: &Inventory, header: &Header, limits: &Limits) -> Result<Image> {
     let is_core = header.bytes == CORE_HEADER_BYTES;
     let (entry_bytes, most_entries) = (if is_core { 3 } else { 4 }, 1 << header.depth);
     let declared = match if is_core { 0 } else { field(file, COLORS_USED_AT, 4)? } {

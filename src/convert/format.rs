@@ -5,6 +5,9 @@ use image::ImageFormat;
 use std::fmt;
 use std::path::Path;
 
+/// A file's first bytes, up to this many, tell its format. They also hold the usual header of a `.npy` file.
+pub(crate) const HEAD_BYTES: u64 = 256;
+
 /// A file format other than L3.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -31,6 +34,14 @@ pub enum Format {
     Qoi,
     /// JPEG: read only, as writing it loses detail.
     Jpeg,
+    /// OpenEXR.
+    Exr,
+    /// The portable float map.
+    Pfm,
+    /// A NumPy array of two to four dimensions.
+    Npy,
+    /// GIF: read only.
+    Gif,
 }
 
 impl Format {
@@ -38,7 +49,7 @@ impl Format {
     pub fn from_path(path: impl AsRef<Path>) -> Option<Self> {
         Some(match path.as_ref().extension()?.to_str()?.to_ascii_lowercase().as_str() {
             "png" | "apng" => Self::Png,
-            "tif" | "tiff" => Self::Tiff,
+            "tif" | "tiff" | "btf" | "tf8" => Self::Tiff,
             "webp" => Self::WebP,
             "bmp" => Self::Bmp,
             "pbm" => Self::Pbm,
@@ -48,6 +59,10 @@ impl Format {
             "pnm" => Self::Pnm,
             "qoi" => Self::Qoi,
             "jpg" | "jpeg" | "jfif" => Self::Jpeg,
+            "exr" => Self::Exr,
+            "pfm" => Self::Pfm,
+            "npy" => Self::Npy,
+            "gif" => Self::Gif,
             _ => return None,
         })
     }
@@ -58,6 +73,12 @@ impl Format {
         if file.starts_with(b"II+\0") || file.starts_with(b"MM\0+") {
             return Ok(Self::Tiff);
         }
+        if file.starts_with(b"\x93NUMPY") {
+            return Ok(Self::Npy);
+        }
+        if matches!(file, [b'P', b'f' | b'F', space, ..] if space.is_ascii_whitespace()) {
+            return Ok(Self::Pfm);
+        }
         match image::guess_format(file) {
             Ok(ImageFormat::Png) => Ok(Self::Png),
             Ok(ImageFormat::Tiff) => Ok(Self::Tiff),
@@ -66,11 +87,12 @@ impl Format {
             Ok(ImageFormat::Pnm) => Ok(Self::Pnm),
             Ok(ImageFormat::Qoi) => Ok(Self::Qoi),
             Ok(ImageFormat::Jpeg) => Ok(Self::Jpeg),
-            Ok(ImageFormat::Hdr | ImageFormat::OpenExr) => Err(would_lose("float samples")),
+            Ok(ImageFormat::OpenExr) => Ok(Self::Exr),
+            Ok(ImageFormat::Gif) => Ok(Self::Gif),
             _ if file.is_empty() => Err(Error::corrupt("the file is empty")),
             _ => Err(Error::unsupported(match foreign_format(file) {
-                Some(name) => format!("{name} files are not supported"),
-                None => "not a PNG, TIFF, WebP, BMP, PNM, QOI or JPEG image".into(),
+                Some(name) => format!("{name} files are not supported; convert it to PNG, TIFF or OpenEXR"),
+                None => "not a PNG, TIFF, OpenEXR, WebP, BMP, PNM, PFM, QOI, GIF, JPEG or .npy image".into(),
             })),
         }
     }

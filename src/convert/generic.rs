@@ -1,6 +1,7 @@
 //! Reading through the `image` crate's decoders.
 
 use super::format::would_lose;
+use super::input::is_system_fault;
 use crate::error::{Error, Result};
 use crate::image::{Image, Metadata, PixelType};
 use crate::limits::Limits;
@@ -11,7 +12,7 @@ pub(super) fn error(error: ImageError) -> Error {
     match error {
         ImageError::Unsupported(_) => Error::unsupported(error),
         ImageError::Limits(_) => Error::too_large(error),
-        ImageError::IoError(cause) if cause.kind() == std::io::ErrorKind::OutOfMemory => {
+        ImageError::IoError(cause) if is_system_fault(&cause) => {
             Error::from_io(cause)
         }
         ImageError::IoError(_) => Error::corrupt(format!("the file is truncated: {error}")),
@@ -70,7 +71,27 @@ pub(super) fn exif_with_orientation(orientation: u8) -> Vec<u8> {
     [&one_short_entry[..], &[orientation], &[0; 7]].concat()
 }
 
+/// An XMP packet follows these bytes in a PNG's `iTXt` chunk.
+pub(super) const XMP_KEYWORD: &[u8] = b"XML:com.adobe.xmp\0\0\0\0\0";
+
+/// Carries a text as PNG's `tEXt` chunk does. The keyword ends in a zero.
+pub(super) fn put_text(metadata: &mut Metadata, keyword: &[u8], text: &[u8]) {
+    metadata.png_chunks.push((*b"tEXt", [keyword, text].concat()));
+}
+
+/// Takes out the first chunk of this type and keyword whose text `is_wanted`, and gives that text.
+pub(super) fn take_text(
+    metadata: &mut Metadata,
+    (kind, keyword): (&[u8; 4], &[u8]),
+    is_wanted: impl Fn(&[u8]) -> bool,
+) -> Option<Vec<u8>> {
+    let at = metadata.png_chunks.iter().position(|(name, content)| {
+        name == kind && content.strip_prefix(keyword).is_some_and(&is_wanted)
+    })?;
+    Some(metadata.png_chunks.remove(at).1.split_off(keyword.len()))
+}
+
 /// Wraps an XMP packet in the chunk that PNG keeps it in.
 pub(super) fn xmp_chunk(xmp: &[u8]) -> ([u8; 4], Vec<u8>) {
-    (*b"iTXt", [b"XML:com.adobe.xmp\0\0\0\0\0", xmp].concat())
+    (*b"iTXt", [XMP_KEYWORD, xmp].concat())
 }

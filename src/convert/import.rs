@@ -1,11 +1,14 @@
-//! Reads an image of any format.
+//! Reads a file of any format that is in memory.
 
-use super::format::{Format, would_lose};
-use super::inventory::{Inventory, LostSamples};
-use super::{bmp, jpeg, png, pnm, qoi, tiff, webp};
+use super::format::Format;
+use super::input::Input;
+use super::inventory::LostSamples;
+use super::open::{Opened, open, refusal};
+use super::tiff;
 use crate::error::{Error, Result};
-use crate::image::Image;
+use crate::image::{Image, Raster, RasterSpec, RowSource};
 use crate::limits::Limits;
+use std::io::Cursor;
 
 /// An image that was read from another format, and what the file holds beyond it.
 #[derive(Clone, Debug)]
@@ -14,7 +17,7 @@ pub struct Imported {
     /// The samples, and the metadata that an L3 image can carry.
     pub image: Image,
     /// All that will not come back when the image is written out again, a phrase each, such as "its
-    /// georeferencing". How the samples were compressed does not count.
+    /// comments". How the samples were compressed does not count.
     pub left_out: Vec<String>,
     /// Whether the file's compression is lossy, so that its exact pixels take more room than it does.
     pub is_lossy: bool,
@@ -31,67 +34,62 @@ pub struct Imported {
 /// # Ok::<(), l3_codec::Error>(())
 /// ```
 pub fn import(file: &[u8], limits: &Limits) -> Result<Imported> {
-    match survey(file, limits)? {
-        (_, Some(lost_samples)) => Err(lost_samples),
-        (imported, None) => Ok(imported),
-    }
+    let opened = open(Cursor::new(file), limits)?;
+    let (left_out, is_lossy) = (opened.left_out().to_vec(), opened.is_lossy());
+    Ok(Imported { image: into_image(opened)?, left_out, is_lossy })
 }
 
 /// Reads an image as it is stored, telling its format by its content.
 ///
 /// A palette image gives its indices and palette, and a 1, 2 or 4-bit image keeps its depth. Float
-/// samples, animation, several pages and CMYK are refused. To learn what else the file holds, as you
-/// should before you delete it, call [`import`].
+/// samples, several pages, CMYK and all else that an [`Image`] would misrepresent are refused; [`open`] reads
+/// those. To learn what else the file holds, as you should before you delete it, call [`import`].
 pub fn read(file: &[u8], limits: &Limits) -> Result<Image> {
-    match open(file, false, limits)? {
-        (_, Some(lost @ LostSamples::Cmyk)) => Err(refusal(lost)),
-        (imported, _) => Ok(imported.image),
+    let opened = open_quickly(file, limits)?;
+    match opened.lost_samples {
+        Some(lost @ LostSamples::Cmyk) => Err(refusal(lost)),
+        _ => into_image(opened),
     }
 }
 
 /// Reads an image as a loader takes it: like [`read`], but a CMYK JPEG gives RGB, as it does in Pillow.
 pub(crate) fn read_to_load(file: &[u8], limits: &Limits) -> Result<Image> {
-    Ok(open(file, false, limits)?.0.image)
+    into_image(open_quickly(file, limits)?)
 }
 
-/// Gives what [`read_to_load`] does with its account, and the reason for which [`import`] refuses it, if any.
-pub(crate) fn survey(file: &[u8], limits: &Limits) -> Result<(Imported, Option<Error>)> {
-    let (imported, lost_samples) = open(file, true, limits)?;
-    Ok((imported, lost_samples.map(refusal)))
+/// Like [`read_to_load`], for any raster.
+pub(crate) fn raster_to_load(file: &[u8], limits: &Limits) -> Result<Raster> {
+    open_quickly(file, limits)?.into_raster()
 }
 
-fn refusal(lost_samples: LostSamples) -> Error {
-    would_lose(match lost_samples {
-        LostSamples::FurtherImage => "a further image after the first",
-        LostSamples::FurtherRows => "more rows of pixels than its header declares",
-        LostSamples::Cmyk => "CMYK colour",
-    })
+fn open_quickly<'a>(file: &'a [u8], limits: &Limits) -> Result<Opened<'a>> {
+    Opened::new(Input::new(Cursor::new(file))?, false, limits)
 }
 
-/// The account is complete only with `is_thorough`, which takes longer.
-fn open(
-    file: &[u8],
-    is_thorough: bool,
-    limits: &Limits,
-) -> Result<(Imported, Option<LostSamples>)> {
-    let (format, inventory) = (Format::from_content(file)?, Inventory::new(file));
-    let read = || match format {
-        Format::Png => png::read(&inventory, is_thorough, limits),
-        Format::Tiff => tiff::read(&inventory, limits),
-        Format::Bmp => bmp::read(&inventory, limits),
-        Format::Pbm | Format::Pgm | Format::Ppm | Format::Pam | Format::Pnm => {
-            pnm::read(&inventory, limits)
+fn into_image(opened: Opened) -> Result<Image> {
+    let is_array = opened.format() == Format::Npy;
+    match beyond_an_image(opened.spec()).or(is_array.then(|| "a NumPy array".into())) {
+        Some(what) => Err(Error::unsupported(format!(
+            "the file has {what}, so it must be read as a raster and not as an image"
+        ))),
+        None => opened.into_raster()?.into_image(),
+    }
+}
+
+/// Names what a raster has that an [`Image`] cannot hold, or that would not be understood in one.
+fn beyond_an_image(spec: &RasterSpec) -> Option<String> {
+    let what = match spec.element {
+        _ if spec.pages > 1 => "several pages",
+        _ if !spec.overviews.is_empty() => "overviews",
+        element if element.is_float() => "float samples",
+        element if element.is_signed_integer() => "signed samples",
+        element if element.bytes() > 2 => "samples of more than 16 bits",
+        _ if spec.bands > 4 => "more than four bands",
+        _ => {
+            let maximum = spec.metadata.max_sample.filter(|_| spec.metadata.palette.is_none());
+            let scaled = maximum.map(|maximum| format!("samples with a maximum of {maximum}"));
+            return scaled.or_else(|| Some(tiff::foreign_colors(spec).or(tiff::foreign_bands(spec))?.into()));
         }
-        Format::WebP => webp::read(&inventory, limits),
-        Format::Qoi => qoi::read(&inventory, limits),
-        Format::Jpeg => jpeg::read(&inventory, limits),
     };
-    // The decoders are other crates', and some assert on layouts that they did not foresee.
-    let image = std::panic::catch_unwind(std::panic::AssertUnwindSafe(read))
-        .map_err(|_| Error::unsupported(format!("the {format} decoder cannot read this file")))??;
-    // It is counted as an L3 file holds it, so that the file opens under the same limits.
-    limits.check_metadata(image.metadata().to_sections().len() as u64)?;
-    let imported =
-        Imported { image, left_out: inventory.close(format), is_lossy: inventory.is_lossy.get() };
-    Ok((imported, inventory.lost_samples.get()))
+    Some(what.into())
 }

@@ -11,8 +11,7 @@ use std::io::Cursor;
 
 const END_OF_IMAGE: u8 = 0xd9;
 
-pub(super) fn read(inventory: &Inventory, limits: &Limits) -> Result<Image> {
-    let file = inventory.file;
+pub(super) fn read(file: &[u8], inventory: &Inventory, limits: &Limits) -> Result<Image> {
     let truncated = || Error::corrupt("the JPEG is truncated");
     let (mut at, mut seen) = (2, Vec::new());
     loop {

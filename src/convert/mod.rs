@@ -1,7 +1,9 @@
 //! Reading and writing other image formats without changing a sample.
 //!
-//! What cannot be done without losing samples is refused, with the reason. [`import()`] and [`write()`] also
-//! name whatever else they leave out.
+//! What cannot be done without losing samples is refused, with the reason. Readers and writers also name
+//! whatever else they leave out.
+//!
+//! [`read`], [`import()`] and [`write()`] work on an [`Image`](crate::Image) in memory:
 //!
 //! ```
 //! use l3_codec::convert::{self, Format};
@@ -12,26 +14,50 @@
 //! assert_eq!(convert::read(&png, &Default::default())?.pixels(), [7, 9]);
 //! # Ok::<(), l3_codec::Error>(())
 //! ```
+//!
+//! [`open()`] and [`write_rows`] work on any raster, some rows at a time:
+//!
+//! ```
+//! use l3_codec::convert::{self, Format};
+//! use std::io::Cursor;
+//!
+//! let mut depths = convert::open(Cursor::new(b"Pf\n1 1\n-1\n\0\0\x80\x3f"), &Default::default())?;
+//! let mut tiff = Cursor::new(Vec::new());
+//! let notes = convert::write_rows(&mut depths, Format::Tiff, &mut tiff)?;
+//! assert!(depths.left_out().is_empty() && notes.is_empty());
+//! # Ok::<(), l3_codec::Error>(())
+//! ```
 
 mod bmp;
 mod export;
+mod exr;
 mod format;
 mod generic;
+mod gif;
 mod import;
+mod input;
 mod inventory;
 mod jpeg;
+mod npy;
+mod open;
+mod pfm;
 mod png;
 mod pnm;
 mod qoi;
+mod rows;
+mod samples;
 mod shown;
 mod tiff;
 mod webp;
 
-pub use export::write;
-pub(crate) use format::foreign_format;
+pub use export::{write, write_rows};
+pub(crate) use format::{HEAD_BYTES, foreign_format};
 pub use format::{Format, Written};
 pub use import::{Imported, import, read};
-pub(crate) use import::{read_to_load, survey};
+pub(crate) use import::{raster_to_load, read_to_load};
+pub(crate) use npy::holds_picture;
+pub(crate) use open::survey;
+pub use open::{Opened, open};
 #[cfg(feature = "cli")]
 pub(crate) use png::{encoder_for, pack_row};
 pub(crate) use shown::{color_type, shown_type, widen};

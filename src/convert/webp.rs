@@ -14,8 +14,7 @@ const FILE_HEADER_BYTES: usize = 12;
 /// A chunk starts with its type and its length.
 const CHUNK_HEADER_BYTES: usize = 8;
 
-pub(super) fn read(inventory: &Inventory, limits: &Limits) -> Result<Image> {
-    let file = inventory.file;
+pub(super) fn read(file: &[u8], inventory: &Inventory, limits: &Limits) -> Result<Image> {
     let decoder = WebPDecoder::new(Cursor::new(file)).map_err(generic::error)?;
     if decoder.has_animation() {
         return Err(would_lose("animation"));

@@ -1,6 +1,7 @@
 //! What an image carries beside its samples.
 
 use super::pixel::PixelType;
+use super::tags::{ExrAttribute, TiffTag};
 
 /// What an image carries beside its samples. The codec stores it and never applies it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -22,6 +23,15 @@ pub struct Metadata {
     pub exif: Option<Vec<u8>>,
     /// The type and content of each other PNG chunk: text, chromaticities, pixel size and so on.
     pub png_chunks: Vec<([u8; 4], Vec<u8>)>,
+    /// The sample that stands for full intensity, if it is not the largest that the depth holds. It is 4095 for a
+    /// sensor's 12 bits, which are stored unscaled in 16.
+    pub max_sample: Option<u32>,
+    /// The tags of a TIFF that no other field holds: georeferencing, OME-XML, the colour model and so on.
+    pub tiff_tags: Vec<TiffTag>,
+    /// Whether some of those tags hold bytes whose meaning depends on the TIFF being big-endian.
+    pub(crate) tiff_is_big_endian: bool,
+    /// The attributes of an OpenEXR file, among them the names of its channels.
+    pub exr_attributes: Vec<ExrAttribute>,
 }
 
 impl Metadata {
@@ -45,6 +55,11 @@ impl Metadata {
                 return Err("the transparent colour does not suit the pixel type".into());
             }
         }
+        if self.max_sample == Some(0) {
+            return Err("the maximum sample must be at least 1".into());
+        }
+        self.tiff_tags.iter().try_for_each(TiffTag::check)?;
+        self.exr_attributes.iter().try_for_each(ExrAttribute::check)?;
         // Critical chunks would change what the pixels mean. PLTE is only a hint in an RGB file.
         let is_carried = |name: &[u8; 4]| {
             let is_ancillary = name[0].is_ascii_lowercase();

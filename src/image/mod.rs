@@ -8,6 +8,7 @@ mod pixel;
 mod raster;
 mod rows;
 mod spec;
+pub(crate) mod tags;
 
 pub use buffer::Image;
 pub(crate) use buffer::{MAX_SIDE, check_depth, check_sides, image_bytes};
@@ -18,3 +19,4 @@ pub use pixel::PixelType;
 pub use raster::Raster;
 pub use rows::{BorrowedRows, RowPosition, RowSource};
 pub use spec::RasterSpec;
+pub use tags::{ExrAttribute, TiffTag};

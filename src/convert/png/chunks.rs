@@ -1,6 +1,8 @@
 //! A PNG's chunks, as reading and writing both need them.
 
+use crate::convert::input::Input;
 use crate::error::{Error, Result};
+use std::ops::Range;
 
 pub(super) const SIGNATURE_BYTES: usize = 8;
 /// A chunk's length, type and checksum.
@@ -13,7 +15,7 @@ const KNOWN_UNSAFE_CHUNKS: [&[u8; 4]; 18] = [
 ];
 
 /// A chunk's type and content.
-pub(super) type Chunk<'a> = ([u8; 4], &'a [u8]);
+pub(super) type Chunk = ([u8; 4], Vec<u8>);
 
 /// Whether a chunk may be written beside other compressed data than it came with. An upper-case last
 /// letter forbids that unless the chunk is known: Apple's `iDOT`, for one, points into that data.
@@ -21,23 +23,22 @@ pub(super) fn is_safe_to_copy(name: &[u8; 4]) -> bool {
     name[3].is_ascii_lowercase() || KNOWN_UNSAFE_CHUNKS.contains(&name)
 }
 
-/// Gives the chunks up to the end marker, which is the last one. The `png` crate does not hand out those that
-/// it does not know. Each comes with whether its checksum holds; the crate checks those of the pixels.
-pub(super) fn split_chunks(file: &[u8]) -> Result<Vec<(Chunk<'_>, bool)>> {
-    let truncated = || Error::corrupt("the PNG is truncated");
-    let mut rest = &file[SIGNATURE_BYTES..];
-    let mut chunks = Vec::new();
+/// Gives the type of each chunk and the place of its content, up to the end marker, which is the last one. The
+/// `png` crate does not hand out chunks that it does not know.
+pub(super) fn locate_chunks(input: &Input) -> Result<Vec<([u8; 4], Range<u64>)>> {
+    let (mut at, mut chunks) = (SIGNATURE_BYTES as u64, Vec::new());
     loop {
-        let (length, tail) = rest.split_first_chunk().ok_or_else(truncated)?;
-        let length = (u32::from_be_bytes(*length) as usize).saturating_add(4);
-        let (covered, tail) = tail.split_at_checked(length).ok_or_else(truncated)?;
-        let (checksum, tail) = tail.split_first_chunk().ok_or_else(truncated)?;
-        let (name, content) = covered.split_first_chunk().expect("it has four bytes or more");
-        let is_intact = name == b"IDAT" || crc32fast::hash(covered).to_be_bytes() == *checksum;
-        chunks.push(((*name, content), is_intact));
-        if name == b"IEND" {
+        let head = input.up_to(at, 8)?;
+        let &[length, name] = head.as_chunks().0 else { break };
+        let content = at + 8..at + 8 + u64::from(u32::from_be_bytes(length));
+        at = content.end + 4;
+        if at > input.length {
+            break;
+        }
+        chunks.push((name, content));
+        if name == *b"IEND" {
             return Ok(chunks);
         }
-        rest = tail;
     }
+    Err(Error::corrupt("the PNG is truncated"))
 }

@@ -4,7 +4,7 @@ mod chunks;
 mod read;
 mod write;
 
-pub(super) use read::read;
+pub(super) use read::open;
 #[cfg(feature = "cli")]
 pub(crate) use write::encoder_for;
 pub(crate) use write::pack_row;

@@ -1,79 +1,155 @@
 //! Reads a PNG's samples as they are stored, with all of its chunks.
 
-use super::chunks::{CHUNK_FRAME_BYTES, Chunk, SIGNATURE_BYTES, is_safe_to_copy, split_chunks};
+use super::chunks::{Chunk, is_safe_to_copy, locate_chunks};
 use crate::convert::format::would_lose;
+use crate::convert::input::{Input, io_error};
 use crate::convert::inventory::{Inventory, LostSamples};
+use crate::convert::rows::Rows;
+use crate::convert::samples::{swap_bytes, unpack};
 use crate::error::{Error, Result};
-use crate::image::{Image, Metadata, PixelType};
+use crate::image::{Metadata, PixelType, Raster, RasterSpec, RowPosition, RowSource};
 use crate::limits::Limits;
 use crate::memory::zeroed_bytes;
 use png::ColorType;
-use std::io::Cursor;
+use std::io::BufReader;
+use std::ops::Range;
 
 /// A match of 258 bytes takes at least two bits.
-const DEFLATE_BEST_RATIO: usize = 1032;
+const DEFLATE_BEST_RATIO: u64 = 1032;
+/// The compressed pixels are read this many bytes at a time.
+const PIECE_BYTES: usize = 64 << 10;
 
 fn read_error(error: png::DecodingError) -> Error {
     match error {
         png::DecodingError::LimitsExceeded => Error::too_large("the PNG exceeds the limits"),
+        png::DecodingError::IoError(cause) => io_error("PNG", cause),
         other => Error::corrupt(format!("damaged PNG: {other}")),
     }
 }
 
-/// With `checks_stream`, it also looks for data past the last row, which takes a second pass.
-pub fn read(inventory: &Inventory, checks_stream: bool, limits: &Limits) -> Result<Image> {
-    let file = inventory.file;
-    let chunks = valid_chunks(inventory)?;
+fn new_decoder<'a>(input: &Input<'a>, limits: &Limits) -> png::Decoder<BufReader<Input<'a>>> {
     let mut options = png::DecodeOptions::default();
     options.set_ignore_text_chunk(true);
     options.set_ignore_adler32(false);
     options.set_skip_ancillary_crc_failures(true);
-    let mut decoder = png::Decoder::new_with_options(Cursor::new(file), options);
+    let reader = BufReader::with_capacity(PIECE_BYTES, input.at(0));
+    let mut decoder = png::Decoder::new_with_options(reader, options);
     // Beside metadata, the crate counts a row of pixels: at most 8 MiB.
     let bytes = limits.metadata_bytes.saturating_add(16 << 20).try_into().unwrap_or(usize::MAX);
     decoder.set_limits(png::Limits { bytes });
+    decoder
+}
 
+/// With `checks_stream`, it also looks for data past the last row, which takes a pass of its own.
+pub(in crate::convert) fn open<'a>(
+    input: &Input<'a>,
+    inventory: &Inventory,
+    checks_stream: bool,
+    limits: &Limits,
+) -> Result<Rows<'a>> {
+    let (chunks, stream) = valid_chunks(input, inventory, limits)?;
+    let mut decoder = new_decoder(input, limits);
     let head = decoder.read_header_info().map_err(read_error)?;
     let (width, height) = head.size();
     let pixel_type = PixelType::new(head.color_type.samples() as u8, head.bit_depth as u8)?;
     let image_bytes = limits.check_image(width, height, pixel_type)?;
     let (row_bytes, is_interlaced) = (head.raw_row_length() - 1, head.interlaced);
-    if row_bytes * height as usize / DEFLATE_BEST_RATIO > file.len() {
+    if row_bytes as u64 * u64::from(height) / DEFLATE_BEST_RATIO > input.length {
         return Err(Error::corrupt(format!("the PNG is too short for {width}x{height} pixels")));
     }
 
     let mut reader = decoder.read_info().map_err(read_error)?;
-    let mut rows = zeroed_bytes(row_bytes * height as usize)?;
-    reader.next_frame(&mut rows).map_err(read_error)?;
-    reader.finish().map_err(read_error)?;
     if checks_stream {
         let pixel_bits = u64::from(pixel_type.channels() * pixel_type.depth());
         let expected = filtered_bytes(width, height, pixel_bits, is_interlaced);
-        check_stream(inventory, &chunks, expected, row_bytes as u64)?;
-    }
-
-    let depth = usize::from(pixel_type.depth());
-    if depth == 16 {
-        rows.as_chunks_mut::<2>().0.iter_mut().for_each(|sample| sample.reverse());
-    } else if depth < 8 {
-        let mut samples = zeroed_bytes(image_bytes)?;
-        for (row, packed) in samples.chunks_mut(width as usize).zip(rows.chunks(row_bytes)) {
-            for (x, sample) in row.iter_mut().enumerate() {
-                *sample = (packed[x * depth / 8] << (x * depth % 8)) >> (8 - depth);
-            }
-        }
-        rows = samples;
+        check_stream(input, inventory, &stream, expected, row_bytes as u64)?;
     }
     let metadata = read_metadata(inventory, reader.info(), &chunks);
-    (Image::new(width, height, pixel_type, rows)?.with_metadata(metadata))
-        .map_err(|error| Error::corrupt(format!("damaged PNG: {error}")))
+    let spec = RasterSpec { metadata, ..RasterSpec::of_pixels(width, height, pixel_type) };
+    spec.check().map_err(|error| Error::corrupt(format!("damaged PNG: {error}")))?;
+    if !is_interlaced {
+        let (input, stored) = (input.clone(), vec![0; row_bytes]);
+        let rows = PngRows { spec, input, limits: *limits, reader, next_row: 0, stored };
+        return Ok(Rows::Streamed(Box::new(rows)));
+    }
+
+    // No row of an interlaced image is whole before the last pass.
+    let mut stored = zeroed_bytes(row_bytes * height as usize)?;
+    reader.next_frame(&mut stored).map_err(read_error)?;
+    reader.finish().map_err(read_error)?;
+    let mut samples = zeroed_bytes(image_bytes)?;
+    for (row, stored) in samples.chunks_mut(spec.row_bytes(0) as usize).zip(stored.chunks(row_bytes)) {
+        unpack_row(stored, spec.depth, row);
+    }
+    Raster::new(spec, samples).map(Rows::Whole)
 }
 
-/// Claims the chunks, and gives those that are not damaged, without the end marker.
-fn valid_chunks<'a>(inventory: &Inventory<'a>) -> Result<Vec<Chunk<'a>>> {
-    let (mut chunks, mut end) = (Vec::new(), SIGNATURE_BYTES);
-    for ((name, content), is_intact) in split_chunks(inventory.file)? {
-        end += CHUNK_FRAME_BYTES + content.len();
+fn unpack_row(stored: &[u8], depth: u8, row: &mut [u8]) {
+    if depth < 8 {
+        return unpack(stored, depth.into(), row, 1);
+    }
+    row.copy_from_slice(stored);
+    swap_bytes(row, usize::from(depth / 8));
+}
+
+/// The rows of a PNG that is not interlaced. To go back, it starts again from the top.
+struct PngRows<'a> {
+    spec: RasterSpec,
+    input: Input<'a>,
+    limits: Limits,
+    reader: png::Reader<BufReader<Input<'a>>>,
+    /// The row that `reader` gives next. After a failure it is `u32::MAX`.
+    next_row: u32,
+    stored: Vec<u8>,
+}
+
+impl RowSource for PngRows<'_> {
+    fn spec(&self) -> &RasterSpec {
+        &self.spec
+    }
+
+    fn read_rows(&mut self, first: RowPosition, samples: &mut [u8]) -> Result<()> {
+        let mut next_row = std::mem::replace(&mut self.next_row, u32::MAX);
+        if next_row > first.row {
+            self.reader = new_decoder(&self.input, &self.limits).read_info().map_err(read_error)?;
+            next_row = 0;
+        }
+        for (wanted, row) in (first.row..).zip(samples.chunks_mut(self.spec.row_bytes(0) as usize)) {
+            while next_row <= wanted {
+                let found = self.reader.read_row(&mut self.stored).map_err(read_error)?;
+                found.ok_or_else(|| Error::corrupt("the PNG is truncated"))?;
+                next_row += 1;
+            }
+            unpack_row(&self.stored, self.spec.depth, row);
+        }
+        if next_row == self.spec.height && !samples.is_empty() {
+            // The crate checks the stream's checksum when it is asked for a row past the last.
+            self.reader.read_row(&mut self.stored).map_err(read_error)?;
+            self.reader.finish().map_err(read_error)?;
+        }
+        self.next_row = next_row;
+        Ok(())
+    }
+}
+
+/// Claims the chunks. Gives those that are not damaged, and the places of those that hold the pixels.
+fn valid_chunks(
+    input: &Input,
+    inventory: &Inventory,
+    limits: &Limits,
+) -> Result<(Vec<Chunk>, Vec<Range<u64>>)> {
+    let (mut chunks, mut stream, mut end, mut kept_bytes) = (Vec::new(), Vec::new(), 0, 0);
+    for (name, place) in locate_chunks(input)? {
+        end = place.end + 4;
+        // The crate checks the checksums of these.
+        if name == *b"IDAT" {
+            stream.push(place);
+            continue;
+        }
+        let mut content = input.bytes(place.start - 4, end - place.start + 4)?;
+        let checksum = content.split_off(content.len() - 4);
+        let is_intact = crc32fast::hash(&content).to_be_bytes()[..] == checksum;
+        content.drain(..4);
         let shown = name.escape_ascii();
         match &name {
             // These change what the pixels mean, so without them the image would be wrong.
@@ -84,7 +160,8 @@ fn valid_chunks<'a>(inventory: &Inventory<'a>) -> Result<Vec<Chunk<'a>>> {
             b"acTL" => return Err(would_lose("animation")),
             b"IEND" if content.is_empty() => {}
             b"IEND" => inventory.leave_out("the data in its end marker"),
-            b"IHDR" | b"PLTE" | b"IDAT" => chunks.push((name, content)),
+            b"IHDR" => {}
+            b"PLTE" => chunks.push((name, content)),
             _ if name[0].is_ascii_uppercase() => {
                 return Err(Error::unsupported(format!(
                     "PNGs with the chunk {shown} are not supported"
@@ -96,12 +173,14 @@ fn valid_chunks<'a>(inventory: &Inventory<'a>) -> Result<Vec<Chunk<'a>>> {
                         "its chunk {shown}, which is not safe to copy to another PNG"
                     ));
                 }
+                kept_bytes += content.len() as u64;
+                limits.check_metadata(kept_bytes)?;
                 chunks.push((name, content));
             }
         }
     }
-    inventory.claim(0..end);
-    Ok(chunks)
+    inventory.claim_at(0, end);
+    Ok((chunks, stream))
 }
 
 /// The bytes that an image's rows take before compression. Each row starts with the number of its filter.
@@ -131,8 +210,9 @@ fn filtered_bytes(width: u32, height: u32, pixel_bits: u64, is_interlaced: bool)
 /// Inflates the pixels again to find where they end. The `png` crate stops at the last row that the header
 /// asks for, and ignores both further rows and whatever follows the compressed stream.
 fn check_stream(
+    file: &Input,
     inventory: &Inventory,
-    chunks: &[Chunk],
+    stream: &[Range<u64>],
     expected_bytes: u64,
     row_bytes: u64,
 ) -> Result<()> {
@@ -141,8 +221,12 @@ fn check_stream(
     let mut inflater = Box::new(fdeflate::Decompressor::new());
     let mut buffer = vec![0; 4 * WINDOW];
     let (mut filled, mut inflated, mut surplus) = (0, 0, 0);
-    for (_, content) in chunks.iter().filter(|(name, _)| name == b"IDAT") {
-        let mut input = *content;
+    let pieces = stream.iter().flat_map(|chunk| {
+        chunk.clone().step_by(PIECE_BYTES).map(|at| (at, (chunk.end - at).min(PIECE_BYTES as u64)))
+    });
+    for (at, length) in pieces {
+        let piece = file.bytes(at, length)?;
+        let mut input = &piece[..];
         while !inflater.is_done() && inflated <= expected_bytes + row_bytes {
             if filled == buffer.len() {
                 buffer.copy_within(filled - WINDOW.., 0);
@@ -178,11 +262,11 @@ fn read_metadata(inventory: &Inventory, info: &png::Info, chunks: &[Chunk]) -> M
         ..Metadata::default()
     };
     let mut seen = std::collections::HashSet::new();
-    for &(name, content) in chunks {
+    for (name, content) in chunks {
+        let (name, content) = (*name, &content[..]);
         let entries = metadata.palette.as_ref().map(Vec::len);
         let is_single = matches!(&name, b"iCCP" | b"tRNS" | b"gAMA" | b"sRGB" | b"eXIf");
         match (&name, content) {
-            (b"IHDR" | b"IDAT", _) => {}
             _ if is_single && !seen.insert(name) => {
                 inventory.leave_out(format!("its second chunk {}", name.escape_ascii()));
             }

@@ -1,10 +1,19 @@
 //! TIFF, through the `tiff` crate.
+//!
+//! The crate parses directories, and decompresses *chunks*, which are strips or tiles. But it accepts only an
+//! image whose colours it understands, and drops or inverts some samples. So it is never shown the file's own
+//! image. It is opened on a small stand-in before it reads the directories, and it gets each chunk as a gray
+//! image of its own.
 
+mod chunk;
 mod directory;
-mod pixels;
+mod layout;
+mod pages;
+mod parse;
 mod read;
 mod tags;
 mod write;
 
-pub(super) use read::read;
+pub(super) use read::open;
+pub(super) use tags::{foreign_bands, foreign_colors};
 pub(super) use write::write;

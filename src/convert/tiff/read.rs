@@ -1,116 +1,165 @@
-//! Reads a TIFF. What the `tiff` crate would misread is refused first.
+//! Opens a TIFF, and puts its rows together from its chunks.
 
-use super::directory::{
-    Decoder, JPEG, UNCOMPRESSED, WHITE_IS_ZERO, count, error, not_supported, value, values,
-};
-use super::{pixels, tags};
-use crate::convert::format::would_lose;
+use super::directory::NO_DATA;
+use super::layout::Layout;
+use super::pages::{self, Level};
+use super::{chunk, parse, tags};
+use crate::convert::input::Input;
 use crate::convert::inventory::Inventory;
+use crate::convert::rows::Rows;
+use crate::convert::samples::{maximum_of, set_maximum};
 use crate::error::Result;
-use crate::image::{Image, Metadata, PixelType};
+use crate::image::{Element, RasterSpec, RowPosition, RowSource};
 use crate::limits::Limits;
-use tiff::tags::Tag;
-
-const SUB_IMAGES: Tag = Tag::Unknown(330);
-const IMAGE_DEPTH: Tag = Tag::Unknown(32997);
-/// MetaMorph gives this tag a value for each plane of a stack.
-const METAMORPH_PLANES: Tag = Tag::Unknown(33629);
+use crate::memory::zeroed_bytes;
 
 /// A program that edits tags leaves the old directory behind the pixels. So a shorter gap there is not taken
 /// for a plane.
-const LONGEST_STALE_DIRECTORY: usize = 1024;
+const LONGEST_STALE_DIRECTORY: u64 = 1024;
+/// Of chunks without compression, about this many bytes of rows are read at a time.
+const BARE_BYTES: usize = 1 << 20;
+/// In a cloud-optimised GeoTIFF this follows the header, with the length of a text on how the file is laid out.
+const COG_MARK: &[u8] = b"GDAL_STRUCTURAL_METADATA_SIZE=";
 
-/// Whether the description says that more planes follow the one that the directory lists. ImageJ and
-/// tifffile write such stacks.
-fn describes_stack(description: &str) -> bool {
-    let imagej_count = description.lines().find_map(|line| line.strip_prefix("images="));
-    (description.starts_with("ImageJ=") && imagej_count.is_some_and(|count| count != "1"))
-        || (description.starts_with("{\"shape\"") && description.contains("\"truncated\": true"))
+pub(in crate::convert) fn open<'a>(input: &Input<'a>, inventory: &Inventory, limits: &Limits) -> Result<Rows<'a>> {
+    let (found, flavor) = parse::parse(input, inventory, limits)?;
+    let levels = pages::sort(found, flavor, input, inventory, limits)?;
+    let Layout { width, height, pixel, .. } = *levels[0].layout();
+    let mut spec = RasterSpec::new(width, height, pixel.bands, pixel.element);
+    spec.pages = levels[0].pages();
+    spec.overviews = levels[1..].iter().map(|level| (level.layout().width, level.layout().height)).collect();
+    if pixel.is_packed() {
+        set_maximum(&mut spec, (1 << pixel.bits) - 1);
+    }
+    limits.check_raster(&spec)?;
+    tags::carry(&levels, flavor, &mut spec, inventory);
+    claim_samples(&levels, 2 * flavor.offset_bytes() as u64, input, inventory)?;
+
+    let fill = fill_sample(&levels[0].0[0].directory.text(NO_DATA), &spec);
+    let (input, limits) = (input.clone(), *limits);
+    Ok(Rows::Streamed(Box::new(TiffRows { spec, input, limits, levels, fill, held_at: None, held: Vec::new() })))
 }
 
-fn check_is_one_plane(decoder: &mut Decoder) -> Result<()> {
-    if decoder.more_images() {
-        return Err(would_lose("several pages"));
+fn claim_samples(levels: &[Level], header_bytes: u64, input: &Input, inventory: &Inventory) -> Result<()> {
+    let ghost = input.up_to(header_bytes, 43)?;
+    let ghost_bytes = ghost.strip_prefix(COG_MARK).and_then(|rest| str::from_utf8(rest.get(..6)?).ok()?.parse::<u64>().ok());
+    let mut end = 0;
+    for part in levels.iter().flat_map(|level| &level.0) {
+        end = end.max(part.layout.claim(input, inventory)?);
+        if let Some(bytes) = ghost_bytes {
+            inventory.claim_at(header_bytes, ghost.len() as u64 + bytes);
+            part.layout.claim_frames(inventory);
+        }
     }
-    if describes_stack(&tags::text(decoder, Tag::ImageDescription)?)
-        || value(decoder, IMAGE_DEPTH)? > Some(1)
-        || count(decoder, METAMORPH_PLANES) > 1
-    {
-        return Err(would_lose("several pages, as a stack of planes"));
-    }
-    if count(decoder, SUB_IMAGES) > 0 {
-        return Err(would_lose("sub-images, as camera raw files and pyramids do"));
+    // Whatever program wrote it, a stack under one directory has its other planes right after the first.
+    let layout = levels[0].layout();
+    for gap in inventory.unclaimed(input.length) {
+        if layout.coding.is_bare()
+            && (levels.len(), levels[0].0.len(), gap.start) == (1, 1, end)
+            && gap.end - gap.start >= layout.slice_bytes().max(LONGEST_STALE_DIRECTORY)
+            && !input.is_zeros(gap)?
+        {
+            let what = "several pages, as planes that its directory does not list,";
+            return Err(super::directory::not_supported(what, "`tiffcp IN OUT` keeps only the first"));
+        }
     }
     Ok(())
 }
 
-fn pixel_type(decoder: &mut Decoder) -> Result<PixelType> {
-    match value(decoder, Tag::SampleFormat)? {
-        Some(2) => return Err(would_lose("signed samples")),
-        Some(3) => return Err(would_lose("float samples")),
-        Some(5 | 6) => return Err(would_lose("complex samples")),
-        _ => {}
-    }
-    let extra_samples = values(decoder, Tag::ExtraSamples)?;
-    if extra_samples.contains(&1) {
-        return Err(would_lose("premultiplied alpha"));
-    }
-    if value(decoder, Tag::FillOrder)? == Some(2) {
-        return Err(not_supported("reversed bit order"));
-    }
-    let depth = value(decoder, Tag::BitsPerSample)?.unwrap_or(1);
-    let channels = value(decoder, Tag::SamplesPerPixel)?.unwrap_or(1);
-    match (value(decoder, Tag::PhotometricInterpretation)?, channels, depth) {
-        (_, _, 17..) => Err(would_lose("samples of more than 16 bits")),
-        (Some(5), ..) => Err(would_lose("CMYK colour")),
-        (Some(6), ..) => Err(would_lose("YCbCr colour")),
-        (Some(8..=10), ..) => Err(would_lose("Lab colour")),
-        (Some(3), ..) => Err(not_supported("a palette")),
-        (Some(0 | 1), 2.., _) => Err(not_supported("channels beside gray")),
-        (Some(WHITE_IS_ZERO), _, 16) => Err(would_lose("16-bit gray in which 0 is white")),
-        (Some(0 | 1), 1, 1 | 8 | 16) | (Some(2), 3 | 4, 8 | 16) => {
-            if decoder.colortype().map_err(error)?.num_samples() != channels as u16 {
-                return Err(would_lose("extra channels that are not alpha"));
-            }
-            PixelType::new(channels as u8, depth as u8)
+/// The sample that fills a chunk that was never written: GDAL's no-data value, or else 0.
+fn fill_sample(no_data: &str, spec: &RasterSpec) -> [u8; 8] {
+    let value = no_data.trim().parse().unwrap_or(0.0f64);
+    let bits = match (spec.element, spec.element.range()) {
+        (_, Some((least, greatest))) => {
+            let greatest = greatest.min(maximum_of(spec).into());
+            no_data.trim().parse().unwrap_or(value as i128).clamp(least, greatest) as u64
         }
-        (_, _, 8 | 16) => Err(would_lose("extra channels that are not alpha")),
-        _ => Err(not_supported(format!("{depth}-bit samples"))),
+        (Element::F64, _) => value.to_bits(),
+        (element, _) => element.bits_of(value as f32),
+    };
+    bits.to_le_bytes()
+}
+
+struct TiffRows<'a> {
+    spec: RasterSpec,
+    input: Input<'a>,
+    limits: Limits,
+    levels: Vec<Level>,
+    fill: [u8; 8],
+    /// The first of the rows that were decoded last.
+    held_at: Option<RowPosition>,
+    held: Vec<u8>,
+}
+
+impl TiffRows<'_> {
+    /// Decodes the run of rows that holds a row, unless it is held. Gives the run's first row.
+    fn hold(&mut self, RowPosition { level, page, row }: RowPosition) -> Result<u32> {
+        let part = self.levels[level as usize].part_of(page);
+        let (layout, slice) = (&part.layout, page - part.first_page);
+        let row_bytes = self.spec.row_bytes(level) as usize;
+        let run = match layout.coding.is_bare() {
+            true => (BARE_BYTES / row_bytes).max(1) as u32,
+            false => layout.chunk_height,
+        };
+        let in_chunk = row % layout.chunk_height / run * run;
+        let top = row - row % layout.chunk_height + in_chunk;
+        let start = RowPosition::new(level, page, top);
+        if self.held_at == Some(start) {
+            return Ok(top);
+        }
+        let rows = run.min(layout.chunk_height - in_chunk).min(layout.height - top);
+        self.held_at = None;
+        if self.held.len() != row_bytes * rows as usize {
+            self.held = Vec::new();
+            self.held = zeroed_bytes(row_bytes * rows as usize)?;
+        }
+
+        let (size, pixel_bytes) = (self.spec.element.bytes(), self.spec.bytes_per_pixel());
+        // This is what a chunk holds of each pixel.
+        let part_bytes = pixel_bytes / layout.planes as usize;
+        let chunk_width = layout.chunk_width as usize;
+        let first = slice % layout.chunk_depth * layout.chunk_height + in_chunk;
+        for (plane, column) in (0..layout.planes).flat_map(|plane| (0..layout.across()).map(move |column| (plane, column))) {
+            let left = column as usize * chunk_width;
+            let span = ((layout.width as usize - left).min(chunk_width) - 1) * pixel_bytes + part_bytes;
+            let start = left * pixel_bytes + plane as usize * size;
+            let targets = self.held.chunks_mut(row_bytes).map(|row| &mut row[start..][..span]);
+            let Some(place) = layout.locate(slice, plane, top, column) else {
+                for pixel in targets.flat_map(|target| target.chunks_mut(pixel_bytes)) {
+                    pixel[..part_bytes].chunks_mut(size).for_each(|sample| sample.copy_from_slice(&self.fill[..size]));
+                }
+                continue;
+            };
+            let samples = chunk::read(layout, &self.input, place, (first, rows), &self.limits)?;
+            for (target, source) in targets.zip(samples.chunks(chunk_width * part_bytes)) {
+                if layout.planes == 1 {
+                    target.copy_from_slice(&source[..span]);
+                    continue;
+                }
+                for (pixel, sample) in target.chunks_mut(pixel_bytes).zip(source.chunks(size)) {
+                    pixel[..size].copy_from_slice(sample);
+                }
+            }
+        }
+        self.held_at = Some(start);
+        Ok(top)
     }
 }
 
-pub(in crate::convert) fn read(inventory: &Inventory, limits: &Limits) -> Result<Image> {
-    let mut decoder = Decoder::new(inventory.claiming_reader()).map_err(error)?;
-    check_is_one_plane(&mut decoder)?;
-    let pixel = pixel_type(&mut decoder)?;
-    let (width, height) = decoder.dimensions().map_err(error)?;
-    let mut metadata =
-        tags::read(&mut decoder, inventory, &tags::shape_description(width, height, pixel))?;
-    let is_inverted = value(&mut decoder, Tag::PhotometricInterpretation)? == Some(WHITE_IS_ZERO);
-    let compression = value(&mut decoder, Tag::Compression)?.unwrap_or(UNCOMPRESSED);
-    inventory.is_lossy.set(compression == JPEG);
-    let (mut samples, stored) = pixels::read(decoder, inventory, pixel, limits)?;
-
-    // Whatever program wrote it, a stack under one directory has its other planes right after the first.
-    let plane_bytes = if pixel.depth() == 1 { samples.len() / 8 } else { samples.len() };
-    for gap in inventory.unclaimed() {
-        if compression == UNCOMPRESSED
-            && (stored.start..=stored.end).contains(&gap.start)
-            && gap.len() >= plane_bytes.max(LONGEST_STALE_DIRECTORY)
-            && inventory.file[gap].iter().any(|&byte| byte != 0)
-        {
-            return Err(would_lose("several pages, as planes that its directory does not list"));
-        }
+impl RowSource for TiffRows<'_> {
+    fn spec(&self) -> &RasterSpec {
+        &self.spec
     }
 
-    if is_inverted {
-        // The crate has inverted the samples. They are stored as the file has them, with a palette.
-        let largest = pixel.max_sample() as u8;
-        for sample in &mut samples {
-            *sample = largest - *sample;
+    fn read_rows(&mut self, mut first: RowPosition, mut samples: &mut [u8]) -> Result<()> {
+        let row_bytes = self.spec.row_bytes(first.level) as usize;
+        while !samples.is_empty() {
+            let top = self.hold(first)?;
+            let held = &self.held[(first.row - top) as usize * row_bytes..];
+            let rows = samples.split_off_mut(..held.len().min(samples.len())).expect("it is no longer");
+            rows.copy_from_slice(&held[..rows.len()]);
+            first.row += (rows.len() / row_bytes) as u32;
         }
-        let palette = (0..=largest).map(|sample| [255 - sample * (255 / largest); 3]).collect();
-        metadata = Metadata { palette: Some(palette), ..metadata };
+        Ok(())
     }
-    Image::new(width, height, pixel, samples)?.with_metadata(metadata)
 }

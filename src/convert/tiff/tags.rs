@@ -1,163 +1,267 @@
-//! Sorts a TIFF's tags into those that only lay out the pixels, those that an image carries, and the rest.
+//! Carries a TIFF's tags in metadata, and gives them back.
+//!
+//! A tag is carried unless a writer would make it up in the same way, or it only lays out the samples, or it
+//! points to other places in the file.
 
-use super::directory::{Decoder, count, error, value};
-use crate::convert::generic::{exif_with_orientation, xmp_chunk};
+use super::directory::*;
+use super::pages::{Level, Part};
+use crate::convert::generic::{XMP_KEYWORD, exif_with_orientation, put_text, take_text, xmp_chunk};
 use crate::convert::inventory::Inventory;
-use crate::error::{Error, Result};
-use crate::image::{Metadata, PixelType};
-use crate::memory::zeroed_bytes;
-use tiff::decoder::ifd::Value;
-use tiff::tags::{Tag, Type};
-
-const XMP: Tag = Tag::Unknown(700);
+use crate::image::tags::{ASCII, BYTE, DIRECTORY, DIRECTORY8, RATIONAL, UNDEFINED};
+use crate::image::{Metadata, RasterSpec, TiffTag};
 
 // Two tags travel as PNG's `tEXt` chunks, which start with these keywords.
-pub(super) const DESCRIPTION: &[u8] = b"Description\0";
-pub(super) const SOFTWARE: &[u8] = b"Software\0";
+const DESCRIPTION_KEYWORD: &[u8] = b"Description\0";
+const SOFTWARE_KEYWORD: &[u8] = b"Software\0";
+
+const X_RESOLUTION: u16 = 282;
+const Y_RESOLUTION: u16 = 283;
+const RESOLUTION_UNIT: u16 = 296;
+const PAGE_NUMBER: u16 = 297;
+/// This value of `EXTRA_SAMPLES` stands for alpha that the colours are not multiplied by.
+const UNASSOCIATED_ALPHA: u64 = 2;
+
+/// Whether a tag lays out or compresses the samples, which a writer does in its own way.
+pub(super) fn is_layout(number: u16) -> bool {
+    matches!(number, WIDTH | HEIGHT | COMPRESSION | FILL_ORDER | STRIP_OFFSETS | BANDS..=STRIP_LENGTHS | PREDICTOR)
+        || matches!(number, TILE_WIDTH..=TILE_LENGTHS | SUB_DIRECTORIES | SAMPLE_FORMAT | JPEG_TABLES)
+        // Some of these are the options of fax compression.
+        || matches!(number, IMAGE_DEPTH | TILE_DEPTH | 292 | 293)
+}
+
+/// Whether the samples would be misread without a tag.
+pub(super) fn shapes_samples(number: u16) -> bool {
+    is_layout(number) || matches!(number, BITS | PHOTOMETRIC | PLANAR | COLOR_MAP | EXTRA_SAMPLES)
+}
+
+/// Whether a tag holds offsets into its file, which would be false in another. Beside TIFF's own and EXIF's,
+/// these are the tags of Olympus, MetaMorph, FluoView, Zeiss, DNG's makers and Hamamatsu.
+pub(super) fn holds_offsets(tag: &TiffTag) -> bool {
+    matches!(tag.field_type, DIRECTORY | DIRECTORY8)
+        || matches!(tag.number, 288 | 289 | 400 | 513 | 514 | 519..=521 | 34665 | 34853 | 40965)
+        || matches!(tag.number, 33560 | 33628..=33631 | 34361 | 34362 | 34412 | 50740 | 65426 | 65432)
+}
+
+/// Whether a tag says what most writers say of every image: that it is upright, and has no resolution.
+fn says_nothing(tag: &TiffTag) -> bool {
+    match tag.number {
+        SUBFILE_TYPE | PAGE_NUMBER => tag.integers().next() == Some(0),
+        ORIENTATION | RESOLUTION_UNIT => tag.integers().eq([1]),
+        X_RESOLUTION | Y_RESOLUTION => tag.values.len() == 8 && tag.values[..4] == tag.values[4..],
+        _ => false,
+    }
+}
 
 /// The description that tifffile gives every plain image.
-pub(super) fn shape_description(width: u32, height: u32, pixel: PixelType) -> String {
-    match pixel.channels() {
+fn shape_description(width: u32, height: u32, bands: u32) -> String {
+    match bands {
         1 => format!("{{\"shape\": [{height}, {width}]}}"),
-        channels => format!("{{\"shape\": [{height}, {width}, {channels}]}}"),
+        _ => format!("{{\"shape\": [{height}, {width}, {bands}]}}"),
     }
 }
 
 /// Whether both TIFF and PNG can hold these bytes as text.
-pub(super) fn is_plain_text(text: &[u8]) -> bool {
+fn is_plain_text(text: &[u8]) -> bool {
     text.iter().all(|byte| (b' '..=b'~').contains(byte))
 }
 
-/// Reads a tag's values as they lie in the file, which claims them. A missing tag has no bytes.
-fn bytes(decoder: &mut Decoder, tag: Tag) -> Result<Vec<u8>> {
-    let Some(entry) = decoder.image_ifd().find_entry(tag) else { return Ok(Vec::new()) };
-    let value_bytes = match entry.field_type() {
-        Type::BYTE | Type::SBYTE | Type::ASCII | Type::UNDEFINED => 1,
-        Type::SHORT | Type::SSHORT => 2,
-        Type::LONG | Type::SLONG | Type::FLOAT | Type::IFD => 4,
-        _ => 8,
+/// The palette that stands for gray in which 0 is white.
+fn white_to_black(bits: u32) -> Vec<[u8; 3]> {
+    let largest = (1 << bits) - 1;
+    (0..=largest).map(|sample: u32| [(255 - sample * 255 / largest) as u8; 3]).collect()
+}
+
+/// The tags that say what the bands mean, for a raster that carries none.
+pub(super) fn implied_colors(spec: &RasterSpec, bits: u32) -> Directory {
+    let mut directory = Directory::default();
+    let photometric = match (&spec.metadata.palette, spec.bands) {
+        (Some(palette), _) if *palette == white_to_black(bits) => WHITE_IS_ZERO,
+        (Some(palette), _) => {
+            let color = |index| palette.get(index).unwrap_or(&[0; 3]);
+            let map = (0..3).flat_map(|channel| (0..1 << bits).map(move |index| 257 * u64::from(color(index)[channel])));
+            directory.set(COLOR_MAP, &map.collect::<Vec<_>>());
+            PALETTE
+        }
+        (None, 3 | 4) => RGB,
+        (None, _) => BLACK_IS_ZERO,
     };
-    let length = entry.count().saturating_mul(value_bytes);
-    if length > decoder.inner().file_bytes() as u64 {
-        return Err(Error::corrupt(format!(
-            "the TIFF's tag {} is longer than the file",
-            tag.to_u16()
-        )));
+    directory.set(PHOTOMETRIC, &[photometric]);
+    match spec.bands {
+        1 | 3 => {}
+        2 | 4 => directory.set(EXTRA_SAMPLES, &[UNASSOCIATED_ALPHA]),
+        bands => directory.set(EXTRA_SAMPLES, &vec![0; bands as usize - 1]),
     }
-    let mut bytes = zeroed_bytes(length as usize)?;
-    decoder.image_ifd().find_tag_bytes(tag, &mut bytes, 0).map_err(error)?;
-    Ok(bytes)
+    directory
 }
 
-/// Reads a tag's text. Programs write any encoding there, so other bytes than UTF-8 are replaced.
-pub(super) fn text(decoder: &mut Decoder, tag: Tag) -> Result<String> {
-    let bytes = bytes(decoder, tag).unwrap_or_default();
-    Ok(String::from_utf8_lossy(&bytes).trim_end_matches('\0').into())
-}
-
-/// What a tag holds, in a user's words.
-fn meaning(decoder: &mut Decoder, tag: Tag) -> Result<String> {
-    let known = match tag.to_u16() {
-        270 => match text(decoder, tag)? {
-            text if text.contains("<OME") => "its OME-XML",
-            text if text.starts_with("ImageJ=") => "its ImageJ description",
-            _ => "its description",
-        },
-        271 | 272 => "its instrument's make and model",
-        282 | 283 | 296 => "its resolution",
-        284 => "its layout in separate planes",
-        297 => "its page number",
-        301 | 318 | 319 => "its white point and primary colours",
-        305 => "the name of its software",
-        306 => "its date",
-        315 | 33432 => "its author and copyright",
-        33550 | 33922 | 34264 | 34735..=34737 | 50844 => "its georeferencing",
-        34665 | 34853 => "its EXIF and GPS tags",
-        42112 => "its GDAL metadata",
-        42113 => "its no-data value",
-        50838 | 50839 => "its ImageJ metadata",
-        code => return Ok(format!("its tag {code}")),
-    };
-    Ok(known.into())
-}
-
-/// Whether the resolution says nothing: it has no unit, and is 1 both ways. Most writers add that one.
-fn has_no_resolution(decoder: &mut Decoder) -> bool {
-    let is_one = |decoder: &mut Decoder, tag| match decoder.find_tag(tag) {
-        Ok(Some(Value::Rational(above, below))) => above == below,
-        other => matches!(other, Ok(None)),
-    };
-    let is_missing = count(decoder, Tag::XResolution) == 0 && count(decoder, Tag::YResolution) == 0;
-    is_missing
-        || (value(decoder, Tag::ResolutionUnit) == Ok(Some(1))
-            && is_one(decoder, Tag::XResolution)
-            && is_one(decoder, Tag::YResolution))
-}
-
-/// Gives what an image can carry of the tags, and names the others in the inventory. `shape` is the image's
-/// [`shape_description`].
-pub(super) fn read(decoder: &mut Decoder, inventory: &Inventory, shape: &str) -> Result<Metadata> {
-    let tags: Vec<Tag> = decoder.image_ifd().directory().iter().map(|(tag, _)| tag).collect();
-    let (mut metadata, mut budget) = (Metadata::default(), inventory.file.len());
-    for &tag in &tags {
-        // Tags may share their values, so the budget keeps the work in proportion to the file.
-        let content = if budget > 0 { bytes(decoder, tag).unwrap_or_default() } else { Vec::new() };
-        budget = budget.saturating_sub(content.len());
-        let number = |decoder: &mut Decoder| value(decoder, tag).ok().flatten();
-        let is_kept = match tag.to_u16() {
-            // These lay out and compress the pixels, which a writer does in its own way.
-            256..=259 | 262 | 266 | 273 | 277..=279 | 292 | 293 | 317 | 322..=325 => true,
-            338 | 339 | 347 | 530 | 532 => true,
-            297 => number(decoder) == Some(0),
-            254 => number(decoder) == Some(0),
-            284 => number(decoder) == Some(1) || value(decoder, Tag::SamplesPerPixel)? <= Some(1),
-            32997 | 32998 => number(decoder) == Some(1),
-            282 | 283 | 296 => has_no_resolution(decoder),
-            274 => match number(decoder) {
-                Some(1) => true,
-                Some(orientation @ 2..=8) => {
-                    metadata.exif = Some(exif_with_orientation(orientation as u8));
-                    true
-                }
-                _ => false,
-            },
-            _ if content.is_empty() => false,
-            270 | 305 => {
-                let keyword = if tag == Tag::Software { SOFTWARE } else { DESCRIPTION };
-                let text = text(decoder, tag)?;
-                let is_carried =
-                    is_plain_text(text.as_bytes()) && (tag == Tag::Software || text == shape);
-                if is_carried {
-                    metadata.png_chunks.push((*b"tEXt", [keyword, text.as_bytes()].concat()));
-                }
-                is_carried
-            }
-            _ if tag == XMP => {
-                metadata.png_chunks.push(xmp_chunk(&content));
-                true
-            }
-            _ if tag == Tag::IccProfile => {
-                metadata.icc_profile = Some(content);
-                true
-            }
-            _ => false,
-        };
-        if !is_kept {
-            inventory.leave_out(meaning(decoder, tag)?);
+/// Gives the tags of a directory that another file could have too, and names the others.
+fn portable_tags(Part { directory, layout, .. }: &Part, spec: &RasterSpec, inventory: &Inventory) -> Directory {
+    let is_ycbcr = directory.integer(PHOTOMETRIC) == Some(YCBCR) && !layout.coding.is_ycbcr_jpeg;
+    let mut portable = Directory::default();
+    for tag in directory.tags.values() {
+        match tag.number {
+            number if is_layout(number) => {}
+            BITS => {}
+            PLANAR if layout.planes == 1 => {}
+            529..=532 if !is_ycbcr => {}
+            _ if holds_offsets(tag) => inventory.leave_out(tag.meaning()),
+            _ => portable.insert(tag.clone()),
         }
     }
-    if listed_tags(decoder, inventory.file)? != tags.len() as u64 {
-        inventory.leave_out("tags that are repeated or of an unknown type");
+    if spec.metadata.max_sample.is_some() {
+        portable.set(BITS, &[layout.pixel.bits.into()]);
     }
-    Ok(metadata)
+    if layout.coding.is_ycbcr_jpeg {
+        portable.set(PHOTOMETRIC, &[RGB]);
+    }
+    if let Some(description) = portable.tags.get_mut(&DESCRIPTION).filter(|_| layout.slices > 1) {
+        // Every page is written with a directory of its own.
+        let mark = b", \"truncated\": true";
+        if let Some(at) = description.values.windows(mark.len()).position(|text| text == mark) {
+            description.values.drain(at..at + mark.len());
+        }
+    }
+    portable
 }
 
-/// The number of entries in the directory, including those that the crate skips.
-fn listed_tags(decoder: &mut Decoder, file: &[u8]) -> Result<u64> {
-    let directory = decoder.ifd_pointer().expect("the decoder has read a directory");
-    decoder.goto_offset_u64(directory.0).map_err(|cause| error(cause.into()))?;
-    let is_big_tiff = file[2..4].contains(&43);
-    let count =
-        if is_big_tiff { decoder.read_long8() } else { decoder.read_short().map(u64::from) };
-    count.map_err(|cause| error(cause.into()))
+/// Puts the tags of all levels into the metadata, and names in the inventory those that it cannot.
+pub(super) fn carry(levels: &[Level], flavor: Flavor, spec: &mut RasterSpec, inventory: &Inventory) {
+    let parts = &levels[0].0;
+    let pages: Vec<_> = parts.iter().map(|part| portable_tags(part, spec, inventory)).collect();
+    let mut common = pages[0].clone();
+    common.tags.retain(|number, tag| {
+        // In a stack under one directory, these describe the whole and belong on the first page alone.
+        let is_of_stack = parts[0].layout.slices > 1 && matches!(*number, DESCRIPTION | 50838 | 50839);
+        !is_of_stack && pages.iter().all(|page| page.get(*number) == Some(tag))
+    });
+    let mut own = Vec::new();
+    for (page, part) in pages.into_iter().zip(parts) {
+        let tags = page.tags.into_values().filter(|tag| common.get(tag.number).is_none());
+        own.extend(tags.map(|tag| TiffTag { page: Some(part.first_page), ..tag }));
+    }
+    for part in levels[1..].iter().flat_map(|level| &level.0) {
+        let full = &levels[0].part_of(part.first_page).directory;
+        let is_lost = |tag: &TiffTag| {
+            let is_shape = tag.number == DESCRIPTION && tag.values.starts_with(b"{\"shape\"");
+            let is_made_up = is_shape || says_nothing(tag) || shapes_samples(tag.number) || tag.number == SUBFILE_TYPE;
+            !is_made_up && full.get(tag.number) != Some(tag)
+        };
+        if portable_tags(part, spec, inventory).tags.values().any(is_lost) {
+            inventory.leave_out("the tags of its overviews");
+        }
+    }
+
+    let colors_vary = own.iter().any(|tag| matches!(tag.number, PHOTOMETRIC | EXTRA_SAMPLES | COLOR_MAP));
+    if !colors_vary {
+        lift_colors(&mut common, spec, parts[0].layout.pixel.bits);
+    }
+    lift_others(&mut common, spec);
+    // Without a unit, TIFF counts a resolution in inches.
+    let counts_inches = common.get(X_RESOLUTION).is_some() && common.get(RESOLUTION_UNIT).is_none();
+    let tags: Vec<TiffTag> = common.tags.into_values().chain(own).collect();
+    if counts_inches || !tags.iter().all(says_nothing) {
+        let is_opaque = |tag: &TiffTag| tag.number >= 32768 && matches!(tag.field_type, BYTE | UNDEFINED);
+        spec.metadata.tiff_is_big_endian = flavor.is_big_endian && tags.iter().any(is_opaque);
+        spec.metadata.tiff_tags = tags;
+    }
+}
+
+/// Moves a palette to the metadata's own field, and removes the tags that [`implied_colors`] gives back.
+fn lift_colors(tags: &mut Directory, spec: &mut RasterSpec, bits: u32) {
+    let (photometric, map) = (tags.integer(PHOTOMETRIC), tags.integers(COLOR_MAP));
+    if (spec.element, spec.bands) == (crate::Element::U8, 1) {
+        let entries = map.len() / 3;
+        if photometric == Some(WHITE_IS_ZERO) {
+            spec.metadata.palette = Some(white_to_black(bits));
+        } else if photometric == Some(PALETTE) && entries > 0 {
+            // Some programs write 8-bit colours where 16 belong.
+            let shift = if map.iter().all(|&value| value < 256) { 0 } else { 8 };
+            let color = |index| [0, 1, 2].map(|channel| (map[channel * entries + index] >> shift) as u8);
+            spec.metadata.palette = Some((0..entries.min(1 << bits)).map(color).collect());
+        }
+    }
+    let implied = implied_colors(spec, bits);
+    let is_implied = |tags: &Directory, number| tags.integers(number) == implied.integers(number);
+    // A fourth band beside RGB is alpha, unless the file says otherwise.
+    let is_rgba = photometric == Some(RGB) && spec.bands == 4 && tags.get(EXTRA_SAMPLES).is_none();
+    if is_implied(tags, PHOTOMETRIC) && (is_rgba || is_implied(tags, EXTRA_SAMPLES)) {
+        tags.tags.retain(|number, _| !matches!(*number, PHOTOMETRIC | EXTRA_SAMPLES));
+    }
+    if is_implied(tags, COLOR_MAP) {
+        tags.tags.remove(&COLOR_MAP);
+    }
+}
+
+/// Moves the tags that other formats have too to the metadata's own fields.
+fn lift_others(tags: &mut Directory, spec: &mut RasterSpec) {
+    let shape = shape_description(spec.width, spec.height, spec.bands);
+    let (is_single, metadata) = (spec.pages == 1, &mut spec.metadata);
+    tags.tags.retain(|number, tag| {
+        match (*number, tag.integers().next()) {
+            _ if tag.values.is_empty() => return true,
+            (DESCRIPTION, _) if is_single && tag.text() == shape => put_text(metadata, DESCRIPTION_KEYWORD, shape.as_bytes()),
+            (SOFTWARE, _) if is_plain_text(tag.text().as_bytes()) => put_text(metadata, SOFTWARE_KEYWORD, tag.text().as_bytes()),
+            (ORIENTATION, Some(turn @ 2..=8)) => metadata.exif = Some(exif_with_orientation(turn as u8)),
+            (XMP, _) => metadata.png_chunks.push(xmp_chunk(&tag.values)),
+            (ICC_PROFILE, _) => metadata.icc_profile = Some(tag.values.clone()),
+            _ => return true,
+        }
+        false
+    });
+}
+
+/// Undoes [`lift_others`]: takes out of `left` what every page gets as a tag.
+pub(super) fn from_fields(spec: &RasterSpec, left: &mut Metadata) -> Directory {
+    let mut tags = Directory::default();
+    // Programs act on a description, so one that a crop has made false is not written.
+    let shape = shape_description(spec.width, spec.height, spec.bands);
+    let description = take_text(left, (b"tEXt", DESCRIPTION_KEYWORD), |text| spec.pages == 1 && text == shape.as_bytes());
+    let software = take_text(left, (b"tEXt", SOFTWARE_KEYWORD), is_plain_text);
+    let closed = |text: Option<Vec<u8>>| text.map(|text| [text, vec![0]].concat());
+    let one = || spec.metadata.tiff_tags.is_empty().then(|| [1u32, 1].map(u32::to_le_bytes).concat());
+    for (number, field_type, values) in [
+        (DESCRIPTION, ASCII, closed(description)),
+        (SOFTWARE, ASCII, closed(software)),
+        (XMP, BYTE, take_text(left, (b"iTXt", XMP_KEYWORD), |_| true)),
+        (ICC_PROFILE, UNDEFINED, left.icc_profile.take()),
+        (X_RESOLUTION, RATIONAL, one()),
+        (Y_RESOLUTION, RATIONAL, one()),
+    ] {
+        tags.tags.extend(values.map(|values| (number, TiffTag::new(number, field_type, values))));
+    }
+    if spec.metadata.tiff_tags.is_empty() {
+        tags.set(RESOLUTION_UNIT, &[1]);
+    }
+    if let Some(turn) = (2..=8).find(|&turn| left.exif == Some(exif_with_orientation(turn))) {
+        tags.set(ORIENTATION, &[turn.into()]);
+        left.exif = None;
+    }
+    tags
+}
+
+fn carried(spec: &RasterSpec, number: u16) -> impl Iterator<Item = u64> {
+    spec.metadata.tiff_tags.iter().filter(move |tag| tag.number == number).flat_map(TiffTag::integers)
+}
+
+/// Names the colour model of a raster that would look wrong as gray or RGB.
+pub(in crate::convert) fn foreign_colors(spec: &RasterSpec) -> Option<&'static str> {
+    let model = carried(spec, PHOTOMETRIC).find_map(|photometric| match photometric {
+        WHITE_IS_ZERO | PALETTE if spec.metadata.palette.is_some() => None,
+        WHITE_IS_ZERO => Some("gray in which 0 is white"),
+        PALETTE => Some("a palette for such samples"),
+        5 => Some("CMYK colour"),
+        YCBCR => Some("YCbCr colour"),
+        8..=10 => Some("Lab colour"),
+        _ => None,
+    });
+    model.or(carried(spec, EXTRA_SAMPLES).any(|kind| kind == 1).then_some("premultiplied alpha"))
+}
+
+/// Names bands that are neither gray, nor red, green and blue, nor alpha.
+pub(in crate::convert) fn foreign_bands(spec: &RasterSpec) -> Option<&'static str> {
+    carried(spec, PHOTOMETRIC).find_map(|photometric| match (photometric, spec.bands) {
+        (11.., _) => Some("a colour model such as a camera's Bayer pattern"),
+        (_, 2..) => Some("extra channels that are not alpha"),
+        _ => None,
+    })
 }
