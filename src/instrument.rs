@@ -4,22 +4,23 @@
 
 use crate::archive::Archive;
 use crate::codec::simd::Level;
-use crate::container::{CodedImage, FileWriter, Header};
+use crate::container::{FileWriter, Header};
 use crate::decoder::Decoder;
 use crate::error::{Error, ErrorKind, Result};
 use crate::gpu::array::{encode, read};
-use crate::gpu::decode::{buffers, upload};
+use crate::gpu::decode::buffers;
 use crate::gpu::device::context::Download;
 use crate::gpu::device::work::Work;
 use crate::gpu::encode::paeth::{self, header_for};
 use crate::gpu::{
     ArrayRead, Frame, GpuArray, GpuDecoder, GpuEncoder, GpuImage, ResidentArray, Status, Target,
 };
-use crate::gpu_plan::image::upload::UploadRequest;
+use crate::gpu_plan::image::open::WholeFile;
 use crate::image::Image;
 use crate::layout::View;
 use crate::limits::Limits;
 use crate::options::EncodeOptions;
+use crate::reader::Reader;
 use crate::tensor::DType;
 use crate::{convert, cpu, memory};
 use std::borrow::Cow;
@@ -190,7 +191,10 @@ impl StagedRun {
 
     /// Decodes a file to its pixels on the CPU.
     pub fn decode_on_cpu(&mut self, file: &[u8]) -> Result<Vec<u8>> {
-        let coded = self.time(Stage::Plan, || CodedImage::parse(file, &Limits::NONE))?;
+        let coded =
+            self.time(Stage::Plan, || Reader::of_bytes(file, &Limits::NONE)?.only_image())?;
+        let coded = coded
+            .ok_or_else(|| Error::unsupported("only a version 1 file is decoded in stages"))?;
         self.time(Stage::Checksum, || cpu::verify(&coded))?;
         self.time(Stage::Kernel, || {
             let mut pixels = memory::zeroed_bytes(coded.header.image_bytes())?;
@@ -211,11 +215,10 @@ impl StagedRun {
     /// Decodes a file on the GPU, and reads its pixels back.
     pub fn decode_on_gpu(&mut self, gpu: &GpuDecoder, file: &[u8]) -> Result<Vec<u8>> {
         let files = [file];
-        let batch = self.time(Stage::Plan, || gpu.open_files(&files));
-        let coded = batch[0].as_ref().map_err(Clone::clone)?;
-        self.time(Stage::Checksum, || cpu::verify(coded))?;
-        let requests = UploadRequest::whole_images(&gpu.context.limits, &batch);
-        let uploaded = self.time(Stage::Upload, || upload::stream(&gpu.context, &requests))?;
+        let batch = self.time(Stage::Plan, || gpu.open_files(&files, WholeFile::open));
+        let whole = batch[0].as_ref().map_err(Clone::clone)?;
+        self.time(Stage::Checksum, || cpu::verify_view(&whole.view))?;
+        let uploaded = self.time(Stage::Upload, || buffers::upload(&gpu.context, &batch))?;
         // The upload verifies the checksums as it copies, and that time must not count twice.
         let checksum = self.seconds[Stage::Checksum as usize];
         let upload = &mut self.seconds[Stage::Upload as usize];
@@ -223,7 +226,7 @@ impl StagedRun {
         let (work, mut images) =
             self.time(Stage::Plan, || buffers::place_in_buffers(&gpu.context, &batch, uploaded))?;
         let image = images.remove(0)?;
-        let (buffer, length) = (image.buffer(), coded.header.image_bytes());
+        let (buffer, length) = (image.buffer(), image.info().decoded_bytes() as usize);
         self.uploaded_bytes = work.uploaded_bytes();
         self.downloaded_bytes = length.next_multiple_of(4) as u64;
         self.gpu_bytes = work.buffer_bytes() + buffer.size() + self.downloaded_bytes;

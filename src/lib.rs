@@ -60,6 +60,7 @@ pub mod magic;
 pub mod memory;
 mod mode;
 mod options;
+mod reader;
 pub mod tensor;
 #[doc(hidden)]
 pub mod testing;
@@ -96,12 +97,14 @@ pub use on_wgpu_31::gpu;
 pub use crate::image::{
     BorrowedRows, Element, Image, Metadata, PixelType, Raster, RasterSpec, RowPosition, RowSource,
 };
-pub use decoder::{Backend, Decoder, decode, info};
-pub use encoder::encode;
+pub use container::ReadAt;
+pub use decoder::{Backend, DecodedRows, Decoder, decode, decode_raster, info, info_from_header};
+pub use encoder::{encode, encode_raster, encode_rows};
 pub use error::{Error, ErrorKind, Result};
 pub use info::Info;
 pub use layout::{Channels, Layout, View};
 pub use limits::Limits;
 pub use magic::is_l3;
 pub use mode::Mode;
-pub use options::EncodeOptions;
+pub use options::{Downsampling, EncodeOptions};
+pub use reader::{Reader, Source};

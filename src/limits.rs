@@ -6,10 +6,12 @@ use std::fmt::Display;
 
 /// What untrusted input may make a decoder allocate. Checked before allocating.
 ///
+/// The limits on an image apply to what a call decodes, so a small crop of a huge image passes them.
+///
 /// | Limit | Default |
 /// |---|---|
-/// | An image's pixels | 2^32, as in 65536 x 65536 |
-/// | An image's decoded bytes | 8 GiB, as in 32768 x 32768 of 16-bit RGBA |
+/// | The pixels of an image or a page | 2^32, as in 65536 x 65536 |
+/// | The decoded bytes of an image, or of all pages and levels | 8 GiB, as in 32768 x 32768 of 16-bit RGBA |
 /// | An array's or a tensor's decoded bytes | 16 GiB |
 /// | An image's metadata, or an archive's directory | 64 MiB |
 ///
@@ -88,6 +90,21 @@ impl Limits {
     pub(crate) fn check_raster(&self, spec: &RasterSpec) -> Result<()> {
         spec.check()?;
         self.check_decoded((spec.width, spec.height), spec.decoded_bytes(), spec)
+    }
+
+    /// Fails unless it is allowed to decode this many of a raster's bands, in an area of this size.
+    pub(crate) fn check_pixels(
+        &self,
+        (width, height): (u32, u32),
+        bands: usize,
+        spec: &RasterSpec,
+    ) -> Result<()> {
+        let bytes = u64::from(width) * u64::from(height) * (bands * spec.element.bytes()) as u64;
+        self.check_decoded(
+            (width, height),
+            bytes,
+            format_args!("{width}x{height} {}", spec.pixel_name()),
+        )
     }
 
     /// Fails unless it is allowed to decode pages of this size, which take `bytes`. `what` describes them.

@@ -18,11 +18,23 @@ pub struct EncodeOptions {
     pub(crate) mode: Mode,
     pub(crate) patch_size: u32,
     pub(crate) color_transform: bool,
+    pub(crate) overviews: Option<Downsampling>,
+}
+
+/// How a pixel of an overview is made from the 2x2 pixels under it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Downsampling {
+    /// Their mean, band by band, rounded to the nearest. NaNs are left out of it. Palette images, whose indices
+    /// have no mean, are downsampled as with `Nearest`.
+    Mean,
+    /// The top left one. It suits labels, and data that marks gaps with a special number.
+    Nearest,
 }
 
 impl Default for EncodeOptions {
     fn default() -> Self {
-        Self { mode: Mode::default(), patch_size: 32, color_transform: true }
+        Self { mode: Mode::default(), patch_size: 32, color_transform: true, overviews: None }
     }
 }
 
@@ -45,6 +57,16 @@ impl EncodeOptions {
     #[must_use]
     pub fn color_transform(mut self, enabled: bool) -> Self {
         self.color_transform = enabled;
+        self
+    }
+
+    /// Adds overviews down to 1x1, which make a file about a third larger. Each has half the width and height of
+    /// the level before it, rounded down, as a texture's mip levels do.
+    ///
+    /// Overviews that a raster brings with it are always stored, and the added ones go on from the smallest.
+    #[must_use]
+    pub fn overviews(mut self, downsampling: Downsampling) -> Self {
+        self.overviews = Some(downsampling);
         self
     }
 }

@@ -3,7 +3,7 @@
 use crate::codec::simd::Level;
 use crate::decoder::Decoder;
 use crate::error::Result;
-use crate::image::Image;
+use crate::image::{Image, RowSource};
 use crate::options::EncodeOptions;
 
 /// An instruction set that the CPU codecs are compiled for.
@@ -24,6 +24,18 @@ impl CpuLevel {
     /// [`crate::encode`] with this level.
     pub fn encode(self, image: &Image, options: &EncodeOptions) -> Result<Vec<u8>> {
         crate::encoder::encode_on(self.0, &image.lent(), options)
+    }
+
+    /// [`crate::encode_raster`] with this level, holding about `strip_bytes` of rows at once.
+    pub fn encode_in_strips(
+        self,
+        source: &mut dyn RowSource,
+        options: &EncodeOptions,
+        strip_bytes: u64,
+    ) -> Result<Vec<u8>> {
+        let mut file = crate::memory::MemoryFile::default();
+        crate::encoder::encode_rows_on(self.0, strip_bytes, source, options, &mut file)?;
+        file.into_bytes()
     }
 
     /// [`crate::tensor::encode`] with this level.

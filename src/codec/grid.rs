@@ -63,6 +63,13 @@ impl Grid {
         self.height.div_ceil(self.patch_height) as usize
     }
 
+    /// Gives the rows of pixels in as many whole rows of patches as fit in `rows`. That is at least one row of
+    /// patches, and at most all of them.
+    pub fn rows_within(&self, rows: u64) -> u32 {
+        (rows / u64::from(self.patch_height)).clamp(1, self.patch_rows() as u64) as u32
+            * self.patch_height
+    }
+
     /// The bytes of the decoded image that some rows of patches cover.
     pub fn bytes_in(&self, patch_rows: Range<usize>) -> Range<usize> {
         let at = |patch_row: usize| self.image_bytes().min(patch_row * self.patch_row_bytes());

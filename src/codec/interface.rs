@@ -1,7 +1,7 @@
 //! What the container and the backends ask of an image codec.
 
 use super::grid::Grid;
-use super::payload::{Payload, Pieces};
+use super::payload::{Payload, Pieces, RangedPayload};
 use super::simd::Level;
 use super::wgsl::Library;
 use crate::error::Result;
@@ -37,11 +37,36 @@ pub(crate) struct RowBytes {
     pub parsed_entries: Option<Vec<ShaderEntry>>,
 }
 
+/// Encodes the row of patches that has this number and these pixels.
+pub(crate) type EncodeRow = Box<dyn Fn(usize, &[u8]) -> Pieces + Sync>;
+
 /// Encodes one image, with its rows of patches in any order and on any threads.
-pub(crate) struct RowEncoder<'a> {
+pub(crate) struct RowEncoder {
     /// The pieces that come before the first row.
     pub shared: Pieces,
-    pub encode_row: Box<dyn Fn(usize) -> Pieces + Sync + 'a>,
+    pub encode_row: EncodeRow,
+}
+
+/// Lets an encoder look through an image before it codes it.
+pub(crate) trait Preview {
+    /// Shows the image from top to bottom, some whole rows of patches at a time, for as long as `look` gives
+    /// `true`. `look` gets the numbers of those rows and their pixels.
+    fn show(
+        &mut self,
+        grid: &Grid,
+        look: &mut dyn FnMut(Range<usize>, &[u8]) -> bool,
+    ) -> Result<()>;
+}
+
+impl Preview for &[u8] {
+    fn show(
+        &mut self,
+        grid: &Grid,
+        look: &mut dyn FnMut(Range<usize>, &[u8]) -> bool,
+    ) -> Result<()> {
+        look(0..grid.patch_rows(), self);
+        Ok(())
+    }
 }
 
 /// A mode of the `.l3` container. Each lives in a folder of its own, beside this file.
@@ -62,16 +87,30 @@ pub(crate) trait ImageCodec: Sync {
     /// The pieces that hold these rows of patches. Every patch depends on the pieces before those of row 0.
     fn pieces_in(&self, grid: &Grid, patch_rows: Range<usize>) -> Range<usize>;
 
-    /// Checks the pieces that every patch depends on, and gives the value table among them, if there is one.
-    fn parse_shared<'a>(&self, payload: &Payload<'a>) -> Result<&'a [[u8; 2]]>;
+    /// Checks the pieces that every patch depends on, and gives the bytes of the value table among them. The
+    /// range is empty if there is no table.
+    fn parse_shared(&self, payload: &Payload) -> Result<Range<usize>>;
 
     /// Finds the bytes that must be verified and uploaded for some patches. It may read bytes that are not
     /// yet verified; if those are damaged, they lie within the result and fail their checksum.
     fn row_bytes(&self, payload: &Payload, patches: PatchRun) -> RowBytes;
 
-    /// Prepares to encode `pixels`. Every level gives the same bytes, and `Level::Scalar` is the reference.
-    fn encoder<'a>(&self, level: Level, grid: Grid, flags: u16, pixels: &'a [u8])
-    -> RowEncoder<'a>;
+    /// Reads some patches, and appends the pieces that they would be in an image which had only their columns.
+    fn excerpt(
+        &self,
+        payload: &dyn RangedPayload,
+        patches: PatchRun,
+        pieces: &mut Pieces,
+    ) -> Result<()>;
+
+    /// Prepares to encode an image. Every level gives the same bytes, and `Level::Scalar` is the reference.
+    fn encoder(
+        &self,
+        level: Level,
+        grid: Grid,
+        flags: u16,
+        preview: Option<&mut dyn Preview>,
+    ) -> Result<RowEncoder>;
 
     /// Decodes with the reference into `rows`, the whole rows of pixels that the patches lie in.
     fn decode_reference(&self, payload: &Payload, patches: PatchRun, rows: &mut [u8])

@@ -148,10 +148,15 @@ pub(crate) fn parse<'a>(file: &'a [u8], limits: &Limits) -> Result<(Info, Vec<&'
         width,
         height,
         pixel_type: PixelType::RGB8,
+        element: PixelType::RGB8.element(),
+        bands: CHANNELS as u32,
+        pages: 1,
+        overviews: Vec::new(),
         patch_width: SIDE as u32,
         patch_height: SIDE as u32,
         color_transform: false,
         metadata: Default::default(),
+        coded_bytes: file.len() as u64,
     };
     Ok((info, patches))
 }

@@ -5,6 +5,7 @@ use super::grid::Grid;
 use crate::bytes::word_at;
 use crate::error::{Error, Result};
 use std::ops::Range;
+use std::sync::Arc;
 
 /// One word offset for each piece, and one more for the payload's end.
 #[derive(Clone, Copy)]
@@ -23,9 +24,18 @@ impl<'a> Index<'a> {
         let pairs = offsets.clone().zip(offsets.skip(1));
         let is_sorted = pairs.fold(true, |is_sorted, (start, end)| is_sorted & (start <= end));
         if word_at(bytes, 0) != 0 || last != payload_words || !is_sorted {
-            return Err(Error::corrupt("the patch index is inconsistent"));
+            return Err(Self::inconsistent());
         }
         Ok(Self(bytes))
+    }
+
+    pub(crate) fn inconsistent() -> Error {
+        Error::corrupt("the patch index is inconsistent")
+    }
+
+    /// Wraps bytes that [`Self::parse`] has accepted.
+    pub(crate) fn parsed(bytes: &'a [u8]) -> Self {
+        Self(bytes)
     }
 
     /// The payload bytes that hold these pieces.
@@ -54,6 +64,28 @@ pub(crate) struct Payload<'a> {
 impl<'a> Payload<'a> {
     pub fn piece(&self, number: usize) -> &'a [u8] {
         &self.bytes[self.index.bytes_of(number..number + 1)]
+    }
+}
+
+/// A payload in a file that is read a range at a time. All that it gives has passed its checksums.
+pub(crate) trait RangedPayload {
+    fn grid(&self) -> Grid;
+
+    /// Gives the byte of the payload at which each of these pieces starts, and then the one at which the last ends.
+    fn offsets(&self, pieces: Range<usize>) -> Result<Vec<u64>>;
+
+    /// Appends some bytes of the payload to `to`.
+    fn append(&self, bytes: Range<u64>, to: &mut Vec<u8>) -> Result<()>;
+
+    /// Gives what `parse` makes of a row of patches. The result is kept, so that the next call need not parse.
+    fn parsed_row(&self, row: usize, parse: &dyn Fn() -> Result<Vec<u8>>) -> Result<Arc<[u8]>>;
+
+    /// Appends whole pieces to `to`.
+    fn copy_pieces(&self, pieces: Range<usize>, to: &mut Pieces) -> Result<()> {
+        let offsets = self.offsets(pieces)?;
+        self.append(offsets[0]..offsets[offsets.len() - 1], &mut to.bytes)?;
+        to.lengths.extend(offsets.windows(2).map(|ends| (ends[1] - ends[0]) as usize));
+        Ok(())
     }
 }
 

@@ -1,4 +1,4 @@
-//! The fixed fields at the start of a file.
+//! The fixed fields at the start of a file, and what they say about one coded image.
 
 use crate::bytes::word_at;
 use crate::codec::grid::Grid;
@@ -15,17 +15,17 @@ use std::ops::Range;
 pub(super) const METADATA_LENGTH_AT: usize = 20;
 pub(super) const PAYLOAD_WORDS_AT: usize = 24;
 pub(super) const HEAD_CHECKSUM_AT: usize = 28;
-pub(super) const METADATA_AT: usize = 32;
+pub(crate) const HEADER_BYTES: usize = 32;
 
 /// The bytes of the body, which is the index and the payload, that one checksum covers. Separate checksums
 /// let threads share an image's check, and let a reader of a few patches skip the rest.
 pub(super) const CHECKSUM_BLOCK: usize = 4 << 10;
 
-/// Computes the checksum of a file's head, which is its header and its metadata.
+/// Computes the checksum of a file's head, which is all that comes before its index or directory.
 pub(super) fn head_checksum(head: &[u8]) -> u32 {
     let mut checksum = crc32fast::Hasher::new();
     checksum.update(&head[..HEAD_CHECKSUM_AT]);
-    checksum.update(&head[METADATA_AT..]);
+    checksum.update(&head[HEADER_BYTES..]);
     checksum.finalize()
 }
 
@@ -33,6 +33,7 @@ pub(super) fn head_checksum(head: &[u8]) -> u32 {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Version {
     V1 = 1,
+    V2 = 2,
 }
 
 impl Version {
@@ -40,6 +41,7 @@ impl Version {
     pub(super) fn of(file: &[u8]) -> Result<Self> {
         match FileKind::Image.version_of(file)? {
             Some(1) | None => Ok(Self::V1),
+            Some(2) => Ok(Self::V2),
             Some(other) => Err(Error::unknown(format_args!("format version {other}"))),
         }
     }
@@ -48,7 +50,6 @@ impl Version {
 /// What a decoder must know before it reads a patch. It dereferences to its grid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Header {
-    pub version: Version,
     /// It is never `Mode::Lll`.
     pub mode: Mode,
     pub grid: Grid,
@@ -77,7 +78,7 @@ impl Header {
         };
         let Choices { patch_width, patch_height, flags } = codec.choose(options, pixel_type);
         let grid = Grid { pixel_type, width, height, patch_width, patch_height };
-        let header = Self { version: Version::V1, mode, grid, flags };
+        let header = Self { mode, grid, flags };
         header.check().map_err(Error::invalid)?;
         Ok(header)
     }
@@ -90,12 +91,11 @@ impl Header {
         self.mode_entry().1
     }
 
-    /// Gives the bytes up to `METADATA_LENGTH_AT`.
-    pub(super) fn to_bytes(self) -> Vec<u8> {
-        let pixel = self.pixel_type;
+    /// Gives the bytes up to `METADATA_LENGTH_AT`. The versions differ in how they name the type of `samples`.
+    pub(super) fn to_bytes(self, version: Version, samples: [u8; 2]) -> Vec<u8> {
         [
             &FileKind::Image.magic()[..],
-            &[self.version as u8, self.mode_entry().0, pixel.channels(), pixel.depth()],
+            &[version as u8, self.mode_entry().0, samples[0], samples[1]],
             &self.width.to_le_bytes(),
             &self.height.to_le_bytes(),
             &[self.patch_width as u8, self.patch_height as u8],
@@ -104,8 +104,8 @@ impl Header {
         .concat()
     }
 
-    /// Reads the fields that follow the magic and the version.
-    pub(super) fn parse(version: Version, bytes: &[u8]) -> Result<Self> {
+    /// Reads the fields that follow the magic and the version, for samples that are coded as `pixel_type`.
+    pub(super) fn parse(bytes: &[u8], pixel_type: PixelType) -> Result<Self> {
         let mode = Mode::from_number(bytes[5])
             .ok_or_else(|| Error::unknown(format!("mode {}", bytes[5])))?;
         let flags = u16::from_le_bytes([bytes[18], bytes[19]]);
@@ -113,13 +113,13 @@ impl Header {
             return Err(Error::unknown(format!("the flag word {flags:#06x}")));
         }
         let grid = Grid {
-            pixel_type: PixelType::new(bytes[6], bytes[7])?,
+            pixel_type,
             width: word_at(bytes, 8),
             height: word_at(bytes, 12),
             patch_width: bytes[16].into(),
             patch_height: bytes[17].into(),
         };
-        let header = Self { version, mode, grid, flags };
+        let header = Self { mode, grid, flags };
         header.check().map_err(Error::corrupt)?;
         Ok(header)
     }
@@ -134,6 +134,12 @@ impl Header {
             return Err(format!("a {mode} {pixel_type} image has no subtract-green flag"));
         }
         Ok(())
+    }
+
+    /// Gives the header of another image that is coded in the same way.
+    pub fn for_image(&self, width: u32, height: u32, pixel_type: PixelType) -> Self {
+        let grid = Grid { pixel_type, width, height, ..self.grid };
+        Self { mode: self.mode, grid, flags: self.flags & self.codec().allowed_flags(pixel_type) }
     }
 
     /// The pieces that hold some rows of patches.

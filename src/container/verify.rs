@@ -18,7 +18,7 @@ impl CodedImage<'_> {
         }
         verifier.body(index_bytes(self.header.pieces_in(window.rows.clone())))?;
         if !shared.is_empty() {
-            verifier.payload(&self.payload.index.bytes_of(shared))?;
+            verifier.payload(&self.payload().index.bytes_of(shared))?;
         }
         Ok(())
     }
@@ -41,7 +41,7 @@ impl<'a> Verifier<'a> {
     }
 
     fn payload(&mut self, bytes: &Range<usize>) -> Result<()> {
-        let at = self.coded.payload_at();
+        let at = self.coded.payload_at;
         self.body(at + bytes.start..at + bytes.end)
     }
 

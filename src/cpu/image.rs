@@ -1,7 +1,8 @@
 //! Encodes and decodes whole images, with a task for each row of patches.
 
 use super::tasks::{BLOCKS_PER_TASK, first_error};
-use crate::codec::interface::{PatchRun, RowEncoder};
+use crate::codec::interface::{EncodeRow, PatchRun, RowEncoder};
+use crate::codec::payload::Pieces;
 use crate::codec::simd::Level;
 use crate::container::{CodedImage, FileWriter, Header};
 use crate::error::Result;
@@ -9,6 +10,7 @@ use crate::image::Image;
 use crate::memory;
 use rayon::prelude::*;
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Mutex;
 
 pub(crate) fn encode(level: Level, image: &Image<&[u8]>, header: &Header) -> Result<Vec<u8>> {
@@ -22,26 +24,42 @@ pub(crate) fn encode_patches(
     header: &Header,
 ) -> Result<FileWriter> {
     let mut file = FileWriter::new(header, image.metadata())?;
-    // Each thread holds a coded row of patches, which grows by doubling.
-    let rows_at_once = rayon::current_num_threads().min(header.patch_rows());
-    memory::check_available(header.bytes_in(0..1).len().saturating_mul(2 * rows_at_once))?;
+    let mut pixels = image.pixels();
     let RowEncoder { shared, encode_row } =
-        header.codec().encoder(level, header.grid, header.flags, image.pixels());
+        header.codec().encoder(level, header.grid, header.flags, Some(&mut pixels))?;
     file.append(&shared.bytes, shared.lengths)?;
+    let write = &mut |pieces: Pieces| file.append(&pieces.bytes, pieces.lengths);
+    encode_rows(header, &encode_row, 0..header.patch_rows(), pixels, write)?;
+    Ok(file)
+}
 
+/// Encodes the rows of patches that `pixels` holds, and hands their pieces to `write` in order.
+pub(crate) fn encode_rows(
+    header: &Header,
+    encode_row: &EncodeRow,
+    patch_rows: Range<usize>,
+    pixels: &[u8],
+    write: &mut (dyn FnMut(Pieces) -> Result<()> + Send),
+) -> Result<()> {
+    // Each thread holds a coded row of patches, which grows by doubling.
+    let rows_at_once = rayon::current_num_threads().min(patch_rows.len());
+    memory::check_available(
+        pixels.len().min(header.patch_row_bytes()).saturating_mul(2 * rows_at_once),
+    )?;
     // Rows are taken in order and written as soon as their turn comes, so few are held at once.
-    let progress = Mutex::new((file, 0, BTreeMap::new()));
-    (0..header.patch_rows()).par_bridge().try_for_each(|patch_row| {
-        let pieces = encode_row(patch_row);
-        let (file, next, waiting) = &mut *progress.lock().expect("no task panics");
-        waiting.insert(patch_row, pieces);
-        while let Some(pieces) = waiting.remove(next) {
-            file.append(&pieces.bytes, pieces.lengths)?;
-            *next += 1;
-        }
-        Ok(())
-    })?;
-    Ok(progress.into_inner().expect("no task panics").0)
+    let progress = Mutex::new((write, patch_rows.start, BTreeMap::new()));
+    patch_rows.zip(pixels.chunks(header.patch_row_bytes())).par_bridge().try_for_each(
+        |(patch_row, pixels)| {
+            let pieces = encode_row(patch_row, pixels);
+            let (write, next, waiting) = &mut *progress.lock().expect("no task panics");
+            waiting.insert(patch_row, pieces);
+            while let Some(pieces) = waiting.remove(next) {
+                write(pieces)?;
+                *next += 1;
+            }
+            Ok(())
+        },
+    )
 }
 
 /// Adds the checksums to a file that has all of its pieces.
@@ -57,14 +75,6 @@ pub(crate) fn verify(coded: &CodedImage) -> Result<()> {
     first_error(blocks.map(|block| coded.verify_block(block)))
 }
 
-/// Verifies and decodes a whole image.
-pub(crate) fn decode(level: Level, coded: &CodedImage) -> Result<Image> {
-    verify(coded)?;
-    let mut pixels = memory::zeroed_bytes(coded.header.image_bytes())?;
-    decode_into(level, coded, &mut pixels, coded.header.row_bytes())?;
-    coded.image_from(pixels)
-}
-
 /// Decodes a verified image to `pixels`, which runs from the first row's start to the last row's end.
 pub(crate) fn decode_into(
     level: Level,
@@ -73,22 +83,23 @@ pub(crate) fn decode_into(
     stride: usize,
 ) -> Result<()> {
     let (codec, columns) = (coded.header.codec(), &coded.header.window().columns);
+    let payload = &coded.payload();
     let patch_rows =
         pixels.par_chunks_mut(stride.saturating_mul(coded.header.patch_height as usize));
     let decode_row =
-        |(row, rows)| codec.decode(level, &coded.payload, PatchRun { row, columns }, rows, stride);
+        |(row, rows)| codec.decode(level, payload, PatchRun { row, columns }, rows, stride);
     first_error(patch_rows.enumerate().map(decode_row))
 }
 
 /// Verifies and decodes a whole image with the scalar reference, on this thread alone.
-pub(crate) fn decode_reference(coded: &CodedImage) -> Result<Image> {
+pub(crate) fn decode_reference(coded: &CodedImage) -> Result<Vec<u8>> {
     for block in coded.checksum_blocks() {
         coded.verify_block(block)?;
     }
     let (header, columns) = (&coded.header, &coded.header.window().columns);
     let mut pixels = memory::zeroed_bytes(header.image_bytes())?;
     for (row, rows) in pixels.chunks_mut(header.patch_row_bytes()).enumerate() {
-        header.codec().decode_reference(&coded.payload, PatchRun { row, columns }, rows)?;
+        header.codec().decode_reference(&coded.payload(), PatchRun { row, columns }, rows)?;
     }
-    coded.image_from(pixels)
+    Ok(pixels)
 }

@@ -1,11 +1,13 @@
 //! The CPU backend. It spreads a codec's work over the threads of rayon's current pool.
 
 pub(crate) mod array;
+mod assemble;
+mod direct;
 mod image;
 mod tasks;
 mod view;
 
 #[cfg(feature = "cli")]
 pub(crate) use self::image::encode_patches;
-pub(crate) use self::image::{decode, decode_into, decode_reference, encode, finish, verify};
-pub(crate) use view::{decode_view, lay_out, verify_window};
+pub(crate) use self::image::{decode_into, decode_reference, encode, encode_rows, finish, verify};
+pub(crate) use view::{decode_view, verify_view};

@@ -3,15 +3,22 @@
 use super::backend::{Decoder, Engine};
 use crate::codec::lll;
 use crate::codec::simd::Level;
-use crate::container::ImageFile;
+use crate::container::Head;
 use crate::cpu;
 use crate::error::Result;
 use crate::image::Image;
 use crate::info::Info;
+use crate::layout::{Layout, View};
 use crate::limits::Limits;
+use crate::magic::FileKind;
+use crate::memory::zeroed_bytes;
+use crate::reader::Reader;
 use rayon::prelude::*;
 
 /// Decodes a file on the CPU's threads, under the default [`Limits`].
+///
+/// It fails for a file that has several pages, or samples that an [`Image`] cannot hold.
+/// [`decode_raster`](crate::decode_raster) takes those too.
 pub fn decode(file: &[u8]) -> Result<Image> {
     Decoder::on_cpu(Level::best(), None).decode(file)
 }
@@ -21,12 +28,30 @@ pub fn info(file: &[u8]) -> Result<Info> {
     info_within(file, &Limits::NONE)
 }
 
+/// Reads what a file holds, and how long it is, from its first bytes alone.
+///
+/// It needs the header and the metadata. If `start` is shorter, the error says how many bytes that takes. The
+/// first 32 bytes always tell that number.
+pub fn info_from_header(start: &[u8]) -> Result<Info> {
+    Ok(Head::parse(start, &Limits::NONE)?.info())
+}
+
 pub(crate) fn info_within(file: &[u8], limits: &Limits) -> Result<Info> {
-    ImageFile::parse(file, limits)?.info(limits)
+    if FileKind::of(file) == Some(FileKind::Lll) {
+        return Ok(lll::parse(file, limits)?.0);
+    }
+    let reader = Reader::of_bytes(file, limits)?;
+    if reader.only_image()?.is_none() {
+        reader.check_directory()?;
+    }
+    Ok(reader.info())
 }
 
 impl Decoder {
-    /// Verifies and decodes one file.
+    /// Verifies and decodes one file. Of a file with overviews, it decodes the full size.
+    ///
+    /// It fails for a file that has several pages, or samples that an [`Image`] cannot hold.
+    /// [`Self::decode_raster`] takes those too.
     pub fn decode(&self, file: &[u8]) -> Result<Image> {
         match &self.engine {
             #[cfg(feature = "gpu")]
@@ -36,18 +61,36 @@ impl Decoder {
                 fallback.retry(gpu.decode(file), || self.decode_on_cpu(Level::best(), file))
             }
             Engine::Cpu { level, .. } => self.decode_on_cpu(*level, file),
-            Engine::Reference => match ImageFile::parse(file, &self.limits)? {
-                ImageFile::L3(coded) => cpu::decode_reference(&coded),
-                ImageFile::Lll(file) => lll::decode(file, &self.limits),
-            },
+            Engine::Reference => self.decode_on_cpu(Level::Scalar, file),
         }
     }
 
     fn decode_on_cpu(&self, level: Level, file: &[u8]) -> Result<Image> {
-        match ImageFile::parse(file, &self.limits)? {
-            ImageFile::L3(coded) => cpu::decode(level, &coded),
-            ImageFile::Lll(file) => lll::decode(file, &self.limits),
+        if FileKind::of(file) == Some(FileKind::Lll) {
+            return lll::decode(file, &self.limits);
         }
+        let reader = Reader::of_bytes(file, &self.limits)?;
+        let (spec, pixel) = (reader.spec(), reader.spec().page_type()?);
+        let bytes = self.limits.check_image(spec.width, spec.height, pixel)?;
+        let pixels = match reader.only_image()? {
+            Some(coded) if matches!(self.engine, Engine::Reference) => {
+                cpu::decode_reference(&coded)?
+            }
+            Some(coded) => {
+                cpu::verify(&coded)?;
+                let mut pixels = zeroed_bytes(bytes)?;
+                cpu::decode_into(level, &coded, &mut pixels, coded.header.row_bytes())?;
+                pixels
+            }
+            None => {
+                let layout = Layout::stored(spec.size_of(0), spec.bands, spec.element);
+                let view = reader.open_view(&View::new(()), &layout, &self.limits)?;
+                let mut pixels = zeroed_bytes(bytes)?;
+                cpu::decode_view(level, &view, &layout.shape()?, &mut pixels)?;
+                pixels
+            }
+        };
+        spec.image_from(pixels)
     }
 
     /// [`Self::decode`] for async code.

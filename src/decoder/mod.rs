@@ -5,8 +5,10 @@ mod backend;
 #[cfg(feature = "gpu")]
 mod fallback;
 mod images;
+mod rasters;
 mod views;
 
 pub use backend::{Backend, Decoder};
 pub(crate) use images::info_within;
-pub use images::{decode, info};
+pub use images::{decode, info, info_from_header};
+pub use rasters::{DecodedRows, decode_raster};

@@ -1,16 +1,13 @@
 //! Decodes images, or parts of them, into the caller's memory.
 
 use super::backend::{Decoder, Engine};
-use super::images::info_within;
-use crate::codec::lll;
 use crate::codec::simd::Level;
-use crate::container::ImageFile;
 use crate::cpu;
 use crate::error::{Error, Result};
 use crate::image::Image;
 use crate::info::Info;
 use crate::layout::{Layout, Shape, View};
-use crate::memory::zeroed_bytes;
+use crate::reader::{Reader, Source};
 use rayon::prelude::*;
 
 impl Decoder {
@@ -30,21 +27,23 @@ impl Decoder {
     /// # Ok::<(), l3_codec::Error>(())
     /// ```
     pub fn decode_into(&self, file: &[u8], pixels: &mut [u8], row_stride: usize) -> Result<Info> {
-        let parsed = ImageFile::parse(file, &self.limits)?;
-        let info = parsed.info(&self.limits)?;
-        if let (Engine::Cpu { level, .. }, ImageFile::L3(coded)) = (&self.engine, &parsed) {
-            cpu::verify(coded)?;
-            cpu::decode_into(*level, coded, rows_of(&info, pixels, row_stride)?, row_stride)?;
+        let reader = Reader::of_bytes(file, &self.limits)?;
+        let info = reader.info();
+        self.limits.check_image(info.width, info.height, reader.spec().page_type()?)?;
+        if let (Some(coded), Engine::Cpu { level, .. }) = (reader.only_image()?, &self.engine) {
+            cpu::verify(&coded)?;
+            cpu::decode_into(*level, &coded, rows_of(&info, pixels, row_stride)?, row_stride)?;
             return Ok(info);
         }
         let layout = Layout::of(&info).row_stride(row_stride as u64);
         let pixels = rows_of(&info, pixels, row_stride)?;
-        self.decode_batch_into(&[View::new(file)], &layout, pixels)?.remove(0)?;
+        self.decode_batch_into(&[View::new(&reader)], &layout, pixels)?.remove(0)?;
         Ok(info)
     }
 
     /// Decodes `width` by `height` pixels from column `x` and row `y`, which must lie within the
-    /// image. Only the patches under them are verified and decoded. The metadata is kept.
+    /// image. Only the patches under them are verified and decoded. The metadata is kept, as far as it is true of the
+    /// crop: [`Self::rows`] says more.
     pub fn decode_crop(
         &self,
         file: &[u8],
@@ -53,20 +52,14 @@ impl Decoder {
         width: u32,
         height: u32,
     ) -> Result<Image> {
-        let info = info_within(file, &self.limits)?;
-        let is_within =
-            |start: u32, length, side| length > 0 && start.saturating_add(length) <= side;
-        if !is_within(x, width, info.width) || !is_within(y, height, info.height) {
-            return Err(Error::invalid(format!(
-                "the crop of {width}x{height} at {x},{y} does not lie within the {}x{} image",
-                info.width, info.height
-            )));
-        }
-        let mut pixels = zeroed_bytes(self.limits.check_image(width, height, info.pixel_type)?)?;
-        let view = View::new(file).crop(x as i32, y as i32, width, height);
-        let layout = Layout::stored(width, height, info.pixel_type);
-        self.decode_batch_into(&[view], &layout, &mut pixels)?.remove(0)?;
-        Image::new(width, height, info.pixel_type, pixels)?.with_metadata(info.metadata)
+        let reader = Reader::of_bytes(file, &self.limits)?;
+        reader.spec().page_type()?;
+        self.decode_part(
+            &reader,
+            &View::new(()).level(0),
+            Some([x.into(), y.into(), width.into(), height.into()]),
+        )?
+        .into_image()
     }
 
     /// Decodes each view into its slot of `output`, with the same bytes on every backend.
@@ -91,7 +84,7 @@ impl Decoder {
     /// ```
     pub fn decode_batch_into(
         &self,
-        views: &[View<impl AsRef<[u8]> + Sync>],
+        views: &[View<impl Source + Sync>],
         layout: &Layout,
         output: &mut [u8],
     ) -> Result<Vec<Result<()>>> {
@@ -112,7 +105,7 @@ impl Decoder {
     /// [`Self::decode_batch_into`] for async code.
     pub async fn decode_batch_into_async(
         &self,
-        views: &[View<impl AsRef<[u8]> + Sync>],
+        views: &[View<impl Source + Sync>],
         layout: &Layout,
         output: &mut [u8],
     ) -> Result<Vec<Result<()>>> {
@@ -129,7 +122,7 @@ impl Decoder {
     fn retry_views(
         &self,
         on_gpu: Vec<Result<()>>,
-        views: &[View<impl AsRef<[u8]>>],
+        views: &[View<impl Source>],
         layout: &Layout,
         output: &mut [u8],
     ) -> Result<Vec<Result<()>>> {
@@ -147,23 +140,13 @@ impl Decoder {
     fn decode_view(
         &self,
         level: Level,
-        view: &View<impl AsRef<[u8]>>,
+        view: &View<impl Source>,
         layout: &Layout,
         shape: &Shape,
         slot: &mut [u8],
     ) -> Result<()> {
-        match ImageFile::parse(view.source.as_ref(), &self.limits)? {
-            ImageFile::L3(coded) => {
-                cpu::decode_view(level, &coded, &layout.map_coded(view, &coded)?, shape, slot)
-            }
-            ImageFile::Lll(file) => {
-                let image = lll::decode(file, &self.limits)?;
-                let size = (image.width(), image.height());
-                let mapping = layout.map(view, size, image.pixel_type(), image.metadata())?;
-                cpu::lay_out(&image, &mapping, shape, slot);
-                Ok(())
-            }
-        }
+        let reader = view.source.reader(&self.limits)?;
+        cpu::decode_view(level, &reader.open_view(view, layout, &self.limits)?, shape, slot)
     }
 }
 

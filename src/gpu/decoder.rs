@@ -3,7 +3,8 @@
 use super::array::types::{ArrayRead, ResidentArray};
 use super::decode::buffers::{self, GpuImage};
 use super::decode::host;
-use super::decode::record::{self, ResidentImage};
+use super::decode::record;
+use super::decode::resident::{self, ResidentImage};
 use super::decode::target::Target;
 use super::device::adapter;
 use super::device::context::DeviceContext;
@@ -11,15 +12,16 @@ use super::device::status::Status;
 use super::device::wait::{block_on, check_can_block};
 use super::device::work::Work;
 use super::{array, wgpu};
-use crate::container::CodedImage;
 use crate::error::Result;
 use crate::gpu_plan::array::host::HostRead;
 use crate::gpu_plan::image::host::{HostSlot, PendingImage, PendingImages};
-use crate::gpu_plan::image::open::{self, OpenedView};
+use crate::gpu_plan::image::open::{self, OpenedView, WholeFile};
 use crate::gpu_plan::results::per_item;
 use crate::image::Image;
 use crate::layout::{Layout, View};
 use crate::limits::Limits;
+use crate::reader::{Reader, Source};
+use rayon::prelude::*;
 use std::borrow::Borrow;
 use std::fmt;
 
@@ -94,7 +96,7 @@ impl GpuDecoder {
     pub(crate) fn decode(&self, file: &[u8]) -> Result<Image> {
         check_can_block()?;
         self.context.check_compute()?;
-        let mut image = PendingImage::new(open::open_file(file, &self.limits)?)?;
+        let mut image = PendingImage::new(open::open_source(&file, &self.limits)?, &self.limits)?;
         host::decode(&self.context, vec![image.slot()]).remove(0)?;
         image.finish()
     }
@@ -104,7 +106,7 @@ impl GpuDecoder {
         if let Err(error) = check_can_block() {
             return vec![Err(error); files.len()];
         }
-        let mut images = PendingImages::new(self.open_files(files));
+        let mut images = PendingImages(self.open_files(files, PendingImage::new));
         let results = host::decode(&self.context, images.slots());
         images.finish(results)
     }
@@ -114,7 +116,7 @@ impl GpuDecoder {
         &self,
         files: &[impl AsRef<[u8]> + Sync],
     ) -> Vec<Result<Image>> {
-        let mut images = PendingImages::new(self.open_files(files));
+        let mut images = PendingImages(self.open_files(files, PendingImage::new));
         let results = host::decode_async(&self.context, images.slots()).await;
         images.finish(results)
     }
@@ -122,7 +124,7 @@ impl GpuDecoder {
     /// Does what [`Decoder::decode_batch_into`](crate::Decoder::decode_batch_into) does, on this GPU.
     pub(crate) fn decode_batch_into(
         &self,
-        views: &[View<impl AsRef<[u8]> + Sync>],
+        views: &[View<impl Source + Sync>],
         layout: &Layout,
         output: &mut [u8],
     ) -> Result<Vec<Result<()>>> {
@@ -133,7 +135,7 @@ impl GpuDecoder {
 
     pub(crate) async fn decode_batch_into_async(
         &self,
-        views: &[View<impl AsRef<[u8]> + Sync>],
+        views: &[View<impl Source + Sync>],
         layout: &Layout,
         output: &mut [u8],
     ) -> Result<Vec<Result<()>>> {
@@ -142,7 +144,8 @@ impl GpuDecoder {
     }
 
     /// Decodes to new buffers, and returns when the pixels are there. The images share as few
-    /// buffers as the device's `max_buffer_size` allows, and each must fit in one.
+    /// buffers as the device's `max_buffer_size` allows, and each must fit in one. A raster gives all its pages,
+    /// without overviews.
     pub fn decode_to_buffers(&self, files: &[impl AsRef<[u8]> + Sync]) -> Vec<Result<GpuImage>> {
         let decode = || {
             check_can_block()?;
@@ -169,7 +172,7 @@ impl GpuDecoder {
         &self,
         files: &[impl AsRef<[u8]> + Sync],
     ) -> Result<(Work, Vec<Result<GpuImage>>)> {
-        buffers::prepare(&self.context, self.open_files(files))
+        buffers::prepare(&self.context, &self.open_files(files, WholeFile::open))
     }
 
     /// Verifies the views' files, and adds commands that upload and decode each view into its slot.
@@ -185,7 +188,7 @@ impl GpuDecoder {
     pub fn record(
         &self,
         encoder: &mut wgpu::CommandEncoder,
-        views: &[View<impl AsRef<[u8]> + Sync>],
+        views: &[View<impl Source + Sync>],
         target: &Target,
     ) -> Result<Status> {
         Ok(self.prepare(views, target)?.record(encoder))
@@ -194,17 +197,42 @@ impl GpuDecoder {
     /// Does all of [`Self::record`] that comes before recording.
     pub(crate) fn prepare(
         &self,
-        views: &[View<impl AsRef<[u8]> + Sync>],
+        views: &[View<impl Source + Sync>],
         target: &Target,
     ) -> Result<Work> {
         self.context.check_compute()?;
-        target.check_room_for(views.len())?;
+        target.check_slots_of(views)?;
         record::prepare_views(&self.context, &self.open_views(views, &target.layout), target)
+    }
+
+    /// Does what [`Self::record`] does, for all layers and mip levels of a texture at once.
+    ///
+    /// The pages of the files fill the layers in order, or the slices of a 3D texture. Each mip level is filled from
+    /// the level of the same size, which [`EncodeOptions::overviews`](crate::EncodeOptions::overviews) stores.
+    /// [`Target::texture`] says which formats and usages suit. The status has a result for each file.
+    ///
+    /// It also fails, with nothing recorded, if a file's header cannot be read, as that decides the layers.
+    pub fn record_texture(
+        &self,
+        encoder: &mut wgpu::CommandEncoder,
+        files: &[impl Source + Sync],
+        texture: &wgpu::Texture,
+    ) -> Result<Status> {
+        self.context.check_compute()?;
+        let files = self
+            .open_files(files, |reader, _| Ok(reader))
+            .into_iter()
+            .collect::<Result<Vec<_>>>()?;
+        Ok(record::prepare_texture(&self.context, &files, texture, &self.limits)?.record(encoder))
     }
 
     /// Verifies files and keeps them on the GPU. They cross with the queue's next submission.
     pub fn upload(&self, files: &[impl AsRef<[u8]> + Sync]) -> Vec<Result<ResidentImage>> {
-        per_item(files.len(), record::upload_resident(&self.context, &self.open_files(files)))
+        let batch = self.open_files(files, |reader, limits| {
+            limits.check_raster(reader.spec())?;
+            Ok((reader.head.clone(), reader.all_parts()?))
+        });
+        per_item(files.len(), resident::upload_resident(&self.context, &batch))
     }
 
     /// [`Self::record`] for images that are already on this device: no coded byte crosses again.
@@ -215,7 +243,7 @@ impl GpuDecoder {
         target: &Target,
     ) -> Result<Status> {
         self.context.check_compute()?;
-        target.check_room_for(views.len())?;
+        target.check_slots_of(views)?;
         Ok(record::prepare_resident(&self.context, views, target)?.record(encoder))
     }
 
@@ -259,17 +287,22 @@ impl GpuDecoder {
         array::host::read(&self.context, &self.limits, reads)
     }
 
-    pub(crate) fn open_files<'a>(
+    /// Parses the head of each file, and hands it to `open`, on many threads.
+    pub(crate) fn open_files<'a, T: Send>(
         &self,
-        files: &'a [impl AsRef<[u8]> + Sync],
-    ) -> Vec<Result<CodedImage<'a>>> {
-        let opened = self.context.check_compute().map(|()| open::open_files(files, &self.limits));
-        per_item(files.len(), opened)
+        files: &'a [impl Source + Sync],
+        open: impl Fn(Reader<'a>, &Limits) -> Result<T> + Sync,
+    ) -> Vec<Result<T>> {
+        let limits = &self.limits;
+        let open_all = |()| {
+            files.par_iter().map(|file| open(open::open_source(file, limits)?, limits)).collect()
+        };
+        per_item(files.len(), self.context.check_compute().map(open_all))
     }
 
     fn open_views<'a>(
         &self,
-        views: &'a [View<impl AsRef<[u8]> + Sync>],
+        views: &'a [View<impl Source + Sync>],
         layout: &Layout,
     ) -> Vec<Result<OpenedView<'a>>> {
         let opened =

@@ -33,7 +33,7 @@ mod proof_tests;
 pub use super::wgpu;
 pub use array::types::{ArrayRead, GpuArray, ResidentArray};
 pub use decode::buffers::GpuImage;
-pub use decode::record::ResidentImage;
+pub use decode::resident::ResidentImage;
 pub use decode::target::Target;
 pub use decoder::GpuDecoder;
 pub use device::adapter::adapters;

@@ -22,6 +22,17 @@ pub(crate) struct DeviceLimits {
 }
 
 impl DeviceLimits {
+    /// Gives the bytes that a job may span. Its binding starts up to [`ALIGNMENT`] before them, and ends on a
+    /// whole word.
+    pub fn room(&self) -> u64 {
+        self.binding_bytes.saturating_sub(ALIGNMENT + 4)
+    }
+
+    /// Gives the most workgroups that a dispatch for images has.
+    pub fn most_workgroups(&self) -> u32 {
+        self.grid_side.saturating_mul(self.grid_side).min(1 << 16)
+    }
+
     pub fn row_too_large(&self) -> Error {
         Error::too_large(format!(
             "one row of the image exceeds the {} bytes that the GPU binds",

@@ -2,6 +2,7 @@
 
 use super::array::kernel::{ArrayKernel, ArrayTask};
 use super::device::Binding;
+use super::image::assemble::AssemblyKernel;
 use super::image::kernel::DecodeKernel;
 use super::paeth_encoder::PaethKernel;
 use crate::codec::wgsl::Library;
@@ -10,6 +11,7 @@ use crate::codec::wgsl::Library;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Kernel {
     DecodeImage(DecodeKernel),
+    Assemble(AssemblyKernel),
     EncodePaeth(PaethKernel),
     Array(ArrayKernel),
 }
@@ -19,6 +21,7 @@ impl Kernel {
     pub fn library(self) -> (Library, &'static [&'static str]) {
         match self {
             Self::DecodeImage(kernel) => kernel.library(),
+            Self::Assemble(kernel) => kernel.library(),
             Self::EncodePaeth(kernel) => kernel.library(),
             Self::Array(kernel) => kernel.library(),
         }
@@ -33,6 +36,7 @@ impl Kernel {
     pub fn bindings(self) -> Vec<Binding> {
         match self {
             Self::DecodeImage(kernel) => kernel.bindings(),
+            Self::Assemble(kernel) => kernel.bindings(),
             Self::EncodePaeth(kernel) => kernel.bindings(),
             Self::Array(kernel) => kernel.bindings(),
         }
@@ -45,7 +49,7 @@ impl Kernel {
             Self::Array(kernel) if kernel.task == ArrayTask::Encode => {
                 &["count", "choose", "code", "sum", "pack"]
             }
-            Self::DecodeImage(_) | Self::Array(_) => &["main"],
+            Self::DecodeImage(_) | Self::Assemble(_) | Self::Array(_) => &["main"],
         }
     }
 }

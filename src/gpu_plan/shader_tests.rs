@@ -2,12 +2,14 @@
 
 use super::array::kernel::{ArrayKernel, ArrayTask};
 use super::device::{StorageFormat, StorageTexture};
+use super::image::assemble::AssemblyKernel;
 use super::image::kernel::{DecodeKernel, Store};
 use super::kernel::Kernel;
 use super::paeth_encoder::{PaethKernel, PixelInput};
 use crate::codec::rans::wgsl::application_library;
 use crate::codec::wgsl::listed_names;
-use crate::layout::OutputPixel;
+use crate::image::Element;
+use crate::layout::{Conversion, OutputPixel};
 use crate::mode::Mode;
 use naga::back::{glsl, hlsl, msl, spv};
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
@@ -45,7 +47,8 @@ fn image_decoders() -> Vec<DecodeKernel> {
     for (turn, (pixel, store)) in outputs.into_iter().enumerate() {
         let padding = DecodeKernel::for_padding(pixel, false, store);
         let bits = 8 * u32::from(pixel.element_bytes).min(2);
-        let stored = DecodeKernel { channels: pixel.channels, bits, is_tabled: false, ..padding };
+        let stored =
+            DecodeKernel { channels: pixel.channels as u8, bits, is_tabled: false, ..padding };
         if !pixel.planar && pixel.element_bytes < 4 && turn % 4 < 2 {
             kernels.extend(
                 Mode::IN_CONTAINER.iter().map(|&mode| DecodeKernel { mode: Some(mode), ..stored }),
@@ -53,7 +56,7 @@ fn image_decoders() -> Vec<DecodeKernel> {
         }
         // The turn after the last mode's is that of the padding kernel.
         let mode = Mode::IN_CONTAINER.get(turn % (Mode::IN_CONTAINER.len() + 1)).copied();
-        let channels = 1 + turn as u8 / 3 % pixel.channels;
+        let channels = 1 + turn as u8 / 3 % pixel.channels as u8;
         let is_bgr = pixel.channels == 4 && turn % 2 == 0;
         kernels.push(DecodeKernel {
             mode,
@@ -69,6 +72,13 @@ fn image_decoders() -> Vec<DecodeKernel> {
 
 fn kernels() -> Vec<Kernel> {
     let mut kernels: Vec<_> = image_decoders().into_iter().map(Kernel::DecodeImage).collect();
+    // Each type is the source of one conversion and the result of another, with the other choices taken in turn.
+    for (turn, from) in Element::ALL.into_iter().enumerate() {
+        let to = Element::ALL[(turn + 7) % Element::ALL.len()];
+        let conversion =
+            Conversion { from, to, scale: [1, 255][turn % 2], normalizes: turn % 3 == 1 };
+        kernels.push(Kernel::Assemble(AssemblyKernel { conversion, interleaved: turn as u32 % 5 }));
+    }
     for input in [PixelInput::Buffer, PixelInput::UnormTexture, PixelInput::UintTexture] {
         for channels in 1..=4 {
             kernels.extend(

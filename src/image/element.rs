@@ -66,6 +66,17 @@ impl Element {
         8 * self.bytes() as u32
     }
 
+    /// Gives the bits of a float that follow its exponent. An integer has none.
+    pub(crate) const fn fraction_bits(self) -> u32 {
+        match self {
+            Self::BF16 => 7,
+            Self::F16 => 10,
+            Self::F32 => 23,
+            Self::F64 => 52,
+            _ => 0,
+        }
+    }
+
     /// Gives a word in which all of an element's bits are set.
     pub(crate) const fn mask(self) -> u64 {
         u64::MAX >> (64 - self.bits())

@@ -1,6 +1,7 @@
 //! Images and rasters in host memory, their types, and their metadata.
 
 mod buffer;
+pub(crate) mod digits;
 mod element;
 mod metadata;
 mod part;
@@ -17,4 +18,5 @@ pub(crate) use part::RasterPart;
 pub use pixel::PixelType;
 pub use raster::Raster;
 pub use rows::{BorrowedRows, RowPosition, RowSource};
+pub(crate) use spec::MAX_OVERVIEWS;
 pub use spec::RasterSpec;

@@ -73,6 +73,34 @@ impl RasterSpec {
         if self.pages == 1 && self.overviews.is_empty() { self.pixel_type() } else { None }
     }
 
+    /// Gives the type of its pixels. It fails unless an [`Image`] can hold all but the overviews.
+    pub(crate) fn page_type(&self) -> Result<PixelType> {
+        self.pixel_type().filter(|_| self.pages == 1).ok_or_else(|| {
+            Error::unsupported(format!(
+                "an `Image` cannot hold this raster ({self}); use `decode_raster`"
+            ))
+        })
+    }
+
+    /// Joins the pixels of the full size with the metadata.
+    pub(crate) fn image_from(&self, pixels: Vec<u8>) -> Result<Image> {
+        Image::new(self.width, self.height, self.page_type()?, pixels)?
+            .with_metadata(self.metadata.clone())
+    }
+
+    /// Gives the least and the greatest value that an integer sample can have. A float has neither.
+    pub(crate) fn sample_range(&self) -> Option<(i128, i128)> {
+        if self.depth < 8 { Some((0, (1 << self.depth) - 1)) } else { self.element.range() }
+    }
+
+    /// Names the kind of pixel, like `rgb8` or `7-band float32`.
+    pub(crate) fn pixel_name(&self) -> impl fmt::Display {
+        fmt::from_fn(|formatter| match self.pixel_type() {
+            Some(pixel) => write!(formatter, "{pixel}"),
+            None => write!(formatter, "{}-band {}", self.bands, self.element),
+        })
+    }
+
     /// The width and height of each level, starting with the full size.
     pub fn levels(&self) -> impl Iterator<Item = (u32, u32)> {
         [(self.width, self.height)].into_iter().chain(self.overviews.iter().copied())

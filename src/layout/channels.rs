@@ -2,8 +2,9 @@
 
 /// What an output pixel holds.
 ///
-/// All but `Stored` give colours, which span the element's range: 0 to 255, 0 to 65535, or 0 to 1 in
-/// a float. Gamma, ICC profiles and a transparent colour are never applied.
+/// `Gray`, `Rgb` and `Rgba` give colours. Unsigned samples of up to 16 bits are scaled to span the element's
+/// range: 0 to 255, 0 to 65535, or 0 to 1 in a float. Other samples have no such range, so they keep their values,
+/// and need a float element. Gamma, ICC profiles and a transparent colour are never applied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Channels {
@@ -16,16 +17,28 @@ pub enum Channels {
     Rgb,
     /// The colours of any image, which is opaque if it has no alpha.
     Rgba,
+    /// The same as `Stored`, for up to 65,535 bands.
+    Bands(u16),
 }
 
 impl Channels {
-    /// The numbers in an output pixel.
+    /// The numbers in an output pixel, but at most 255. [`Self::bands`] has no such bound.
     pub const fn count(self) -> u8 {
+        if self.bands() > 255 { 255 } else { self.bands() as u8 }
+    }
+
+    /// The numbers in an output pixel.
+    pub const fn bands(self) -> u16 {
         match self {
-            Self::Stored(count) => count,
+            Self::Stored(count) => count as u16,
+            Self::Bands(count) => count,
             Self::Gray => 1,
             Self::Rgb => 3,
             Self::Rgba => 4,
         }
+    }
+
+    pub(crate) const fn is_stored(self) -> bool {
+        matches!(self, Self::Stored(_) | Self::Bands(_))
     }
 }

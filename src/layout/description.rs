@@ -4,7 +4,7 @@ use super::channels::Channels;
 use super::shape::{OutputPixel, Shape, spaced};
 use super::tables::Cache;
 use crate::error::{Error, Result};
-use crate::image::{Element, MAX_SIDE, PixelType};
+use crate::image::{Element, MAX_SIDE};
 use crate::info::Info;
 
 /// How a batch lies in memory: a slot of the same size for each [`View`](crate::View), one after another.
@@ -31,9 +31,11 @@ pub struct Layout {
     pub(super) channels: Channels,
     pub(super) element: Element,
     planar: bool,
+    /// These bands are taken, in this order. Without a list, all are.
+    pub(super) bands: Option<Vec<u32>>,
     /// These are the means and the deviations.
     normal: Option<[Vec<f32>; 2]>,
-    pad: Vec<f32>,
+    pub(super) pad: Vec<f32>,
     row_stride: Option<u64>,
     plane_stride: Option<u64>,
     image_stride: Option<u64>,
@@ -49,6 +51,7 @@ impl Layout {
             channels,
             element,
             planar: false,
+            bands: None,
             normal: None,
             pad: vec![0.0],
             row_stride: None,
@@ -58,14 +61,25 @@ impl Layout {
         }
     }
 
-    /// A slot that holds this image as an [`Image`](crate::Image) does.
+    /// A slot that holds a page of this file as an [`Image`](crate::Image) or a [`Raster`](crate::Raster) does.
     pub fn of(info: &Info) -> Self {
-        Self::stored(info.width, info.height, info.pixel_type)
+        Self::stored((info.width, info.height), info.bands, info.element)
     }
 
-    pub(crate) fn stored(width: u32, height: u32, pixel: PixelType) -> Self {
-        let element = if pixel.depth() == 16 { Element::U16 } else { Element::U8 };
-        Self::new(width, height, Channels::Stored(pixel.channels()), element)
+    pub(crate) fn stored((width, height): (u32, u32), bands: u32, element: Element) -> Self {
+        let channels = bands.try_into().map_or(Channels::Bands(bands as u16), Channels::Stored);
+        Self::new(width, height, channels, element)
+    }
+
+    /// Takes only these bands, counted from 0, in this order. The channels then apply as if the image had no
+    /// others, so `Channels::Rgb` with `&[3, 2, 1]` shows band 3 as red.
+    ///
+    /// A file with more than four bands holds them in groups of three. Groups that have no chosen band are not
+    /// read, uploaded or decoded.
+    #[must_use]
+    pub fn bands(mut self, bands: &[u32]) -> Self {
+        self.bands = Some(bands.into());
+        self
     }
 
     /// Sets whether each channel has a plane of its own (CHW) instead of being interleaved (HWC).
@@ -150,35 +164,42 @@ impl Layout {
         self.normal.is_some()
     }
 
-    pub(super) fn means_and_deviations(&self) -> Result<[[f32; 4]; 2]> {
-        let Some([means, deviations]) = &self.normal else { return Ok([[0.0; 4], [1.0; 4]]) };
+    /// Gives the mean and the deviation of an output channel. [`Self::shape`] must have succeeded.
+    pub(super) fn mean_and_deviation(&self, channel: usize) -> [f32; 2] {
+        self.normal.as_ref().map_or([0.0, 1.0], |normal| {
+            normal.each_ref().map(|numbers| of_channel(numbers, channel))
+        })
+    }
+
+    fn check_normalization(&self) -> Result<()> {
+        let Some([means, deviations]) = &self.normal else { return Ok(()) };
         if !self.element.is_float() {
             return Err(Error::invalid(format!("{:?} cannot be normalised", self.element)));
         }
-        let means = per_channel("mean", means, self.channels.count())?;
-        let deviations = per_channel("deviation", deviations, self.channels.count())?;
+        check_per_channel("mean", means, self.channels.bands())?;
+        check_per_channel("deviation", deviations, self.channels.bands())?;
         if !means.iter().all(|mean| mean.is_finite()) || !deviations.iter().all(|d| d.is_normal()) {
             return Err(Error::invalid("means and deviations must be finite, and no deviation 0"));
         }
-        Ok([means, deviations])
+        Ok(())
     }
 
     /// Checks all settings, and works out the slots' geometry.
     pub(crate) fn shape(&self) -> Result<Shape> {
         let Self { width, height, element, .. } = *self;
-        let channels = self.channels.count();
+        let channels = self.channels.bands();
         if ![width, height].iter().all(|side| (1..=MAX_SIDE).contains(side)) {
             return Err(Error::invalid(format!(
                 "the layout is {width}x{height}; each side must be 1 to {MAX_SIDE} pixels"
             )));
         }
-        if !(1..=4).contains(&channels) {
-            return Err(Error::invalid(format!("a layout has 1 to 4 channels, not {channels}")));
+        if channels == 0 || self.bands.as_ref().is_some_and(Vec::is_empty) {
+            return Err(Error::invalid("a layout needs at least one channel"));
         }
-        self.means_and_deviations()?;
-        let pad = per_channel("padding", &self.pad, channels)?;
+        self.check_normalization()?;
+        check_per_channel("padding", &self.pad, channels)?;
         if !element.is_float() {
-            for value in pad {
+            for &value in &self.pad {
                 if value != element.value_of(element.bits_of(value)) {
                     return Err(Error::invalid(format!(
                         "{element:?} cannot hold the padding {value}"
@@ -197,18 +218,23 @@ impl Layout {
             spaced("a plane", plane_stride, rows * row_stride, plane, planes)?;
         let [image_stride, _] =
             spaced("an image", self.image_stride, planes * plane_stride, slot, 1)?;
-        let pad = pad.map(|value| element.bits_of(value) as u32);
+        let pad =
+            std::array::from_fn(|channel| element.bits_of(of_channel(&self.pad, channel)) as u32);
         Ok(Shape { width, height, pixel, row_stride, plane_stride, image_stride, pad })
     }
 }
 
-/// Gives a number for each of four channels. The caller gives one for all, or one for each of its `count`.
-fn per_channel(what: &str, numbers: &[f32], count: u8) -> Result<[f32; 4]> {
+/// The caller gives one number for all channels, or one for each of its `count`.
+fn check_per_channel(what: &str, numbers: &[f32], count: u16) -> Result<()> {
     if numbers.len() != 1 && numbers.len() != usize::from(count) {
         return Err(Error::invalid(format!(
             "the layout has {count} channels, and {} numbers for the {what}",
             numbers.len()
         )));
     }
-    Ok(std::array::from_fn(|channel| numbers[channel.min(numbers.len() - 1)]))
+    Ok(())
+}
+
+pub(super) fn of_channel(numbers: &[f32], channel: usize) -> f32 {
+    numbers[channel.min(numbers.len() - 1)]
 }

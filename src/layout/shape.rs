@@ -6,7 +6,7 @@ use std::ops::Range;
 /// How an output pixel lies in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct OutputPixel {
-    pub channels: u8,
+    pub channels: u16,
     pub element_bytes: u8,
     /// This is false if there is only one channel.
     pub planar: bool,
@@ -19,7 +19,7 @@ impl OutputPixel {
 
     /// The bytes that a pixel takes in a row of one plane.
     pub fn step(self) -> usize {
-        usize::from(self.channels * self.element_bytes) / self.planes()
+        usize::from(self.channels) * usize::from(self.element_bytes) / self.planes()
     }
 }
 
@@ -45,7 +45,7 @@ pub(crate) struct Shape {
     pub row_stride: u64,
     pub plane_stride: u64,
     pub image_stride: u64,
-    /// The bits of each channel's padding.
+    /// These are the bits of each channel's padding on the direct route, which has at most four channels of 32 bits.
     pub pad: [u32; 4],
 }
 

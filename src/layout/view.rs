@@ -3,24 +3,53 @@
 use super::shape::Area;
 use crate::codec::grid::{Grid, Window};
 use crate::error::{Error, Result};
+use crate::image::RasterSpec;
 use std::fmt;
 use std::ops::Range;
 
 /// An image to decode into a slot of a [`Layout`](crate::Layout), perhaps cropped and mirrored.
 ///
-/// The source is a file's bytes, or an image that is resident on a GPU.
+/// The source is a file's bytes, a [`Reader`](crate::Reader), or an image that is resident on a GPU.
 #[derive(Clone, Copy)]
 pub struct View<T> {
     pub(crate) source: T,
     /// These are the top left corner and the size, in pixels.
-    crop: Option<([i32; 2], (u32, u32))>,
-    flip: bool,
+    pub(crate) crop: Option<([i32; 2], (u32, u32))>,
+    pub(crate) flip: bool,
+    pub(crate) page: Option<u32>,
+    pub(crate) level: Option<u32>,
+    /// These are a column and a row, and the number of the slot that they lie in.
+    pub(crate) place: Option<[u32; 3]>,
 }
 
 impl<T> View<T> {
     /// The whole image.
     pub fn new(source: T) -> Self {
-        Self { source, crop: None, flip: false }
+        Self { source, crop: None, flip: false, page: None, level: None, place: None }
+    }
+
+    /// Takes one page, counted from 0. A slot holds one page, so a file that has several needs this.
+    #[must_use]
+    pub fn page(mut self, page: u32) -> Self {
+        self.page = Some(page);
+        self
+    }
+
+    /// Takes an overview: level 1 is the first, and level 0 the full size. A crop then counts that level's pixels.
+    #[must_use]
+    pub fn level(mut self, level: u32) -> Self {
+        self.level = Some(level);
+        self
+    }
+
+    /// Puts the view at column `x` and row `y` of the slot or texture layer with this number, as in an atlas.
+    /// The rest of that slot is left alone. Views whose places overlap are written in no set order.
+    ///
+    /// Only a buffer or a texture on the GPU can take such a view.
+    #[must_use]
+    pub fn place(mut self, x: u32, y: u32, layer: u32) -> Self {
+        self.place = Some([x, y, layer]);
+        self
     }
 
     /// Takes `width` by `height` pixels from column `x` and row `y`. Where that passes the image's
@@ -38,10 +67,42 @@ impl<T> View<T> {
         self
     }
 
-    /// Gives a view with the same crop and flip, of another source.
-    #[cfg(feature = "dataset")]
+    /// Gives the same view of another source.
     pub(crate) fn of<U>(&self, source: U) -> View<U> {
-        View { source, crop: self.crop, flip: self.flip }
+        let Self { crop, flip, page, level, place, .. } = *self;
+        View { source, crop, flip, page, level, place }
+    }
+
+    /// Gives the level, which is 0 unless the view names one. It fails if the raster lacks that level or the page.
+    pub(crate) fn checked_level(&self, spec: &RasterSpec) -> Result<u32> {
+        let levels = 1 + spec.overviews.len() as u32;
+        for (what, wanted, count) in
+            [("page", self.page, spec.pages), ("level", self.level, levels)]
+        {
+            if let Some(wanted) = wanted.filter(|&wanted| wanted >= count) {
+                return Err(Error::invalid(match count {
+                    1 => format!("there is no {what} {wanted}; the file has only {what} 0"),
+                    _ => format!(
+                        "there is no {what} {wanted}; the file has {what}s 0 to {}",
+                        count - 1
+                    ),
+                }));
+            }
+        }
+        Ok(self.level.unwrap_or(0))
+    }
+
+    /// Gives the width and height that the view fills in a slot: all of the slot, unless it has a place of its own.
+    pub(super) fn filled_size(&self, image: (u32, u32), slot: (u32, u32)) -> Result<(u32, u32)> {
+        let Some([x, y, _]) = self.place else { return Ok(slot) };
+        let (width, height) = self.crop.map_or(image, |(_, size)| size);
+        if x.saturating_add(width) > slot.0 || y.saturating_add(height) > slot.1 {
+            return Err(Error::invalid(format!(
+                "{width}x{height} pixels at {x},{y} pass the edge of a {}x{} target",
+                slot.0, slot.1
+            )));
+        }
+        Ok((width, height))
     }
 
     pub(super) fn visible_area(&self, image: (u32, u32), slot: (u32, u32)) -> Result<VisibleArea> {
@@ -74,6 +135,9 @@ impl<T> fmt::Debug for View<T> {
             .debug_struct("View")
             .field("crop", &self.crop)
             .field("flip", &self.flip)
+            .field("page", &self.page)
+            .field("level", &self.level)
+            .field("place", &self.place)
             .finish_non_exhaustive()
     }
 }
@@ -88,10 +152,6 @@ pub(crate) struct VisibleArea {
 }
 
 impl VisibleArea {
-    pub fn whole(width: u32, height: u32) -> Self {
-        Self { source: Area { columns: 0..width, rows: 0..height }, ..Self::default() }
-    }
-
     /// The pixels of the slot that show the image.
     pub fn destination(&self) -> Area {
         Area {
@@ -109,6 +169,16 @@ impl VisibleArea {
             columns: patches(&self.source.columns, grid.patch_width),
             rows: patches(&self.source.rows, grid.patch_height),
         }
+    }
+
+    /// Counts the source's pixels from this column and row, which lie at or before the first that is shown.
+    pub fn counted_from(&self, x: u32, y: u32) -> Self {
+        let Area { columns, rows } = &self.source;
+        let source = Area {
+            columns: columns.start - x..columns.end - x,
+            rows: rows.start - y..rows.end - y,
+        };
+        Self { source, ..*self }
     }
 
     /// Narrows this to some rows of the slot, which then count as a slot of their own.

@@ -5,8 +5,7 @@
 // bottom. A strip is STRIP_LANES lanes side by side, so a whole number of patches, and a workgroup
 // is one or more strips.
 // #use plan.wgsl
-// #use DecodeJob, load_job, BITS, CHANNELS, FLIPS, JOBS_AT, JOB_WORDS, LANE_COLUMNS, STRIP_LANES, TOKEN_AT
-// #use WORKGROUP_LANES
+// #use DecodeJob, load_job, BITS, CHANNELS, FLIPS, LANE_COLUMNS, STRIP_LANES, TOKEN_AT, WORKGROUP_LANES
 
 const STRIP_COLUMNS = STRIP_LANES * LANE_COLUMNS;
 
@@ -44,19 +43,8 @@ fn funnel(low: vec4<u32>, high: vec4<u32>, shift: u32) -> vec4<u32> {
     return (low >> vec4(shift)) + high * (2u << (31u - shift));
 }
 
-// Finds the job that a workgroup belongs to, by a binary search on `first_workgroup`.
 fn find_job(workgroup: u32) -> DecodeJob {
-    var low = 0u;
-    var high = plan[0];
-    while high - low > 1u {
-        let middle = (low + high) / 2u;
-        if plan[JOBS_AT + middle * JOB_WORDS] <= workgroup {
-            low = middle;
-        } else {
-            high = middle;
-        }
-    }
-    return load_job(JOBS_AT + low * JOB_WORDS);
+    return load_job(job_at(workgroup));
 }
 
 fn is_flipped(job: DecodeJob) -> bool {

@@ -1,6 +1,7 @@
 //! `dense` mode: each patch is flat, raw, predicted or painted, whichever suits it. Piece 0 of the payload is
 //! the value table, and each later piece is a row of patches.
 
+mod excerpt;
 mod painted;
 mod plain;
 mod reference;
@@ -11,9 +12,9 @@ mod value_table;
 
 use super::grid::Grid;
 use super::interface::{
-    Choices, ImageCodec, PatchRun, RowBytes, RowEncoder, ShaderEntry, decode_by_reference,
+    Choices, ImageCodec, PatchRun, Preview, RowBytes, RowEncoder, ShaderEntry, decode_by_reference,
 };
-use super::payload::{Payload, Pieces};
+use super::payload::{Payload, Pieces, RangedPayload};
 use super::simd::depth::{Eight, Sixteen};
 use super::simd::pixels::prefetch;
 use super::simd::{Level, on_level};
@@ -32,9 +33,8 @@ fn encode_row(
     header: &Header,
     ranks: &[u16],
     patch_row: usize,
-    pixels: &[u8],
+    rows: &[u8],
 ) -> Pieces {
-    let rows = &pixels[header.bytes_in(patch_row..patch_row + 1)];
     prefetch(rows);
     let scalar = || {
         let mut pieces = Pieces::default();
@@ -88,14 +88,14 @@ impl ImageCodec for Dense {
         1 + patch_rows.start..1 + patch_rows.end
     }
 
-    fn parse_shared<'a>(&self, payload: &Payload<'a>) -> Result<&'a [[u8; 2]]> {
+    fn parse_shared(&self, payload: &Payload) -> Result<Range<usize>> {
         let (values, largest) =
             (payload.piece(0).as_chunks().0, payload.grid.pixel_type.max_sample());
         let fits = |value: &[u8; 2]| u32::from(u16::from_le_bytes(*value)) <= largest;
         if values.len() > largest as usize + 1 || !values.iter().all(fits) {
             return Err(Error::corrupt("the value table does not suit the depth"));
         }
-        Ok(values)
+        Ok(payload.index.bytes_of(0..1))
     }
 
     fn row_bytes(&self, payload: &Payload, patches: PatchRun) -> RowBytes {
@@ -117,18 +117,36 @@ impl ImageCodec for Dense {
         RowBytes { entries: 0..0, streams: piece, parsed_entries: None }
     }
 
-    fn encoder<'a>(&self, level: Level, grid: Grid, _: u16, pixels: &'a [u8]) -> RowEncoder<'a> {
-        let try_row =
-            |header: &Header, ranks: &[u16], row| encode_row(level, header, ranks, row, pixels);
-        let table = value_table::choose(grid, pixels, try_row).unwrap_or_default();
+    fn excerpt(
+        &self,
+        payload: &dyn RangedPayload,
+        patches: PatchRun,
+        pieces: &mut Pieces,
+    ) -> Result<()> {
+        excerpt::append_row(payload, patches, pieces)
+    }
+
+    fn encoder(
+        &self,
+        level: Level,
+        grid: Grid,
+        _: u16,
+        preview: Option<&mut dyn Preview>,
+    ) -> Result<RowEncoder> {
+        let try_row = |header: &Header, ranks: &[u16], row, pixels: &[u8]| {
+            encode_row(level, header, ranks, row, pixels)
+        };
+        let table = match preview {
+            Some(preview) => value_table::choose(grid, preview, try_row)?.unwrap_or_default(),
+            None => Default::default(),
+        };
         let mut shared = Pieces::default();
         shared
             .push(|piece| piece.extend(table.values.iter().flat_map(|value| value.to_le_bytes())));
         let header = Header { grid, value_count: table.values.len() };
-        RowEncoder {
-            shared,
-            encode_row: Box::new(move |row| encode_row(level, &header, &table.ranks, row, pixels)),
-        }
+        let encode_row =
+            move |row, pixels: &[u8]| encode_row(level, &header, &table.ranks, row, pixels);
+        Ok(RowEncoder { shared, encode_row: Box::new(encode_row) })
     }
 
     fn decode_reference(

@@ -3,7 +3,9 @@
 
 use super::syntax::Header;
 use crate::codec::grid::Grid;
+use crate::codec::interface::Preview;
 use crate::codec::payload::Pieces;
+use crate::error::Result;
 use rayon::prelude::*;
 
 #[derive(Default)]
@@ -15,10 +17,11 @@ pub(crate) struct ValueTable {
 }
 
 /// Lists the values that occur. It gives up once there are too many for a table to help.
-fn used_values(grid: &Grid, pixels: &[u8]) -> Option<Vec<u16>> {
+fn used_values(grid: &Grid, preview: &mut dyn Preview) -> Result<Option<Vec<u16>>> {
     let mut is_used = [false; 1 << 16];
     let possible = 1 << grid.pixel_type.depth();
-    for bytes in pixels.chunks(1 << 16) {
+    let mut are_few = true;
+    let mut note = |bytes: &[u8]| {
         if grid.pixel_type.depth() == 16 {
             let samples = bytes.as_chunks().0.iter().map(|sample| u16::from_le_bytes(*sample));
             for sample in samples {
@@ -30,25 +33,26 @@ fn used_values(grid: &Grid, pixels: &[u8]) -> Option<Vec<u16>> {
             }
         }
         let count: u32 = is_used[..possible].iter().map(|&is_used| u32::from(is_used)).sum();
-        if count as usize > possible * 7 / 8 {
-            return None;
-        }
-    }
-    Some((0..possible).filter(|&value| is_used[value]).map(|value| value as u16).collect())
+        are_few = count as usize <= possible * 7 / 8;
+        are_few
+    };
+    preview.show(grid, &mut |_, pixels| pixels.chunks(1 << 16).all(&mut note))?;
+    let values = (0..possible).filter(|&value| is_used[value]).map(|value| value as u16);
+    Ok(are_few.then(|| values.collect()))
 }
 
 /// Tries a table on some rows of patches, and keeps it if the file shrinks by a sixteenth: it costs
 /// decoders a lookup for each sample.
 pub(crate) fn choose(
     grid: Grid,
-    pixels: &[u8],
-    encode_row: impl Fn(&Header, &[u16], usize) -> Pieces + Sync,
-) -> Option<ValueTable> {
-    let mut values = used_values(&grid, pixels)?;
+    preview: &mut dyn Preview,
+    encode_row: impl Fn(&Header, &[u16], usize, &[u8]) -> Pieces + Sync,
+) -> Result<Option<ValueTable>> {
+    let Some(mut values) = used_values(&grid, preview)? else { return Ok(None) };
     let span = usize::from(values[values.len() - 1] - values[0]) + 1;
     // Without gaps, ranks only help by being shorter to write out.
     if values.len() > (span * 7 / 8).max(16) {
-        return None;
+        return Ok(None);
     }
     let mut ranks = vec![0; 1 << grid.pixel_type.depth()];
     for (rank, &value) in values.iter().enumerate() {
@@ -57,12 +61,20 @@ pub(crate) fn choose(
     values.resize(values.len().next_multiple_of(2), values[values.len() - 1]);
 
     let step = (grid.patch_rows() / 4).clamp(1, 8);
-    let estimate = |value_count: usize, ranks: &[u16]| {
-        let header = Header { grid, value_count };
-        let rows = (step / 2..header.patch_rows()).into_par_iter().step_by(step);
-        let bytes: usize = rows.map(|row| encode_row(&header, ranks, row).bytes.len()).sum();
-        bytes * step + 2 * value_count
-    };
-    let (with, without) = (estimate(values.len(), &ranks), estimate(0, &[]));
-    if with <= without - without.div_ceil(16) { Some(ValueTable { values, ranks }) } else { None }
+    let (mut with, mut without) = (2 * values.len(), 0);
+    preview.show(&grid, &mut |patch_rows, pixels| {
+        let estimate = |value_count: usize, ranks: &[u16]| -> usize {
+            let header = Header { grid, value_count };
+            let rows =
+                patch_rows.clone().into_par_iter().zip(pixels.par_chunks(grid.patch_row_bytes()));
+            let tried = rows.filter(|(row, _)| row % step == step / 2);
+            tried
+                .map(|(row, pixels)| encode_row(&header, ranks, row, pixels).bytes.len() * step)
+                .sum()
+        };
+        with += estimate(values.len(), &ranks);
+        without += estimate(0, &[]);
+        true
+    })?;
+    Ok((with <= without - without.div_ceil(16)).then_some(ValueTable { values, ranks }))
 }

@@ -8,9 +8,9 @@ pub(crate) mod syntax;
 use super::bits::Damaged;
 use super::grid::Grid;
 use super::interface::{
-    Choices, ImageCodec, PatchRun, RowBytes, RowEncoder, ShaderEntry, decode_by_reference,
+    Choices, ImageCodec, PatchRun, Preview, RowBytes, RowEncoder, ShaderEntry, decode_by_reference,
 };
-use super::payload::{FLAG_SUBTRACT_GREEN, Payload, Pieces};
+use super::payload::{FLAG_SUBTRACT_GREEN, Payload, Pieces, RangedPayload};
 use super::simd::depth::{Eight, Sixteen};
 use super::simd::pixels::prefetch;
 use super::simd::{Level, on_level};
@@ -64,8 +64,8 @@ impl ImageCodec for Paeth {
         grid.patches_in(patch_rows)
     }
 
-    fn parse_shared<'a>(&self, _: &Payload<'a>) -> Result<&'a [[u8; 2]]> {
-        Ok(&[])
+    fn parse_shared(&self, _: &Payload) -> Result<Range<usize>> {
+        Ok(0..0)
     }
 
     fn row_bytes(&self, payload: &Payload, PatchRun { row, columns }: PatchRun) -> RowBytes {
@@ -73,17 +73,25 @@ impl ImageCodec for Paeth {
         RowBytes { entries: 0..0, streams, parsed_entries: None }
     }
 
-    fn encoder<'a>(
+    fn excerpt(
+        &self,
+        payload: &dyn RangedPayload,
+        PatchRun { row, columns }: PatchRun,
+        pieces: &mut Pieces,
+    ) -> Result<()> {
+        payload.copy_pieces(payload.grid().patches_at(row, columns), pieces)
+    }
+
+    fn encoder(
         &self,
         level: Level,
         grid: Grid,
         flags: u16,
-        pixels: &'a [u8],
-    ) -> RowEncoder<'a> {
+        _: Option<&mut dyn Preview>,
+    ) -> Result<RowEncoder> {
         let header = Header::new(grid, flags);
-        let encode_row =
-            move |row| encode_row(level, &header, row, &pixels[grid.bytes_in(row..row + 1)]);
-        RowEncoder { shared: Pieces::default(), encode_row: Box::new(encode_row) }
+        let encode_row = move |row, pixels: &[u8]| encode_row(level, &header, row, pixels);
+        Ok(RowEncoder { shared: Pieces::default(), encode_row: Box::new(encode_row) })
     }
 
     fn decode_reference(

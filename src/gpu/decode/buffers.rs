@@ -5,18 +5,19 @@ use super::super::device::context::DeviceContext;
 use super::super::device::work::{Outcome, Work};
 use super::super::wgpu::{self, BufferUsages as Usage};
 use super::launch::WorkBuilder;
-use super::upload::{BatchUpload, stream};
-use crate::container::{CodedImage, Header};
+use super::upload::{BatchUpload, ImageUpload, stream};
 use crate::error::{Error, Result};
 use crate::gpu_plan::device::{ALIGNMENT, BufferPacker};
 use crate::gpu_plan::image::dispatch::{GpuSlot, SlotStart};
-use crate::gpu_plan::image::upload::UploadRequest;
+use crate::gpu_plan::image::open::WholeFile;
 use crate::gpu_plan::results::borrowed;
+use crate::image::RasterSpec;
 use crate::info::Info;
-use crate::layout::{Layout, VisibleArea};
+use crate::layout::Selection;
 use std::fmt;
 
-/// Decoded pixels in GPU memory, laid out as in an [`Image`](crate::Image).
+/// Decoded pixels in GPU memory, laid out as in an [`Image`](crate::Image), or as the full size of a
+/// [`Raster`](crate::Raster).
 #[derive(Clone)]
 pub struct GpuImage {
     buffer: wgpu::Buffer,
@@ -64,47 +65,49 @@ impl fmt::Debug for GpuImage {
 /// Uploads a batch, and makes its buffers. The images hold their pixels once the work has run.
 pub(crate) fn prepare(
     context: &DeviceContext,
-    mut batch: Vec<Result<CodedImage>>,
+    batch: &[Result<WholeFile>],
 ) -> Result<(Work, Vec<Result<GpuImage>>)> {
-    // An image that fits no buffer is not uploaded.
-    for coded in &mut batch {
-        if let Ok(image) = coded
-            && let Err(error) = stored_bytes(&image.header, context.limits.buffer_bytes)
-        {
-            *coded = Err(error);
-        }
-    }
-    let upload = stream(context, &UploadRequest::whole_images(&context.limits, &batch))?;
-    place_in_buffers(context, &batch, upload)
+    place_in_buffers(context, batch, upload(context, batch)?)
+}
+
+/// Uploads the files of a batch that fit a buffer.
+pub(crate) fn upload(
+    context: &DeviceContext,
+    batch: &[Result<WholeFile>],
+) -> Result<BatchUpload<Selection<ImageUpload>>> {
+    let views = batch.iter().map(|file| {
+        let file = borrowed(file)?;
+        stored_bytes(&file.head.spec, context.limits.buffer_bytes).map(|_| &file.view)
+    });
+    stream(context, &views.collect::<Vec<_>>())
 }
 
 /// Does the part of [`prepare`] that follows the upload.
 pub(crate) fn place_in_buffers(
     context: &DeviceContext,
-    batch: &[Result<CodedImage>],
-    upload: BatchUpload,
+    batch: &[Result<WholeFile>],
+    upload: BatchUpload<Selection<ImageUpload>>,
 ) -> Result<(Work, Vec<Result<GpuImage>>)> {
     let largest = context.limits.buffer_bytes;
     let mut packer = BufferPacker::new(largest, ALIGNMENT);
     let mut places = Vec::new();
-    for uploaded in &upload.images {
+    for (uploaded, file) in upload.items.iter().zip(batch) {
         let bytes =
-            borrowed(uploaded).and_then(|uploaded| stored_bytes(&uploaded.image.header, largest));
+            borrowed(uploaded).and_then(|_| stored_bytes(&borrowed(file)?.head.spec, largest));
         places.push(bytes.map(|bytes| packer.place(bytes)));
     }
     let create = |&size| context.buffer("l3 pixels", size, Usage::STORAGE | Usage::COPY_SRC);
     let buffers: Vec<_> = context.catch_errors(|| packer.sizes.iter().map(create).collect())?;
 
-    let mut builder = WorkBuilder::new(context, None);
+    let mut builder = WorkBuilder::new(context);
     let add = |number: usize| {
         let (buffer, offset) = places[number].clone()?;
         let buffer = buffers[buffer].clone();
-        let info = borrowed(&batch[number])?.info();
+        let file = borrowed(&batch[number])?;
         let start = SlotStart::Buffer(builder.buffers.id(&buffer), offset);
-        let slot = GpuSlot { shape: &Layout::of(&info).shape()?, is_bgr: false, start };
-        let visible = VisibleArea::whole(info.width, info.height);
-        builder.add(number, borrowed(&upload.images[number])?, &visible, None, slot)?;
-        Ok(GpuImage { buffer, offset, info })
+        let slot = GpuSlot { shape: &file.layout.shape()?, is_bgr: false, start };
+        builder.add(number, borrowed(&upload.items[number])?, slot)?;
+        Ok(GpuImage { buffer, offset, info: file.head.info() })
     };
     let images: Vec<_> = (0..batch.len()).map(add).collect();
     let results = images.iter().map(|image| borrowed(image).map(drop)).collect();
@@ -120,8 +123,8 @@ pub(crate) fn finish(
 }
 
 /// Gives the bytes that an image takes in a buffer, and fails if no buffer can be that large.
-fn stored_bytes(header: &Header, largest_buffer: u64) -> Result<u64> {
-    let bytes = (header.image_bytes() as u64).next_multiple_of(4);
+fn stored_bytes(spec: &RasterSpec, largest_buffer: u64) -> Result<u64> {
+    let bytes = spec.bytes_in(1).checked_next_multiple_of(4).unwrap_or(u64::MAX);
     if bytes > largest_buffer {
         return Err(Error::too_large(format!(
             "the image takes {bytes} bytes, and this GPU's buffers hold {largest_buffer}; \

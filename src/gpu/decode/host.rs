@@ -6,12 +6,8 @@ use super::launch::WorkBuilder;
 use super::upload::stream;
 use crate::error::Result;
 use crate::gpu_plan::image::host::{HostSlot, plan_rounds};
-use crate::gpu_plan::image::open::OpenedView;
 use crate::gpu_plan::image::scratch::{SlotPiece, scratch_bytes};
-use crate::gpu_plan::image::upload::UploadRequest;
 use crate::gpu_plan::results::borrowed;
-use crate::layout::Mapping;
-use rayon::prelude::*;
 
 /// Fills the slots, and gives a result for each. It blocks this thread while the GPU works.
 pub(crate) fn decode(context: &DeviceContext, mut slots: Vec<Result<HostSlot>>) -> Vec<Result<()>> {
@@ -44,21 +40,16 @@ fn prepare_round(
     round: &[SlotPiece],
     slots: &[Result<HostSlot>],
 ) -> Result<(Work, Download)> {
-    let request = |piece: &SlotPiece| {
-        let OpenedView { coded, mapping } = borrowed(&slots[piece.image])?.view;
-        let window = mapping.visible.in_rows(piece.rows.clone()).window(&coded.header);
-        UploadRequest::new(&context.limits, coded, window)
-    };
-    let upload = stream(context, &round.par_iter().map(request).collect::<Vec<_>>())?;
+    let narrow =
+        |piece: &SlotPiece| Ok(borrowed(&slots[piece.image])?.view.in_rows(piece.rows.clone()));
+    let views: Vec<Result<_>> = round.iter().map(narrow).collect();
+    let upload = stream(context, &views.iter().map(borrowed).collect::<Vec<_>>())?;
     let bytes = scratch_bytes(round);
     let scratch = context.scratch_buffer(bytes)?;
-    let mut builder = WorkBuilder::new(context, None);
+    let mut builder = WorkBuilder::new(context);
     let scratch_id = builder.buffers.id(&scratch);
     let add = |(number, piece): (usize, &SlotPiece)| {
-        let Mapping { visible, tables } = &borrowed(&slots[piece.image])?.view.mapping;
-        let image = borrowed(&upload.images[number])?;
-        let visible = visible.in_rows(piece.rows.clone());
-        builder.add(number, image, &visible, tables.as_ref(), piece.slot(scratch_id, false))
+        builder.add(number, borrowed(&upload.items[number])?, piece.slot(scratch_id, false))
     };
     let results = round.iter().enumerate().map(add).collect();
     Ok((builder.finish(upload.staging, results)?, Download { buffer: scratch, bytes: 0..bytes }))

@@ -8,90 +8,148 @@ use super::super::device::work::Work;
 use super::super::wgpu;
 use super::upload::ImageUpload;
 use crate::error::{Error, Result};
-use crate::gpu_plan::image::dispatch::{BoundOutput, GpuSlot, ImageDispatch, ImagePlan};
+use crate::gpu_plan::device::{ALIGNMENT, BufferId};
+use crate::gpu_plan::image::dispatch::{BoundOutput, GpuSlot};
+use crate::gpu_plan::image::stages::{Stage, Stages};
 use crate::gpu_plan::kernel::Kernel;
 use crate::gpu_plan::results::BatchResults;
-use crate::layout::{Tables, VisibleArea};
+use crate::layout::Selection;
+use std::borrow::Borrow;
+
+const DIGIT_BUFFER: BufferId = BufferTable::LATE;
 
 /// Collects the slots of a batch, and the buffers that they use.
 pub(super) struct WorkBuilder<'a> {
     context: &'a DeviceContext,
     pub buffers: BufferTable,
-    /// Kernels write this texture, if any.
+    stages: Stages,
+    /// Each of these runs to its end before the next.
+    rounds: Vec<Round<'a>>,
+}
+
+struct Round<'a> {
+    stages: Vec<Stage>,
+    /// Its kernels write this texture, if any.
     texture: Option<&'a wgpu::TextureView>,
-    plan: ImagePlan,
-    /// Each of these plans runs before its copies, and those before the next plan.
-    rounds: Vec<(ImagePlan, Vec<TextureCopy>)>,
+    /// These follow its kernels.
+    copies: Vec<TextureCopy>,
+}
+
+/// What a dispatch of either kernel has.
+struct Dispatch<'a> {
+    kernel: Kernel,
+    plan: Vec<u32>,
+    input: Option<BufferId>,
+    output: &'a BoundOutput,
+    workgroups: u32,
+    bytes: u64,
 }
 
 impl<'a> WorkBuilder<'a> {
-    pub fn new(context: &'a DeviceContext, texture: Option<&'a wgpu::TextureView>) -> Self {
-        let plan = ImagePlan::new(context.limits);
-        Self { context, buffers: BufferTable::default(), texture, plan, rounds: Vec::new() }
+    pub fn new(context: &'a DeviceContext) -> Self {
+        let stages = Stages::new(context.limits, DIGIT_BUFFER);
+        Self { context, buffers: BufferTable::default(), stages, rounds: Vec::new() }
     }
 
-    /// Adds a slot whose result has this number in the batch. If it fails, nothing was added.
+    /// Adds a view whose result has this number in the batch.
     pub fn add(
         &mut self,
         number: usize,
-        upload: &ImageUpload,
-        visible: &VisibleArea,
-        tables: Option<&Tables>,
+        view: &Selection<impl Borrow<ImageUpload>>,
         slot: GpuSlot,
     ) -> Result<()> {
-        self.plan.add(
-            &upload.image,
-            &self.buffers.ids(&upload.buffers),
-            visible,
-            tables,
-            slot,
-            number,
-        )
+        let view = view.map(|part, _| {
+            let ImageUpload { image, buffers } = part.borrow();
+            Ok((image, self.buffers.ids(buffers)))
+        })?;
+        self.stages.add(&view, slot, number)
     }
 
-    /// Adds copies that follow the slots so far, and that come before any later slot.
-    pub fn end_round(&mut self, copies: Vec<TextureCopy>) {
-        let plan = std::mem::replace(&mut self.plan, ImagePlan::new(self.context.limits));
-        if !plan.dispatches.is_empty() {
-            self.rounds.push((plan, copies));
+    /// Names the texture that the kernels of the views so far write, if any, and the copies that follow them. All of
+    /// that comes before any later view.
+    pub fn end_round(&mut self, texture: Option<&'a wgpu::TextureView>, copies: Vec<TextureCopy>) {
+        let Stages { stages, .. } =
+            std::mem::replace(&mut self.stages, Stages::new(self.context.limits, DIGIT_BUFFER));
+        if !stages.iter().all(Stage::is_empty) {
+            self.rounds.push(Round { stages, texture, copies });
         }
     }
 
     /// Takes the staging buffers of the coded bytes, and what the host has found out about each image.
     pub fn finish(mut self, staging: Vec<StagingBuffer>, results: Vec<Result<()>>) -> Result<Work> {
-        self.end_round(Vec::new());
+        self.end_round(None, Vec::new());
+        let rounds = std::mem::take(&mut self.rounds);
+        let stages = rounds.iter().flat_map(|round| &round.stages);
+        let assembling =
+            stages.filter(|stage| stage.digit_bytes > 0 || !stage.assemblies.dispatches.is_empty());
+        if let Some(bytes) = assembling.map(|stage| stage.digit_bytes.max(ALIGNMENT)).max() {
+            // The first scratch buffer may hold the assembled pixels.
+            self.buffers.set_late(self.context.scratch_buffers(&[ALIGNMENT, bytes])?.remove(1));
+        }
         let mut work =
             Work::new(self.context, staging, BatchResults::new(results, Error::damaged_patch))?;
-        for (plan, copies) in std::mem::take(&mut self.rounds) {
-            for dispatch in &plan.dispatches {
-                self.launch(&mut work, dispatch)?;
+        let token = work.batch.token;
+        for Round { stages, texture, copies } in rounds {
+            for Stage { decodes, assemblies, .. } in &stages {
+                for dispatch in &decodes.dispatches {
+                    for job in &dispatch.jobs {
+                        work.batch.workgroups[job.status_at as usize] += job.workgroups();
+                    }
+                    let (kernel, plan) =
+                        (Kernel::DecodeImage(dispatch.kernel), dispatch.words(token));
+                    let (output, workgroups, bytes) =
+                        (&dispatch.output, dispatch.workgroups, dispatch.bytes);
+                    self.launch(
+                        &mut work,
+                        texture,
+                        Dispatch { kernel, plan, input: dispatch.coded, output, workgroups, bytes },
+                    )?;
+                }
+                for dispatch in &assemblies.dispatches {
+                    for job in &dispatch.jobs {
+                        work.batch.workgroups[job.status_at as usize] += job.workgroups();
+                    }
+                    let (kernel, plan) = (Kernel::Assemble(dispatch.kernel), dispatch.words(token));
+                    let (output, workgroups, bytes) =
+                        (&dispatch.output, dispatch.workgroups, dispatch.bytes);
+                    self.launch(
+                        &mut work,
+                        texture,
+                        Dispatch {
+                            kernel,
+                            plan,
+                            input: Some(DIGIT_BUFFER),
+                            output,
+                            workgroups,
+                            bytes,
+                        },
+                    )?;
+                }
             }
             work.passes.copy(copies);
         }
         Ok(work)
     }
 
-    fn launch(&self, work: &mut Work, dispatch: &ImageDispatch) -> Result<()> {
+    fn launch(
+        &self,
+        work: &mut Work,
+        texture: Option<&wgpu::TextureView>,
+        dispatch: Dispatch,
+    ) -> Result<()> {
         let context = self.context;
-        for job in &dispatch.jobs {
-            work.batch.workgroups[job.status_at as usize] += job.workgroups();
-        }
-        let plan = &work
-            .uploads
-            .push_mut(context.plans.take_with(&dispatch.words(work.batch.token))?)
-            .device;
+        let plan = &work.uploads.push_mut(context.plans.take_with(&dispatch.plan)?).device;
         // The padding kernel reads no coded bytes, but something must be bound in their place.
-        let coded = dispatch.coded.map_or(plan, |buffer| self.buffers.get(buffer));
-        let output = match &dispatch.output {
+        let input = dispatch.input.map_or(plan, |buffer| self.buffers.get(buffer));
+        let output = match dispatch.output {
             BoundOutput::Buffer(range) => self.buffers.bind(range),
             BoundOutput::Texture => {
-                wgpu::BindingResource::TextureView(self.texture.expect("a slot lies in it"))
+                wgpu::BindingResource::TextureView(texture.expect("a slot lies in it"))
             }
         };
-        let buffers = [plan, coded, &work.status.device].map(wgpu::Buffer::as_entire_binding);
-        let kernel = context
-            .bind(Kernel::DecodeImage(dispatch.kernel), buffers.into_iter().chain([output]))?;
-        // The grid may have more workgroups than the jobs need. Those find no rows to decode.
+        let buffers = [plan, input, &work.status.device].map(wgpu::Buffer::as_entire_binding);
+        let kernel = context.bind(dispatch.kernel, buffers.into_iter().chain([output]))?;
+        // The grid may have more workgroups than the jobs need. Those find no rows to write.
         let rows = dispatch.workgroups.div_ceil(context.limits.grid_side);
         let grid = [dispatch.workgroups.div_ceil(rows), rows];
         work.passes.launch(&context.limits, kernel.launch(0, grid, dispatch.bytes));

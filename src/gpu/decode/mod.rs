@@ -4,5 +4,6 @@ pub(crate) mod buffers;
 pub(crate) mod host;
 mod launch;
 pub(crate) mod record;
+pub(crate) mod resident;
 pub(crate) mod target;
 pub(crate) mod upload;

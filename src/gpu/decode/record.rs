@@ -1,63 +1,22 @@
 //! Decoding to the application's buffers and textures, from files or from resident images.
 
 use super::super::device::context::DeviceContext;
-use super::super::device::staging::StagingBuffer;
 use super::super::device::work::Work;
+use super::super::wgpu;
 use super::launch::WorkBuilder;
+use super::resident::ResidentImage;
 use super::target::Target;
-use super::upload::{ImageUpload, stream, upload};
-use crate::container::CodedImage;
-use crate::error::Result;
+use super::upload::{ImageUpload, stream};
+use crate::error::{Error, Result};
 use crate::gpu_plan::device::ALIGNMENT;
 use crate::gpu_plan::image::open::OpenedView;
 use crate::gpu_plan::image::scratch::{ScratchRounds, scratch_bytes};
-use crate::gpu_plan::image::upload::UploadRequest;
 use crate::gpu_plan::results::borrowed;
-use crate::info::Info;
-use crate::layout::{Mapping, View};
+use crate::layout::{Selection, View};
+use crate::limits::Limits;
+use crate::reader::Reader;
 use rayon::prelude::*;
 use std::borrow::Borrow;
-use std::fmt;
-use std::sync::Arc;
-
-/// A verified image that stays on the GPU in its coded form, to be decoded again and again.
-///
-/// Clones are cheap. Images that were uploaded together share buffers, which are freed with the last.
-#[derive(Clone)]
-pub struct ResidentImage(Arc<(ImageUpload, Info)>);
-
-impl ResidentImage {
-    /// Size, pixel type and metadata.
-    pub fn info(&self) -> &Info {
-        &self.0.1
-    }
-}
-
-impl fmt::Debug for ResidentImage {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter
-            .debug_struct("ResidentImage")
-            .field("width", &self.info().width)
-            .field("height", &self.info().height)
-            .field("pixel_type", &self.info().pixel_type)
-            .field("mode", &self.info().mode)
-            .finish_non_exhaustive()
-    }
-}
-
-/// Verifies images and uploads them to buffers of their own.
-pub(crate) fn upload_resident(
-    context: &DeviceContext,
-    batch: &[Result<CodedImage>],
-) -> Result<Vec<Result<ResidentImage>>> {
-    let requests = UploadRequest::whole_images(&context.limits, batch);
-    let images =
-        upload(context, &requests, |bytes| StagingBuffer::resident(&context.device, bytes))?.images;
-    let images = images.into_iter().zip(batch);
-    Ok(images
-        .map(|(image, coded)| Ok(ResidentImage(Arc::new((image?, borrowed(coded)?.info())))))
-        .collect())
-}
 
 /// Uploads the patches under each view, and gives the work that decodes them.
 pub(crate) fn prepare_views(
@@ -65,14 +24,10 @@ pub(crate) fn prepare_views(
     views: &[Result<OpenedView>],
     target: &Target,
 ) -> Result<Work> {
-    let request = |view| {
-        let OpenedView { coded, mapping } = borrowed(view)?;
-        UploadRequest::new(&context.limits, coded, mapping.visible.window(&coded.header))
-    };
-    let upload = stream(context, &views.par_iter().map(request).collect::<Vec<_>>())?;
-    let batch = upload.images.iter().zip(views);
-    let batch = batch.map(|(image, view)| Ok((borrowed(image)?, &borrowed(view)?.mapping)));
-    work_for(context, batch.collect(), upload.staging, target)
+    let upload = stream(context, &views.iter().map(borrowed).collect::<Vec<_>>())?;
+    let (mut builder, mut results) = (WorkBuilder::new(context), vec![Ok(()); views.len()]);
+    add_views(context, &mut builder, upload.items.iter().enumerate(), target, &mut results)?;
+    builder.finish(upload.staging, results)
 }
 
 /// Gives the work that decodes views of images which are already on the device.
@@ -81,57 +36,107 @@ pub(crate) fn prepare_resident(
     views: &[View<impl Borrow<ResidentImage>>],
     target: &Target,
 ) -> Result<Work> {
-    let map = |view: &View<_>| {
-        let info = Borrow::<ResidentImage>::borrow(&view.source).info();
-        target.layout.map(view, (info.width, info.height), info.pixel_type, &info.metadata)
-    };
-    let mappings: Vec<_> = views.iter().map(map).collect();
-    let batch = views.iter().zip(&mappings);
-    let batch = batch.map(|(view, mapping)| Ok((&view.source.borrow().0.0, borrowed(mapping)?)));
-    work_for(context, batch.collect(), Vec::new(), target)
+    let selections: Vec<_> =
+        views.iter().map(|view| view.source.borrow().select(view, &target.layout)).collect();
+    let (mut builder, mut results) = (WorkBuilder::new(context), vec![Ok(()); views.len()]);
+    add_views(context, &mut builder, selections.iter().enumerate(), target, &mut results)?;
+    builder.finish(Vec::new(), results)
 }
 
-fn work_for(
+/// Gives the work that fills a texture's layers from the files' pages, and its mip levels from their levels.
+pub(crate) fn prepare_texture(
     context: &DeviceContext,
-    mut batch: Vec<Result<(&ImageUpload, &Mapping)>>,
-    staging: Vec<StagingBuffer>,
-    target: &Target,
+    files: &[Reader],
+    texture: &wgpu::Texture,
+    limits: &Limits,
 ) -> Result<Work> {
-    let mut builder = WorkBuilder::new(context, target.storage_view());
-    if let Some(texture) = target.copied() {
-        let mut rounds = ScratchRounds::new(context.limits, ALIGNMENT);
-        for (number, entry) in batch.iter().enumerate() {
-            if entry.is_ok() {
-                rounds.add(number, &target.shape)?;
+    let targets = Target::mip_levels(texture)?;
+    let pages = files
+        .iter()
+        .enumerate()
+        .flat_map(|(number, file)| (0..file.spec().pages).map(move |page| (number, page)));
+    targets[0].check_room_for(files.iter().map(|file| file.spec().pages as usize).sum())?;
+    let layers: Vec<_> = pages.collect();
+
+    let open = |target: &Target, layer: usize| {
+        let ((number, page), size) = (layers[layer], target.layout.size());
+        let spec = files[number].spec();
+        let Some(level) = spec.levels().position(|level| level == size) else {
+            return Err(Error::invalid(format!(
+                "the texture has a mip level of {}x{}, and the file ({spec}) has no level of that size",
+                size.0, size.1
+            )));
+        };
+        let view = View::new(()).page(page).level(level as u32).place(0, 0, layer as u32);
+        files[number].open_view(&view, &target.layout, limits)
+    };
+    let views = (0..targets.len() * layers.len()).into_par_iter();
+    let views: Vec<_> =
+        views.map(|view| open(&targets[view / layers.len()], view % layers.len())).collect();
+    let upload = stream(context, &views.iter().map(borrowed).collect::<Vec<_>>())?;
+
+    // A file with a fault in any of its views is left out of every mip level.
+    let numbers = || layers.iter().map(|&(number, _)| number);
+    let mut results = vec![Ok(()); files.len()];
+    for (number, view) in numbers().cycle().zip(&upload.items) {
+        results[number] = results[number].clone().and(borrowed(view).map(drop));
+    }
+    let mut builder = WorkBuilder::new(context);
+    for (target, views) in targets.iter().zip(upload.items.chunks(layers.len().max(1))) {
+        add_views(context, &mut builder, numbers().zip(views), target, &mut results)?;
+    }
+    builder.finish(upload.staging, results)
+}
+
+/// Adds views, each with the number of its result, unless that result is a failure already. A view that has no
+/// place of its own goes to the slot with that number.
+fn add_views<'a, 'v, P: Borrow<ImageUpload> + 'v>(
+    context: &DeviceContext,
+    builder: &mut WorkBuilder<'a>,
+    views: impl Iterator<Item = (usize, &'v Result<Selection<P>>)>,
+    target: &'a Target,
+    results: &mut [Result<()>],
+) -> Result<()> {
+    let (mut copied, mut rounds) = (Vec::new(), ScratchRounds::new(context.limits, ALIGNMENT));
+    for (number, view) in views {
+        let add = |()| {
+            let view = borrowed(view)?;
+            let (shape, place) =
+                (view.shape_in(&target.shape), view.place.unwrap_or([0, 0, number as u32]));
+            if shape.width == 0 || shape.height == 0 {
+                return Ok(());
             }
-        }
-        let scratch = context.scratch_buffer(scratch_bytes(rounds.rounds.iter().flatten()))?;
-        let scratch_id = builder.buffers.id(&scratch);
-        for round in rounds.rounds {
-            let mut copies = Vec::new();
-            for piece in round {
-                let Ok((image, Mapping { visible, tables })) = batch[piece.image] else {
-                    continue;
-                };
-                let visible = visible.in_rows(piece.rows.clone());
-                let slot = piece.slot(scratch_id, texture.is_bgr());
-                match builder.add(piece.image, image, &visible, tables.as_ref(), slot) {
-                    Ok(()) => copies.push(texture.copy(&piece, &scratch)),
-                    Err(error) => batch[piece.image] = Err(error),
+            match target.copied(&view.route)? {
+                None => {
+                    let slot = target.slot(place[2], &mut builder.buffers);
+                    builder.add(number, view, slot.within(&shape, place[0], place[1]))
+                }
+                Some(texture) => {
+                    rounds.add(copied.len(), &shape)?;
+                    copied.push((number, view, texture, place));
+                    Ok(())
                 }
             }
-            builder.end_round(copies);
-        }
-    } else {
-        for (number, entry) in batch.iter_mut().enumerate() {
-            let Ok((image, Mapping { visible, tables })) = *entry else { continue };
-            let slot = target
-                .slot(number, &mut builder.buffers)
-                .expect("shaders write what is not copied");
-            if let Err(error) = builder.add(number, image, visible, tables.as_ref(), slot) {
-                *entry = Err(error);
+        };
+        results[number] = results[number].clone().and_then(add);
+    }
+    builder.end_round(target.storage_view(), Vec::new());
+    if copied.is_empty() {
+        return Ok(());
+    }
+    let scratch = context.scratch_buffer(scratch_bytes(rounds.rounds.iter().flatten()))?;
+    let scratch_id = builder.buffers.id(&scratch);
+    for round in rounds.rounds {
+        let mut copies = Vec::new();
+        for piece in round {
+            let (number, view, texture, place) = &copied[piece.image];
+            let rows = view.in_rows(piece.rows.clone()).map(|&part, _| Ok(part.borrow()))?;
+            match builder.add(*number, &rows, piece.slot(scratch_id, texture.is_bgr())) {
+                Ok(()) => copies.push(texture.copy(&piece, *place, &scratch)),
+                Err(error) => results[*number] = Err(error),
             }
         }
+        builder.end_round(None, copies);
     }
-    builder.finish(staging, batch.into_iter().map(|entry| entry.map(drop)).collect())
+    Ok(())
 }

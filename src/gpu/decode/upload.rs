@@ -3,12 +3,15 @@
 use super::super::device::context::DeviceContext;
 use super::super::device::staging::StagingBuffer;
 use super::super::wgpu::{self, WriteOnly};
+use crate::container::CodedImage;
 use crate::error::{Error, Result};
 use crate::gpu_plan::image::upload::{
     PlacedBand, UploadRequest, UploadTask, UploadedImage, place_bands,
 };
 use crate::gpu_plan::results::borrowed;
+use crate::layout::Selection;
 use rayon::prelude::*;
+use std::borrow::Borrow;
 
 /// A window of an image on the GPU.
 pub(crate) struct ImageUpload {
@@ -17,19 +20,33 @@ pub(crate) struct ImageUpload {
     pub buffers: Vec<wgpu::Buffer>,
 }
 
-/// A batch of images on their way to the GPU.
-pub(crate) struct BatchUpload {
-    pub images: Vec<Result<ImageUpload>>,
-    /// These hold the images, and are unmapped.
+/// A batch on its way to the GPU.
+pub(crate) struct BatchUpload<T> {
+    pub items: Vec<Result<T>>,
+    /// These hold the coded bytes, and are unmapped.
     pub staging: Vec<StagingBuffer>,
 }
 
-/// Uploads through the context's ring, for one use.
-pub(crate) fn stream(
+/// Uploads the patches that each view shows through the context's ring, for one use.
+pub(crate) fn stream<'a>(
     context: &DeviceContext,
-    requests: &[Result<UploadRequest>],
-) -> Result<BatchUpload> {
-    upload(context, requests, |bytes| context.coded.take(bytes))
+    views: &[Result<&Selection<impl Borrow<CodedImage<'a>> + Sync>>],
+) -> Result<BatchUpload<Selection<ImageUpload>>> {
+    let parts: Vec<_> = views.iter().flatten().flat_map(|view| view.parts()).collect();
+    let requests = parts.into_par_iter().map(|(coded, visible)| {
+        let coded: &CodedImage = coded.borrow();
+        UploadRequest::new(&context.limits, coded, visible.window(&coded.header))
+    });
+    let BatchUpload { items, staging } =
+        upload(context, &requests.collect::<Vec<_>>(), |bytes| context.coded.take(bytes))?;
+    let mut uploaded = items.into_iter();
+    let regroup = |view: &Result<&Selection<_>>| {
+        let view = view.clone()?;
+        // All of the view's parts are taken, even if one has failed, so that the next view gets its own.
+        let mut own = uploaded.by_ref().take(view.parts().count()).collect::<Vec<_>>().into_iter();
+        view.map(|_, _| own.next().expect("each part was requested"))
+    };
+    Ok(BatchUpload { items: views.iter().map(regroup).collect(), staging })
 }
 
 /// Uploads to the buffers that `take` gives.
@@ -37,7 +54,7 @@ pub(super) fn upload(
     context: &DeviceContext,
     requests: &[Result<UploadRequest>],
     take: impl Fn(u64) -> Result<StagingBuffer>,
-) -> Result<BatchUpload> {
+) -> Result<BatchUpload<ImageUpload>> {
     let (bands, sizes) = place_bands(&context.limits, requests);
     let staging = sizes.into_iter().map(take).collect::<Result<Vec<_>>>()?;
     let failures = write_bands(&bands, &staging)?;
@@ -58,7 +75,7 @@ pub(super) fn upload(
             upload.buffers.push(staging[band.buffer].device.clone());
         }
     }
-    Ok(BatchUpload { images, staging })
+    Ok(BatchUpload { items: images, staging })
 }
 
 /// Gives the image's number and the error of each task that failed, in order.

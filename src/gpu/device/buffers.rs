@@ -35,9 +35,13 @@ pub(crate) fn bind_range<'a>(
 pub(crate) struct BufferTable {
     buffers: Vec<wgpu::Buffer>,
     ids: HashMap<wgpu::Buffer, BufferId>,
+    late: Option<wgpu::Buffer>,
 }
 
 impl BufferTable {
+    /// This names the buffer whose size is known only when the plans are complete.
+    pub const LATE: BufferId = BufferId(usize::MAX);
+
     /// Gives the buffer's number, and adds the buffer if it is new.
     pub fn id(&mut self, buffer: &wgpu::Buffer) -> BufferId {
         if let Some(&id) = self.ids.get(buffer) {
@@ -49,12 +53,20 @@ impl BufferTable {
         id
     }
 
+    /// Adds the buffer that [`Self::LATE`] names.
+    pub fn set_late(&mut self, buffer: wgpu::Buffer) {
+        self.late = Some(buffer);
+    }
+
     pub fn ids(&mut self, buffers: &[wgpu::Buffer]) -> Vec<BufferId> {
         buffers.iter().map(|buffer| self.id(buffer)).collect()
     }
 
     pub fn get(&self, id: BufferId) -> &wgpu::Buffer {
-        &self.buffers[id.0]
+        match &self.late {
+            Some(late) if id == Self::LATE => late,
+            _ => &self.buffers[id.0],
+        }
     }
 
     pub fn bind(&self, range: &BufferRange) -> wgpu::BindingResource<'_> {

@@ -4,13 +4,11 @@ use super::job::{DecodeJob, JOB_WORDS, JOBS_AT};
 use super::kernel::{DecodeKernel, Store};
 use super::upload::UploadedImage;
 use crate::error::{Error, Result};
-use crate::gpu_plan::device::{ALIGNMENT, BufferId, BufferRange, DeviceLimits, StorageTexture};
+use crate::gpu_plan::device::{BufferId, BufferRange, DeviceLimits, StorageTexture};
 use crate::layout::{Area, Shape, Tables, VisibleArea};
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
-
-const MOST_WORKGROUPS: u32 = 1 << 16;
 
 /// Where a slot starts.
 #[derive(Clone, Copy)]
@@ -27,6 +25,30 @@ pub(crate) struct GpuSlot<'a> {
     pub shape: &'a Shape,
     pub is_bgr: bool,
     pub start: SlotStart,
+}
+
+impl GpuSlot<'_> {
+    /// Gives the slot that has this shape, and that starts at this column and row of this one.
+    pub fn within<'a>(&self, shape: &'a Shape, x: u32, y: u32) -> GpuSlot<'a> {
+        let start = match self.start {
+            SlotStart::Buffer(buffer, at) => SlotStart::Buffer(
+                buffer,
+                at + u64::from(y) * shape.row_stride + shape.bytes_of(&(0..x)).end,
+            ),
+            SlotStart::Texture(texture, [left, top, layer]) => {
+                SlotStart::Texture(texture, [left + x, top + y, layer])
+            }
+        };
+        GpuSlot { shape, is_bgr: self.is_bgr, start }
+    }
+
+    fn padding_kernel(&self) -> DecodeKernel {
+        let store = match self.start {
+            SlotStart::Buffer(..) => Store::Words,
+            SlotStart::Texture(texture, _) => Store::Texels(texture),
+        };
+        DecodeKernel::for_padding(self.shape.pixel, self.is_bgr, store)
+    }
 }
 
 /// What a dispatch writes to.
@@ -56,7 +78,6 @@ pub(crate) struct ImageDispatch {
 /// Dispatches that write different bytes, and so may run in any order.
 pub(crate) struct ImagePlan {
     limits: DeviceLimits,
-    most_workgroups: u32,
     pub dispatches: Vec<ImageDispatch>,
 }
 
@@ -71,14 +92,12 @@ struct Content<'a> {
 
 impl ImagePlan {
     pub fn new(limits: DeviceLimits) -> Self {
-        let most_workgroups =
-            limits.grid_side.saturating_mul(limits.grid_side).min(MOST_WORKGROUPS);
-        Self { limits, most_workgroups, dispatches: Vec::new() }
+        Self { limits, dispatches: Vec::new() }
     }
 
-    /// Adds the jobs that fill a slot: the visible area of an image, converted by a layout's tables, and the padding
-    /// around it. `band_buffers` names the buffer of each of the image's bands. If it fails, nothing was added.
-    pub fn add(
+    /// Adds the jobs that write the visible area of an image, converted by a layout's tables. `band_buffers` names the
+    /// buffer of each of the image's bands. If it fails, nothing was added.
+    pub fn add_image(
         &mut self,
         image: &UploadedImage,
         band_buffers: &[BufferId],
@@ -94,15 +113,8 @@ impl ImagePlan {
         {
             return Err(Error::too_large("the layout's tables exceed what the GPU binds"));
         }
-        if matches!(slot.start, SlotStart::Buffer(..)) && shape.row_bytes() > self.room() {
-            return Err(self.limits.row_too_large());
-        }
-        let store = match slot.start {
-            SlotStart::Buffer(..) => Store::Words,
-            SlotStart::Texture(texture, _) => Store::Texels(texture),
-        };
-        let padding = DecodeKernel::for_padding(shape.pixel, slot.is_bgr, store);
-        let kernel = padding.for_image(header, tables.is_some(), visible.flip);
+        self.check_row(slot)?;
+        let kernel = slot.padding_kernel().for_image(header, tables.is_some(), visible.flip);
         let shown = visible.destination();
         for (band, &buffer) in image.bands.iter().zip(band_buffers) {
             let [start, end] = [band.window.rows.start, band.window.rows.end].map(|patch_row| {
@@ -121,7 +133,14 @@ impl ImagePlan {
                 )
             });
         }
-        for area in shape.around(&shown).into_iter().filter(|area| !area.is_empty()) {
+        Ok(())
+    }
+
+    /// Adds the jobs that pad a slot around the area that is shown. If it fails, nothing was added.
+    pub fn add_padding(&mut self, shown: &Area, slot: GpuSlot, status_at: usize) -> Result<()> {
+        self.check_row(slot)?;
+        let (shape, padding) = (slot.shape, slot.padding_kernel());
+        for area in shape.around(shown).into_iter().filter(|area| !area.is_empty()) {
             let tables = Tables::new(shape.pad.len(), 1, |channel, _| shape.pad[channel]);
             let content = Content { kernel: padding, coded: None, tables: Some(&tables), slot };
             self.add_area(content, area, |area| DecodeJob::filling(area, status_at as u32));
@@ -129,10 +148,13 @@ impl ImagePlan {
         Ok(())
     }
 
-    /// Gives the bytes that a job may span. Its binding starts up to [`ALIGNMENT`] before them, and ends on a
-    /// whole word.
-    fn room(&self) -> u64 {
-        self.limits.binding_bytes.saturating_sub(ALIGNMENT + 4)
+    fn check_row(&self, slot: GpuSlot) -> Result<()> {
+        if matches!(slot.start, SlotStart::Buffer(..))
+            && slot.shape.row_bytes() > self.limits.room()
+        {
+            return Err(self.limits.row_too_large());
+        }
+        Ok(())
     }
 
     /// Cuts an area by rows, and by planes if they lie too far apart for one binding.
@@ -143,7 +165,7 @@ impl ImagePlan {
         let (planes_at_once, most_rows) = match content.slot.start {
             SlotStart::Texture(..) => (1, u64::MAX),
             SlotStart::Buffer(..) => {
-                let spare = self.room() - (in_row.end - in_row.start);
+                let spare = self.limits.room() - (in_row.end - in_row.start);
                 let to_last_plane = (planes as u64 - 1) * shape.plane_stride;
                 let height = (area.rows.len() as u64).saturating_mul(shape.row_stride);
                 if to_last_plane.saturating_add(height.min(spare / 4)) <= spare {
@@ -157,7 +179,7 @@ impl ImagePlan {
             let remaining = job_for(&area);
             let in_time =
                 (self.limits.pass_bytes / content.kernel.workgroup_bytes(&remaining)) as u32;
-            let in_grid = remaining.patch_rows_for(self.most_workgroups.min(in_time))
+            let in_grid = remaining.patch_rows_for(self.limits.most_workgroups().min(in_time))
                 * remaining.patch_height;
             let mut rows = most_rows.min((in_grid - remaining.skip_top).into()) as u32;
             if rows < remaining.rows && rows >= remaining.patch_height {
@@ -235,7 +257,7 @@ impl ImagePlan {
         for number in (0..self.dispatches.len()).rev() {
             let dispatch = &mut self.dispatches[number];
             if dispatch.coded == new.coded
-                && dispatch.workgroups + workgroups <= self.most_workgroups
+                && dispatch.workgroups + workgroups <= self.limits.most_workgroups()
                 && dispatch.bytes + bytes <= pass_bytes
                 && dispatch.plan_bytes() + plan_bytes <= binding_bytes
                 && let Some(kernel) = dispatch.kernel.joined(new.kernel)
@@ -252,7 +274,7 @@ impl ImagePlan {
 
 impl BoundOutput {
     /// Gives this output, grown at its end to cover the other, if one binding can hold both.
-    fn joined(&self, other: &Self, binding_bytes: u64) -> Option<Self> {
+    pub(super) fn joined(&self, other: &Self, binding_bytes: u64) -> Option<Self> {
         match (self, other) {
             (Self::Buffer(own), Self::Buffer(more))
                 if own.buffer == more.buffer

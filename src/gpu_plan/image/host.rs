@@ -1,15 +1,16 @@
 //! The host's share of decoding to host memory: it sorts slots into rounds, and copies each round's pixels out.
 
-use super::open::OpenedView;
+use super::open::{OpenedView, WholeFile};
 use super::scratch::{ScratchRounds, SlotPiece};
-use crate::container::CodedImage;
 use crate::cpu;
 use crate::error::Result;
 use crate::gpu_plan::device::DeviceLimits;
 use crate::gpu_plan::results::borrowed;
 use crate::image::Image;
-use crate::layout::{Layout, Mapping, Shape, VisibleArea};
+use crate::layout::{Layout, Shape};
+use crate::limits::Limits;
 use crate::memory::zeroed_bytes;
+use crate::reader::Reader;
 use rayon::prelude::*;
 
 /// One task of a threaded copy moves at least this many bytes.
@@ -31,7 +32,11 @@ impl<'a> HostSlot<'a> {
     ) -> Result<Vec<Result<Self>>> {
         let shape = layout.shape()?;
         let slots = views.iter().zip(shape.slots(views.len(), output)?);
-        Ok(slots.map(|(view, bytes)| Ok(Self { view: borrowed(view)?, shape, bytes })).collect())
+        let pair = |(view, bytes)| {
+            let view: &OpenedView = borrowed(view)?;
+            view.check_unplaced().map(|()| Self { view, shape, bytes })
+        };
+        Ok(slots.map(pair).collect())
     }
 
     /// Copies a piece's rows from the scratch buffer's bytes.
@@ -53,13 +58,13 @@ pub(crate) fn plan_rounds(
 ) -> Vec<Vec<SlotPiece>> {
     let mut rounds = ScratchRounds::new(limits, 1);
     for (number, slot) in slots.iter_mut().enumerate() {
-        let Ok(HostSlot { view: OpenedView { coded, mapping }, shape, .. }) = slot else {
+        let Ok(HostSlot { view, shape, .. }) = slot else {
             continue;
         };
         // A bad checksum must leave the slot untouched, so a slot of several pieces is verified beforehand.
         let added = match rounds.add(number, shape) {
             Ok(1) => Ok(()),
-            Ok(_) => cpu::verify_window(coded, &mapping.visible.window(&coded.header)),
+            Ok(_) => cpu::verify_view(view),
             Err(error) => Err(error),
         };
         if let Err(error) = added {
@@ -71,39 +76,34 @@ pub(crate) fn plan_rounds(
 
 /// A whole image that is being decoded to memory of its own.
 pub(crate) struct PendingImage<'a> {
-    view: OpenedView<'a>,
+    file: WholeFile<'a>,
     pixels: Vec<u8>,
 }
 
 impl<'a> PendingImage<'a> {
-    pub fn new(coded: CodedImage<'a>) -> Result<Self> {
-        let pixels = zeroed_bytes(coded.header.image_bytes())?;
-        let mapping = Mapping {
-            visible: VisibleArea::whole(coded.header.width, coded.header.height),
-            tables: None,
-        };
-        Ok(Self { view: OpenedView { coded, mapping }, pixels })
+    pub fn new(reader: Reader<'a>, limits: &Limits) -> Result<Self> {
+        reader.spec().page_type()?;
+        let file = WholeFile::open(reader, limits)?;
+        Ok(Self { pixels: zeroed_bytes(file.head.spec.bytes_in(1) as usize)?, file })
     }
 
     pub fn slot(&mut self) -> Result<HostSlot<'_>> {
-        let header = &self.view.coded.header;
-        let shape = Layout::stored(header.width, header.height, header.pixel_type).shape()?;
-        Ok(HostSlot { view: &self.view, shape, bytes: &mut self.pixels })
+        Ok(HostSlot {
+            view: &self.file.view,
+            shape: self.file.layout.shape()?,
+            bytes: &mut self.pixels,
+        })
     }
 
     pub fn finish(self) -> Result<Image> {
-        self.view.coded.image_from(self.pixels)
+        self.file.head.spec.image_from(self.pixels)
     }
 }
 
 /// Whole images that are being decoded to memory of their own.
-pub(crate) struct PendingImages<'a>(Vec<Result<PendingImage<'a>>>);
+pub(crate) struct PendingImages<'a>(pub Vec<Result<PendingImage<'a>>>);
 
-impl<'a> PendingImages<'a> {
-    pub fn new(batch: Vec<Result<CodedImage<'a>>>) -> Self {
-        Self(batch.into_iter().map(|coded| PendingImage::new(coded?)).collect())
-    }
-
+impl PendingImages<'_> {
     pub fn slots(&mut self) -> Vec<Result<HostSlot<'_>>> {
         self.0
             .iter_mut()

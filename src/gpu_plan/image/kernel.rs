@@ -73,7 +73,7 @@ impl DecodeKernel {
 
     /// Gives the most bytes that a workgroup decodes or writes for a job.
     pub fn workgroup_bytes(self, job: &DecodeJob) -> u64 {
-        let output = u32::from(self.pixel.channels * self.pixel.element_bytes);
+        let output = u32::from(self.pixel.channels) * u32::from(self.pixel.element_bytes);
         let pixel = output.max(u32::from(self.channels) * self.bits / 8);
         u64::from(WORKGROUP_LANES * LANE_COLUMNS * job.patch_height * pixel)
     }

@@ -5,8 +5,6 @@ use crate::codec::interface::{PatchRun, RowBytes, ShaderEntry};
 use crate::container::{CodedImage, Header, Verifier};
 use crate::error::Result;
 use crate::gpu_plan::device::{BufferPacker, DeviceLimits};
-use crate::gpu_plan::results::borrowed;
-use rayon::prelude::*;
 use std::ops::Range;
 
 /// Each buffer ends in this many spare bytes. Shaders load whole vectors, so they read a little past the end
@@ -49,20 +47,11 @@ impl<'a> UploadRequest<'a> {
         Ok(request)
     }
 
-    /// Requests all patches of each image.
-    pub fn whole_images(
-        limits: &DeviceLimits,
-        batch: &'a [Result<CodedImage<'a>>],
-    ) -> Vec<Result<Self>> {
-        let request = |coded: &'a CodedImage| Self::new(limits, coded, coded.header.window());
-        batch.par_iter().map(|coded| borrowed(coded).and_then(request)).collect()
-    }
-
     /// Describes the image, with none of its bands yet.
     pub fn image(&self) -> UploadedImage {
-        let CodedImage { header, payload, .. } = self.coded;
+        let (header, payload) = (self.coded.header, &self.coded.payload());
         UploadedImage {
-            header: *header,
+            header,
             values: payload.values.to_vec(),
             shader_parameter: header.codec().shader_parameter(payload),
             bands: Vec::new(),
@@ -172,7 +161,7 @@ impl UploadTask<'_> {
     /// finds in the cache what the checksum has just read.
     pub fn run(mut self, write: &mut dyn FnMut(&[u8], &[u8])) -> Result<()> {
         let UploadRequest { coded, window, rows } = self.request;
-        let codec = coded.header.codec();
+        let (codec, payload) = (coded.header.codec(), &coded.payload());
         let mut verifier = Verifier::new(coded);
         let mut entries = Vec::with_capacity(window.columns.len());
         for row in self.rows {
@@ -180,8 +169,8 @@ impl UploadTask<'_> {
             verifier.row(bytes)?;
             entries.clear();
             let patches = PatchRun { row: window.rows.start + row, columns: &window.columns };
-            codec.shader_entries(&coded.payload, patches, bytes, self.streams_at, &mut entries);
-            write(bytemuck::cast_slice(&entries), &coded.payload.bytes[bytes.streams.clone()]);
+            codec.shader_entries(payload, patches, bytes, self.streams_at, &mut entries);
+            write(bytemuck::cast_slice(&entries), &payload.bytes[bytes.streams.clone()]);
             self.streams_at += bytes.streams.len();
         }
         Ok(())

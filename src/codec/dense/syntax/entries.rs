@@ -88,8 +88,19 @@ pub(crate) fn parse_entries(
     piece: &[u8],
     columns: &Range<usize>,
 ) -> Option<(Vec<Entry>, usize)> {
+    parse_leading_entries(header, patch_row, piece, piece.len() as u64, columns)
+}
+
+/// Does what [`parse_entries`] does, given only the `start` of a piece that has `piece_bytes` in all.
+pub(crate) fn parse_leading_entries(
+    header: &Header,
+    patch_row: usize,
+    start: &[u8],
+    piece_bytes: u64,
+    columns: &Range<usize>,
+) -> Option<(Vec<Entry>, usize)> {
     let patches = header.patches_in(patch_row..patch_row + 1);
-    let mut scan = Entries { header, rest: piece, patches, last: None, repeats: 0 };
+    let mut scan = Entries { header, rest: start, patches, last: None, repeats: 0 };
     let mut wanted = Vec::with_capacity(columns.len());
     for column in 0..header.patches_across() {
         let entry = scan.next()?;
@@ -97,8 +108,8 @@ pub(crate) fn parse_entries(
             wanted.push(entry);
         }
     }
-    let padding = scan.rest.len().checked_sub(scan.last?.stream.end)?;
-    let first = piece.len() - scan.rest.len();
+    let first = start.len() - scan.rest.len();
+    let padding = piece_bytes.checked_sub((first + scan.last?.stream.end) as u64)?;
     for Entry { stream, .. } in &mut wanted {
         *stream = first + stream.start..first + stream.end;
     }
@@ -152,7 +163,7 @@ impl RowWriter {
     pub fn finish(mut self, piece: &mut Vec<u8>) {
         self.write_repeats();
         let length = self.entries.len() + self.streams.len();
-        piece.reserve_exact(length.next_multiple_of(4));
+        piece.reserve(length.next_multiple_of(4));
         piece.extend(self.entries);
         piece.extend(self.streams);
         piece.resize(piece.len().next_multiple_of(4), 0);

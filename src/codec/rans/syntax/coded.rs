@@ -79,10 +79,10 @@ impl<'a> CodedArray<'a> {
     }
 
     fn parse_version_1(bytes: &'a [u8], limits: &Limits) -> Result<Self> {
-        require_length(bytes, 4 * HEADER_WORDS as u64)?;
+        require_length(bytes.len() as u64, 4 * HEADER_WORDS as u64)?;
         let widths = word_at(bytes, 16);
         let index_at = HEADER_WORDS + (widths >> 16) as usize + 1;
-        require_length(bytes, 4 * index_at as u64)?;
+        require_length(bytes.len() as u64, 4 * index_at as u64)?;
         let head = verified(0, &bytes[..4 * index_at])
             .ok_or_else(|| Error::corrupt("checksum mismatch in the array's header"))?;
 
@@ -96,7 +96,7 @@ impl<'a> CodedArray<'a> {
 
         let elements = u64::from(word_at(bytes, 8)) | u64::from(word_at(bytes, 12)) << 32;
         let words = u64::from(word_at(bytes, 20));
-        require_exactly(bytes, 4 * words, "array")?;
+        require_exactly(bytes.len() as u64, 4 * words, "array")?;
         let blocks = elements.div_ceil(BLOCK_ELEMENTS as u64);
         let fits = match coding {
             Coding::Stored => words == stored_words(dtype, elements),
