@@ -82,10 +82,14 @@ impl Metadata {
                 self.png_chunks.extend(chunk.map(|(name, content)| (*name, content.to_vec())));
                 chunk.is_some()
             }
-            b"maxv" => set_once(&mut self.max_sample, content.try_into().ok().map(u32::from_le_bytes)),
+            b"maxv" => {
+                set_once(&mut self.max_sample, content.try_into().ok().map(u32::from_le_bytes))
+            }
             b"tifb" => content.is_empty() && !std::mem::replace(&mut self.tiff_is_big_endian, true),
             b"tift" => tiff_tag(content).map(|tag| self.tiff_tags.push(tag)).is_some(),
-            b"exra" => exr_attribute(content).map(|found| self.exr_attributes.push(found)).is_some(),
+            b"exra" => {
+                exr_attribute(content).map(|found| self.exr_attributes.push(found)).is_some()
+            }
             _ if tag[0].is_ascii_lowercase() => true,
             _ => {
                 return Err(Error::unsupported(format!(

@@ -107,7 +107,11 @@ pub(super) fn read(file: &[u8], inventory: &Inventory, limits: &Limits) -> Resul
 }
 
 /// Gives the ICC profile, if the file has one.
-fn read_color_space(file: &[u8], inventory: &Inventory, header: &Header) -> Result<Option<Vec<u8>>> {
+fn read_color_space(
+    file: &[u8],
+    inventory: &Inventory,
+    header: &Header,
+) -> Result<Option<Vec<u8>>> {
     let fields = file.get(COLOR_SPACE_AT..FILE_HEADER_BYTES + V4_HEADER_BYTES);
     let (kind, calibration) = fields.ok_or_else(truncated)?.split_at(4);
     match kind {
@@ -125,7 +129,12 @@ fn read_color_space(file: &[u8], inventory: &Inventory, header: &Header) -> Resu
     Ok(None)
 }
 
-fn read_direct(file: &[u8], inventory: &Inventory, header: &Header, limits: &Limits) -> Result<Image> {
+fn read_direct(
+    file: &[u8],
+    inventory: &Inventory,
+    header: &Header,
+    limits: &Limits,
+) -> Result<Image> {
     let mut masks = vec![0xff, 0xff00, 0xff_0000];
     if header.compression == BIT_FIELDS {
         // Only a longer header has a mask for alpha. The others follow a short header.
@@ -160,7 +169,12 @@ fn read_direct(file: &[u8], inventory: &Inventory, header: &Header, limits: &Lim
     Ok(image)
 }
 
-fn read_indices(file: &[u8], inventory: &Inventory, header: &Header, limits: &Limits) -> Result<Image> {
+fn read_indices(
+    file: &[u8],
+    inventory: &Inventory,
+    header: &Header,
+    limits: &Limits,
+) -> Result<Image> {
     let is_core = header.bytes == CORE_HEADER_BYTES;
     let (entry_bytes, most_entries) = (if is_core { 3 } else { 4 }, 1 << header.depth);
     let declared = match if is_core { 0 } else { field(file, COLORS_USED_AT, 4)? } {

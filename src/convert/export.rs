@@ -5,7 +5,9 @@ use super::open::guarded;
 use super::shown::{color_type, widen};
 use super::{bmp, exr, generic, npy, pfm, png, pnm, tiff};
 use crate::error::{Error, Result};
-use crate::image::{BorrowedRows, Element, Image, Metadata, PixelType, RasterSpec, RowPosition, RowSource};
+use crate::image::{
+    BorrowedRows, Element, Image, Metadata, PixelType, RasterSpec, RowPosition, RowSource,
+};
 use crate::memory::{self, MemoryFile};
 use image::ImageEncoder;
 use image::codecs::{bmp::BmpEncoder, qoi::QoiEncoder, webp::WebPEncoder};
@@ -53,12 +55,27 @@ pub fn write(image: &Image, format: Format) -> Result<Written> {
 /// Fails if the format cannot hold the samples of all pages exactly.
 ///
 /// It reads each row once, in order. WebP, BMP and QOI hold all rows in memory, and the others only a few.
-pub fn write_rows(source: &mut dyn RowSource, format: Format, file: impl Write + Seek) -> Result<Vec<String>> {
+pub fn write_rows(
+    source: &mut dyn RowSource,
+    format: Format,
+    file: impl Write + Seek,
+) -> Result<Vec<String>> {
     source.spec().check()?;
     let mut file = BufWriter::new(file);
     let notes = export(source, format, false, &mut file)?;
     file.flush().map_err(Error::from_io)?;
     Ok(notes)
+}
+
+/// Gives PNG if it holds a raster's samples, else OpenEXR for one that came from there, and else TIFF. Not part of
+/// the public API.
+#[doc(hidden)]
+pub fn usual_format(spec: &RasterSpec) -> Format {
+    match choose_type(spec, Format::Png, false) {
+        Ok(_) => Format::Png,
+        Err(_) if !spec.metadata.exr_attributes.is_empty() => Format::Exr,
+        Err(_) => Format::Tiff,
+    }
 }
 
 /// Lets the writers be compiled once for all kinds of file.
@@ -67,9 +84,18 @@ pub(super) trait WriteSeek: Write + Seek {}
 impl<T: Write + Seek> WriteSeek for T {}
 
 /// Gives the type that the pixels must be widened to, if any. Fails if the format cannot hold them.
-fn choose_type(spec: &RasterSpec, format: Format, is_plain_tiff: bool) -> Result<Option<PixelType>> {
+fn choose_type(
+    spec: &RasterSpec,
+    format: Format,
+    is_plain_tiff: bool,
+) -> Result<Option<PixelType>> {
     let RasterSpec { bands, element, pages, ref metadata, .. } = *spec;
-    let refuse = |what: &str, advice: &str| Error::unsupported(format!("{format} cannot hold {what}; {advice}"));
+    let refuse = |what: &str, advice: &str| {
+        Error::unsupported(format!("{format} cannot hold {what}; {advice}"))
+    };
+    if format == Format::Gif {
+        return Err(Error::unsupported("GIF is only read; PNG and TIFF keep a palette too"));
+    }
     if element == Element::BF16 {
         return Err(refuse("bfloat16 samples", "decode them in Rust or Python"));
     }
@@ -80,7 +106,9 @@ fn choose_type(spec: &RasterSpec, format: Format, is_plain_tiff: bool) -> Result
         Format::Tiff => !is_plain_tiff && metadata.palette_alpha.is_none(),
         Format::Npy => true,
         // Doubles come of a file that mixes floats and integers, and go back to the types of its channels.
-        Format::Exr if element == Element::F64 => metadata.exr_attributes.iter().any(|found| found.name == b"channels"),
+        Format::Exr if element == Element::F64 => {
+            metadata.exr_attributes.iter().any(|found| found.name == b"channels")
+        }
         Format::Exr => matches!(element, Element::F16 | Element::F32 | Element::U32),
         Format::Pfm => element == Element::F32 && matches!(bands, 1 | 3),
         _ => false,
@@ -107,7 +135,9 @@ fn choose_type(spec: &RasterSpec, format: Format, is_plain_tiff: bool) -> Result
             && (has_alpha(*target) || !needs_alpha)
     };
     let target = pixel_types(format).into_iter().find(holds_image);
-    let target = target.ok_or_else(|| refuse(&format!("{} pixels exactly", pixel_name(spec)), "use PNG"))?;
+    let advice = if pages > 1 { "use .npy, or choose one page" } else { "use PNG" };
+    let target =
+        target.ok_or_else(|| refuse(&format!("{} pixels exactly", pixel_name(spec)), advice))?;
     Ok((target != source).then_some(target))
 }
 
@@ -116,7 +146,12 @@ fn pixel_name(spec: &RasterSpec) -> String {
     pixel.map_or("palette".into(), |pixel| pixel.to_string())
 }
 
-fn export(source: &mut dyn RowSource, format: Format, is_plain_tiff: bool, mut file: &mut dyn WriteSeek) -> Result<Vec<String>> {
+fn export(
+    source: &mut dyn RowSource,
+    format: Format,
+    is_plain_tiff: bool,
+    mut file: &mut dyn WriteSeek,
+) -> Result<Vec<String>> {
     let (mut notes, mut widened) = (Vec::new(), None);
     let source: &mut dyn RowSource = match choose_type(source.spec(), format, is_plain_tiff)? {
         Some(target) => {
@@ -132,7 +167,9 @@ fn export(source: &mut dyn RowSource, format: Format, is_plain_tiff: bool, mut f
     guarded(format, || match format {
         Format::Png => png::write(source, file, left).map(|more| notes.extend(more)),
         Format::Tiff => tiff::write(source, file, left),
-        Format::Exr => exr::write(source, file, left).map(|has_levels| holds_overviews = has_levels),
+        Format::Exr => {
+            exr::write(source, file, left).map(|has_levels| holds_overviews = has_levels)
+        }
         Format::Npy => npy::write(source, file, left),
         Format::Pfm => pfm::write(source, &mut file, left),
         Format::WebP | Format::Bmp | Format::Qoi => {
@@ -156,15 +193,21 @@ fn notes_on(mut left: Metadata, format: Format) -> Vec<String> {
     let tags: BTreeSet<String> = left.tiff_tags.drain(..).map(|tag| tag.meaning()).collect();
     if !tags.is_empty() {
         let advice = if format == Format::Tiff { "" } else { "; TIFF keeps the tags of a TIFF" };
-        notes.push(format!("{format} is written without {}{advice}", Vec::from_iter(tags).join(", ")));
+        notes.push(format!(
+            "{format} is written without {}{advice}",
+            Vec::from_iter(tags).join(", ")
+        ));
     }
     if !std::mem::take(&mut left.exr_attributes).is_empty() {
-        notes.push(format!("the channel names and attributes of OpenEXR are not written to {format}"));
+        notes.push(format!(
+            "the channel names and attributes of OpenEXR are not written to {format}"
+        ));
     }
     if left.palette.take().is_some() {
         notes.push(format!("the palette's indices are written to {format}, without their colours"));
     }
-    if (Metadata { palette_alpha: None, tiff_is_big_endian: false, ..left }) != Metadata::default() {
+    if (Metadata { palette_alpha: None, tiff_is_big_endian: false, ..left }) != Metadata::default()
+    {
         notes.push(format!("some metadata is not written to {format}; PNG keeps all of it"));
     }
     notes
@@ -178,7 +221,11 @@ struct Widened<'a> {
 
 impl<'a> Widened<'a> {
     fn new(source: &'a mut dyn RowSource, target: PixelType) -> Self {
-        let mut spec = RasterSpec { bands: target.channels().into(), depth: target.depth(), ..source.spec().clone() };
+        let mut spec = RasterSpec {
+            bands: target.channels().into(),
+            depth: target.depth(),
+            ..source.spec().clone()
+        };
         if spec.metadata.palette.take().is_some() {
             (spec.metadata.palette_alpha, spec.metadata.max_sample) = (None, None);
         }
@@ -193,14 +240,17 @@ impl RowSource for Widened<'_> {
 
     fn read_rows(&mut self, first: RowPosition, samples: &mut [u8]) -> Result<()> {
         let rows = read_image(self.source, first, first.count_rows(&self.spec, samples.len())?)?;
-        let Metadata { palette, palette_alpha, transparent_color, .. } = &self.source.spec().metadata;
+        let Metadata { palette, palette_alpha, transparent_color, .. } =
+            &self.source.spec().metadata;
         let rows = rows.with_metadata(Metadata {
             palette: palette.clone(),
             palette_alpha: palette_alpha.clone(),
             transparent_color: transparent_color.clone(),
             ..Metadata::default()
         })?;
-        samples.copy_from_slice(widen(&rows, self.spec.pixel_type().expect("it was made of one"))?.pixels());
+        samples.copy_from_slice(
+            widen(&rows, self.spec.pixel_type().expect("it was made of one"))?.pixels(),
+        );
         Ok(())
     }
 }
@@ -208,7 +258,8 @@ impl RowSource for Widened<'_> {
 /// Reads rows whose pixels have a type, without their metadata.
 fn read_image(source: &mut dyn RowSource, first: RowPosition, count: u32) -> Result<Image> {
     let spec = source.spec();
-    let (width, pixel) = (spec.size_of(first.level).0, spec.pixel_type().expect("the type was chosen"));
+    let (width, pixel) =
+        (spec.size_of(first.level).0, spec.pixel_type().expect("the type was chosen"));
     let bytes = spec.row_bytes(first.level) * u64::from(count);
     let mut pixels = memory::zeroed_bytes(bytes.try_into().unwrap_or(usize::MAX))?;
     source.read_rows(first, &mut pixels)?;

@@ -91,8 +91,13 @@ impl Format {
             Ok(ImageFormat::Gif) => Ok(Self::Gif),
             _ if file.is_empty() => Err(Error::corrupt("the file is empty")),
             _ => Err(Error::unsupported(match foreign_format(file) {
-                Some(name) => format!("{name} files are not supported; convert it to PNG, TIFF or OpenEXR"),
-                None => "not a PNG, TIFF, OpenEXR, WebP, BMP, PNM, PFM, QOI, GIF, JPEG or .npy image".into(),
+                Some(name) => {
+                    format!("{name} files are not supported; convert it to PNG, TIFF or OpenEXR")
+                }
+                None => {
+                    "not a PNG, TIFF, OpenEXR, WebP, BMP, PNM, PFM, QOI, GIF, JPEG or .npy image"
+                        .into()
+                }
             })),
         }
     }

@@ -12,9 +12,7 @@ pub(super) fn error(error: ImageError) -> Error {
     match error {
         ImageError::Unsupported(_) => Error::unsupported(error),
         ImageError::Limits(_) => Error::too_large(error),
-        ImageError::IoError(cause) if is_system_fault(&cause) => {
-            Error::from_io(cause)
-        }
+        ImageError::IoError(cause) if is_system_fault(&cause) => Error::from_io(cause),
         ImageError::IoError(_) => Error::corrupt(format!("the file is truncated: {error}")),
         _ => Error::corrupt(error),
     }
@@ -55,7 +53,7 @@ pub(super) fn read(
     Image::new(width, height, pixel_type, pixels)?.with_metadata(metadata)
 }
 
-fn read_metadata(decoder: &mut impl ImageDecoder) -> image::ImageResult<Metadata> {
+pub(super) fn read_metadata(decoder: &mut impl ImageDecoder) -> image::ImageResult<Metadata> {
     let mut metadata = Metadata {
         icc_profile: decoder.icc_profile()?,
         exif: decoder.exif_metadata()?,

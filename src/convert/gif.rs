@@ -1,12 +1,15 @@
 //! GIF, through the `gif` crate, since `image` would turn its indices into colours.
 
-use super::generic::xmp_chunk;
+use super::generic::{self, xmp_chunk};
 use super::input::io_error;
 use super::inventory::Inventory;
 use crate::error::{Error, Result};
 use crate::image::{Element, Raster, RasterSpec};
 use crate::limits::Limits;
 use crate::memory;
+use image::codecs::gif::GifDecoder;
+use image::{AnimationDecoder, ImageDecoder};
+use std::io::Cursor;
 
 fn error(error: gif::DecodingError) -> Error {
     match error {
@@ -15,14 +18,16 @@ fn error(error: gif::DecodingError) -> Error {
     }
 }
 
-/// Reads each frame as a page of indices.
+/// Reads each frame as a page. The pages hold indices if the frames share a palette and each stands alone.
 pub(super) fn read(file: &[u8], inventory: &Inventory, limits: &Limits) -> Result<Raster> {
-    let pages = count_frames(file, inventory).ok_or_else(|| Error::corrupt("the GIF is truncated"))?;
+    let pages =
+        count_frames(file, inventory).ok_or_else(|| Error::corrupt("the GIF is truncated"))?;
     let mut options = gif::DecodeOptions::new();
     options.check_frame_consistency(true);
     let mut decoder = options.read_info(file).map_err(error)?;
     let (width, height) = (decoder.width(), decoder.height());
-    let mut spec = RasterSpec { pages, ..RasterSpec::new(width.into(), height.into(), 1, Element::U8) };
+    let mut spec =
+        RasterSpec { pages, ..RasterSpec::new(width.into(), height.into(), 1, Element::U8) };
     limits.check_raster(&spec)?;
     let mut samples = memory::zeroed_bytes(spec.decoded_bytes() as usize)?;
     let mut first_colors = None;
@@ -31,12 +36,13 @@ pub(super) fn read(file: &[u8], inventory: &Inventory, limits: &Limits) -> Resul
         let frame = frame.ok_or_else(|| Error::corrupt("the GIF is truncated"))?;
         let colors = (decoder.palette().map_err(error)?.to_vec(), frame.transparent);
         let is_whole = (frame.width, frame.height) == (width, height);
-        let is_cleared = frame.transparent.is_none() || frame.dispose == gif::DisposalMethod::Background;
-        if pages > 1 && !(is_whole && is_cleared && colors == *first_colors.get_or_insert(colors.clone())) {
-            return Err(Error::unsupported(
-                "the GIF is an animation whose frames overlay each other or differ in their palettes; \
-                 `magick IN -coalesce -type TrueColorAlpha OUT.tif` turns them into pages",
-            ));
+        let is_cleared =
+            frame.transparent.is_none() || frame.dispose == gif::DisposalMethod::Background;
+        if pages > 1
+            && !(is_whole && is_cleared && colors == *first_colors.get_or_insert(colors.clone()))
+        {
+            drop(samples);
+            return read_as_shown(file, spec, inventory, limits);
         }
         first_colors = Some(colors);
         if frame.delay > 0 || pages > 1 {
@@ -65,6 +71,35 @@ pub(super) fn read(file: &[u8], inventory: &Inventory, limits: &Limits) -> Resul
     Raster::new(spec, samples)
 }
 
+/// Reads an animation as the RGBA pictures that it shows. `indexed` gives its size and its number of frames.
+fn read_as_shown(
+    file: &[u8],
+    indexed: RasterSpec,
+    inventory: &Inventory,
+    limits: &Limits,
+) -> Result<Raster> {
+    let mut spec = RasterSpec { bands: 4, ..indexed };
+    limits.check_raster(&spec)?;
+    inventory.leave_out("the timing of its animation");
+    inventory.leave_out("the palettes and the rectangles of its frames");
+    let mut samples = memory::zeroed_bytes(spec.decoded_bytes() as usize)?;
+    let page_bytes = samples.len() / spec.pages as usize;
+    // The decoder holds the frame, the picture so far, and the one that it gives.
+    memory::check_available(page_bytes.saturating_mul(3))?;
+    let mut decoder = GifDecoder::new(Cursor::new(file)).map_err(generic::error)?;
+    let mut allowance = image::Limits::no_limits();
+    allowance.max_alloc =
+        Some((page_bytes as u64).saturating_mul(4).saturating_add(limits.metadata_bytes));
+    decoder.set_limits(allowance).map_err(generic::error)?;
+    spec.metadata = generic::read_metadata(&mut decoder).map_err(generic::error)?;
+    let mut frames = decoder.into_frames();
+    for page in samples.chunks_mut(page_bytes) {
+        let frame = frames.next().ok_or_else(|| Error::corrupt("the GIF is truncated"))?;
+        page.copy_from_slice(frame.map_err(generic::error)?.buffer());
+    }
+    Raster::new(spec, samples)
+}
+
 /// Claims the blocks up to the trailer, and names the extensions that the crate skips without a word.
 fn count_frames(file: &[u8], inventory: &Inventory) -> Option<u32> {
     let palette_bytes = |flags: u8| if flags < 0x80 { 0 } else { 6 << (flags & 7) };
@@ -79,12 +114,16 @@ fn count_frames(file: &[u8], inventory: &Inventory) -> Option<u32> {
                 frames = frames.saturating_add(1);
             }
             [b'!', label, content @ ..] => {
-                let is_kept = [b"\x0bXMP DataXMP", b"\x0bICCRGBG1012"].iter().any(|name| content.starts_with(*name));
+                let is_kept = [b"\x0bXMP DataXMP", b"\x0bICCRGBG1012"]
+                    .iter()
+                    .any(|name| content.starts_with(*name));
                 match label {
                     0xf9 => {}
                     0xfe => inventory.leave_out("its comments"),
                     0xff if is_kept => {}
-                    0xff if content.starts_with(b"\x0bNETSCAPE") => inventory.leave_out("the timing of its animation"),
+                    0xff if content.starts_with(b"\x0bNETSCAPE") => {
+                        inventory.leave_out("the timing of its animation")
+                    }
                     _ => inventory.leave_out("its extension blocks"),
                 }
                 at += 2;

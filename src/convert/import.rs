@@ -88,7 +88,9 @@ fn beyond_an_image(spec: &RasterSpec) -> Option<String> {
         _ => {
             let maximum = spec.metadata.max_sample.filter(|_| spec.metadata.palette.is_none());
             let scaled = maximum.map(|maximum| format!("samples with a maximum of {maximum}"));
-            return scaled.or_else(|| Some(tiff::foreign_colors(spec).or(tiff::foreign_bands(spec))?.into()));
+            return scaled.or_else(|| {
+                Some(tiff::foreign_colors(spec).or(tiff::foreign_bands(spec))?.into())
+            });
         }
     };
     Some(what.into())

@@ -50,9 +50,9 @@ mod shown;
 mod tiff;
 mod webp;
 
-pub use export::{write, write_rows};
-pub(crate) use format::{HEAD_BYTES, foreign_format};
+pub use export::{usual_format, write, write_rows};
 pub use format::{Format, Written};
+pub(crate) use format::{HEAD_BYTES, foreign_format};
 pub use import::{Imported, import, read};
 pub(crate) use import::{raster_to_load, read_to_load};
 pub(crate) use npy::holds_picture;

@@ -28,7 +28,9 @@ struct Header {
 }
 
 fn not_a_raster(what: impl std::fmt::Display) -> Error {
-    Error::unsupported(format!("the array has {what}, so it is no raster; `l3 compress` takes any array"))
+    Error::unsupported(format!(
+        "the array has {what}, so it is no raster; `l3 compress` takes any array"
+    ))
 }
 
 /// The fewest axes that hold a raster.
@@ -41,17 +43,22 @@ fn parse_header(head: &[u8]) -> Result<Header> {
     // The crate allocates the length that the header states, and its parser recurses at each bracket.
     let text_at = if head.get(6) == Some(&1) { 10 } else { 12 };
     let bytes = text_at as u64 + value_of(head.get(8..text_at).ok_or_else(truncated)?);
-    let brackets = head.iter().take(bytes as usize).skip(text_at).filter(|byte| b"([{".contains(byte));
+    let brackets =
+        head.iter().take(bytes as usize).skip(text_at).filter(|byte| b"([{".contains(byte));
     if bytes > LONGEST_HEADER || brackets.count() > 2 {
         return Err(not_a_raster("records with fields"));
     }
     let header = NpyHeader::from_reader(head).map_err(|error| io_error(".npy file", error))?;
-    let DType::Plain(kind) = header.dtype() else { return Err(not_a_raster("records with fields")) };
+    let DType::Plain(kind) = header.dtype() else {
+        return Err(not_a_raster("records with fields"));
+    };
     let is_boolean = kind.type_char() == TypeChar::Bool;
     let name = if is_boolean { "u1".into() } else { kind.to_string().split_off(1) };
-    let element = (Element::ALL.into_iter().find(|&element| type_name(element).as_ref() == Some(&name)))
-        .ok_or_else(|| not_a_raster(format_args!("elements of the type {kind}")))?;
-    let shape: Vec<u32> = header.shape().iter().map(|&side| side.try_into().unwrap_or(u32::MAX)).collect();
+    let element =
+        (Element::ALL.into_iter().find(|&element| type_name(element).as_ref() == Some(&name)))
+            .ok_or_else(|| not_a_raster(format_args!("elements of the type {kind}")))?;
+    let shape: Vec<u32> =
+        header.shape().iter().map(|&side| side.try_into().unwrap_or(u32::MAX)).collect();
     let [pages, height, width, bands] = match shape[..] {
         [height, width] => [1, height, width, 1],
         [height, width, bands] => [1, height, width, bands],
@@ -65,7 +72,8 @@ fn parse_header(head: &[u8]) -> Result<Header> {
     if shape.len() > fewest_axes(&spec) {
         put_text(&mut spec.metadata, AXES, shape.len().to_string().as_bytes());
     }
-    let (is_big_endian, is_fortran) = (kind.endianness() == Endianness::Big, header.order() == Order::Fortran);
+    let (is_big_endian, is_fortran) =
+        (kind.endianness() == Endianness::Big, header.order() == Order::Fortran);
     Ok(Header { spec, bytes, is_big_endian, is_fortran })
 }
 
@@ -82,21 +90,32 @@ fn type_name(element: Element) -> Option<String> {
 
 /// Whether a `.npy` file with these first bytes has the type and the shape of a picture.
 pub(crate) fn holds_picture(head: &[u8]) -> bool {
+    let head = &head[..head.len().min(super::HEAD_BYTES as usize)];
     let header = super::open::guarded(super::Format::Npy, || parse_header(head));
-    header.is_ok_and(|Header { spec, .. }| spec.check().is_ok() && spec.width.min(spec.height) >= SHORTEST_SIDE)
+    header.is_ok_and(|Header { spec, .. }| {
+        spec.check().is_ok() && spec.width.min(spec.height) >= SHORTEST_SIDE
+    })
 }
 
-pub(super) fn open<'a>(input: &Input<'a>, inventory: &Inventory, limits: &Limits) -> Result<Rows<'a>> {
-    let Header { spec, bytes, is_big_endian, is_fortran } = parse_header(&input.up_to(0, LONGEST_HEADER)?)?;
+pub(super) fn open<'a>(
+    input: &Input<'a>,
+    inventory: &Inventory,
+    limits: &Limits,
+) -> Result<Rows<'a>> {
+    let Header { spec, bytes, is_big_endian, is_fortran } =
+        parse_header(&input.up_to(0, LONGEST_HEADER)?)?;
     limits.check_raster(&spec)?;
     inventory.claim_at(0, bytes.saturating_add(spec.decoded_bytes()));
     if !is_fortran {
-        return Ok(BareRows { spec, input: input.at(bytes), is_big_endian, is_bottom_up: false }.checked()?.0);
+        return Ok(BareRows { spec, input: input.at(bytes), is_big_endian, is_bottom_up: false }
+            .checked()?
+            .0);
     }
     // In Fortran's order the first axis runs fastest, so every row is spread over the whole file.
     let (stored, size) = (input.bytes(bytes, spec.decoded_bytes())?, spec.element.bytes());
     let mut samples = zeroed_bytes(stored.len())?;
-    let [pages, height, width, bands] = [spec.pages, spec.height, spec.width, spec.bands].map(|side| side as usize);
+    let [pages, height, width, bands] =
+        [spec.pages, spec.height, spec.width, spec.bands].map(|side| side as usize);
     for (at, sample) in stored.chunks(size).enumerate() {
         let (page, y, column) = (at % pages, at / pages % height, at / pages / height);
         let pixel = (page * height + y) * width + column % width;
@@ -109,7 +128,11 @@ pub(super) fn open<'a>(input: &Input<'a>, inventory: &Inventory, limits: &Limits
 }
 
 /// Writes all pages, and takes out of `left` what it stores. The element is not `BF16`.
-pub(super) fn write(source: &mut dyn RowSource, file: &mut dyn Write, left: &mut Metadata) -> Result<()> {
+pub(super) fn write(
+    source: &mut dyn RowSource,
+    file: &mut dyn Write,
+    left: &mut Metadata,
+) -> Result<()> {
     let spec = source.spec().clone();
     let mut name = type_name(spec.element).expect("NumPy has the type");
     if spec.element == Element::U8 && maximum_of(&spec) == 1 && spec.metadata.palette.is_none() {
@@ -122,7 +145,10 @@ pub(super) fn write(source: &mut dyn RowSource, file: &mut dyn Write, left: &mut
         axes => &sides[4 - axes..],
     };
     let order = if spec.element.bytes() == 1 { '|' } else { '<' };
-    let text = format!("{{'descr': '{order}{name}', 'fortran_order': False, 'shape': ({}), }}", shape.join(", "));
+    let text = format!(
+        "{{'descr': '{order}{name}', 'fortran_order': False, 'shape': ({}), }}",
+        shape.join(", ")
+    );
     // As in NumPy's own files, the samples start at byte 128.
     let head = [b"\x93NUMPY\x01\0\x76\0", format!("{text:117}\n").as_bytes()].concat();
     file.write_all(&head).map_err(Error::from_io)?;

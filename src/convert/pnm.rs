@@ -15,7 +15,11 @@ use image::ImageDecoder;
 use image::codecs::pnm::{PnmDecoder, PnmSubtype, SampleEncoding};
 use std::io::{Read, Write};
 
-pub(super) fn open<'a>(input: &Input<'a>, inventory: &Inventory, limits: &Limits) -> Result<Rows<'a>> {
+pub(super) fn open<'a>(
+    input: &Input<'a>,
+    inventory: &Inventory,
+    limits: &Limits,
+) -> Result<Rows<'a>> {
     let decoder = PnmDecoder::new(input.at(0)).map_err(generic::error)?;
     let bands = decoder.color_type().channel_count().into();
     let (mut rest, header) = decoder.into_inner();
@@ -85,7 +89,9 @@ pub(super) fn write(
         let mut rows = rows.chunks(spec.row_bytes(0) as usize);
         rows.try_for_each(|row| match format {
             // In PBM a set bit is black.
-            Format::Pbm => file.write_all(&pack_row(row, 1).iter().map(|byte| !byte).collect::<Vec<_>>()),
+            Format::Pbm => {
+                file.write_all(&pack_row(row, 1).iter().map(|byte| !byte).collect::<Vec<_>>())
+            }
             _ => file.write_all(&pack_row(row, depth.max(8))),
         })
         .map_err(Error::from_io)

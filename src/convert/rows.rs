@@ -27,7 +27,10 @@ impl<'a> BareRows<'a> {
     pub fn checked(self) -> Result<(Rows<'a>, u64)> {
         let end = self.input.position.saturating_add(self.spec.decoded_bytes());
         if end > self.input.length {
-            return Err(Error::corrupt(format!("the file is truncated: its header says {}", self.spec)));
+            return Err(Error::corrupt(format!(
+                "the file is truncated: its header says {}",
+                self.spec
+            )));
         }
         Ok((Rows::Streamed(Box::new(self)), end))
     }
@@ -40,7 +43,8 @@ impl RowSource for BareRows<'_> {
 
     fn read_rows(&mut self, first: RowPosition, samples: &mut [u8]) -> Result<()> {
         let RasterSpec { height, element, .. } = self.spec;
-        let (count, row_bytes) = (first.count_rows(&self.spec, samples.len())?, self.spec.row_bytes(0));
+        let (count, row_bytes) =
+            (first.count_rows(&self.spec, samples.len())?, self.spec.row_bytes(0));
         let row = if self.is_bottom_up { height - first.row - count } else { first.row };
         let rows_before = u64::from(first.page) * u64::from(height) + u64::from(row);
         let mut input = self.input.at(self.input.position + rows_before * row_bytes);

@@ -3,7 +3,8 @@
 use crate::convert::{self, Format};
 use crate::decoder::{Backend, Decoder};
 use crate::error::{Error, Result};
-use crate::image::Image;
+use crate::image::{Image, Raster};
+use crate::layout::View;
 use crate::limits::Limits;
 use crate::magic::is_l3;
 
@@ -25,5 +26,17 @@ pub(super) fn load_image(file: &[u8], limits: &Limits) -> Result<Image> {
 
 /// Decodes an L3 or `LLL.` file on the CPU.
 pub(super) fn decode_l3(file: &[u8], limits: &Limits) -> Result<Image> {
-    Decoder::new(Backend::Cpu)?.with_limits(*limits).decode(file)
+    cpu_decoder(limits)?.decode(file)
+}
+
+/// Does what [`load_image`] does, for a raster of any kind. It gives all pages and overviews.
+pub(super) fn load_raster(file: &[u8], limits: &Limits) -> Result<Raster> {
+    if is_l3(file) {
+        return cpu_decoder(limits)?.decode_raster(View::new(file));
+    }
+    format_of(file).and_then(|_| convert::raster_to_load(file, limits))
+}
+
+pub(super) fn cpu_decoder(limits: &Limits) -> Result<Decoder> {
+    Ok(Decoder::new(Backend::Cpu)?.with_limits(*limits))
 }

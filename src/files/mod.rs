@@ -6,6 +6,6 @@ mod kind;
 mod output;
 
 pub(crate) use flush::flush_folder;
-pub use input::{Input, read};
+pub use input::{Input, RandomInput, read};
 pub use kind::*;
 pub use output::{Outputs, UNFINISHED, folder_of, resolve, resolve_name, write_whole};

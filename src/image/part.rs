@@ -94,8 +94,10 @@ impl Metadata {
             }
             is_kept
         });
-        self.png_chunks.retain(|(name, _)| {
+        self.png_chunks.retain(|(name, content)| {
             let (is_false, what) = match name {
+                // tifffile's description of a plain image tells nothing but its size.
+                b"tEXt" if content.starts_with(b"Description\0{\"shape\": [") => return false,
                 b"pHYs" | b"sCAL" => (change.is_scaled(), "its resolution"),
                 b"oFFs" => (change.is_scaled() || change.origin != [0; 2], "its position"),
                 _ => return true,
@@ -162,7 +164,8 @@ impl Change {
                 tag.values = values.into_iter().flat_map(f64::to_le_bytes).collect();
             }
             42112 => {
-                let is_statistic = |line: &[u8]| line.windows(11).any(|word| word == b"STATISTICS_");
+                let is_statistic =
+                    |line: &[u8]| line.windows(11).any(|word| word == b"STATISTICS_");
                 if remove_lines(tag, is_statistic) {
                     dropped.insert("GDAL's record of its statistics".into());
                     return tag.text().contains("</GDALMetadata>").then_some(());
@@ -178,11 +181,14 @@ impl Change {
     fn correct_description(&self, tag: &mut TiffTag, dropped: &mut BTreeSet<String>) -> Option<()> {
         let text = tag.text();
         if !text.starts_with("ImageJ=") {
-            let states_size = ["{", "<", "shape=", "Aperio"].iter().any(|start| text.starts_with(start));
+            let states_size =
+                ["{", "<", "shape=", "Aperio"].iter().any(|start| text.starts_with(start));
             return (!states_size && !text.contains("<OME")).then_some(());
         }
-        let has_key = |line: &[u8], keys: &[&str]| keys.iter().any(|key| line.starts_with(key.as_bytes()));
-        let counts = ["images=", "channels=", "slices=", "frames=", "hyperstack=", "mode=", "zorigin="];
+        let has_key =
+            |line: &[u8], keys: &[&str]| keys.iter().any(|key| line.starts_with(key.as_bytes()));
+        let counts =
+            ["images=", "channels=", "slices=", "frames=", "hyperstack=", "mode=", "zorigin="];
         if self.loses_pages && remove_lines(tag, |line| has_key(line, &counts)) {
             dropped.insert("ImageJ's arrangement of its pages".into());
         }
@@ -238,7 +244,9 @@ impl Change {
                 for axis in 0..2 {
                     let scaled = |edge: f64| (edge / self.scale[axis]).round() as i32;
                     window[axis] = scaled(window[axis].into());
-                    window[axis + 2] = scaled(f64::from(window[axis + 2]) + 1.0).saturating_sub(1).max(window[axis]);
+                    window[axis + 2] = scaled(f64::from(window[axis + 2]) + 1.0)
+                        .saturating_sub(1)
+                        .max(window[axis]);
                     if attribute.name == b"dataWindow" {
                         let size = [part.width, part.height][axis];
                         window[axis] = window[axis].checked_add_unsigned(self.origin[axis])?;

@@ -5,7 +5,7 @@ use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use l3_codec::archive::CompressOptions;
 use l3_codec::tensor::DType;
-use l3_codec::{Backend, Limits, Mode};
+use l3_codec::{Backend, Downsampling, Limits, Mode};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
@@ -44,9 +44,9 @@ impl Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Encode PNG, TIFF, WebP, BMP, PNM, QOI or JPEG images as .l3
+    /// Encode PNG, TIFF, OpenEXR, WebP, BMP, PNM, PFM, QOI, GIF, JPEG or .npy images as .l3
     Encode(EncodeArgs),
-    /// Decode .l3 files to PNG or another lossless format
+    /// Decode .l3 files to PNG, TIFF, OpenEXR or another lossless format
     Decode(DecodeArgs),
     /// Show what a file holds, without decoding it
     Info(InfoArgs),
@@ -73,7 +73,7 @@ pub struct PathArgs {
     /// Input files, or folders to search for them
     #[arg(required = true, value_name = "IN")]
     pub inputs: Vec<PathBuf>,
-    /// The output file, or the output folder if there are several inputs [default: beside each input]
+    /// The output file, - for standard output, or the output folder if there are several inputs [default: beside each input]
     #[arg(short, long, value_name = "OUT")]
     pub output: Option<PathBuf>,
     /// Overwrite existing output files
@@ -94,6 +94,26 @@ pub struct EncodeArgs {
     /// In paeth mode, do not code red and blue as differences from green
     #[arg(long)]
     pub no_color_transform: bool,
+    /// Also store the image at half its size, a quarter and so on, for zooming out. The file grows by about a third
+    #[arg(long, value_name = "HOW", num_args = 0..=1, require_equals = true, default_missing_value = "mean")]
+    pub overviews: Option<DownsamplingName>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum DownsamplingName {
+    /// The mean of each 2x2 pixels, which is the default
+    Mean,
+    /// The top left one, for labels and for data with a no-data value
+    Nearest,
+}
+
+impl From<DownsamplingName> for Downsampling {
+    fn from(name: DownsamplingName) -> Self {
+        match name {
+            DownsamplingName::Mean => Self::Mean,
+            DownsamplingName::Nearest => Self::Nearest,
+        }
+    }
 }
 
 #[derive(Args)]
@@ -103,12 +123,18 @@ pub struct DecodeArgs {
     /// Where to decode
     #[arg(long, default_value = "auto")]
     pub backend: BackendName,
-    /// The output format, for when OUT is not a file name with an extension [default: png]
-    #[arg(long, ignore_case = true, value_parser = ["png", "tif", "tiff", "webp", "bmp", "qoi", "pbm", "pgm", "ppm", "pam", "pnm"])]
+    /// The output format, for when OUT is not a file name with an extension [default: png, or tif or exr for what PNG cannot hold]
+    #[arg(long, ignore_case = true, value_parser = ["png", "tif", "tiff", "exr", "pfm", "npy", "webp", "bmp", "qoi", "pbm", "pgm", "ppm", "pam", "pnm"])]
     pub format: Option<String>,
     /// Decode only this rectangle, which must lie within the image
     #[arg(long, value_name = "X,Y,W,H", value_parser = parse_crop, allow_hyphen_values = true)]
     pub crop: Option<[u32; 4]>,
+    /// Decode only this page, counted from 0 [default: all pages]
+    #[arg(long, value_name = "N")]
+    pub page: Option<u32>,
+    /// Decode only this level: 0 is the full size, and 1 the first overview. --crop counts in its pixels
+    #[arg(long, value_name = "N")]
+    pub level: Option<u32>,
 }
 
 fn parse_crop(text: &str) -> Result<[u32; 4], &'static str> {

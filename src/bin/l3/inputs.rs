@@ -1,9 +1,12 @@
 //! Finds input files, tells their kinds, and opens them.
 
 use anyhow::{Result, anyhow, bail};
-use l3_codec::convert::Format;
+use l3_codec::ReadAt;
 use l3_codec::dataset::is_packed;
-use l3_codec::files::{UNFINISHED, head, holds_tensors, is_apple_double, is_named, is_other_image};
+use l3_codec::files::{
+    RandomInput, UNFINISHED, head, holds_tensors, is_apple_double, is_named, is_named_as_image,
+    is_other_image,
+};
 use l3_codec::magic::FileKind;
 use std::collections::HashSet;
 use std::fs::File;
@@ -36,7 +39,7 @@ impl Search {
         let holds_l3 = l3_codec::is_l3(&head);
         let is_l3 = holds_l3 || is_named(path, "l3");
         let is_named_other =
-            Format::from_path(path).is_some() || image::ImageFormat::from_path(path).is_ok();
+            (is_named_as_image(path) && !is_l3) || image::ImageFormat::from_path(path).is_ok();
         let is_other = !holds_l3 && (is_other_image(&head) || is_named_other);
         match self {
             Self::L3 => is_l3,
@@ -143,4 +146,22 @@ pub fn open(path: &Path) -> Result<File> {
 
 pub fn read(path: &Path) -> Result<Vec<u8>> {
     Ok(l3_codec::files::read(open(path)?)?)
+}
+
+/// Opens an image. A large one is not read into memory.
+pub fn open_image(path: &Path) -> Result<RandomInput> {
+    Ok(RandomInput::new(open(path)?)?)
+}
+
+/// Gives the outcome of reading an input, unless the input has changed, which would also explain a failure.
+pub fn unless_changed<T>(input: &RandomInput, outcome: Result<T>) -> Result<T> {
+    input.check_unchanged()?;
+    outcome
+}
+
+/// Reads the bytes that tell an input's kind, and that hold the magic word of a tar file.
+pub fn start_of(input: &RandomInput) -> Result<Vec<u8>> {
+    let mut start = vec![0; input.size()?.min(512) as usize];
+    input.read_exact_at(0, &mut start)?;
+    Ok(start)
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use l3_codec::files::{Outputs, resolve_name};
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 /// An input and its output.
@@ -19,11 +19,15 @@ impl PathArgs {
     /// Returns OUT, if it names a file and not a folder.
     pub fn output_file(&self) -> Option<&Path> {
         let output = self.output.as_deref()?;
-        if is_dash(output) {
-            wrong_usage("an image is written to a file, and not to standard output");
-        }
         let is_single = matches!(&self.inputs[..], [input] if !input.is_dir());
-        (is_single && !names_folder(output)).then_some(output)
+        if is_dash(output) && !is_single {
+            wrong_usage("only one file can be written to standard output");
+        }
+        (is_single && (is_dash(output) || !names_folder(output))).then_some(output)
+    }
+
+    pub fn is_to_stdout(&self) -> bool {
+        self.output_file().is_some_and(is_dash)
     }
 
     /// Gives each input its output. Inputs that would share one become errors, and `outputs` is told
@@ -31,15 +35,15 @@ impl PathArgs {
     pub fn pair(
         &self,
         inputs: Vec<Result<InputFile>>,
-        extension: &str,
+        extension: impl Fn(&Path) -> String,
         outputs: &Outputs,
     ) -> Vec<Result<Conversion>> {
         let output_file = self.output_file();
         let pair = |InputFile { path, relative }| {
             let output = match (output_file, &self.output) {
                 (Some(file), _) => file.into(),
-                (None, Some(folder)) => folder.join(relative).with_extension(extension),
-                (None, None) => path.with_extension(extension),
+                (None, Some(folder)) => folder.join(relative).with_extension(extension(&path)),
+                (None, None) => path.with_extension(extension(&path)),
             };
             Conversion { input: path, output }
         };
@@ -83,71 +87,111 @@ fn copy_permissions(input: &Path, output: &File) {
     output.set_permissions(permissions).ok();
 }
 
-/// Writes a file. If the bytes were made from an `input`, the file gets its permissions.
-pub fn write(outputs: &Outputs, input: Option<&Path>, path: &Path, bytes: &[u8]) -> Result<()> {
-    let fill = |file: &mut File| {
-        if let Some(input) = input {
-            copy_permissions(input, file);
-        }
-        file.write_all(bytes)
-    };
-    outputs.write(path, fill).with_context(|| format!("cannot write {}", path.display()))
+/// Writes a file that was not made from any one input.
+pub fn write(outputs: &Outputs, path: &Path, bytes: &[u8]) -> Result<()> {
+    let written = outputs.write(path, |file| file.write_all(bytes));
+    written.with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// Keeps the error of a failed write, so that it is reported for the output and not for the input.
-struct WatchedWriter<W> {
-    writer: W,
+pub struct WatchedWriter<W: Write> {
+    writer: BufWriter<W>,
     failure: Option<io::Error>,
+}
+
+impl<W: Write> WatchedWriter<W> {
+    fn watch<T>(&mut self, outcome: io::Result<T>) -> io::Result<T> {
+        outcome.map_err(|error| self.failure.insert(error).kind().into())
+    }
 }
 
 impl<W: Write> Write for WatchedWriter<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        match self.writer.write_all(bytes) {
-            Ok(()) => Ok(bytes.len()),
-            Err(error) => Err(self.failure.insert(error).kind().into()),
-        }
+        let outcome = self.writer.write_all(bytes);
+        self.watch(outcome).map(|()| bytes.len())
     }
 
-    /// `write_stream` flushes at the end.
+    /// `fill_watched` flushes at the end.
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
 }
 
-/// Lets `fill` write to stdout or to a file. A file appears whole or not at all, with the input's permissions.
+impl<W: Write + Seek> Seek for WatchedWriter<W> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let outcome = self.writer.seek(to);
+        self.watch(outcome)
+    }
+}
+
+/// Lets `fill` write, and puts its result in `outcome` unless the output failed first. It fails if either did.
+fn fill_watched<W: Write, T>(
+    output: W,
+    outcome: &mut Option<Result<T>>,
+    fill: impl FnOnce(&mut WatchedWriter<W>) -> Result<T>,
+) -> io::Result<()> {
+    let mut watched = WatchedWriter { writer: BufWriter::new(output), failure: None };
+    let filled = fill(&mut watched);
+    if let Some(error) = watched.failure {
+        return Err(error);
+    }
+    if outcome.insert(filled).is_err() {
+        // Any error discards the file. The one in `outcome` is reported.
+        return Err(io::ErrorKind::Other.into());
+    }
+    watched.writer.flush()
+}
+
+/// Gives the result of `fill`, or else the failure of the output.
+fn conclude<T>(output: &Path, outcome: Option<Result<T>>, written: io::Result<()>) -> Result<T> {
+    let filled = outcome.transpose()?;
+    written.with_context(|| format!("cannot write {}", output.display()))?;
+    Ok(filled.expect("a written file was filled"))
+}
+
+/// Lets `fill` write a file, which appears whole or not at all, with the input's permissions. Standard output
+/// cannot seek, so it gets a copy of a temporary file once that is complete.
+pub fn write_seekable<T>(
+    outputs: &Outputs,
+    input: &Path,
+    output: &Path,
+    fill: impl FnOnce(&mut WatchedWriter<&mut File>) -> Result<T>,
+) -> Result<T> {
+    let mut outcome = None;
+    let written = if is_dash(output) {
+        let folder = std::env::temp_dir();
+        let mut file = tempfile::tempfile_in(&folder)
+            .with_context(|| format!("cannot make a temporary file in {}", folder.display()))?;
+        fill_watched(&mut file, &mut outcome, fill).and_then(|()| {
+            let mut stdout = io::stdout().lock();
+            file.rewind()?;
+            io::copy(&mut file, &mut stdout)?;
+            stdout.flush()
+        })
+    } else {
+        outputs.write(output, |file| {
+            copy_permissions(input, file);
+            fill_watched(file, &mut outcome, fill)
+        })
+    };
+    conclude(output, outcome, written)
+}
+
+/// Does what [`write_seekable`] does for a job's only output, but standard output gets the bytes as they come.
 pub fn write_stream<T>(
     input: &Path,
     output: &Path,
     force: bool,
     fill: impl FnOnce(&mut dyn Write) -> Result<T>,
 ) -> Result<T> {
-    // This holds the result of `fill`, unless the output failed first.
-    let mut outcome = None;
-    let write = |output: &mut dyn Write| {
-        let mut watched = WatchedWriter { writer: BufWriter::new(output), failure: None };
-        let filled = fill(&mut watched);
-        if let Some(error) = watched.failure {
-            return Err(error);
-        }
-        if outcome.insert(filled).is_err() {
-            // Any error discards the file. The one in `outcome` is reported.
-            return Err(io::ErrorKind::Other.into());
-        }
-        watched.writer.flush()
-    };
-    let written = if is_dash(output) {
-        write(&mut io::stdout().lock())
-    } else {
-        let outputs = Outputs::new(force);
-        outputs.protect(input);
-        outputs.check(output)?;
-        let fill = |file: &mut File| {
-            copy_permissions(input, file);
-            write(file)
-        };
-        outputs.write(output, fill).and_then(|()| outputs.finish())
-    };
-    let filled = outcome.transpose()?;
-    written.with_context(|| format!("cannot write {}", output.display()))?;
-    Ok(filled.expect("a written file was filled"))
+    if is_dash(output) {
+        let mut outcome = None;
+        let written = fill_watched(io::stdout().lock(), &mut outcome, |stdout| fill(stdout));
+        return conclude(output, outcome, written);
+    }
+    let outputs = Outputs::new(force);
+    outputs.protect(input);
+    outputs.check(output)?;
+    let filled = write_seekable(&outputs, input, output, |file| fill(file))?;
+    conclude(output, Some(Ok(filled)), outputs.finish())
 }

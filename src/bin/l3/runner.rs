@@ -9,8 +9,8 @@ use std::sync::Mutex;
 /// The result of a file that succeeded.
 #[derive(Default)]
 pub struct FileReport {
-    pub bytes_in: usize,
-    pub bytes_out: usize,
+    pub bytes_in: u64,
+    pub bytes_out: u64,
     /// These lines go to stderr, but are not failures.
     pub notes: Vec<String>,
 }
@@ -19,8 +19,8 @@ pub struct FileReport {
 pub struct Totals {
     pub done: usize,
     pub failed: usize,
-    pub bytes_in: usize,
-    pub bytes_out: usize,
+    pub bytes_in: u64,
+    pub bytes_out: u64,
 }
 
 impl Totals {
@@ -36,7 +36,11 @@ impl Totals {
         if self.done > 0 {
             say(line)?;
         }
-        Ok(if self.failed > 0 { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+        Ok(self.status())
+    }
+
+    pub fn status(&self) -> ExitCode {
+        if self.failed > 0 { ExitCode::FAILURE } else { ExitCode::SUCCESS }
     }
 }
 

@@ -23,14 +23,17 @@ pub(super) fn common_element(types: impl Iterator<Item = SampleType>) -> Option<
 /// Gives the band of each channel. Layers stay in the order of their names. Within a layer, red, green, blue,
 /// luminance and alpha come first.
 pub(super) fn bands_of(channels: &[ChannelDescription]) -> Vec<usize> {
-    let names: std::collections::HashSet<&[u8]> = channels.iter().map(|channel| channel.name.as_slice()).collect();
+    let names: std::collections::HashSet<&[u8]> =
+        channels.iter().map(|channel| channel.name.as_slice()).collect();
     let mut order: Vec<usize> = (0..channels.len()).collect();
     order.sort_by_cached_key(|&channel| {
         let name = channels[channel].name.as_slice();
-        let (layer, own) = name.split_at(name.iter().rposition(|&byte| byte == b'.').map_or(0, |dot| dot + 1));
+        let (layer, own) =
+            name.split_at(name.iter().rposition(|&byte| byte == b'.').map_or(0, |dot| dot + 1));
         // Beside an X, a Y is a coordinate.
         let is_coordinate = own == b"Y" && names.contains(&[layer, b"X"].concat()[..]);
-        let rank = [b"R", b"G", b"B", b"Y", b"A"].iter().position(|known| own == *known && !is_coordinate);
+        let rank =
+            [b"R", b"G", b"B", b"Y", b"A"].iter().position(|known| own == *known && !is_coordinate);
         (layer, rank.unwrap_or(usize::MAX), own)
     });
     let mut bands = vec![0; channels.len()];
@@ -48,17 +51,12 @@ pub(super) fn convert(bits: u64, from: Element, to: Element) -> u64 {
         Element::F64 => f64::from_bits(bits),
         _ => from.value_of(bits).into(),
     };
-    let fraction_bits = |element| match element {
-        Element::F16 => 10,
-        Element::F32 => 23,
-        _ => 52,
-    };
     match to {
         Element::U32 => value as u32 as u64,
         // A processor would change the payload of a NaN.
         _ if value.is_nan() => {
-            let payload = bits << (64 - fraction_bits(from)) >> (64 - fraction_bits(to));
-            let exponent = to.mask() >> 1 >> fraction_bits(to) << fraction_bits(to);
+            let payload = bits << (64 - from.fraction_bits()) >> (64 - to.fraction_bits());
+            let exponent = to.mask() >> 1 >> to.fraction_bits() << to.fraction_bits();
             bits >> (from.bits() - 1) << (to.bits() - 1) | exponent | payload
         }
         Element::F64 => value.to_bits(),

@@ -22,5 +22,13 @@ fn error(error: exr::error::Error) -> Error {
 
 /// Whether an attribute only says how the samples are stored, which a writer does in its own way.
 fn is_layout(name: &[u8]) -> bool {
-    matches!(name, b"chunkCount" | b"compression" | b"dwaCompressionLevel" | b"lineOrder" | b"type" | b"version")
+    matches!(
+        name,
+        b"chunkCount"
+            | b"compression"
+            | b"dwaCompressionLevel"
+            | b"lineOrder"
+            | b"type"
+            | b"version"
+    )
 }

@@ -25,16 +25,24 @@ fn not_supported(what: &str, advice: &str) -> Error {
 fn shape_of(header: &Header) -> Result<RasterSpec> {
     let channels = &header.channels.list;
     if header.deep {
-        return Err(not_supported("deep samples", "`oiiotool IN --flatten -o OUT` makes a flat image of one"));
+        return Err(not_supported(
+            "deep samples",
+            "`oiiotool IN --flatten -o OUT` makes a flat image of one",
+        ));
     }
     if channels.iter().any(|channel| channel.sampling != Vec2(1, 1)) {
         let advice = "`oiiotool IN -o OUT` turns luminance and chroma into RGB";
         return Err(not_supported("subsampled channels", advice));
     }
     if matches!(header.compression, Compression::HTJ2K32 | Compression::HTJ2K256) {
-        return Err(not_supported("HTJ2K compression", "`exrmetrics IN -z zip -o OUT` gives one that is"));
+        return Err(not_supported(
+            "HTJ2K compression",
+            "`exrmetrics IN -z zip -o OUT` gives one that is",
+        ));
     }
-    let sides = |Vec2(width, height): Vec2<usize>| [width, height].map(|side| side.try_into().unwrap_or(u32::MAX));
+    let sides = |Vec2(width, height): Vec2<usize>| {
+        [width, height].map(|side| side.try_into().unwrap_or(u32::MAX))
+    };
     let [width, height] = sides(header.layer_size);
     let mut spec = RasterSpec::new(width, height, channels.len() as u32, crate::Element::F16);
     spec.check()?;
@@ -53,33 +61,56 @@ fn shape_of(header: &Header) -> Result<RasterSpec> {
 
 fn spec_of(headers: &[Header], inventory: &Inventory) -> Result<RasterSpec> {
     let shapes = headers.iter().map(shape_of).collect::<Result<Vec<_>>>()?;
-    let types = headers.iter().flat_map(|header| &header.channels.list).map(|channel| channel.sample_type);
-    let element = common_element(types).ok_or_else(|| Error::corrupt("the OpenEXR file has no channel"))?;
+    let types =
+        headers.iter().flat_map(|header| &header.channels.list).map(|channel| channel.sample_type);
+    let element =
+        common_element(types).ok_or_else(|| Error::corrupt("the OpenEXR file has no channel"))?;
     if shapes.iter().any(|shape| *shape != shapes[0]) {
         let advice = "`exrmultipart -separate -i IN -o OUT` writes each part to a file of its own";
-        return Err(not_supported("several parts of different sizes or numbers of channels", advice));
+        return Err(not_supported(
+            "several parts of different sizes or numbers of channels",
+            advice,
+        ));
     }
-    let mut spec = RasterSpec { pages: headers.len() as u32, element, depth: element.bits() as u8, ..shapes[0].clone() };
+    let mut spec = RasterSpec {
+        pages: headers.len() as u32,
+        element,
+        depth: element.bits() as u8,
+        ..shapes[0].clone()
+    };
     for (page, header) in (0..).zip(headers) {
-        let keeps_all = |channel: &exr::meta::attribute::ChannelDescription| header.compression.is_lossless_for(channel.sample_type);
+        let keeps_all = |channel: &exr::meta::attribute::ChannelDescription| {
+            header.compression.is_lossless_for(channel.sample_type)
+        };
         if !header.channels.list.iter().all(keeps_all) {
             inventory.is_lossy.set(true);
         }
-        if matches!(header.blocks, BlockDescription::Tiles(tiles) if tiles.level_mode == LevelMode::RipMap) {
-            inventory.leave_out("the levels of its rip map that are scaled in one direction more than the other");
+        if matches!(header.blocks, BlockDescription::Tiles(tiles) if tiles.level_mode == LevelMode::RipMap)
+        {
+            inventory.leave_out(
+                "the levels of its rip map that are scaled in one direction more than the other",
+            );
         }
         for (name, value) in header.all_named_attributes().filter(|(name, _)| !is_layout(name)) {
             let mut bytes = Vec::new();
             value.write(&mut bytes).map_err(error)?;
-            spec.metadata.exr_attributes.push(ExrAttribute { page, ..ExrAttribute::new(name, value.kind_name(), bytes) });
+            spec.metadata
+                .exr_attributes
+                .push(ExrAttribute { page, ..ExrAttribute::new(name, value.kind_name(), bytes) });
         }
     }
     // The crate keeps some attributes in a hash map.
-    spec.metadata.exr_attributes.sort_by(|one, other| (one.page, &one.name).cmp(&(other.page, &other.name)));
+    spec.metadata
+        .exr_attributes
+        .sort_by(|one, other| (one.page, &one.name).cmp(&(other.page, &other.name)));
     Ok(spec)
 }
 
-pub(in crate::convert) fn read(input: &Input, inventory: &Inventory, limits: &Limits) -> Result<Raster> {
+pub(in crate::convert) fn read(
+    input: &Input,
+    inventory: &Inventory,
+    limits: &Limits,
+) -> Result<Raster> {
     // Only a pedantic reading tells that an attribute was skipped.
     let meta = MetaData::read_from_buffered(input.at(0), true).or_else(|_| {
         inventory.leave_out("attributes that are malformed");
@@ -112,18 +143,27 @@ pub(in crate::convert) fn read(input: &Input, inventory: &Inventory, limits: &Li
 }
 
 /// Copies a block to the levels that it belongs to. Those of a rip map may belong to none.
-fn place(block: &UncompressedBlock, header: &Header, bands: &[usize], spec: &RasterSpec, samples: &mut [u8]) {
+fn place(
+    block: &UncompressedBlock,
+    header: &Header,
+    bands: &[usize],
+    spec: &RasterSpec,
+    samples: &mut [u8],
+) {
     let Vec2(across, down) = block.index.level;
     let level = across.max(down);
     // Once a side is one pixel long, a rip map has no further levels in that direction.
     let (width, height) = spec.size_of(level as u32);
-    let is_last = |side_level: usize, side: fn((u32, u32)) -> u32| side_level == level || side(spec.size_of(side_level as u32)) == 1;
+    let is_last = |side_level: usize, side: fn((u32, u32)) -> u32| {
+        side_level == level || side(spec.size_of(side_level as u32)) == 1
+    };
     if !is_last(across, |size| size.0) || !is_last(down, |size| size.1) {
         return;
     }
     let (size, pixel_bytes) = (spec.element.bytes(), spec.bytes_per_pixel());
     let page_bytes = width as usize * height as usize * pixel_bytes;
-    let page = &mut samples[spec.bytes_in(level) as usize + block.index.layer * page_bytes..][..page_bytes];
+    let page = &mut samples[spec.bytes_in(level) as usize + block.index.layer * page_bytes..]
+        [..page_bytes];
     for line in block.lines(&header.channels) {
         let (Vec2(x, y), channel) = (line.location.position, line.location.channel);
         let from = element_of(header.channels.list[channel].sample_type);

@@ -11,8 +11,8 @@ use exr::block::{BlockIndex, UncompressedBlock};
 use exr::compression::Compression;
 use exr::math::{RoundingMode, Vec2};
 use exr::meta::attribute::{
-    self, AttributeValue, ChannelDescription, ChannelList, IntegerBounds, LevelMode, LineOrder, SampleType, Text,
-    TileDescription,
+    self, AttributeValue, ChannelDescription, ChannelList, IntegerBounds, LevelMode, LineOrder,
+    SampleType, Text, TileDescription,
 };
 use exr::meta::header::Header;
 use exr::meta::{BlockDescription, MetaData, mip_map_levels};
@@ -23,17 +23,23 @@ const FILE_START: [u8; 8] = [0x76, 0x2f, 0x31, 1, 2, 4, 0, 0];
 const TILE_SIDE: usize = 64;
 
 /// Takes out of `left` what it stores. Tells whether it wrote the overviews, which must be those of a mip map.
-pub(in crate::convert) fn write(source: &mut dyn RowSource, file: &mut dyn WriteSeek, left: &mut Metadata) -> Result<bool> {
+pub(in crate::convert) fn write(
+    source: &mut dyn RowSource,
+    file: &mut dyn WriteSeek,
+    left: &mut Metadata,
+) -> Result<bool> {
     let spec = source.spec().clone();
     let size = Vec2(spec.width as usize, spec.height as usize);
     let rounding = [RoundingMode::Down, RoundingMode::Up].into_iter().find(|&rounding| {
-        let levels = mip_map_levels(rounding, size).map(|(_, Vec2(width, height))| (width as u32, height as u32));
+        let levels = mip_map_levels(rounding, size)
+            .map(|(_, Vec2(width, height))| (width as u32, height as u32));
         !spec.overviews.is_empty() && levels.eq(spec.levels())
     });
     let mut attributes = std::mem::take(&mut left.exr_attributes);
     attributes.sort_by_key(|attribute| attribute.page);
     let headers = (0..spec.pages).map(|page| {
-        let [start, end] = [page, page + 1].map(|page| attributes.partition_point(|attribute| attribute.page < page));
+        let [start, end] = [page, page + 1]
+            .map(|page| attributes.partition_point(|attribute| attribute.page < page));
         header_for(&spec, page, &attributes[start..end], rounding)
     });
     let headers = headers.collect::<Result<_>>()?;
@@ -43,7 +49,9 @@ pub(in crate::convert) fn write(source: &mut dyn RowSource, file: &mut dyn Write
     let mut failure = None;
     let written = exr::block::write(file, headers, false, |meta, writer| {
         let mut next_block = vec![0; spec.pages as usize];
-        for (level, page) in (0..levels).flat_map(|level| (0..spec.pages).map(move |page| (level, page))) {
+        for (level, page) in
+            (0..levels).flat_map(|level| (0..spec.pages).map(move |page| (level, page)))
+        {
             let next = &mut next_block[page as usize];
             if let Err(error) = write_blocks(source, (level, page), &meta.headers, next, writer) {
                 failure = Some(error);
@@ -59,18 +67,29 @@ pub(in crate::convert) fn write(source: &mut dyn RowSource, file: &mut dyn Write
 /// The channels of a raster that carries none, sorted by name as a file has them.
 fn default_channels(spec: &RasterSpec) -> ChannelList {
     let names: Vec<String> = match spec.bands {
-        1..=4 => ["Y", "AY", "BGR", "ABGR"][spec.bands as usize - 1].chars().map(Into::into).collect(),
-        bands => (0..bands).map(|band| format!("band{band:00$}", bands.ilog10() as usize + 1)).collect(),
+        1..=4 => {
+            ["Y", "AY", "BGR", "ABGR"][spec.bands as usize - 1].chars().map(Into::into).collect()
+        }
+        bands => {
+            (0..bands).map(|band| format!("band{band:00$}", bands.ilog10() as usize + 1)).collect()
+        }
     };
     let sample_type = match spec.element {
         Element::F16 => SampleType::F16,
         Element::U32 => SampleType::U32,
         _ => SampleType::F32,
     };
-    ChannelList::new(names.iter().map(|name| ChannelDescription::new(&name[..], sample_type, false)).collect())
+    ChannelList::new(
+        names.iter().map(|name| ChannelDescription::new(&name[..], sample_type, false)).collect(),
+    )
 }
 
-fn header_for(spec: &RasterSpec, page: u32, carried: &[ExrAttribute], rounding: Option<RoundingMode>) -> Result<Header> {
+fn header_for(
+    spec: &RasterSpec,
+    page: u32,
+    carried: &[ExrAttribute],
+    rounding: Option<RoundingMode>,
+) -> Result<Header> {
     let size = Vec2(spec.width as usize, spec.height as usize);
     let window = AttributeValue::IntegerBounds(IntegerBounds::from_dimensions(size));
     // The crate sorts attributes into a header only as it reads one. A later attribute replaces an earlier one.
@@ -81,22 +100,39 @@ fn header_for(spec: &RasterSpec, page: u32, carried: &[ExrAttribute], rounding: 
         ("dataWindow", window.clone()),
         ("displayWindow", window),
     ];
-    defaults.extend((spec.pages > 1).then(|| ("name", AttributeValue::Text(Text::from(&format!("page{page}")[..])))));
+    defaults.extend(
+        (spec.pages > 1)
+            .then(|| ("name", AttributeValue::Text(Text::from(&format!("page{page}")[..])))),
+    );
     for (name, value) in defaults {
         attribute::write(name.as_bytes(), &value, &mut file).map_err(error)?;
     }
-    for ExrAttribute { name, type_name, value, .. } in carried.iter().filter(|carried| !is_layout(&carried.name)) {
-        file.extend([name, &[0][..], type_name, &[0], &(value.len() as u32).to_le_bytes(), value].concat());
+    for ExrAttribute { name, type_name, value, .. } in
+        carried.iter().filter(|carried| !is_layout(&carried.name))
+    {
+        file.extend(
+            [name, &[0][..], type_name, &[0], &(value.len() as u32).to_le_bytes(), value].concat(),
+        );
     }
     file.push(0);
-    let mut header = MetaData::read_from_buffered(&file[..], false).map_err(error)?.headers.remove(0);
+    let mut header =
+        MetaData::read_from_buffered(&file[..], false).map_err(error)?.headers.remove(0);
     if header.channels.list.len() != spec.bands as usize {
-        return Err(Error::invalid(format!("the OpenEXR attributes name {} channels, and the raster has {}", header.channels.list.len(), spec.bands)));
+        return Err(Error::invalid(format!(
+            "the OpenEXR attributes name {} channels, and the raster has {}",
+            header.channels.list.len(),
+            spec.bands
+        )));
     }
     header.layer_size = size;
 
     let tile_size = carried.iter().find(|carried| carried.name == b"tiles").map(|tiles| {
-        let side = |at| tiles.value.get(at..at + 4).map_or(TILE_SIDE, |side| value_of(side).clamp(1, 1 << 20) as usize);
+        let side = |at| {
+            tiles
+                .value
+                .get(at..at + 4)
+                .map_or(TILE_SIDE, |side| value_of(side).clamp(1, 1 << 20) as usize)
+        };
         Vec2(side(0), side(4))
     });
     let blocks = match (tile_size, rounding) {
@@ -119,12 +155,17 @@ fn write_blocks(
     writer: &mut impl ChunksWriter,
 ) -> Result<()> {
     let (header, spec) = (&headers[page as usize], source.spec());
-    let (element, pixel_bytes, width) = (spec.element, spec.bytes_per_pixel(), spec.size_of(level).0 as usize);
-    let (Vec2(block_width, block_height), bands) = (header.max_block_pixel_size(), bands_of(&header.channels.list));
+    let (element, pixel_bytes, width) =
+        (spec.element, spec.bytes_per_pixel(), spec.size_of(level).0 as usize);
+    let (Vec2(block_width, block_height), bands) =
+        (header.max_block_pixel_size(), bands_of(&header.channels.list));
     for_each_batch(source, (level, page), block_height as u32, |top, rows| {
         crate::memory::check_available(rows.len().saturating_mul(4))?;
         let mut blocks = Vec::new();
-        for (y, rows) in (top as usize..).step_by(block_height).zip(rows.chunks(width * pixel_bytes * block_height)) {
+        for (y, rows) in (top as usize..)
+            .step_by(block_height)
+            .zip(rows.chunks(width * pixel_bytes * block_height))
+        {
             blocks.extend((0..width).step_by(block_width).map(|x| (Vec2(x, y), rows)));
         }
         let chunks = blocks.into_par_iter().map(|(pixel_position, rows)| {

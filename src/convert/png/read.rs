@@ -78,7 +78,9 @@ pub(in crate::convert) fn open<'a>(
     reader.next_frame(&mut stored).map_err(read_error)?;
     reader.finish().map_err(read_error)?;
     let mut samples = zeroed_bytes(image_bytes)?;
-    for (row, stored) in samples.chunks_mut(spec.row_bytes(0) as usize).zip(stored.chunks(row_bytes)) {
+    for (row, stored) in
+        samples.chunks_mut(spec.row_bytes(0) as usize).zip(stored.chunks(row_bytes))
+    {
         unpack_row(stored, spec.depth, row);
     }
     Raster::new(spec, samples).map(Rows::Whole)
@@ -114,7 +116,8 @@ impl RowSource for PngRows<'_> {
             self.reader = new_decoder(&self.input, &self.limits).read_info().map_err(read_error)?;
             next_row = 0;
         }
-        for (wanted, row) in (first.row..).zip(samples.chunks_mut(self.spec.row_bytes(0) as usize)) {
+        for (wanted, row) in (first.row..).zip(samples.chunks_mut(self.spec.row_bytes(0) as usize))
+        {
             while next_row <= wanted {
                 let found = self.reader.read_row(&mut self.stored).map_err(read_error)?;
                 found.ok_or_else(|| Error::corrupt("the PNG is truncated"))?;

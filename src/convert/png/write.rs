@@ -52,13 +52,18 @@ fn new_encoder<W: Write>(spec: &RasterSpec, file: W) -> Result<png::Encoder<'sta
     };
     let hint = metadata.png_chunks.iter().find(|(name, _)| name == b"PLTE");
     let palette = metadata.palette.as_ref().map(|palette| palette.as_flattened());
-    info.palette = palette.or(hint.map(|(_, content)| &content[..])).map(|bytes| bytes.to_vec().into());
+    info.palette =
+        palette.or(hint.map(|(_, content)| &content[..])).map(|bytes| bytes.to_vec().into());
     info.icc_profile = metadata.icc_profile.clone().map(Into::into);
     png::Encoder::with_info(file, info).map_err(write_error)
 }
 
 /// Takes out of `left` what it stores, and gives a note for each chunk that it must not copy.
-pub fn write(source: &mut dyn RowSource, file: &mut dyn Write, left: &mut Metadata) -> Result<Vec<String>> {
+pub fn write(
+    source: &mut dyn RowSource,
+    file: &mut dyn Write,
+    left: &mut Metadata,
+) -> Result<Vec<String>> {
     let spec = source.spec().clone();
     let metadata = &spec.metadata;
     let key = (metadata.transparent_color.as_ref())
@@ -97,7 +102,8 @@ pub fn write(source: &mut dyn RowSource, file: &mut dyn Write, left: &mut Metada
     let chunks = locate_chunks(&Input::new(Cursor::new(&start))?)?;
     // The chunks that were added are the last ones before the end marker.
     let added = &chunks[chunks.len() - 1 - early.len() - late.len()..];
-    let [early_at, late_at, end] = [0, early.len(), added.len() - 1].map(|chunk| added[chunk].1.start as usize - 8);
+    let [early_at, late_at, end] =
+        [0, early.len(), added.len() - 1].map(|chunk| added[chunk].1.start as usize - 8);
     start[IHDR_END..late_at].rotate_left(early_at - IHDR_END);
     file.write_all(&start[..end]).map_err(Error::from_io)?;
 
@@ -106,7 +112,8 @@ pub fn write(source: &mut dyn RowSource, file: &mut dyn Write, left: &mut Metada
     let mut stream = writer.stream_writer_with_size(IDAT_BYTES).map_err(write_error)?;
     for_each_batch(source, (0, 0), 1, |_, rows| {
         let mut rows = rows.chunks(spec.row_bytes(0) as usize);
-        rows.try_for_each(|row| stream.write_all(&pack_row(row, spec.depth))).map_err(Error::from_io)
+        rows.try_for_each(|row| stream.write_all(&pack_row(row, spec.depth)))
+            .map_err(Error::from_io)
     })?;
     stream.finish().map_err(write_error)?;
     writer.finish().map_err(write_error)?;

@@ -2,15 +2,16 @@
 
 use super::directory::*;
 use super::layout::{Layout, Pixel, sample_format};
+use super::stream::{Coded, Method, Stream};
 use crate::convert::generic;
-use crate::convert::input::{Input, io_error};
+use crate::convert::input::Input;
 use crate::convert::samples::unpack;
 use crate::error::{Error, Result};
 use crate::image::{Element, TiffTag};
 use crate::limits::Limits;
 use crate::memory::{check_available, zeroed_bytes};
 use image::codecs::jpeg::JpegDecoder;
-use std::io::{Cursor, Read};
+use std::io::Cursor;
 
 // These are values of `COMPRESSION`.
 const NONE: u64 = 1;
@@ -24,7 +25,8 @@ const LZMA: u64 = 34925;
 const ZSTANDARD: u64 = 50000;
 const WEBP: u64 = 50001;
 
-const RECOMPRESS: &str = "`tiffcp -c zip IN OUT` or `gdal_translate -co COMPRESS=DEFLATE IN OUT` gives one that is";
+const RECOMPRESS: &str =
+    "`tiffcp -c zip IN OUT` or `gdal_translate -co COMPRESS=DEFLATE IN OUT` gives one that is";
 
 /// How the chunks of one directory are compressed.
 pub(super) struct Coding {
@@ -63,7 +65,8 @@ impl Coding {
         let compression = match directory.integer(COMPRESSION).unwrap_or(NONE) {
             // Zstandard had this number before it was registered.
             34926 => ZSTANDARD,
-            known @ (NONE | GROUP_4 | LZW | JPEG | DEFLATE | PACK_BITS | OLD_DEFLATE | LZMA | ZSTANDARD | WEBP) => known,
+            known @ (NONE | GROUP_4 | LZW | JPEG | DEFLATE | PACK_BITS | OLD_DEFLATE | LZMA
+            | ZSTANDARD | WEBP) => known,
             unknown => return Err(unknown_compression(unknown)),
         };
         let is_ycbcr = directory.integer(PHOTOMETRIC) == Some(YCBCR) && pixel.bands == 3;
@@ -71,20 +74,38 @@ impl Coding {
         let coding = Self {
             flavor,
             compression,
-            predictor: directory.integer(PREDICTOR).filter(|_| !is_picture).unwrap_or(1).max(1),
+            // libtiff writes the tag even where it applies no predictor.
+            predictor: directory
+                .integer(PREDICTOR)
+                .filter(|_| !is_picture && !matches!(compression, NONE | GROUP_4))
+                .unwrap_or(1)
+                .max(1),
             is_reversed: directory.integer(FILL_ORDER) == Some(2) && !is_picture,
             is_ycbcr_jpeg: is_ycbcr && compression == JPEG && directory.integer(PLANAR) != Some(2),
-            jpeg_tables: directory.get(JPEG_TABLES).filter(|tag| compression == JPEG && tag.values.len() > 4).cloned(),
+            jpeg_tables: directory
+                .get(JPEG_TABLES)
+                .filter(|tag| compression == JPEG && tag.values.len() > 4)
+                .cloned(),
         };
         let Pixel { bits, element, bands } = pixel;
         if is_picture && (bits, element) != (8, Element::U8) {
-            return Err(not_supported(format_args!("{bits}-bit JPEG or WebP compression"), RECOMPRESS));
+            return Err(not_supported(
+                format_args!("{bits}-bit JPEG or WebP compression"),
+                RECOMPRESS,
+            ));
         }
-        if compression == GROUP_4 && (bits != 1 || (bands > 1 && directory.integer(PLANAR) != Some(2))) {
-            return Err(Error::corrupt("damaged TIFF: Group 4 compression needs pixels of one bit"));
+        if compression == GROUP_4
+            && (bits != 1 || (bands > 1 && directory.integer(PLANAR) != Some(2)))
+        {
+            return Err(Error::corrupt(
+                "damaged TIFF: Group 4 compression needs pixels of one bit",
+            ));
         }
         if is_ycbcr && !coding.is_ycbcr_jpeg && directory.integers(SUBSAMPLING) != [1, 1] {
-            return Err(not_supported("subsampled YCbCr colour", "`tiff2rgba IN OUT` turns it into RGB"));
+            return Err(not_supported(
+                "subsampled YCbCr colour",
+                "`tiff2rgba IN OUT` turns it into RGB",
+            ));
         }
         match coding.predictor {
             1 => Ok(coding),
@@ -102,41 +123,70 @@ impl Coding {
         self.compression == NONE
     }
 
+    /// Names the compression, if a chunk can be decompressed some rows at a time.
+    pub fn method(&self) -> Option<Method> {
+        match self.compression {
+            DEFLATE | OLD_DEFLATE => Some(Method::Deflate),
+            LZW => Some(Method::Lzw),
+            LZMA => Some(Method::Lzma),
+            ZSTANDARD => Some(Method::Zstandard),
+            _ => None,
+        }
+    }
+
     pub fn may_be_lossy(&self) -> bool {
         matches!(self.compression, JPEG | WEBP)
     }
 
     /// Whether the chunk at `offset` has lost detail.
     pub fn is_lossy(&self, input: &Input, offset: u64) -> Result<bool> {
-        Ok(self.compression == JPEG || (self.compression == WEBP && !input.up_to(offset, 16)?.ends_with(b"VP8L")))
+        Ok(self.compression == JPEG
+            || (self.compression == WEBP && !input.up_to(offset, 16)?.ends_with(b"VP8L")))
     }
 }
 
-/// Gives `rows` rows of a chunk from its row `first` on, as whole little-endian samples.
-pub(super) fn read(
+/// Gives `rows` rows of a chunk from its row `first` on, as whole little-endian samples. `stream` lets the next
+/// call go on where this one stopped.
+pub(super) fn read<'a>(
     layout: &Layout,
-    input: &Input,
+    input: &Input<'a>,
     (offset, length): (u64, u64),
     (first, rows): (u32, u32),
+    stream: &mut Option<Stream<'a>>,
     limits: &Limits,
 ) -> Result<Vec<u8>> {
     let (coding, pixel, row_bytes) = (&layout.coding, layout.pixel, layout.chunk_row_bytes());
     let (skipped, wanted) = (u64::from(first) * row_bytes, u64::from(rows) * row_bytes);
-    let mut stored = if coding.is_bare() {
+    let high_bit_first = |mut data: Vec<u8>| {
+        if coding.is_reversed {
+            data.iter_mut().for_each(|byte| *byte = byte.reverse_bits());
+        }
+        data
+    };
+    let stored = if let Some(method) = coding.method() {
+        let coded = Coded { method, offset, length, is_reversed: coding.is_reversed };
+        let mut data = zeroed_bytes(wanted.try_into().unwrap_or(usize::MAX))?;
+        let mut open = Stream::at(stream.take(), input, coded, skipped)?;
+        open.fill(&mut data)?;
+        *stream = Some(open);
+        decode(layout, NONE, data, rows, limits)?
+    } else if coding.is_bare() {
         let data = input.bytes(offset.saturating_add(skipped), wanted)?;
-        decompress(layout, data, rows, limits)?
+        decode(layout, NONE, high_bit_first(data), rows, limits)?
     } else {
         // No compression makes its input this much larger, so a false length costs little.
-        let whole = row_bytes.saturating_mul(u64::from(layout.chunk_height) * u64::from(layout.chunk_depth));
-        let data = input.up_to(offset, length.min(whole.saturating_mul(8).saturating_add(16 << 10)))?;
-        decompress(layout, data, first + rows, limits)?
+        let longest = layout.chunk_bytes().saturating_mul(8).saturating_add(16 << 10);
+        let data = high_bit_first(input.up_to(offset, length.min(longest))?);
+        let mut stored = decode(layout, coding.compression, data, first + rows, limits)?;
+        stored.drain(..skipped as usize);
+        stored
     };
-    stored.drain(..stored.len() - wanted as usize);
     if !pixel.is_packed() {
         return Ok(stored);
     }
     let size = pixel.element.bytes();
-    let unpacked_bytes = layout.chunk_width as usize * (pixel.bands / layout.planes) as usize * size;
+    let unpacked_bytes =
+        layout.chunk_width as usize * (pixel.bands / layout.planes) as usize * size;
     let mut samples = zeroed_bytes(unpacked_bytes * rows as usize)?;
     for (row, packed) in samples.chunks_mut(unpacked_bytes).zip(stored.chunks(row_bytes as usize)) {
         unpack(packed, pixel.bits, row, size);
@@ -145,31 +195,17 @@ pub(super) fn read(
 }
 
 /// Gives the first `rows` rows that `data` holds, with the predictor undone.
-fn decompress(layout: &Layout, mut data: Vec<u8>, rows: u32, limits: &Limits) -> Result<Vec<u8>> {
+fn decode(
+    layout: &Layout,
+    compression: u64,
+    mut data: Vec<u8>,
+    rows: u32,
+    limits: &Limits,
+) -> Result<Vec<u8>> {
     let (coding, pixel, row_bytes) = (&layout.coding, layout.pixel, layout.chunk_row_bytes());
     let length = (row_bytes * u64::from(rows)).try_into().unwrap_or(usize::MAX);
-    if coding.is_reversed {
-        data.iter_mut().for_each(|byte| *byte = byte.reverse_bits());
-    }
-    let mut compression = coding.compression;
-    match compression {
-        // The crate has no LZMA, and its Zstandard needs a C compiler.
-        LZMA | ZSTANDARD => {
-            let mut stored = zeroed_bytes(length)?;
-            let filled = match compression {
-                LZMA => lzma_rust2::XzReader::new(&data[..], false).read_exact(&mut stored),
-                _ => ruzstd::decoding::StreamingDecoder::new(&data[..])
-                    .map_err(std::io::Error::other)
-                    .and_then(|mut decoder| decoder.read_exact(&mut stored)),
-            };
-            filled.map_err(|cause| io_error("TIFF", cause))?;
-            (data, compression) = (stored, NONE);
-        }
-        LZW if matches!(data[..], [0, second, ..] if second % 2 == 1) => {
-            return Err(not_supported("old-style LZW compression", RECOMPRESS));
-        }
-        JPEG if coding.is_ycbcr_jpeg => return read_as_rgb(layout, &data, length, limits),
-        _ => {}
+    if coding.is_ycbcr_jpeg {
+        return read_as_rgb(layout, &data, length, limits);
     }
     if (compression, coding.predictor) == (NONE, 1) {
         if !pixel.is_packed() {
@@ -210,14 +246,20 @@ fn decompress(layout: &Layout, mut data: Vec<u8>, rows: u32, limits: &Limits) ->
 fn read_as_rgb(layout: &Layout, data: &[u8], length: usize, limits: &Limits) -> Result<Vec<u8>> {
     // The tables are a JPEG of their own. Their end marker and the chunk's start marker go.
     let file = match &layout.coding.jpeg_tables {
-        Some(TiffTag { values, .. }) => [&values[..values.len() - 2], data.get(2..).unwrap_or_default()].concat(),
+        Some(TiffTag { values, .. }) => {
+            [&values[..values.len() - 2], data.get(2..).unwrap_or_default()].concat()
+        }
         None => data.to_vec(),
     };
-    let image = generic::read(JpegDecoder::new(Cursor::new(file)).map_err(generic::error)?, 3, limits)?;
-    let is_of_chunk = image.width() == layout.chunk_width && image.pixel_type() == crate::PixelType::RGB8;
+    let image =
+        generic::read(JpegDecoder::new(Cursor::new(file)).map_err(generic::error)?, 3, limits)?;
+    let is_of_chunk =
+        image.width() == layout.chunk_width && image.pixel_type() == crate::PixelType::RGB8;
     let mut samples = image.into_pixels();
     if !is_of_chunk || samples.len() < length {
-        return Err(Error::corrupt("damaged TIFF: a JPEG in it has another size than its strip or tile"));
+        return Err(Error::corrupt(
+            "damaged TIFF: a JPEG in it has another size than its strip or tile",
+        ));
     }
     samples.truncate(length);
     Ok(samples)

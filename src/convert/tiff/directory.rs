@@ -109,7 +109,10 @@ impl Flavor {
     /// Like [`Self::reorder`], for the values of a tag.
     pub fn reorder_values(self, values: &mut [u8], field_type: u16) {
         let is_pair = matches!(field_type, RATIONAL | SIGNED_RATIONAL);
-        self.reorder(values, if is_pair { 4 } else { TiffTag::bytes_of_type(field_type).unwrap_or(1) });
+        self.reorder(
+            values,
+            if is_pair { 4 } else { TiffTag::bytes_of_type(field_type).unwrap_or(1) },
+        );
     }
 
     /// Gives a file's header. It ends in the link to the first directory.
@@ -150,7 +153,9 @@ impl Directory {
     /// Sets a tag of integers, in the narrowest type of at least 16 bits that holds them.
     pub fn set(&mut self, number: u16, values: &[u64]) {
         let (field_type, size) = match values.iter().max().unwrap_or(&0) {
-            0..0x1_0000 if !matches!(number, SUBFILE_TYPE | SUB_DIRECTORIES | TILE_OFFSETS) => (SHORT, 2),
+            0..0x1_0000 if !matches!(number, SUBFILE_TYPE | SUB_DIRECTORIES | TILE_OFFSETS) => {
+                (SHORT, 2)
+            }
             0..0x1_0000_0000 => (LONG, 4),
             _ => (LONG8, 8),
         };
@@ -164,7 +169,8 @@ impl Directory {
     pub fn to_bytes(&self, at: u64, flavor: Flavor) -> Vec<u8> {
         let size = flavor.offset_bytes();
         let values_at = at + flavor.link_at(self.tags.len()) + size as u64;
-        let (mut entries, mut long_values) = (flavor.number(self.tags.len() as u64, flavor.count_bytes()), Vec::new());
+        let (mut entries, mut long_values) =
+            (flavor.number(self.tags.len() as u64, flavor.count_bytes()), Vec::new());
         for TiffTag { number, field_type, values, .. } in self.tags.values() {
             let count = values.len() / TiffTag::bytes_of_type(*field_type).unwrap_or(1);
             let mut values = values.clone();
@@ -175,7 +181,9 @@ impl Directory {
                 long_values.resize(long_values.len().next_multiple_of(2), 0);
             }
             values.resize(size, 0);
-            entries.extend([*number, *field_type].iter().flat_map(|&word| flavor.number(word.into(), 2)));
+            entries.extend(
+                [*number, *field_type].iter().flat_map(|&word| flavor.number(word.into(), 2)),
+            );
             entries.extend([flavor.number(count as u64, size), values].concat());
         }
         [entries, vec![0; size], long_values].concat()

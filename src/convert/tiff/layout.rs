@@ -36,20 +36,25 @@ impl Pixel {
             (values.len() <= 1).then(|| values.pop().unwrap_or(1))
         });
         let (Some(bits), Some(format)) = (bits, format) else {
-            return Err(not_supported("bands of different types", "save it again with one type for all"));
+            return Err(not_supported(
+                "bands of different types",
+                "save it again with one type for all",
+            ));
         };
         // The format 4 is "undefined", which readers take for unsigned.
         let format = if format == 4 { 1 } else { format };
         let holds = |element: &Element| {
             let is_packed = format == 1 && (1..32).contains(&bits) && bits != 24;
             sample_format(*element) == format
-                && (bits == u64::from(element.bits()) || (is_packed && bits < element.bits().into()))
+                && (bits == u64::from(element.bits())
+                    || (is_packed && bits < element.bits().into()))
         };
         match Element::ALL.into_iter().find(holds) {
             Some(element) => Ok(Self { bands, element, bits: bits as u32 }),
-            None if matches!(format, 5 | 6) => {
-                Err(not_supported("complex samples", "save their real and imaginary parts as two bands"))
-            }
+            None if matches!(format, 5 | 6) => Err(not_supported(
+                "complex samples",
+                "save their real and imaginary parts as two bands",
+            )),
             None => {
                 let kind = match format {
                     1 => "unsigned",
@@ -87,8 +92,18 @@ pub(super) struct Layout {
 }
 
 impl Layout {
-    pub fn of(directory: &Directory, flavor: Flavor, input: &Input, limits: &Limits) -> Result<Self> {
-        let side = |number| directory.integer(number).filter(|&side| side > 0).map(|side| side.min(u32::MAX.into()) as u32);
+    pub fn of(
+        directory: &Directory,
+        flavor: Flavor,
+        input: &Input,
+        limits: &Limits,
+    ) -> Result<Self> {
+        let side = |number| {
+            directory
+                .integer(number)
+                .filter(|&side| side > 0)
+                .map(|side| side.min(u32::MAX.into()) as u32)
+        };
         let (Some(width), Some(height)) = (side(WIDTH), side(HEIGHT)) else {
             return Err(Error::corrupt("damaged TIFF: a directory has no width or no height"));
         };
@@ -98,10 +113,15 @@ impl Layout {
         let (chunk_width, chunk_height) = tile.unwrap_or(strip);
         let chunk_depth = tile.and(side(TILE_DEPTH)).unwrap_or(1);
         if chunk_depth > DEEPEST_TILE {
-            return Err(not_supported(format_args!("tiles {chunk_depth} slices deep"), "save it again as pages"));
+            return Err(not_supported(
+                format_args!("tiles {chunk_depth} slices deep"),
+                "save it again as pages",
+            ));
         }
         // Early writers listed tiles under the tags of strips.
-        let list = |[tiles, strips]: [u16; 2]| directory.integers(if directory.get(tiles).is_some() { tiles } else { strips });
+        let list = |[tiles, strips]: [u16; 2]| {
+            directory.integers(if directory.get(tiles).is_some() { tiles } else { strips })
+        };
         let mut layout = Self {
             width,
             height,
@@ -117,20 +137,25 @@ impl Layout {
             offsets: list([TILE_OFFSETS, STRIP_OFFSETS]),
             lengths: list([TILE_LENGTHS, STRIP_LENGTHS]),
         };
-        let of_size = |width, height, pages| {
-            crate::RasterSpec { pages, ..crate::RasterSpec::new(width, height, pixel.bands, pixel.element) }
+        let of_size = |width, height, pages| crate::RasterSpec {
+            pages,
+            ..crate::RasterSpec::new(width, height, pixel.bands, pixel.element)
         };
         limits.check_raster(&of_size(width, height, layout.slices))?;
         let decoded_height = if chunk_depth > 1 { chunk_height } else { chunk_height.min(height) };
         limits.check_raster(&of_size(chunk_width, decoded_height, chunk_depth))?;
 
-        let counts = [layout.across(), layout.down(), layout.slices.div_ceil(chunk_depth), layout.planes];
-        let count = counts.into_iter().fold(1u64, |count, factor| count.saturating_mul(factor.into()));
+        let counts =
+            [layout.across(), layout.down(), layout.slices.div_ceil(chunk_depth), layout.planes];
+        let count =
+            counts.into_iter().fold(1u64, |count, factor| count.saturating_mul(factor.into()));
         if layout.lengths.is_empty() && (count == 1 || layout.coding.is_bare()) {
             layout.lengths = vec![input.length; layout.offsets.len()];
         }
         if count > layout.offsets.len().min(layout.lengths.len()) as u64 {
-            return Err(Error::corrupt(format!("damaged TIFF: it lists fewer than its {count} strips or tiles")));
+            return Err(Error::corrupt(format!(
+                "damaged TIFF: it lists fewer than its {count} strips or tiles"
+            )));
         }
         layout.offsets.truncate(count as usize);
         Ok(layout)
@@ -148,6 +173,12 @@ impl Layout {
     pub fn chunk_row_bytes(&self) -> u64 {
         let samples = u64::from(self.chunk_width) * u64::from(self.pixel.bands / self.planes);
         (samples * u64::from(self.pixel.bits)).div_ceil(8)
+    }
+
+    /// The bytes of a whole chunk, before compression.
+    pub fn chunk_bytes(&self) -> u64 {
+        self.chunk_row_bytes()
+            .saturating_mul(u64::from(self.chunk_height) * u64::from(self.chunk_depth))
     }
 
     /// The bytes of one slice in strips without compression.
@@ -171,10 +202,13 @@ impl Layout {
             0 => (slice / self.chunk_depth, self.slices.div_ceil(self.chunk_depth)),
             _ => (0, 1),
         };
-        let [layer, layers, plane, down, across] = [layer, layers, plane, self.down(), self.across()].map(|n| n as usize);
-        let number = ((plane * layers + layer) * down + (row / self.chunk_height) as usize) * across + column as usize;
+        let [layer, layers, plane, down, across] =
+            [layer, layers, plane, self.down(), self.across()].map(|n| n as usize);
+        let number = ((plane * layers + layer) * down + (row / self.chunk_height) as usize)
+            * across
+            + column as usize;
         let (offset, length) = (self.offsets[number], self.lengths[number]);
-        (offset != 0).then(|| (offset + u64::from(slice) * self.slice_stride, length))
+        (offset != 0).then(|| (offset.saturating_add(u64::from(slice) * self.slice_stride), length))
     }
 
     /// Claims the chunks, and fails if one is missing from the file. Gives the place where the last one ends.
@@ -185,17 +219,21 @@ impl Layout {
                 continue;
             }
             if offset == 0 || (stated == 0 && !self.coding.is_bare()) {
-                return Err(Error::corrupt(format!("the TIFF's strip or tile {number} has no data")));
+                return Err(Error::corrupt(format!(
+                    "the TIFF's strip or tile {number} has no data"
+                )));
             }
-            let top = (number / self.across() as usize % self.down() as usize) as u32 * self.chunk_height;
+            let top =
+                (number / self.across() as usize % self.down() as usize) as u32 * self.chunk_height;
             let rows = self.chunk_height.min(self.height - top);
             // Programs misstate lengths. That of a bare strip may cover further planes, and that of a compressed
             // one may pass the file's end. A decompressor tells if its data ends too soon.
-            let (needed, claimed) = match (self.coding.is_bare(), self.chunk_row_bytes() * u64::from(rows)) {
-                (true, bytes) if self.is_tiled => (bytes, stated),
-                (true, bytes) => (bytes, bytes),
-                (false, _) => (if self.coding.may_be_lossy() { stated } else { 1 }, stated),
-            };
+            let (needed, claimed) =
+                match (self.coding.is_bare(), self.chunk_row_bytes() * u64::from(rows)) {
+                    (true, bytes) if self.is_tiled => (bytes, stated),
+                    (true, bytes) => (bytes, bytes),
+                    (false, _) => (if self.coding.may_be_lossy() { stated } else { 1 }, stated),
+                };
             let further = self.slice_stride.saturating_mul((self.slices - 1).into());
             if offset.saturating_add(needed).saturating_add(further) > input.length {
                 return Err(Error::corrupt("the TIFF is truncated"));

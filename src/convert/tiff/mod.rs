@@ -11,6 +11,7 @@ mod layout;
 mod pages;
 mod parse;
 mod read;
+mod stream;
 mod tags;
 mod write;
 

@@ -51,20 +51,36 @@ impl Level {
 fn stacked_planes(directory: &Directory, layout: &Layout) -> Option<u64> {
     let description = directory.text(DESCRIPTION);
     if let Some(planes) = directory.get(METAMORPH_PLANES) {
-        return Some((planes.values.len() / crate::TiffTag::bytes_of_type(planes.field_type)?) as u64);
+        return Some(
+            (planes.values.len() / crate::TiffTag::bytes_of_type(planes.field_type)?) as u64,
+        );
     }
     if description.starts_with("ImageJ=") {
-        return description.lines().find_map(|line| line.strip_prefix("images="))?.trim().parse().ok();
+        return description
+            .lines()
+            .find_map(|line| line.strip_prefix("images="))?
+            .trim()
+            .parse()
+            .ok();
     }
-    let shape = description.strip_prefix("{\"shape\": [").filter(|_| description.contains("\"truncated\": true"))?;
+    let shape = description
+        .strip_prefix("{\"shape\": [")
+        .filter(|_| description.contains("\"truncated\": true"))?;
     let mut sides = shape.split_once(']')?.0.split(',');
-    let samples = sides.try_fold(1u64, |samples, side| samples.checked_mul(side.trim().parse().ok()?))?;
-    Some(samples / u64::from(layout.width) / u64::from(layout.height) / u64::from(layout.pixel.bands))
+    let samples =
+        sides.try_fold(1u64, |samples, side| samples.checked_mul(side.trim().parse().ok()?))?;
+    Some(
+        samples
+            / u64::from(layout.width)
+            / u64::from(layout.height)
+            / u64::from(layout.pixel.bands),
+    )
 }
 
 /// Whether one size is the other scaled down, as far as whole pixels allow.
 fn is_reduction(small: &Layout, full: &Layout) -> bool {
-    let [width, height, full_width, full_height] = [small.width, small.height, full.width, full.height].map(u64::from);
+    let [width, height, full_width, full_height] =
+        [small.width, small.height, full.width, full.height].map(u64::from);
     small.pixel == full.pixel
         && width <= full_width
         && height <= full_height
@@ -103,17 +119,24 @@ pub(super) fn sort(
             other => other?,
         };
         let base = full.layout();
-        let is_full_size = (layout.width, layout.height, layout.pixel) == (base.width, base.height, base.pixel);
+        let is_full_size =
+            (layout.width, layout.height, layout.pixel) == (base.width, base.height, base.pixel);
         let is_of_pyramid = is_marked || is_nested || (layout.is_tiled && base.is_tiled);
         if is_full_size && !is_nested {
             full.push(directory, layout);
         } else if is_of_pyramid && is_reduction(&layout, base) && (is_marked || !is_full_size) {
-            smaller.entry(Reverse((layout.width, layout.height))).or_default().push(directory, layout);
+            smaller
+                .entry(Reverse((layout.width, layout.height)))
+                .or_default()
+                .push(directory, layout);
         } else if is_marked {
             has_thumbnails = true;
         } else if is_nested {
             let advice = "`tiffcp IN,0 OUT` keeps only the first image";
-            return Err(not_supported("sub-images that are no overviews, as camera raw files have,", advice));
+            return Err(not_supported(
+                "sub-images that are no overviews, as camera raw files have,",
+                advice,
+            ));
         } else {
             let advice = "`tiffsplit IN` writes each page to a file of its own";
             return Err(not_supported("several pages of different sizes or types", advice));
@@ -129,7 +152,10 @@ pub(super) fn sort(
     let mut levels = vec![full];
     for level in smaller.into_values() {
         let larger = levels.last().expect("the full size is there");
-        if level.pages() == larger.pages() && level.layout().height <= larger.layout().height && levels.len() < 32 {
+        if level.pages() == larger.pages()
+            && level.layout().height <= larger.layout().height
+            && levels.len() < 32
+        {
             levels.push(level);
         } else {
             has_thumbnails = true;

@@ -45,7 +45,11 @@ struct Parser<'a> {
 }
 
 /// Gives the directories in the order of the file's chain, and then the nested ones.
-pub(super) fn parse(input: &Input, inventory: &Inventory, limits: &Limits) -> Result<(Vec<Found>, Flavor)> {
+pub(super) fn parse(
+    input: &Input,
+    inventory: &Inventory,
+    limits: &Limits,
+) -> Result<(Vec<Found>, Flavor)> {
     let magic = input.bytes(0, 4)?;
     let flavor = Flavor { is_big_endian: magic[0] == b'M', is_big: magic[2..].contains(&43) };
     let size = flavor.offset_bytes();
@@ -111,7 +115,12 @@ impl Parser<'_> {
             if is_in_file {
                 self.spend(length)?;
                 tag.values = zeroed_bytes(length as usize)?;
-                match self.decoder.read_directory_tags(&entries).find_tag_bytes(name, &mut tag.values, 0).map_err(error) {
+                match self
+                    .decoder
+                    .read_directory_tags(&entries)
+                    .find_tag_bytes(name, &mut tag.values, 0)
+                    .map_err(error)
+                {
                     Err(error) if error.kind() == crate::ErrorKind::Io => return Err(error),
                     outcome => is_in_file = outcome.is_ok(),
                 }
@@ -120,7 +129,10 @@ impl Parser<'_> {
                 self.flavor.reorder_values(&mut tag.values, tag.field_type);
                 directory.insert(tag);
             } else if super::tags::shapes_samples(tag.number) {
-                return Err(Error::corrupt(format!("the TIFF is truncated: its tag {} passes its end", tag.number)));
+                return Err(Error::corrupt(format!(
+                    "the TIFF is truncated: its tag {} passes its end",
+                    tag.number
+                )));
             } else {
                 self.inventory.leave_out(format!("its damaged tag {}", tag.number));
             }

@@ -3,6 +3,7 @@
 use super::directory::NO_DATA;
 use super::layout::Layout;
 use super::pages::{self, Level};
+use super::stream::Stream;
 use super::{chunk, parse, tags};
 use crate::convert::input::Input;
 use crate::convert::inventory::Inventory;
@@ -12,22 +13,29 @@ use crate::error::Result;
 use crate::image::{Element, RasterSpec, RowPosition, RowSource};
 use crate::limits::Limits;
 use crate::memory::zeroed_bytes;
+use std::collections::HashMap;
 
 /// A program that edits tags leaves the old directory behind the pixels. So a shorter gap there is not taken
 /// for a plane.
 const LONGEST_STALE_DIRECTORY: u64 = 1024;
-/// Of chunks without compression, about this many bytes of rows are read at a time.
-const BARE_BYTES: usize = 1 << 20;
+/// A chunk of more bytes than this is read in pieces, if its compression allows. Rows are then read about this
+/// many bytes at a time. A decompressor for each smaller chunk could take more memory than its samples.
+const RUN_BYTES: usize = 2 << 20;
 /// In a cloud-optimised GeoTIFF this follows the header, with the length of a text on how the file is laid out.
 const COG_MARK: &[u8] = b"GDAL_STRUCTURAL_METADATA_SIZE=";
 
-pub(in crate::convert) fn open<'a>(input: &Input<'a>, inventory: &Inventory, limits: &Limits) -> Result<Rows<'a>> {
+pub(in crate::convert) fn open<'a>(
+    input: &Input<'a>,
+    inventory: &Inventory,
+    limits: &Limits,
+) -> Result<Rows<'a>> {
     let (found, flavor) = parse::parse(input, inventory, limits)?;
     let levels = pages::sort(found, flavor, input, inventory, limits)?;
     let Layout { width, height, pixel, .. } = *levels[0].layout();
     let mut spec = RasterSpec::new(width, height, pixel.bands, pixel.element);
     spec.pages = levels[0].pages();
-    spec.overviews = levels[1..].iter().map(|level| (level.layout().width, level.layout().height)).collect();
+    spec.overviews =
+        levels[1..].iter().map(|level| (level.layout().width, level.layout().height)).collect();
     if pixel.is_packed() {
         set_maximum(&mut spec, (1 << pixel.bits) - 1);
     }
@@ -37,12 +45,28 @@ pub(in crate::convert) fn open<'a>(input: &Input<'a>, inventory: &Inventory, lim
 
     let fill = fill_sample(&levels[0].0[0].directory.text(NO_DATA), &spec);
     let (input, limits) = (input.clone(), *limits);
-    Ok(Rows::Streamed(Box::new(TiffRows { spec, input, limits, levels, fill, held_at: None, held: Vec::new() })))
+    Ok(Rows::Streamed(Box::new(TiffRows {
+        spec,
+        input,
+        limits,
+        levels,
+        fill,
+        held_at: None,
+        held: Vec::new(),
+        streams: HashMap::new(),
+    })))
 }
 
-fn claim_samples(levels: &[Level], header_bytes: u64, input: &Input, inventory: &Inventory) -> Result<()> {
+fn claim_samples(
+    levels: &[Level],
+    header_bytes: u64,
+    input: &Input,
+    inventory: &Inventory,
+) -> Result<()> {
     let ghost = input.up_to(header_bytes, 43)?;
-    let ghost_bytes = ghost.strip_prefix(COG_MARK).and_then(|rest| str::from_utf8(rest.get(..6)?).ok()?.parse::<u64>().ok());
+    let ghost_bytes = ghost
+        .strip_prefix(COG_MARK)
+        .and_then(|rest| str::from_utf8(rest.get(..6)?).ok()?.parse::<u64>().ok());
     let mut end = 0;
     for part in levels.iter().flat_map(|level| &level.0) {
         end = end.max(part.layout.claim(input, inventory)?);
@@ -60,7 +84,10 @@ fn claim_samples(levels: &[Level], header_bytes: u64, input: &Input, inventory: 
             && !input.is_zeros(gap)?
         {
             let what = "several pages, as planes that its directory does not list,";
-            return Err(super::directory::not_supported(what, "`tiffcp IN OUT` keeps only the first"));
+            return Err(super::directory::not_supported(
+                what,
+                "`tiffcp IN OUT` keeps only the first",
+            ));
         }
     }
     Ok(())
@@ -89,6 +116,8 @@ struct TiffRows<'a> {
     /// The first of the rows that were decoded last.
     held_at: Option<RowPosition>,
     held: Vec<u8>,
+    /// The chunks that are partly read, by plane and column.
+    streams: HashMap<(u32, u32), Stream<'a>>,
 }
 
 impl TiffRows<'_> {
@@ -97,10 +126,10 @@ impl TiffRows<'_> {
         let part = self.levels[level as usize].part_of(page);
         let (layout, slice) = (&part.layout, page - part.first_page);
         let row_bytes = self.spec.row_bytes(level) as usize;
-        let run = match layout.coding.is_bare() {
-            true => (BARE_BYTES / row_bytes).max(1) as u32,
-            false => layout.chunk_height,
-        };
+        let is_in_pieces = layout.chunk_bytes() > RUN_BYTES as u64
+            && (layout.coding.is_bare() || layout.coding.method().is_some());
+        let run =
+            if is_in_pieces { (RUN_BYTES / row_bytes).max(1) as u32 } else { layout.chunk_height };
         let in_chunk = row % layout.chunk_height / run * run;
         let top = row - row % layout.chunk_height + in_chunk;
         let start = RowPosition::new(level, page, top);
@@ -119,18 +148,31 @@ impl TiffRows<'_> {
         let part_bytes = pixel_bytes / layout.planes as usize;
         let chunk_width = layout.chunk_width as usize;
         let first = slice % layout.chunk_depth * layout.chunk_height + in_chunk;
-        for (plane, column) in (0..layout.planes).flat_map(|plane| (0..layout.across()).map(move |column| (plane, column))) {
+        let goes_on = in_chunk + rows < layout.chunk_height && top + rows < layout.height;
+        for (plane, column) in (0..layout.planes)
+            .flat_map(|plane| (0..layout.across()).map(move |column| (plane, column)))
+        {
             let left = column as usize * chunk_width;
-            let span = ((layout.width as usize - left).min(chunk_width) - 1) * pixel_bytes + part_bytes;
+            let span =
+                ((layout.width as usize - left).min(chunk_width) - 1) * pixel_bytes + part_bytes;
             let start = left * pixel_bytes + plane as usize * size;
             let targets = self.held.chunks_mut(row_bytes).map(|row| &mut row[start..][..span]);
             let Some(place) = layout.locate(slice, plane, top, column) else {
                 for pixel in targets.flat_map(|target| target.chunks_mut(pixel_bytes)) {
-                    pixel[..part_bytes].chunks_mut(size).for_each(|sample| sample.copy_from_slice(&self.fill[..size]));
+                    pixel[..part_bytes]
+                        .chunks_mut(size)
+                        .for_each(|sample| sample.copy_from_slice(&self.fill[..size]));
                 }
                 continue;
             };
-            let samples = chunk::read(layout, &self.input, place, (first, rows), &self.limits)?;
+            let mut stream = self.streams.remove(&(plane, column));
+            let samples =
+                chunk::read(layout, &self.input, place, (first, rows), &mut stream, &self.limits)?;
+            match stream {
+                Some(stream) if goes_on => _ = self.streams.insert((plane, column), stream),
+                Some(stream) => stream.finish()?,
+                None => {}
+            }
             for (target, source) in targets.zip(samples.chunks(chunk_width * part_bytes)) {
                 if layout.planes == 1 {
                     target.copy_from_slice(&source[..span]);
@@ -156,7 +198,8 @@ impl RowSource for TiffRows<'_> {
         while !samples.is_empty() {
             let top = self.hold(first)?;
             let held = &self.held[(first.row - top) as usize * row_bytes..];
-            let rows = samples.split_off_mut(..held.len().min(samples.len())).expect("it is no longer");
+            let rows =
+                samples.split_off_mut(..held.len().min(samples.len())).expect("it is no longer");
             rows.copy_from_slice(&held[..rows.len()]);
             first.row += (rows.len() / row_bytes) as u32;
         }

@@ -39,7 +39,10 @@ pub(super) fn shapes_samples(number: u16) -> bool {
 pub(super) fn holds_offsets(tag: &TiffTag) -> bool {
     matches!(tag.field_type, DIRECTORY | DIRECTORY8)
         || matches!(tag.number, 288 | 289 | 400 | 513 | 514 | 519..=521 | 34665 | 34853 | 40965)
-        || matches!(tag.number, 33560 | 33628..=33631 | 34361 | 34362 | 34412 | 50740 | 65426 | 65432)
+        || matches!(
+            tag.number,
+            33560 | 33628..=33631 | 34361 | 34362 | 34412 | 50740 | 65426 | 65432
+        )
 }
 
 /// Whether a tag says what most writers say of every image: that it is upright, and has no resolution.
@@ -78,7 +81,9 @@ pub(super) fn implied_colors(spec: &RasterSpec, bits: u32) -> Directory {
         (Some(palette), _) if *palette == white_to_black(bits) => WHITE_IS_ZERO,
         (Some(palette), _) => {
             let color = |index| palette.get(index).unwrap_or(&[0; 3]);
-            let map = (0..3).flat_map(|channel| (0..1 << bits).map(move |index| 257 * u64::from(color(index)[channel])));
+            let map = (0..3).flat_map(|channel| {
+                (0..1 << bits).map(move |index| 257 * u64::from(color(index)[channel]))
+            });
             directory.set(COLOR_MAP, &map.collect::<Vec<_>>());
             PALETTE
         }
@@ -95,7 +100,11 @@ pub(super) fn implied_colors(spec: &RasterSpec, bits: u32) -> Directory {
 }
 
 /// Gives the tags of a directory that another file could have too, and names the others.
-fn portable_tags(Part { directory, layout, .. }: &Part, spec: &RasterSpec, inventory: &Inventory) -> Directory {
+fn portable_tags(
+    Part { directory, layout, .. }: &Part,
+    spec: &RasterSpec,
+    inventory: &Inventory,
+) -> Directory {
     let is_ycbcr = directory.integer(PHOTOMETRIC) == Some(YCBCR) && !layout.coding.is_ycbcr_jpeg;
     let mut portable = Directory::default();
     for tag in directory.tags.values() {
@@ -125,13 +134,19 @@ fn portable_tags(Part { directory, layout, .. }: &Part, spec: &RasterSpec, inven
 }
 
 /// Puts the tags of all levels into the metadata, and names in the inventory those that it cannot.
-pub(super) fn carry(levels: &[Level], flavor: Flavor, spec: &mut RasterSpec, inventory: &Inventory) {
+pub(super) fn carry(
+    levels: &[Level],
+    flavor: Flavor,
+    spec: &mut RasterSpec,
+    inventory: &Inventory,
+) {
     let parts = &levels[0].0;
     let pages: Vec<_> = parts.iter().map(|part| portable_tags(part, spec, inventory)).collect();
     let mut common = pages[0].clone();
     common.tags.retain(|number, tag| {
         // In a stack under one directory, these describe the whole and belong on the first page alone.
-        let is_of_stack = parts[0].layout.slices > 1 && matches!(*number, DESCRIPTION | 50838 | 50839);
+        let is_of_stack =
+            parts[0].layout.slices > 1 && matches!(*number, DESCRIPTION | 50838 | 50839);
         !is_of_stack && pages.iter().all(|page| page.get(*number) == Some(tag))
     });
     let mut own = Vec::new();
@@ -143,7 +158,10 @@ pub(super) fn carry(levels: &[Level], flavor: Flavor, spec: &mut RasterSpec, inv
         let full = &levels[0].part_of(part.first_page).directory;
         let is_lost = |tag: &TiffTag| {
             let is_shape = tag.number == DESCRIPTION && tag.values.starts_with(b"{\"shape\"");
-            let is_made_up = is_shape || says_nothing(tag) || shapes_samples(tag.number) || tag.number == SUBFILE_TYPE;
+            let is_made_up = is_shape
+                || says_nothing(tag)
+                || shapes_samples(tag.number)
+                || tag.number == SUBFILE_TYPE;
             !is_made_up && full.get(tag.number) != Some(tag)
         };
         if portable_tags(part, spec, inventory).tags.values().any(is_lost) {
@@ -151,7 +169,8 @@ pub(super) fn carry(levels: &[Level], flavor: Flavor, spec: &mut RasterSpec, inv
         }
     }
 
-    let colors_vary = own.iter().any(|tag| matches!(tag.number, PHOTOMETRIC | EXTRA_SAMPLES | COLOR_MAP));
+    let colors_vary =
+        own.iter().any(|tag| matches!(tag.number, PHOTOMETRIC | EXTRA_SAMPLES | COLOR_MAP));
     if !colors_vary {
         lift_colors(&mut common, spec, parts[0].layout.pixel.bits);
     }
@@ -160,7 +179,8 @@ pub(super) fn carry(levels: &[Level], flavor: Flavor, spec: &mut RasterSpec, inv
     let counts_inches = common.get(X_RESOLUTION).is_some() && common.get(RESOLUTION_UNIT).is_none();
     let tags: Vec<TiffTag> = common.tags.into_values().chain(own).collect();
     if counts_inches || !tags.iter().all(says_nothing) {
-        let is_opaque = |tag: &TiffTag| tag.number >= 32768 && matches!(tag.field_type, BYTE | UNDEFINED);
+        let is_opaque =
+            |tag: &TiffTag| tag.number >= 32768 && matches!(tag.field_type, BYTE | UNDEFINED);
         spec.metadata.tiff_is_big_endian = flavor.is_big_endian && tags.iter().any(is_opaque);
         spec.metadata.tiff_tags = tags;
     }
@@ -176,7 +196,8 @@ fn lift_colors(tags: &mut Directory, spec: &mut RasterSpec, bits: u32) {
         } else if photometric == Some(PALETTE) && entries > 0 {
             // Some programs write 8-bit colours where 16 belong.
             let shift = if map.iter().all(|&value| value < 256) { 0 } else { 8 };
-            let color = |index| [0, 1, 2].map(|channel| (map[channel * entries + index] >> shift) as u8);
+            let color =
+                |index| [0, 1, 2].map(|channel| (map[channel * entries + index] >> shift) as u8);
             spec.metadata.palette = Some((0..entries.min(1 << bits)).map(color).collect());
         }
     }
@@ -199,9 +220,15 @@ fn lift_others(tags: &mut Directory, spec: &mut RasterSpec) {
     tags.tags.retain(|number, tag| {
         match (*number, tag.integers().next()) {
             _ if tag.values.is_empty() => return true,
-            (DESCRIPTION, _) if is_single && tag.text() == shape => put_text(metadata, DESCRIPTION_KEYWORD, shape.as_bytes()),
-            (SOFTWARE, _) if is_plain_text(tag.text().as_bytes()) => put_text(metadata, SOFTWARE_KEYWORD, tag.text().as_bytes()),
-            (ORIENTATION, Some(turn @ 2..=8)) => metadata.exif = Some(exif_with_orientation(turn as u8)),
+            (DESCRIPTION, _) if is_single && tag.text() == shape => {
+                put_text(metadata, DESCRIPTION_KEYWORD, shape.as_bytes())
+            }
+            (SOFTWARE, _) if is_plain_text(tag.text().as_bytes()) => {
+                put_text(metadata, SOFTWARE_KEYWORD, tag.text().as_bytes())
+            }
+            (ORIENTATION, Some(turn @ 2..=8)) => {
+                metadata.exif = Some(exif_with_orientation(turn as u8))
+            }
             (XMP, _) => metadata.png_chunks.push(xmp_chunk(&tag.values)),
             (ICC_PROFILE, _) => metadata.icc_profile = Some(tag.values.clone()),
             _ => return true,
@@ -215,10 +242,13 @@ pub(super) fn from_fields(spec: &RasterSpec, left: &mut Metadata) -> Directory {
     let mut tags = Directory::default();
     // Programs act on a description, so one that a crop has made false is not written.
     let shape = shape_description(spec.width, spec.height, spec.bands);
-    let description = take_text(left, (b"tEXt", DESCRIPTION_KEYWORD), |text| spec.pages == 1 && text == shape.as_bytes());
+    let description = take_text(left, (b"tEXt", DESCRIPTION_KEYWORD), |text| {
+        spec.pages == 1 && text == shape.as_bytes()
+    });
     let software = take_text(left, (b"tEXt", SOFTWARE_KEYWORD), is_plain_text);
     let closed = |text: Option<Vec<u8>>| text.map(|text| [text, vec![0]].concat());
-    let one = || spec.metadata.tiff_tags.is_empty().then(|| [1u32, 1].map(u32::to_le_bytes).concat());
+    let one =
+        || spec.metadata.tiff_tags.is_empty().then(|| [1u32, 1].map(u32::to_le_bytes).concat());
     for (number, field_type, values) in [
         (DESCRIPTION, ASCII, closed(description)),
         (SOFTWARE, ASCII, closed(software)),
@@ -240,7 +270,11 @@ pub(super) fn from_fields(spec: &RasterSpec, left: &mut Metadata) -> Directory {
 }
 
 fn carried(spec: &RasterSpec, number: u16) -> impl Iterator<Item = u64> {
-    spec.metadata.tiff_tags.iter().filter(move |tag| tag.number == number).flat_map(TiffTag::integers)
+    spec.metadata
+        .tiff_tags
+        .iter()
+        .filter(move |tag| tag.number == number)
+        .flat_map(TiffTag::integers)
 }
 
 /// Names the colour model of a raster that would look wrong as gray or RGB.

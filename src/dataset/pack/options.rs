@@ -30,7 +30,7 @@ impl PackOptions {
         self
     }
 
-    /// Sets how images are coded. [`Mode::Lll`](crate::Mode::Lll) is refused.
+    /// Sets how images are coded. [`Mode::Lll`](crate::Mode::Lll) and added overviews are refused.
     #[must_use]
     pub fn encode(mut self, options: EncodeOptions) -> Self {
         self.encode = options;

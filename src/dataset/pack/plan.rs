@@ -13,6 +13,7 @@ use crate::dataset::storage::catalog::Catalog;
 use crate::dataset::storage::fields;
 use crate::dataset::storage::ranged::{Storage, io_error_at};
 use crate::error::{Error, Result};
+use crate::options::EncodeOptions;
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Read};
@@ -24,7 +25,7 @@ const MEMBER_BYTES: u64 = 2048;
 
 /// The revision of the rules for which files are converted. It is part of a shard's `source`, so a shard that
 /// was packed under earlier rules, which may have lost something, is never taken for a finished one.
-pub(super) const RULES: u8 = 1;
+pub(super) const RULES: u8 = 2;
 
 /// The input of one `pack`. Its methods identify a file by its `number`, an index into `catalog.files`.
 pub(super) struct PackPlan {
@@ -59,11 +60,14 @@ impl PackPlan {
     }
 
     /// Computes a manifest's `source`, from the files' names, sizes and times and from the options. Shards
-    /// store it, so the text that is summed must not change. That includes the `Debug` of `EncodeOptions`.
+    /// store it, so the text that is summed must not change.
     fn source_of(&self, numbers: Range<usize>, rules: u8) -> u64 {
         let catalog = &self.catalog;
         let mut source = crc32fast::Hasher::new();
-        source.update(format!("{:?}", self.options.encode).as_bytes());
+        let EncodeOptions { mode, patch_size, color_transform, overviews: _ } = self.options.encode;
+        let options =
+            format!("mode: {mode:?}, patch_size: {patch_size}, color_transform: {color_transform}");
+        source.update(format!("EncodeOptions {{ {options} }}").as_bytes());
         // The first release, whose rules count as 0, added nothing here.
         source.update(&vec![rules; rules.into()]);
         for (number, file) in numbers.clone().zip(&catalog.files[numbers]) {

@@ -1,16 +1,17 @@
 //! Decides what a file becomes in a shard: a verified L3 image, or else its own bytes.
 
 use crate::convert::{self, Format};
-use crate::dataset::images::{format_of, load_image};
-use crate::encoder::encode;
+use crate::dataset::images::{cpu_decoder, format_of, load_raster};
+use crate::encoder::encode_raster;
 use crate::error::{Error, ErrorKind, Result};
 use crate::files;
-use crate::image::Image;
+use crate::image::{Raster, RasterSpec};
 use crate::limits::Limits;
 use crate::magic::{FileKind, is_l3};
+use crate::memory::MemoryFile;
 use crate::options::EncodeOptions;
 use std::fs::File;
-use std::io;
+use std::io::{self, Cursor};
 use std::path::Path;
 
 /// A larger file is streamed into its shard, unless it is an image.
@@ -100,14 +101,14 @@ fn foreign_image(path: &Path) -> Option<Error> {
 }
 
 /// Converts an image to an L3 file, provided that `unpack` can give back all that `file` holds, and also
-/// gives its original format. It gives `None` for an image that is already an L3 file, or is lossy.
+/// gives its original format. It gives `None` for an image that is already an L3 file, is lossy, or is a GIF.
 fn converted(
     file: &[u8],
     options: &EncodeOptions,
     limits: &Limits,
 ) -> Result<Option<(Vec<u8>, Format)>, Remark> {
     if is_l3(file) {
-        return Ok(load_image(file, limits).map(|_| None)?);
+        return Ok(cpu_decoder(limits)?.verify(file).map(|()| None)?);
     }
     // The digit after a Netpbm file's P tells its kind, whatever its name says.
     let format = match (format_of(file)?, file.get(1)) {
@@ -117,10 +118,11 @@ fn converted(
         (Format::Pnm, _) => Format::Pam,
         (format, _) => format,
     };
-    let (convert::Imported { image, left_out, is_lossy }, lost_samples) =
-        convert::survey(file, limits)?;
-    // The exact pixels of a lossy file take several times its size.
-    if is_lossy {
+    let (opened, lost_samples) = convert::survey(Cursor::new(file), limits)?;
+    let (left_out, is_lossy) = (opened.left_out().to_vec(), opened.is_lossy());
+    let raster = opened.into_raster()?;
+    // The exact pixels of a lossy file take several times its size, and nothing writes a GIF.
+    if is_lossy || format == Format::Gif {
         return Ok(None);
     }
     if let Some(error) = lost_samples {
@@ -130,35 +132,36 @@ fn converted(
         return Err(Remark::WouldLose(format!("converting it would lose {}", left_out.join(", "))));
     }
     let would_lose = |error: Error| Remark::WouldLose(error.to_string());
-    if !round_trips(&image, format, limits).map_err(would_lose)? {
+    if !round_trips(&raster, format, limits).map_err(would_lose)? {
         return Err(Remark::WouldLose(format!(
             "it could not be written back as the same {format}"
         )));
     }
-    let coded = encode(&image, options).map_err(would_lose)?;
-    if load_image(&coded, limits).map_err(would_lose)? != image {
+    let coded = encode_raster(&mut raster.rows(), options).map_err(would_lose)?;
+    if load_raster(&coded, limits).map_err(would_lose)? != raster {
         return Err(Remark::WouldLose("its L3 file did not decode to the same image".into()));
     }
     Ok(Some((coded, format)))
 }
 
-/// Tells whether writing an image in this format, as `unpack` does, and reading that file gives the same image.
-fn round_trips(image: &Image, format: Format, limits: &Limits) -> Result<bool> {
-    let pixel = image.pixel_type();
+/// Tells whether writing a raster in this format, as `unpack` does, and reading that file gives the same raster.
+fn round_trips(raster: &Raster, format: Format, limits: &Limits) -> Result<bool> {
     let mut stand_in = None;
-    let mut image = image;
+    let mut raster = raster;
     if format == Format::Png {
         // PNG holds any samples and is slow to write, so one pixel stands in for them.
-        let one_pixel = Image::new(1, 1, pixel, vec![0; pixel.bytes_per_pixel()])?;
-        image = stand_in.insert(one_pixel.with_metadata(image.metadata().clone())?);
+        let spec = RasterSpec { width: 1, height: 1, ..raster.spec().clone() };
+        let pixel = vec![0; spec.bytes_per_pixel()];
+        raster = stand_in.insert(Raster::new(spec, pixel)?);
     }
-    let written = convert::write(image, format)?;
-    let restored = convert::read(&written.bytes, limits)?;
+    let mut written = MemoryFile::default();
+    let notes = convert::write_rows(&mut raster.rows(), format, &mut written)?;
+    let restored = convert::raster_to_load(&written.into_bytes()?, limits)?;
     // A writer may put the chunks in another order.
-    let [before, after] = [image, &restored].map(|image| {
-        let mut metadata = image.metadata().clone();
-        metadata.png_chunks.sort();
-        (image.width(), image.height(), image.pixel_type(), image.pixels(), metadata)
+    let [before, after] = [raster, &restored].map(|raster| {
+        let mut spec = raster.spec().clone();
+        spec.metadata.png_chunks.sort();
+        (spec, raster.samples())
     });
-    Ok(written.notes.is_empty() && before == after)
+    Ok(notes.is_empty() && before == after)
 }

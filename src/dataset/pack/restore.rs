@@ -1,16 +1,18 @@
 //! Restores or verifies one member of a shard.
 
 use crate::convert;
-use crate::dataset::images::{decode_l3, load_image};
+use crate::dataset::images::{cpu_decoder, load_raster};
 use crate::dataset::shard::index::Index;
 use crate::dataset::shard::member::Member;
 use crate::dataset::storage::fields;
 use crate::dataset::storage::ranged::OpenFile;
 use crate::error::{Error, ErrorKind, Result};
 use crate::files::Outputs;
+use crate::layout::View;
 use crate::limits::Limits;
 use crate::magic::FileKind;
-use std::io::{self, Write};
+use crate::reader::Reader;
+use std::io;
 use std::path::{Component, Path, PathBuf};
 
 #[derive(Default)]
@@ -40,7 +42,7 @@ pub(super) fn verify_member(shard: &dyn OpenFile, member: &Member, limits: &Limi
     let Member { origin, span, sample, .. } = member;
     if origin.was_damaged {
         // It is decoded again, because an earlier version marked some valid files as damaged.
-        return match load_image(&span.read(shard)?, limits) {
+        return match load_raster(&span.read(shard)?, limits) {
             Err(error) if error.kind() == ErrorKind::Corrupt => {
                 Err(error.within("it was damaged when it was packed"))
             }
@@ -52,7 +54,7 @@ pub(super) fn verify_member(shard: &dyn OpenFile, member: &Member, limits: &Limi
     if origin.format.is_some()
         || (sample.is_some() && FileKind::of(&magic) == Some(FileKind::Image))
     {
-        return decode_l3(&span.read(shard)?, limits).map(drop);
+        return cpu_decoder(limits)?.verify(span.read(shard)?);
     }
     span.verify(shard)
 }
@@ -73,10 +75,17 @@ pub(super) fn restore_member(
         return Ok(Restored { bytes: span.length, notes: Vec::new() });
     };
     outputs.check(&path).map_err(Error::from_io)?;
-    let convert::Written { bytes, notes } =
-        convert::write(&decode_l3(&span.read(shard)?, limits)?, format)?;
-    outputs.write(&path, |output| output.write_all(&bytes)).map_err(Error::from_io)?;
-    Ok(Restored { bytes: bytes.len() as u64, notes })
+    let (file, decoder) = (span.read(shard)?, cpu_decoder(limits)?);
+    let reader = Reader::of_bytes(&file, limits)?;
+    let (mut rows, mut restored) = (decoder.rows(View::new(&reader))?, Restored::default());
+    let fill = |output: &mut std::fs::File| {
+        restored.notes =
+            convert::write_rows(&mut rows, format, &mut *output).map_err(io::Error::other)?;
+        restored.bytes = output.metadata()?.len();
+        Ok(())
+    };
+    outputs.write(&path, fill).map_err(Error::from_io)?;
+    Ok(restored)
 }
 
 /// Gives a file's path, if it lies below `output` and leads through no link.

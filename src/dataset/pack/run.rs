@@ -29,6 +29,11 @@ pub fn pack(
     if !Mode::IN_CONTAINER.contains(&options.encode.mode) {
         return Err(Error::invalid(format!("shards cannot hold the mode {}", options.encode.mode)));
     }
+    if options.encode.overviews.is_some() {
+        return Err(Error::invalid(
+            "`pack` adds no overviews, since `unpack` gives back each file as it was",
+        ));
+    }
     // This refuses bad options now, and not once for every image.
     Header::new(&options.encode, 1, 1, PixelType::RGB8)?;
     let resolve = |path: &Path| files::resolve(path).map_err(io_error_at(path.display()));

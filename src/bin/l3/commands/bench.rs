@@ -133,7 +133,7 @@ pub fn run(args: &args::BenchArgs, limits: Limits) -> Result<ExitCode> {
             Vec::from_iter(args.inputs.iter().map(|input| printable(&input.display().to_string())));
         let subject = format!("{}, on {place} with {threads} threads.", inputs.join(", "));
         let page = page(&subject, &measurements, &breakdowns, &tables);
-        outputs::write(&outputs, None, path, page.as_bytes())?;
+        outputs::write(&outputs, path, page.as_bytes())?;
         outputs.finish()?;
     }
     Ok(status)

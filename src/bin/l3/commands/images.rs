@@ -1,41 +1,67 @@
 //! `encode` and `decode`.
 
-use crate::args::{self, BackendName, wrong_usage};
+use crate::args::{self, BackendName, DownsamplingName, wrong_usage};
 use crate::inputs::{self, Found, InputFile, Search};
-use crate::outputs::{self, Conversion};
+use crate::outputs::{self, Conversion, WatchedWriter};
 use crate::runner::{self, FileReport, Totals};
 use anyhow::{Context, Result};
 use indicatif::DecimalBytes;
 use l3_codec::convert::{self, Format};
-use l3_codec::files::Outputs;
+use l3_codec::files::{self, Outputs, RandomInput};
 use l3_codec::magic::FileKind;
-use l3_codec::{Backend, Decoder, EncodeOptions, Limits, Mode};
+use l3_codec::{
+    Backend, Decoder, EncodeOptions, Limits, Metadata, Mode, ReadAt, Reader, RowSource, View,
+};
+use std::fs::File;
+use std::io::{Seek, SeekFrom};
+use std::path::Path;
 use std::process::ExitCode;
 
-/// Reads each input and writes its output. `recode` makes the output's bytes, and notes for the user.
+/// GDAL states the sample that stands for "no data" in this TIFF tag.
+const NO_DATA_TAG: u16 = 42113;
+
+/// One input and its output.
+struct Job<'a> {
+    source: RandomInput,
+    paths: &'a Conversion,
+    outputs: &'a Outputs,
+}
+
+impl Job<'_> {
+    /// Lets `fill` write the output, and gives its length. It is called once the input has opened, so that a
+    /// refused file leaves no empty folder behind.
+    fn write(&self, fill: impl FnOnce(&mut WatchedWriter<&mut File>) -> Result<()>) -> Result<u64> {
+        outputs::write_seekable(self.outputs, &self.paths.input, &self.paths.output, |file| {
+            inputs::unless_changed(&self.source, fill(file))?;
+            Ok(file.seek(SeekFrom::End(0))?)
+        })
+    }
+}
+
+/// Converts each input. `recode` gives the length of the output, and adds notes for the user.
 fn convert_all(
     paths: &args::PathArgs,
     inputs: Vec<Result<InputFile>>,
-    extension: &str,
-    recode: impl Fn(&[u8]) -> Result<(Vec<u8>, Vec<String>)> + Sync,
+    extension: impl Fn(&Path) -> String,
+    recode: impl Fn(&Job, &mut Vec<String>) -> Result<u64> + Sync,
 ) -> Result<Totals> {
     let outputs = Outputs::new(paths.force);
-    let totals =
-        runner::run(paths.pair(inputs, extension, &outputs), |Conversion { input, output }| {
-            let convert = || -> Result<FileReport> {
-                let source = inputs::read(&input)?;
-                outputs.check(&output)?;
-                let (bytes, notes) = recode(&source)?;
-                outputs::write(&outputs, Some(&input), &output, &bytes)?;
-                let notes = notes.iter().map(|note| format!("{}: note: {note}", input.display()));
-                Ok(FileReport {
-                    bytes_in: source.len(),
-                    bytes_out: bytes.len(),
-                    notes: notes.collect(),
-                })
-            };
-            convert().with_context(|| input.display().to_string())
-        })?;
+    let totals = runner::run(paths.pair(inputs, extension, &outputs), |pair| {
+        let name = pair.input.display();
+        let convert = || -> Result<FileReport> {
+            let job =
+                Job { source: inputs::open_image(&pair.input)?, paths: &pair, outputs: &outputs };
+            if !paths.is_to_stdout() {
+                outputs.check(&pair.output)?;
+            }
+            let mut notes = Vec::new();
+            let bytes_out = recode(&job, &mut notes)
+                .or_else(|error| inputs::unless_changed(&job.source, Err(error)))?;
+            let notes = notes.iter().map(|note| format!("{name}: note: {note}")).collect();
+            Ok(FileReport { bytes_in: job.source.size()?, bytes_out, notes })
+        };
+        convert().with_context(|| name.to_string())
+    })?;
     outputs.finish()?;
     Ok(totals)
 }
@@ -61,63 +87,140 @@ pub fn encode(args: &args::EncodeArgs, limits: Limits) -> Result<ExitCode> {
     if let Some(side) = args.patch {
         options = options.patch_size(side);
     }
+    if let Some(downsampling) = args.overviews {
+        if mode == Mode::Lll {
+            wrong_usage("--mode lll cannot hold --overviews");
+        }
+        options = options.overviews(downsampling.into());
+    }
     let Found { files, passed_over, .. } = inputs::find(&args.paths.inputs, Search::OtherImages);
-    let totals = convert_all(&args.paths, files, "l3", |source| {
-        let mut notes = Vec::new();
-        let image = if l3_codec::is_l3(source) {
-            notes.extend(lll_note(source));
-            Decoder::new(Backend::Cpu)?.with_limits(limits).decode(source)?
+    let decoder = Decoder::new(Backend::Cpu)?.with_limits(limits);
+    let recode = |job: &Job, notes: &mut Vec<String>| {
+        let start = inputs::start_of(&job.source)?;
+        let reader;
+        let rows: &mut dyn RowSource = if l3_codec::is_l3(&start) {
+            notes.extend(lll_note(&start));
+            reader = Reader::open_within(&job.source, &limits)?;
+            &mut decoder.rows(View::new(&reader))?
         } else {
-            let imported = convert::import(source, &limits)?;
-            if imported.is_lossy {
-                notes.push(
-                    "it is lossy, so storing its pixels exactly will grow it; keep the original"
-                        .into(),
-                );
-            }
-            if !imported.left_out.is_empty() {
-                let left_out = imported.left_out.join(", ");
-                notes.push(format!(
-                    "decoding will not give back {left_out}; keep the original if that matters"
-                ));
-            }
-            imported.image
+            let opened = convert::open(job.source.reader(), &limits)?;
+            notes.extend(notes_on_source(&opened));
+            &mut { opened }
         };
-        if mode == Mode::Lll && *image.metadata() != Default::default() {
+        let metadata = &rows.spec().metadata;
+        if mode == Mode::Lll && *metadata != Default::default() {
             notes.push("an LLL. file holds no metadata, so it is left out".into());
         }
-        Ok((l3_codec::encode(&image, &options)?, notes))
-    })?;
-    let [before, after] =
-        [totals.bytes_in, totals.bytes_out].map(|bytes| DecimalBytes(bytes as u64));
+        if args.overviews == Some(DownsamplingName::Mean) && marks_gaps_with_a_number(metadata) {
+            notes.push(
+                "its no-data value is averaged into the overviews; --overviews=nearest avoids that"
+                    .into(),
+            );
+        }
+        job.write(|file| Ok(l3_codec::encode_rows(rows, &options, file).map(drop)?))
+    };
+    let totals = convert_all(&args.paths, files, |_| "l3".into(), recode)?;
+    if args.paths.is_to_stdout() {
+        return Ok(totals.status());
+    }
+    let [before, after] = [totals.bytes_in, totals.bytes_out].map(DecimalBytes);
     totals.report("encoded", &format!(", {before} to {after}"), passed_over)
 }
 
-pub fn decode(args: &args::DecodeArgs, limits: Limits) -> Result<ExitCode> {
-    let extension = args.format.as_deref().unwrap_or("png").to_lowercase();
-    let by_default = std::path::Path::new("image").with_extension(&extension);
-    let named = args.paths.output_file().filter(|file| file.extension().is_some());
-    let name = named.unwrap_or(&by_default);
-    let Some(format) = Format::from_path(name) else {
-        wrong_usage(&format!(
-            "{}: the extension must be png, tif, webp, bmp, qoi, pbm, pgm, ppm, pam or pnm",
-            name.display()
-        ))
+fn notes_on_source(opened: &convert::Opened) -> impl Iterator<Item = String> + use<> {
+    let lossy = "it is lossy, so storing its pixels exactly will grow it; keep the original";
+    let left_out = (!opened.left_out().is_empty()).then(|| {
+        format!(
+            "decoding will not give back {}; keep the original if that matters",
+            opened.left_out().join(", ")
+        )
+    });
+    opened.is_lossy().then(|| lossy.into()).into_iter().chain(left_out)
+}
+
+fn marks_gaps_with_a_number(metadata: &Metadata) -> bool {
+    let is_nan = |text: &[u8]| text.to_ascii_lowercase().windows(3).any(|word| word == b"nan");
+    metadata.palette.is_none()
+        && metadata.tiff_tags.iter().any(|tag| tag.number == NO_DATA_TAG && !is_nan(&tag.values))
+}
+
+/// Gives the format that OUT's extension or `--format` names.
+fn named_format(args: &args::DecodeArgs) -> Option<Format> {
+    let flagged = args.format.as_ref().and_then(|name| Format::from_path(format!("image.{name}")));
+    let Some(file) = args.paths.output_file().filter(|file| file.extension().is_some()) else {
+        return flagged;
     };
-    if args.format.is_some() && Format::from_path(&by_default) != Some(format) {
-        wrong_usage(&format!("{}: its extension is not that of --format", name.display()));
+    let (name, format) = (file.display(), Format::from_path(file));
+    if format.is_none() {
+        wrong_usage(&format!(
+            "{name}: the extension must be png, tif, exr, pfm, npy, webp, bmp, qoi, pbm, pgm, ppm, pam or pnm"
+        ));
     }
+    if flagged.is_some() && flagged != format {
+        wrong_usage(&format!("{name}: its extension is not that of --format"));
+    }
+    format
+}
+
+/// Gives the extension of the format that suits a file. A pipe gets PNG's, and so does a file that will not open.
+fn usual_extension(input: &Path, page: Option<u32>, limits: &Limits) -> &'static str {
+    let is_image = FileKind::of(&files::head(input)) == Some(FileKind::Image);
+    let reader =
+        is_image.then(|| Reader::open_within(File::open(input).ok()?, limits).ok()).flatten();
+    let format = reader.map(|reader| {
+        let mut spec = reader.info().spec();
+        if page.is_some() {
+            spec.pages = 1;
+        }
+        convert::usual_format(&spec)
+    });
+    match format {
+        Some(Format::Tiff) => "tif",
+        Some(Format::Exr) => "exr",
+        _ => "png",
+    }
+}
+
+fn view_of<T>(source: T, args: &args::DecodeArgs) -> View<T> {
+    let mut view = View::new(source);
+    if let Some(page) = args.page {
+        view = view.page(page);
+    }
+    if let Some(level) = args.level {
+        view = view.level(level);
+    }
+    if let Some([x, y, width, height]) = args.crop {
+        // The largest `i32` lies outside every image too.
+        let [x, y] = [x, y].map(|start| start.try_into().unwrap_or(i32::MAX));
+        view = view.crop(x, y, width, height);
+    }
+    view
+}
+
+pub fn decode(args: &args::DecodeArgs, limits: Limits) -> Result<ExitCode> {
+    let named_format = named_format(args);
+    let extension = |input: &Path| match &args.format {
+        Some(name) => name.to_lowercase(),
+        None => usual_extension(input, args.page, &limits).into(),
+    };
     let Found { files, passed_over, .. } = inputs::find(&args.paths.inputs, Search::L3);
     let (decoder, remark) = open_decoder(args.backend, &files)?;
     let decoder = decoder.with_limits(limits);
-    let totals = convert_all(&args.paths, files, &extension, |source| {
-        let image = match args.crop {
-            Some([x, y, width, height]) => decoder.decode_crop(source, x, y, width, height)?,
-            None => decoder.decode(source)?,
-        };
-        let written = convert::write(&image, format)?;
-        Ok((written.bytes, written.notes.into_iter().chain(lll_note(source)).collect()))
+    let totals = convert_all(&args.paths, files, extension, |job, notes| {
+        let reader = Reader::open_within(&job.source, &limits)?;
+        let mut rows = decoder.rows(view_of(&reader, args))?;
+        notes.extend_from_slice(rows.left_out());
+        notes.extend(lll_note(&inputs::start_of(&job.source)?));
+        let format = named_format.or(Format::from_path(&job.paths.output));
+        let format = format.unwrap_or_else(|| convert::usual_format(rows.spec()));
+        job.write(|file| {
+            notes.extend(convert::write_rows(&mut rows, format, file)?);
+            Ok(())
+        })
     })?;
+    if args.paths.is_to_stdout() {
+        return Ok(totals.status());
+    }
     totals.report("decoded", &format!(" on {decoder}{remark}"), passed_over)
 }
 

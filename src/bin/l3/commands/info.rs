@@ -1,11 +1,12 @@
 //! `info`.
 
-use crate::console::{printable, say};
+use crate::console::{counted, printable, say};
 use crate::{args, inputs};
 use anyhow::{Context, Result};
 use l3_codec::archive::{Archive, Tensor};
-use l3_codec::{Backend, Decoder, Limits, Metadata, Mode, tensor};
+use l3_codec::{Backend, Decoder, Limits, Metadata, Mode, ReadAt, Reader, tensor};
 use serde_json::{Value, json};
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -69,17 +70,27 @@ fn metadata_names(metadata: &Metadata) -> Vec<String> {
         ("gamma", metadata.gamma.is_some()),
         ("srgb_intent", metadata.srgb_intent.is_some()),
         ("exif", metadata.exif.is_some()),
+        ("max_sample", metadata.max_sample.is_some()),
     ];
     let present = fields.into_iter().filter(|&(_, is_set)| is_set).map(|(name, _)| name.into());
     let chunks = metadata.png_chunks.iter().map(|(name, _)| format!("png:{}", name.escape_ascii()));
     let mut names: Vec<String> = present.chain(chunks).collect();
     names.dedup();
+    // Many pages may have the same tag or attribute.
+    let tags: BTreeSet<_> = metadata.tiff_tags.iter().map(|tag| tag.number).collect();
+    names.extend(tags.iter().map(|number| format!("tiff:{number}")));
+    let attributes: BTreeSet<_> = metadata.exr_attributes.iter().map(|found| &found.name).collect();
+    names.extend(attributes.iter().map(|name| format!("exr:{}", name.escape_ascii())));
     names
 }
 
 fn describe_image(path: &Path) -> Result<Description> {
-    let file = inputs::read(path)?;
-    let info = l3_codec::info(&file)?;
+    let file = inputs::open_image(path)?;
+    let info = match file.held() {
+        Some(bytes) => l3_codec::info(bytes)?,
+        None => Reader::open_within(&file, &Limits::default().max_metadata_bytes(u64::MAX))?.info(),
+    };
+    let spec = info.spec();
     let metadata = metadata_names(&info.metadata);
     let palette_entries = info.metadata.palette.as_ref().map(Vec::len);
     let json = json!({
@@ -88,17 +99,24 @@ fn describe_image(path: &Path) -> Result<Description> {
         "mode": info.mode.to_string(),
         "width": info.width,
         "height": info.height,
-        "channels": info.pixel_type.channels(),
-        "depth": info.pixel_type.depth(),
+        "channels": info.bands,
+        "depth": spec.depth,
+        "bands": info.bands,
+        "dtype": info.element.to_string(),
+        "pages": info.pages,
+        "levels": spec.levels().count(),
+        "overviews": info.overviews,
+        "max_sample": info.metadata.max_sample,
         "patch_width": info.patch_width,
         "patch_height": info.patch_height,
         "color_transform": info.color_transform,
         "palette_entries": palette_entries,
         "metadata": metadata,
     });
-    let pixels = match palette_entries {
-        Some(entries) => format!("{}-bit indices into {entries} colours", info.pixel_type.depth()),
-        None => info.pixel_type.to_string(),
+    let pixels = match (palette_entries, spec.pixel_type()) {
+        (Some(entries), _) => format!("{}-bit indices into {entries} colours", spec.depth),
+        (None, Some(pixel)) => pixel.to_string(),
+        (None, None) => format!("{} of {}", counted(info.bands as usize, "band"), info.element),
     };
     let transform = if info.color_transform { ", colour transform" } else { "" };
     let patch = format!("{}x{}", info.patch_width, info.patch_height);
@@ -106,15 +124,21 @@ fn describe_image(path: &Path) -> Result<Description> {
         Mode::Lll => "LLL. image of the L3 prototype, which has no checksum".into(),
         _ => format!("L3 image, format version {}", info.version),
     };
-    let mut lines = vec![
-        format,
-        format!("  pixels    {}x{}, {pixels}", info.width, info.height),
-        format!("  mode      {}, {patch} patches{transform}", info.mode),
-    ];
+    let mut lines = vec![format, format!("  pixels    {}x{}, {pixels}", info.width, info.height)];
+    if info.pages > 1 {
+        lines.push(format!("  pages     {}", info.pages));
+    }
+    if !info.overviews.is_empty() {
+        let sizes: Vec<_> =
+            info.overviews.iter().map(|(width, height)| format!("{width}x{height}")).collect();
+        lines.push(format!("  overviews {}", sizes.join(", ")));
+    }
+    lines.push(format!("  mode      {}, {patch} patches{transform}", info.mode));
+    let size_line = lines.len();
     if !metadata.is_empty() {
         lines.push(format!("  metadata  {}", metadata.join(", ")));
     }
-    Ok(Description { json, lines }.with_size(3, file.len() as u64, info.decoded_bytes()))
+    Ok(Description { json, lines }.with_size(size_line, file.size()?, info.decoded_bytes()))
 }
 
 fn describe_array(path: &Path) -> Result<Description> {

@@ -6,7 +6,7 @@ use crate::args;
 use crate::inputs::{self, Found, InputFile, Search};
 use crate::runner::{self, FileReport};
 use anyhow::{Context, Result, ensure};
-use l3_codec::{Decoder, Limits};
+use l3_codec::{Decoder, Limits, Reader};
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -19,23 +19,28 @@ pub fn run(args: &args::VerifyArgs, limits: Limits) -> Result<ExitCode> {
     let (decoder, remark) = open_decoder(args.backend, &files)?;
     let decoder = decoder.with_limits(limits);
     let totals = runner::run(files, |InputFile { path, .. }| {
-        verify_file(&path, &decoder).with_context(|| path.display().to_string())
+        verify_file(&path, &decoder, &limits).with_context(|| path.display().to_string())
     })?;
     let status = totals.report("verified", &format!(" on {decoder}{remark}"), passed_over)?;
     Ok(if shards_are_valid { status } else { ExitCode::FAILURE })
 }
 
-fn verify_file(path: &Path, decoder: &Decoder) -> Result<FileReport> {
+fn verify_file(path: &Path, decoder: &Decoder, limits: &Limits) -> Result<FileReport> {
     let mut report = FileReport::default();
     if inputs::is_compressed(path) {
         tensors::restore(path, decoder, None, &mut std::io::sink(), false)?;
         return Ok(report);
     }
-    let file = inputs::read(path)?;
-    let is_tar = !l3_codec::is_l3(&file) && file.get(257..262) == Some(b"ustar");
+    let file = inputs::open_image(path)?;
+    let start = inputs::start_of(&file)?;
+    let is_tar = !l3_codec::is_l3(&start) && start.get(257..262) == Some(b"ustar");
     ensure!(!is_tar, "it is a tar file; to verify shards, name their folder");
-    decoder.decode(&file)?;
-    if let Some(note) = lll_note(&file) {
+    let verified = match file.held() {
+        Some(bytes) => decoder.verify(bytes),
+        None => Reader::open_within(&file, limits).and_then(|reader| decoder.verify(reader)),
+    };
+    inputs::unless_changed(&file, verified.map_err(Into::into))?;
+    if let Some(note) = lll_note(&start) {
         report.notes.push(format!("{}: note: {note}", path.display()));
     }
     Ok(report)
