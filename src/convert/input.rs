@@ -51,7 +51,7 @@ impl<'a> Input<'a> {
     }
 
     /// Reads exactly `length` bytes. It allocates nothing for bytes that the file lacks.
-    pub fn bytes(&self, start: u64, length: u64) -> Result<Vec<u8>> {
+    pub fn exactly(&self, start: u64, length: u64) -> Result<Vec<u8>> {
         if length > self.length.saturating_sub(start) {
             return Err(Error::from_io(io::ErrorKind::UnexpectedEof.into()));
         }
@@ -62,7 +62,7 @@ impl<'a> Input<'a> {
 
     /// Reads `length` bytes, or fewer if the file ends.
     pub fn up_to(&self, start: u64, length: u64) -> Result<Vec<u8>> {
-        self.bytes(start, length.min(self.length.saturating_sub(start)))
+        self.exactly(start, length.min(self.length.saturating_sub(start)))
     }
 
     /// Counts the bytes at the start of a range that pass a test.

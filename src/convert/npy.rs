@@ -112,7 +112,7 @@ pub(super) fn open<'a>(
             .0);
     }
     // In Fortran's order the first axis runs fastest, so every row is spread over the whole file.
-    let (stored, size) = (input.bytes(bytes, spec.decoded_bytes())?, spec.element.bytes());
+    let (stored, size) = (input.exactly(bytes, spec.decoded_bytes())?, spec.element.bytes());
     let mut samples = zeroed_bytes(stored.len())?;
     let [pages, height, width, bands] =
         [spec.pages, spec.height, spec.width, spec.bands].map(|side| side as usize);

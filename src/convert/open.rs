@@ -61,7 +61,7 @@ impl<'a> Opened<'a> {
     pub(super) fn new(input: Input<'a>, is_thorough: bool, limits: &Limits) -> Result<Self> {
         let format = Format::from_content(&input.up_to(0, HEAD_BYTES)?)?;
         let inventory = &Inventory::default();
-        let file = || input.bytes(0, input.length);
+        let file = || input.exactly(0, input.length);
         let whole = |read: fn(&[u8], &Inventory, &Limits) -> Result<Image>| {
             Ok(Rows::Whole(read(&file()?, inventory, limits)?.into()))
         };

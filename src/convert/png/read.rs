@@ -149,7 +149,7 @@ fn valid_chunks(
             stream.push(place);
             continue;
         }
-        let mut content = input.bytes(place.start - 4, end - place.start + 4)?;
+        let mut content = input.exactly(place.start - 4, end - place.start + 4)?;
         let checksum = content.split_off(content.len() - 4);
         let is_intact = crc32fast::hash(&content).to_be_bytes()[..] == checksum;
         content.drain(..4);
@@ -228,7 +228,7 @@ fn check_stream(
         chunk.clone().step_by(PIECE_BYTES).map(|at| (at, (chunk.end - at).min(PIECE_BYTES as u64)))
     });
     for (at, length) in pieces {
-        let piece = file.bytes(at, length)?;
+        let piece = file.exactly(at, length)?;
         let mut input = &piece[..];
         while !inflater.is_done() && inflated <= expected_bytes + row_bytes {
             if filled == buffer.len() {

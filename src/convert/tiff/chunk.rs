@@ -171,7 +171,7 @@ pub(super) fn read<'a>(
         *stream = Some(open);
         decode(layout, NONE, data, rows, limits)?
     } else if coding.is_bare() {
-        let data = input.bytes(offset.saturating_add(skipped), wanted)?;
+        let data = input.exactly(offset.saturating_add(skipped), wanted)?;
         decode(layout, NONE, high_bit_first(data), rows, limits)?
     } else {
         // No compression makes its input this much larger, so a false length costs little.

@@ -50,10 +50,10 @@ pub(super) fn parse(
     inventory: &Inventory,
     limits: &Limits,
 ) -> Result<(Vec<Found>, Flavor)> {
-    let magic = input.bytes(0, 4)?;
+    let magic = input.exactly(0, 4)?;
     let flavor = Flavor { is_big_endian: magic[0] == b'M', is_big: magic[2..].contains(&43) };
     let size = flavor.offset_bytes();
-    let mut first = input.bytes(size as u64, size as u64)?;
+    let mut first = input.exactly(size as u64, size as u64)?;
     flavor.reorder(&mut first, size);
     inventory.claim(0..2 * size);
 
