@@ -130,7 +130,7 @@ fn an_invalid_layout_fails_the_call() {
     let floats = || Layout::new(4, 4, Channels::Rgb, Element::F32);
     let layouts = [
         (Layout::new(0, 4, Channels::Rgb, Element::U8), "each side"),
-        (Layout::new(4, 4, Channels::Stored(5), Element::U8), "1 to 4 channels"),
+        (Layout::new(4, 4, Channels::Stored(0), Element::U8), "at least one channel"),
         (bytes().row_stride(11), "a row takes 12"),
         (bytes().planar(true).plane_stride(15), "a plane takes 16"),
         (bytes().image_stride(47), "an image takes 48"),

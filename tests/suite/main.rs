@@ -33,6 +33,9 @@ mod oracle;
 #[cfg(all(unix, feature = "cli"))]
 mod outputs;
 mod random_streams;
+mod raster_oracle;
+mod rasters;
+mod reader;
 mod round_trip;
 #[cfg(feature = "dataset")]
 mod shard_damage;

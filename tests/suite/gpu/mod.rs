@@ -8,6 +8,7 @@ mod encoding;
 mod failures;
 #[cfg(feature = "dataset")]
 mod loading;
+mod rasters;
 mod recording;
 mod textures;
 

@@ -27,8 +27,9 @@ fn texture(
 }
 
 /// Reads back the texels of one layer of a mip level, with no padding between rows.
-fn read_layer(gpu: &GpuDecoder, texture: &wgpu::Texture, mip_level: u32, z: u32) -> Vec<u8> {
-    let (width, height) = (texture.width() >> mip_level, texture.height() >> mip_level);
+pub fn read_layer(gpu: &GpuDecoder, texture: &wgpu::Texture, mip_level: u32, z: u32) -> Vec<u8> {
+    let (width, height) =
+        ((texture.width() >> mip_level).max(1), (texture.height() >> mip_level).max(1));
     let row = width * texture.format().block_copy_size(None).unwrap();
     let stride = row.next_multiple_of(wgpu::COPY_BYTES_PER_ROW_ALIGNMENT);
     let bytes = read_back(gpu, (stride * height).into(), |encoder, buffer| {
@@ -137,7 +138,7 @@ fn a_texture_that_cannot_serve_is_refused() {
             Target::texture(&make(Format::Rgba8Unorm, Usage::TEXTURE_BINDING)),
             "COPY_DST or STORAGE_BINDING",
         ),
-        (Target::texture(&make(Format::Rgba8Sint, Usage::COPY_DST)), "Rgba8Sint"),
+        (Target::texture(&make(Format::Rgb10a2Unorm, Usage::COPY_DST)), "Rgb10a2Unorm"),
         (region(0, 8, Channels::Rgb), "4 U8 channels"),
         (region(1, 5, Channels::Rgba), "edge of a 4x4"),
         (region(2, 1, Channels::Rgba), "no mip level 2"),
