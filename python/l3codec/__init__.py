@@ -1,6 +1,6 @@
 """A lossless codec for images and tensors, and a training loader that decodes on the GPU."""
 
-from ._codec import decode, encode
+from ._codec import Info, decode, encode, info
 from ._dataset import Dataset, Report, pack, unpack
 from ._limits import Limits
 from ._loader import Field, Loader
@@ -12,6 +12,7 @@ __all__ = [
     "Dataset",
     "Field",
     "GpuError",
+    "Info",
     "Limits",
     "Loader",
     "Report",
@@ -20,6 +21,7 @@ __all__ = [
     "decode",
     "decompress",
     "encode",
+    "info",
     "pack",
     "tensor_names",
     "unpack",

@@ -30,10 +30,11 @@ class Field:
 
     Args:
         channels: "gray", "rgb" or "rgba" converts any image to those colours, scaled to the range of
-            `dtype`: 0 to 255, 0 to 65535, or 0 to 1 for floats. A number from 1 to 4 takes the stored values
-            unscaled, as masks and depth maps need, from images with that many channels. The number 1 gives
-            the shape [batch, height, width].
-        dtype: uint8, uint16, float16, bfloat16 or float32, as a string or as PyTorch's or NumPy's type.
+            `dtype`: 0 to 255, 0 to 65535, or 0 to 1 for floats. Signed, 32-bit and float samples have no such
+            range, so they keep their values. A number takes the stored values unscaled, as masks and depth
+            maps need, from images with that many bands. The number 1 gives the shape [batch, height, width].
+        dtype: Any integer or float type of up to 64 bits, as a string or as PyTorch's or NumPy's type. An
+            integer type must be able to hold every value of the images' type.
         mean: The number to subtract from each value, or one for each channel, as in torchvision's
             `Normalize`. It needs a float `dtype`.
         std: The number to divide by after subtracting `mean`, or one for each channel.
@@ -41,6 +42,11 @@ class Field:
             normalised. For a mask, use your loss's `ignore_index`.
         order: "chw" gives [batch, channels, height, width], and "hwc" gives [batch, height, width, channels].
             Calling `permute(0, 3, 1, 2)` on the latter gives PyTorch's `channels_last` format.
+        bands: The bands to take, counted from 0, in this order. `channels` then applies as if the images had
+            no others.
+        pages: The pages to take from images that have several. A number takes that page. A list of numbers,
+            or "all", adds an axis for the pages after that of the batch. With "all", a sample that has fewer
+            pages than another in its batch is padded.
 
     >>> image = Field("rgb", "float16", mean=[0.485, 0.456, 0.406], std=[0.229, 0.224, 0.225])
     >>> mask = Field(1, pad=255)
@@ -53,6 +59,8 @@ class Field:
     std: float | Sequence[float] | None = None
     pad: float | Sequence[float] = 0
     order: Literal["chw", "hwc"] = "chw"
+    bands: Sequence[int] | None = None
+    pages: int | Sequence[int] | Literal["all"] | None = None
 
 
 def _plain(field: Field) -> SimpleNamespace:
@@ -60,7 +68,13 @@ def _plain(field: Field) -> SimpleNamespace:
     given = {"mean": field.mean, "std": field.std, "pad": field.pad}
     numbers = {name: None if value is None else np.ravel(value).tolist() for name, value in given.items()}
     dtype = getattr(field.dtype, "__name__", str(field.dtype)).removeprefix("torch.")
-    return SimpleNamespace(channels=field.channels, dtype=dtype, order=field.order, **numbers)
+    bands = None if field.bands is None else [_count("a band", band) for band in field.bands]
+    pages: Any = field.pages
+    if pages is not None and not isinstance(pages, str):
+        pages = [_count("a page", page) for page in pages] if np.ndim(pages) else _count("pages", pages)
+    return SimpleNamespace(
+        channels=field.channels, dtype=dtype, order=field.order, bands=bands, pages=pages, **numbers
+    )
 
 
 def _guess(dataset: Dataset, name: str) -> Field | type[bytes]:
@@ -73,10 +87,14 @@ def _guess(dataset: Dataset, name: str) -> Field | type[bytes]:
     pixels = [pixel for pixel in found if pixel]
     if not pixels:
         return Field() if name == "image" or not found else bytes
-    channels, depth = map(max, zip(*pixels, strict=True))
-    if depth == 16:
-        return Field(channels, "uint16")
-    return Field("rgb" if name == "image" or channels == 3 else "rgba" if channels == 4 else channels)
+    bands, pages, dtypes = zip(*pixels, strict=True)
+    channels = max(bands)
+    taken: Literal["all"] | None = "all" if max(pages) > 1 else None
+    dtype = np.result_type(*(found.replace("bfloat16", "float32") for found in dtypes)).name
+    if dtype != "uint8" or channels > 4:
+        return Field(channels, dtype, pages=taken)
+    colors = "rgb" if name == "image" or channels == 3 else "rgba" if channels == 4 else channels
+    return Field(colors, pages=taken)
 
 
 def _count(name: str, value: Any, bits: int = 32) -> int:

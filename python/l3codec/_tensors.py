@@ -13,6 +13,7 @@ import numpy as np
 import numpy.typing as npt
 
 from . import _native
+from ._files import File, native_file
 from ._limits import Limits
 
 if TYPE_CHECKING:
@@ -169,21 +170,13 @@ def _names(archive: _native.Archive, extras: Mapping[str, Any]) -> list[str]:
     return order if sorted(order) == sorted(names) else names
 
 
-_Archived = bytes | bytearray | memoryview | str | os.PathLike[str]
-
-
 @contextlib.contextmanager
-def _opened(data: _Archived, limits: Limits | None) -> Iterator[_native.Archive]:
-    if not isinstance(data, str | os.PathLike):
-        yield _native.Archive(data if isinstance(data, bytes) else memoryview(data).tobytes(), limits)
-        return
-    try:
-        yield _native.Archive(data, limits)
-    except (_native.DataError, OSError) as error:
-        raise type(error)(f"{os.fspath(data)}: {error}") from None
+def _opened(data: File, limits: Limits | None) -> Iterator[_native.Archive]:
+    with native_file(data) as file:
+        yield _native.Archive(file, limits)
 
 
-def tensor_names(data: _Archived, *, limits: Limits | None = None) -> list[str]:
+def tensor_names(data: File, *, limits: Limits | None = None) -> list[str]:
     """Lists the tensors in an archive, given as its bytes or its path, without decoding any."""
     with _opened(data, limits) as archive:
         # If the header is damaged, the names are still known, and only their original order is lost.
@@ -193,7 +186,7 @@ def tensor_names(data: _Archived, *, limits: Limits | None = None) -> list[str]:
 
 
 def decompress(
-    data: _Archived, name: str | None = None, *, as_bytes: bool = False, limits: Limits | None = None
+    data: File, name: str | None = None, *, as_bytes: bool = False, limits: Limits | None = None
 ) -> Any:
     """Restores what `compress` or the command `l3 compress` was given. Damage raises `DataError`.
 

@@ -1,6 +1,6 @@
 //! Archives of tensors and bytes.
 
-use crate::bytes::{Bytes, copy_of};
+use crate::bytes::{Bytes, Data, copy_of};
 use crate::error::to_exception;
 use crate::limits::{Limits, cpu_decoder};
 use crate::tensor::Tensor;
@@ -10,10 +10,8 @@ use l3_codec::archive::{self, CompressOptions};
 use l3_codec::memory::MemoryFile;
 use pyo3::buffer::PyBuffer;
 use pyo3::prelude::*;
-use pyo3::pybacked::PyBackedBytes;
 use std::fs::File;
 use std::io::{self, Cursor, Read, Seek};
-use std::path::PathBuf;
 
 /// Reads a list of Python buffers as one stream, and copies only one of them at a time.
 struct Pieces {
@@ -46,12 +44,6 @@ pub fn compress(python: Python, pieces: Vec<PyBuffer<u8>>, dtype: Option<&str>) 
 
 trait Source: Read + Seek + Send + Sync {}
 impl<T: Read + Seek + Send + Sync> Source for T {}
-
-#[derive(FromPyObject)]
-enum Data {
-    Bytes(PyBackedBytes),
-    Path(PathBuf),
-}
 
 #[pyclass(module = "l3codec._native")]
 pub struct Archive(archive::Archive<Box<dyn Source>>);

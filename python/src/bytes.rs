@@ -4,7 +4,16 @@ use crate::error::to_exception;
 use l3_codec::memory;
 use pyo3::buffer::PyBuffer;
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyBytes;
+use std::path::PathBuf;
+
+/// A file, as its bytes or its path.
+#[derive(FromPyObject)]
+pub enum Data {
+    Bytes(PyBackedBytes),
+    Path(PathBuf),
+}
 
 /// This converts to Python's `bytes`. The conversion of a plain `Vec<u8>` panics if Python is out of memory.
 pub struct Bytes(pub Vec<u8>);

@@ -95,7 +95,7 @@ impl Dataset {
             for field in &fields {
                 let file = reader.read(field)?;
                 loaded.push(match reader.decode(field, &file, &limits_of(limits))? {
-                    Some(image) => Loaded::Pixels(tensor_of(image, field == color_field)?),
+                    Some(raster) => Loaded::Pixels(tensor_of(raster, field == color_field)?),
                     None => Loaded::File(Bytes(file)),
                 });
             }
@@ -103,23 +103,23 @@ impl Dataset {
         })
     }
 
-    /// Gives a file's channels and depth, or `None` if it is not an image.
+    /// Gives a file's bands, pages and sample type, or `None` if it is not an image.
     fn describe(
         &self,
         python: Python,
         sample: usize,
         field: &str,
         limits: Option<Limits>,
-    ) -> PyResult<Option<(u8, u8)>> {
-        let pixel = on_pool(python, || {
+    ) -> PyResult<Option<(u32, u32, String)>> {
+        let spec = on_pool(python, || {
             let mut reader = self.0.sample(sample);
             let file = reader.read(field)?;
             if l3_codec::is_l3(&file) {
-                return Ok(Some(l3_codec::info(&file)?.pixel_type));
+                return Ok(Some(l3_codec::info(&file)?.spec()));
             }
-            Ok(reader.decode(field, &file, &limits_of(limits))?.map(|image| image.pixel_type()))
+            Ok(reader.decode(field, &file, &limits_of(limits))?.map(|raster| raster.spec().clone()))
         })?;
-        Ok(pixel.map(|pixel| (pixel.channels(), pixel.depth())))
+        Ok(spec.map(|spec| (spec.bands, spec.pages, spec.element.to_string())))
     }
 }
 

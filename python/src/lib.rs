@@ -18,7 +18,7 @@ mod _native {
     #[pymodule_export]
     use super::{
         archive::{Archive, compress},
-        codec::{decode, encode},
+        codec::{decode, encode, info},
         dataset::{Dataset, pack, unpack},
         error::{DataError, GpuError},
         loader::Loader,

@@ -141,8 +141,8 @@ impl Loader {
         tensor: fn(T, Vec<i64>, Element) -> l3_codec::Result<Tensor>,
     ) -> l3_codec::Result<Batch> {
         let mut images = BTreeMap::new();
-        for (name, Images { data, layout, .. }) in batch.images {
-            let shape = self.fields[&name].shape(batch.samples.len(), &layout);
+        for (name, Images { data, layout, pages, .. }) in batch.images {
+            let shape = self.fields[&name].shape(batch.samples.len(), pages, &layout);
             images.insert(name, tensor(data, shape, layout.element())?);
         }
         let numbers = |Placement { x, y, width, height, flip, .. }| {

@@ -1,15 +1,22 @@
 //! Converts the arguments of `l3codec.Loader` to the library's options.
 
 use crate::limits::{Limits, limits_of};
-use l3_codec::dataset::{Fit, LoaderOptions};
+use l3_codec::dataset::{Fit, ImageField, LoaderOptions};
 use l3_codec::{Channels, Element, Layout};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 #[derive(FromPyObject)]
 enum ChannelChoice {
-    Stored(u8),
+    Stored(u16),
     Named(String),
+}
+
+#[derive(FromPyObject)]
+enum PageChoice {
+    One(u32),
+    Named(String),
+    Listed(Vec<u32>),
 }
 
 /// The attributes of an `l3codec.Field`.
@@ -21,9 +28,11 @@ pub struct Field {
     std: Option<Vec<f32>>,
     pad: Vec<f32>,
     order: String,
+    bands: Option<Vec<u32>>,
+    pages: Option<PageChoice>,
 }
 
-fn choose<T: Copy>(what: &str, name: &str, choices: &[(&str, T)]) -> PyResult<T> {
+pub fn choose<T: Copy>(what: &str, name: &str, choices: &[(&str, T)]) -> PyResult<T> {
     let found = choices.iter().find(|(known, _)| *known == name).map(|&(_, choice)| choice);
     let names = || choices.iter().map(|(known, _)| known).collect::<Vec<_>>();
     found.ok_or_else(|| {
@@ -31,28 +40,29 @@ fn choose<T: Copy>(what: &str, name: &str, choices: &[(&str, T)]) -> PyResult<T>
     })
 }
 
+/// Finds the element that NumPy gives this name.
+pub fn element_named(name: &str) -> PyResult<Element> {
+    let names = Element::ALL.map(|element| element.to_string());
+    let choices: Vec<_> = names.iter().map(String::as_str).zip(Element::ALL).collect();
+    choose("dtype", name, &choices)
+}
+
 impl Field {
     fn layout(&self, (height, width): (u32, u32)) -> PyResult<Layout> {
-        use Element::{BF16, F16, F32, U8, U16};
         let channels = match &self.channels {
-            ChannelChoice::Stored(count) => Channels::Stored(*count),
+            ChannelChoice::Stored(count) => Channels::Bands(*count),
             ChannelChoice::Named(name) => choose(
                 "channels",
                 name,
                 &[("gray", Channels::Gray), ("rgb", Channels::Rgb), ("rgba", Channels::Rgba)],
             )?,
         };
-        let elements = [
-            ("uint8", U8),
-            ("uint16", U16),
-            ("float16", F16),
-            ("bfloat16", BF16),
-            ("float32", F32),
-        ];
-        let layout = Layout::new(width, height, channels, choose("dtype", &self.dtype, &elements)?);
-        let layout = layout
+        let mut layout = Layout::new(width, height, channels, element_named(&self.dtype)?)
             .planar(choose("order", &self.order, &[("chw", true), ("hwc", false)])?)
             .pad(&self.pad);
+        if let Some(bands) = &self.bands {
+            layout = layout.bands(bands);
+        }
         Ok(match (self.mean.as_deref(), self.std.as_deref()) {
             (None, None) => layout,
             (mean, deviation) => {
@@ -61,12 +71,27 @@ impl Field {
         })
     }
 
-    /// Gives the shape of this field's tensor in a batch of this many samples.
-    pub fn shape(&self, samples: usize, layout: &Layout) -> Vec<i64> {
+    fn to_native(&self, size: (u32, u32)) -> PyResult<ImageField> {
+        let field = ImageField::new(self.layout(size)?);
+        Ok(match &self.pages {
+            None => field,
+            Some(PageChoice::One(page)) => field.pages(&[*page]),
+            Some(PageChoice::Listed(pages)) => field.pages(pages),
+            Some(PageChoice::Named(name)) => {
+                choose("pages", name, &[("all", ())]).map(|()| field.all_pages())?
+            }
+        })
+    }
+
+    /// Gives the shape of this field's tensor in a batch of this many samples, which have this many pages each.
+    pub fn shape(&self, samples: usize, pages: u32, layout: &Layout) -> Vec<i64> {
         let (width, height) = layout.size();
         let mut shape = vec![samples as i64, height.into(), width.into()];
-        if layout.channels() != Channels::Stored(1) {
-            shape.insert(if self.order == "hwc" { 3 } else { 1 }, layout.channels().count().into());
+        if layout.channels() != Channels::Bands(1) {
+            shape.insert(if self.order == "hwc" { 3 } else { 1 }, layout.channels().bands().into());
+        }
+        if matches!(self.pages, Some(PageChoice::Named(_) | PageChoice::Listed(_))) {
+            shape.insert(1, pages.into());
         }
         shape
     }
@@ -98,7 +123,7 @@ impl Settings {
     pub fn options(&self) -> PyResult<LoaderOptions> {
         let mut options = LoaderOptions::new(self.batch_size);
         for (name, field) in &self.images {
-            options = options.image(name, field.layout(self.crop.unwrap_or((1, 1)))?);
+            options = options.image_field(name, field.to_native(self.crop.unwrap_or((1, 1)))?);
         }
         for name in &self.bytes {
             options = options.bytes(name);

@@ -64,8 +64,9 @@ impl Tensor {
     /// Describes the tensor in one of DLPack's two structures, which shares the ownership of the memory.
     fn export<M: ManagedTensorBase>(&self) -> PyResult<Managed<M>> {
         let code = match self.element {
-            Element::F16 | Element::F32 => DLDataTypeCode::FLOAT,
             Element::BF16 => DLDataTypeCode::BFLOAT,
+            element if element.is_float() => DLDataTypeCode::FLOAT,
+            element if element.is_signed_integer() => DLDataTypeCode::INT,
             _ => DLDataTypeCode::UINT,
         };
         // DLPack asks for a null pointer in a tensor without elements.

@@ -9,6 +9,7 @@ from pathlib import Path
 import image_decoder
 import numpy as np
 import pytest
+import raster_decoder
 import tensor_decoder
 
 import l3codec
@@ -19,7 +20,7 @@ GOLDEN = ROOT / "tests/golden"
 
 def golden(group):
     lines = (GOLDEN / "expected.txt").read_text().splitlines()
-    found = [line.split(" ", 1) for line in lines if line.startswith(f"v1/{group}/")]
+    found = [line.split(" ", 1) for line in lines if f"/{group}/" in line.split()[0]]
     assert found, f"expected.txt lists no {group}"
     return pytest.mark.parametrize(("name", "expected"), found, ids=[name for name, _ in found])
 
@@ -36,6 +37,15 @@ def crc(data):
 def test_golden_images(name, expected):
     image = image_decoder.decode(read(name))
     assert f"{crc(image.pixels)} {image.width}x{image.height}x{image.channels}x{image.depth}" == expected
+
+
+@golden("rasters")
+def test_golden_rasters(name, expected):
+    levels = raster_decoder.decode(read(name))
+    pages, height, width, bands = levels[0].shape
+    dtype = levels[0].dtype.name.replace("void16", "bfloat16")
+    samples = b"".join(level.tobytes() for level in levels)
+    assert f"{crc(samples)} {width}x{height}x{bands}x{pages} {dtype} {len(levels)}" == expected
 
 
 @golden("arrays")
@@ -98,6 +108,7 @@ def test_the_examples_in_the_page():
     [
         ("v1/images/metadata.l3", image_decoder.decode),
         ("v1/images/paeth-gray1.l3", image_decoder.decode),
+        ("v2/rasters/tiny.l3", raster_decoder.decode),
         ("v1/arrays/u8-stored.bin", tensor_decoder.decode_array),
         ("v1/arrays/bf16-sparse.bin", tensor_decoder.decode_array),
         ("v1/archives/npy.l3z", tensor_decoder.decode_archive),
@@ -127,6 +138,15 @@ def test_fresh_images(mode, dtype, channels):
         image = image_decoder.decode(l3codec.encode(array, mode))
         assert (image.height, image.width, image.channels, image.depth) == (*shape, 8 * array.itemsize)
         assert image.pixels == array.tobytes()
+
+
+@pytest.mark.parametrize("mode", ["dense", "paeth"])
+@pytest.mark.parametrize(("dtype", "bands"), [("u1", 5), ("i1", 2), ("<i4", 1), ("<f2", 4), ("<f8", 2)])
+def test_fresh_rasters(mode, dtype, bands):
+    array = np.random.default_rng(bands).normal(60, 20, (2, 9, 20, 1)).repeat(bands, 3).astype(dtype)
+    levels = raster_decoder.decode(l3codec.encode(array, mode, overviews="nearest"))
+    assert levels[0].dtype == array.dtype and levels[0].tobytes() == array.tobytes()
+    np.testing.assert_array_equal(levels[1], array[:, :8:2, ::2])
 
 
 @pytest.mark.parametrize("dtype", ["u1", "<f2", "<f4", "<f8"])
