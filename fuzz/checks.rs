@@ -230,11 +230,16 @@ pub fn other_image(data: &[u8], _: &[Decoder]) -> bool {
         *stated = crc32fast::hash(content).to_be_bytes();
         at += length + 12;
     }
-    let Ok(convert::Imported { image, .. }) = convert::import(&file, &limits()) else {
-        return false;
-    };
-    let coded = l3_codec::encode(&image, &EncodeOptions::default().mode(Mode::Paeth)).unwrap();
-    assert!(l3_codec::decode(&coded).unwrap() == image);
+    let opened = convert::open(Cursor::new(&file), &limits());
+    let Ok(raster) = opened.and_then(convert::Opened::into_raster) else { return false };
+    let options = EncodeOptions::default().mode(Mode::Paeth);
+    let coded = l3_codec::encode_raster(&mut raster.rows(), &options).unwrap();
+    assert!(l3_codec::decode_raster(&coded).unwrap() == raster);
+    // The writer gets whatever tags and attributes the file had. It may refuse them, but must not panic.
+    let format = convert::Format::from_content(&file).unwrap();
+    if let Err(error) = convert::write_rows(&mut raster.rows(), format, Cursor::new(Vec::new())) {
+        assert!(!error.to_string().contains("library cannot handle"), "{error}");
+    }
     true
 }
 

@@ -1,9 +1,12 @@
-"""Files that Pillow and tifffile write: the loader gives their pixels, and `unpack` all that they hold."""
+"""Files that Pillow, tifffile, GDAL and OpenEXR write: the loader gives their pixels, and `unpack` all that they hold."""
 
+import tarfile
 import warnings
 
 import numpy as np
+import OpenEXR
 import pytest
+import rasterio
 import tifffile
 from conftest import picture
 from PIL import Image
@@ -39,30 +42,123 @@ def test_tiffs_of_every_layout_give_their_samples(source, compression, tile):
         np.testing.assert_array_equal(dataset[number]["image"], image)
 
 
-def test_a_tiff_is_converted_only_if_all_of_it_comes_back(source, tmp_path):
-    Image.fromarray(GRAY).save(source / "plain.tif", compression="tiff_lzw")
-    tifffile.imwrite(source / "shaped.tif", picture(0)[..., [0, 1, 2, 0]], compression="zlib")
-    Image.fromarray(GRAY).save(source / "dpi.tif", dpi=(600, 600))
-    Image.fromarray(picture(0)).save(source / "lossy.tif", compression="jpeg")
-    tifffile.imwrite(source / "size.ome.tif", GRAY, metadata={"axes": "YX", "PhysicalSizeX": 0.3})
-    tifffile.imwrite(source / "stack.tif", STACK, truncate=True)
-    tifffile.imwrite(source / "volume.tif", STACK, volumetric=True, photometric="minisblack")
-    tifffile.imwrite(source / "bayer.tif", GRAY, photometric="cfa")
-    with pytest.warns(UserWarning, match="will not load: 3; notes: 5"):
-        report = l3codec.pack(source, tmp_path / "shards")
-    assert (report.failed, report.unloadable) == ([], 3) and "its resolution" in repr(report)
+def noise(shape, dtype):
+    """Every bit pattern is as likely as any other, so floats include NaNs."""
+    size = np.dtype(dtype).itemsize
+    return np.random.default_rng(0).integers(0, 256, (*shape, size), np.uint8).view(dtype)[..., 0]
 
-    l3codec.unpack(tmp_path / "shards", tmp_path / "out")
-    changed = [
-        path.name
-        for path in source.iterdir()
-        if path.read_bytes() != (tmp_path / "out" / path.name).read_bytes()
+
+def bits(array):
+    return array.shape, array.dtype.name, array.astype(array.dtype.newbyteorder("<")).tobytes()
+
+
+def assert_all_come_back(folder, contents):
+    """Checks that `pack` converts each file, and that `contents` finds the same in what `unpack` gives."""
+    assert pack(folder).notes == []
+    l3codec.unpack(folder / "shards", folder / "out")
+    paths = list((folder / "in").iterdir())
+    with tarfile.open(next((folder / "shards").glob("*.tar"))) as shard:
+        assert sum(name.endswith(".l3") for name in shard.getnames()) == len(paths)
+    for path in paths:
+        assert contents(folder / "out" / path.name) == contents(path), path.name
+
+
+def seen_by_tifffile(path):
+    with tifffile.TiffFile(path) as file:
+        page, [series] = file.pages[0], file.series
+        colours = page.photometric, page.extrasamples, page.bitspersample, str(page.colormap)
+        levels = [bits(level.asarray()) for level in series.levels]
+        return levels, series.axes, colours, page.resolution, file.imagej_metadata, file.ome_metadata
+
+
+def test_what_tifffile_writes_comes_back(source, tmp_path):
+    planar = {"photometric": "minisblack", "planarconfig": "separate"}
+    cases = [(noise((20, 30), dtype), {"byteorder": ">"}) for dtype in ("i1", "i2", "u4", "i8", "f2", "f8")]
+    cases += [(noise((20, 30), "u2") >> (16 - n), {"bitspersample": n}) for n in (10, 12)]
+    cases += [(noise((20, 30), "u1") >> (8 - n), {"bitspersample": n}) for n in (2, 6)]
+    cases += [
+        (noise((7, 20, 30), "f4"), {"compression": name, "predictor": True, "tile": (16, 16), **planar})
+        for name in ("lzw", "zstd", "lzma")
     ]
-    assert sorted(changed) == ["plain.tif", "shaped.tif"]
-    with tifffile.TiffFile(tmp_path / "out/shaped.tif") as back:
-        assert back.is_shaped and back.pages[0].software == "tifffile.py"
-        assert back.pages[0].extrasamples == (tifffile.EXTRASAMPLE.UNASSALPHA,)
-    np.testing.assert_array_equal(tifffile.imread(tmp_path / "out/plain.tif"), GRAY)
+    cases += [
+        (GRAY > 99, {"bigtiff": True}),
+        (GRAY, {"photometric": "palette", "colormap": noise((3, 256), "u2")}),
+        (GRAY, {"photometric": "cfa"}),
+        (noise((20, 30, 4), "u1"), {"photometric": "separated"}),
+        (noise((20, 30, 4), "u2"), {"photometric": "rgb", "extrasamples": ["assocalpha"]}),
+        (STACK, {"truncate": True}),
+        (STACK, {"imagej": True, "byteorder": ">", "metadata": {"axes": "ZYX", "Labels": list("abcde")}}),
+        (STACK, {"imagej": True, "truncate": True, "resolution": (2.5, 2.5), "metadata": {"unit": "um"}}),
+    ]
+    for number, (samples, options) in enumerate(cases):
+        tifffile.imwrite(source / f"{number}.tif", samples, **options)
+    with tifffile.TiffWriter(source / "pyramid.ome.tif") as file:
+        file.write(STACK, subifds=1, tile=(16, 16), metadata={"axes": "CYX", "PhysicalSizeX": 0.3})
+        file.write(STACK[:, ::2, ::2], subfiletype=1, tile=(16, 16))
+    assert_all_come_back(tmp_path, seen_by_tifffile)
+
+
+def seen_by_gdal(path):
+    with rasterio.open(path) as file:
+        place = file.crs, file.transform, file.nodata
+        bands = file.descriptions, file.colorinterp, file.interleaving
+        return bits(file.read()), place, bands, file.tags(), file.overviews(1)
+
+
+def test_what_gdal_writes_comes_back(source, tmp_path):
+    place = {"crs": "EPSG:32633", "transform": rasterio.Affine(10, 0, 5e5, 0, -10, 4e6), "nodata": 7}
+    cases = [
+        ("u2", {}),
+        ("i2", {"interleave": "band", "compress": "lzw", "predictor": 2, "endianness": "big"}),
+        ("f4", {"tiled": True, "compress": "zstd", "predictor": 3}),
+        ("u1", {"driver": "COG", "blocksize": 128}),
+    ]
+    for number, (dtype, options) in enumerate(cases):
+        size = {"width": 270, "height": 150, "count": 3, "dtype": dtype}
+        with rasterio.open(source / f"{number}.tif", "w", **size, **place, **options) as file:
+            file.write(noise((3, 150, 270), dtype))
+            file.set_band_description(1, "near infrared")
+    assert_all_come_back(tmp_path, seen_by_gdal)
+
+
+def seen_by_openexr(path):
+    found = []
+    for part in OpenEXR.File(str(path), separate_channels=True).parts:
+        found.append({name: str(value) for name, value in part.header.items() if name != "compression"})
+        found.append({name: bits(channel.pixels) for name, channel in part.channels.items()})
+    return found
+
+
+def test_what_openexr_writes_comes_back(source, tmp_path):
+    def channels(**types):
+        return {name: np.ascontiguousarray(noise((20, 30), dtype)) for name, dtype in types.items()}
+
+    window = np.array([-5, 7], "i4"), np.array([24, 26], "i4")
+    header = {"compression": OpenEXR.PIZ_COMPRESSION, "owner": "nobody", "dataWindow": window}
+    OpenEXR.File(header, channels(R="f2", G="f2", B="f2")).write(str(source / "window.exr"))
+    OpenEXR.File({}, channels(Y="f2", Z="f4", id="u4")).write(str(source / "mixed.exr"))
+    views = [OpenEXR.Part({"view": view}, channels(Y="f4"), view) for view in ("left", "right")]
+    OpenEXR.File(views).write(str(source / "stereo.exr"))
+    assert_all_come_back(tmp_path, seen_by_openexr)
+
+
+def test_what_numpy_writes_comes_back(source, tmp_path):
+    arrays = [GRAY > 99, noise((20, 30, 1), ">i2"), noise((1, 20, 30, 3), "f8"), noise((3, 20, 30), "f2").T]
+    for number, array in enumerate(arrays):
+        np.save(source / f"{number}.npy", array)
+    assert_all_come_back(tmp_path, lambda path: bits(np.load(path)))
+
+
+def test_a_file_that_would_not_come_back_keeps_its_bytes(source, tmp_path):
+    Image.fromarray(picture(0)).save(source / "lossy.tif", compression="jpeg")
+    Image.fromarray(GRAY).save(source / "mask.gif")
+    tifffile.imwrite(source / "wavelets.tif", GRAY, compression="jpeg2000")
+    with pytest.warns(UserWarning, match="will not load: 1"):
+        report = l3codec.pack(source, tmp_path / "shards")
+    assert (report.failed, report.unloadable) == ([], 1) and "JPEG 2000" in repr(report)
+    l3codec.unpack(tmp_path / "shards", tmp_path / "out")
+    for path in source.iterdir():
+        assert path.read_bytes() == (tmp_path / "out" / path.name).read_bytes()
 
 
 def test_a_cmyk_jpeg_loads_as_it_does_in_pillow(source, tmp_path):

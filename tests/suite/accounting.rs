@@ -97,21 +97,9 @@ fn files_with_more() -> Vec<(Vec<u8>, &'static str)> {
     let mut webp = [&written(Format::WebP)[..], b"NOTE\x02\0\0\0hi"].concat();
     let length = (webp.len() as u32 - 8).to_le_bytes();
     webp[4..8].copy_from_slice(&length);
-    let planar = [
-        (258, 3, vec![8; 3]),
-        (262, 3, vec![2]),
-        (273, 4, vec![8; 3]),
-        (277, 3, vec![3]),
-        (279, 4, vec![2000; 3]),
-        (284, 3, vec![2]),
-    ];
     let mut files = vec![
-        (plane_with(&[(34735, 3, vec![1, 1, 0, 0])]), "its georeferencing"),
-        (plane_with(&[text(42113, b"0")]), "its no-data value"),
-        (plane_with(&[text(270, b"<?xml?><OME/>")]), "its OME-XML"),
-        (plane_with(&[(282, 4, vec![600]), (296, 3, vec![2])]), "its resolution"),
-        (plane_with(&[text(34682, b"[Beam]")]), "its tag 34682"),
-        (plane_with(&planar), "its layout in separate planes"),
+        (plane_with(&[(34665, 4, vec![8])]), "its EXIF and GPS tags"),
+        (plane_with(&[text(34412, b"offsets")]), "its Zeiss LSM metadata"),
         (png_with(&png_chunk(b"iDOT", &[0; 28])), "its chunk iDOT"),
         (png_with(&damaged_text), "its damaged chunk tEXt"),
         (png_with(&png_chunk(b"eXIf", b"II*\0").repeat(2)), "its second chunk eXIf"),
@@ -128,23 +116,15 @@ fn files_with_more() -> Vec<(Vec<u8>, &'static str)> {
     files
 }
 
-/// Sound files with samples that an image cannot hold, with words of their refusal.
+/// Sound files with samples that no raster would get, with words of their refusal.
 fn files_with_more_samples() -> Vec<(Vec<u8>, &'static str)> {
     let mut taller = written(Format::Png);
     let header = png_chunk(b"IHDR", &[&taller[16..23], &[10], &taller[24..29]].concat());
     taller[8..33].copy_from_slice(&header);
     vec![
         (tiff(50, 40, &plane().repeat(3), &[]), "planes that its directory does not list"),
-        (plane_with(&[text(270, b"ImageJ=1.5\nimages=5\nunit=\xb5m\n")]), "a stack"),
-        (plane_with(&[text(270, br#"{"shape": [5, 40, 50], "truncated": true}"#)]), "a stack"),
-        (plane_with(&[(33629, 4, vec![1; 5])]), "a stack"),
-        (plane_with(&[(32997, 4, vec![5])]), "a stack"),
-        (
-            plane_with(&[(32997, 4, vec![2]), (273, 4, vec![8; 2]), (279, 4, vec![2000; 2])]),
-            "a volume",
-        ),
-        (plane_with(&[(262, 3, vec![32803])]), "Bayer"),
-        (plane_with(&[(259, 3, vec![34712])]), "not supported"),
+        (plane_with(&[(259, 3, vec![34712])]), "JPEG 2000"),
+        (plane_with(&[(258, 3, vec![64]), (339, 3, vec![6])]), "complex samples"),
         (png_with(&png_chunk(b"CgBI", &[0; 4])), "CgBI"),
         (written(Format::Png).repeat(2), "a further image"),
         (jpeg().repeat(2), "a further image"),
@@ -198,6 +178,24 @@ fn pack_keeps_the_bytes_of_every_such_file_and_says_why() {
     assert_eq!(dataset::verify(tree.path("shards"), &Default::default(), go_on).unwrap().failed, 0);
     unpack(&tree, "out");
     assert_eq!(tree.contents("out"), tree.contents("in"));
+}
+
+#[test]
+fn a_stack_under_one_directory_gives_all_of_its_planes() {
+    let planes: Vec<u8> = (0..3 * 2000).map(|at| (at % 253) as u8).collect();
+    for tags in [
+        vec![text(270, b"ImageJ=1.5\nimages=3\nunit=\xb5m\n")],
+        vec![text(270, br#"{"shape": [3, 40, 50], "truncated": true}"#)],
+        vec![(33629, 4, vec![1; 3])],
+        vec![(32997, 4, vec![3]), (273, 4, vec![8, 2008, 4008]), (279, 4, vec![2000; 3])],
+    ] {
+        let file = tiff(50, 40, &planes, &tags);
+        let open = |file| convert::open(std::io::Cursor::new(file), &Default::default());
+        let raster = open(file.clone()).unwrap().into_raster().unwrap();
+        assert_eq!((raster.spec().pages, raster.samples()), (3, &planes[..]));
+        assert!(import(&file).unwrap_err().to_string().contains("several pages"));
+        assert_eq!(open(plane_with(&tags)).unwrap_err().kind(), ErrorKind::Corrupt);
+    }
 }
 
 #[test]
@@ -299,7 +297,7 @@ fn a_bitmap_stays_one_whatever_its_name() {
 #[test]
 fn packing_again_repeats_its_notes_and_replaces_the_first_releases_shards() {
     let tree = Tree::new();
-    tree.write("in/a.tif", &plane_with(&[(32997, 4, vec![5])]));
+    tree.write("in/a.tif", &plane_with(&[(259, 3, vec![34712])]));
     let pack = || {
         heard(|listener| {
             dataset::pack(tree.path("in"), tree.path("shards"), &Default::default(), listener)

@@ -165,12 +165,16 @@ fn a_tiff_keeps_a_large_profile_and_samples_that_count_from_white() {
 #[test]
 fn tiffs_that_would_be_misread_are_refused() {
     assert_refused(&tagged_tiff(Tag::ImageDescription, "ImageJ=1.5\nimages=5\n"), "several pages");
-    assert_refused(&tagged_tiff(Tag::Unknown(330), 8u32), "sub-images");
-    assert_refused(&tagged_tiff(Tag::FillOrder, 2u16), "bit order");
+    assert_refused(&tagged_tiff(Tag::Compression, 34887u16), "LERC");
     let mut twelve_bits = tagged_tiff(Tag::Artist, "");
     let entry = twelve_bits.windows(4).position(|bytes| bytes == [2, 1, 3, 0]).unwrap();
     twelve_bits[entry + 8] = 12;
-    assert_refused(&twelve_bits, "12-bit");
+    assert_refused(&twelve_bits, "maximum of 4095");
+}
+
+#[test]
+fn a_tiff_may_have_the_lowest_bit_first() {
+    assert_eq!(read(&tagged_tiff(Tag::FillOrder, 2u16)).unwrap().pixels(), [0x80, 0x40]);
 }
 
 #[test]

@@ -160,6 +160,7 @@ fn a_closed_pipe_is_no_panic() {
         ("info in/noise.l3 --json", 0),
         ("info noise.l3z", 0),
         ("pack in -o shards --field image=*.png", 0),
+        ("decode in/noise.l3 -o -", 1),
         ("verify missing", 1),
         ("decompress noise.l3z -o -", 1),
     ] {
@@ -168,6 +169,20 @@ fn a_closed_pipe_is_no_panic() {
         command.args(line.split(' ')).current_dir(&folder.0).stdout(closed()).stderr(closed());
         assert_eq!(command.status().unwrap().code(), Some(status), "{line}");
     }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn an_image_that_is_larger_than_the_memory_is_converted_both_ways() {
+    let (folder, header) = (Folder::with(&[]), b"P5 8000 10000 65535\n");
+    folder.write("a.pgm", header);
+    let file = std::fs::File::options().write(true).open(folder.0.path().join("a.pgm")).unwrap();
+    file.set_len(header.len() as u64 + 160_000_000).unwrap();
+    for line in ["encode a.pgm", "decode a.l3 -o b.tif", "encode b.tif"] {
+        let output = run_under(&folder, "ulimit -d 150000", line);
+        assert!(output.status.success(), "{line}: {output:?}");
+    }
+    assert!(folder.read("a.l3") == folder.read("b.l3"));
 }
 
 #[cfg(target_os = "linux")]

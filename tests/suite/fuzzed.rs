@@ -4,11 +4,12 @@
 mod checks;
 
 use crate::golden::{folder, golden};
+use crate::raster_oracle::random_raster;
 use crate::support::{gpu_decoder, image_from};
 use fastrand::Rng;
 use l3_codec::convert::{self, Format};
 use l3_codec::testing::cpu_levels;
-use l3_codec::{Backend, Decoder, PixelType};
+use l3_codec::{Backend, Decoder, Element, PixelType, RasterSpec};
 use std::sync::LazyLock;
 
 type Check = fn(&[u8], &[Decoder]) -> bool;
@@ -115,12 +116,13 @@ fn shards() {
 fn other_formats() {
     let image = image_from(9, 7, PixelType::RGB8, |x, y, channel| x * y + 40 * channel);
     let formats = [Format::Png, Format::Tiff, Format::WebP, Format::Bmp, Format::Pam, Format::Qoi];
-    run(
-        "other_image",
-        checks::other_image,
-        formats.map(|format| convert::write(&image, format).unwrap().bytes).into(),
-        3000,
-    );
+    let mut seeds = Vec::from(formats.map(|format| convert::write(&image, format).unwrap().bytes));
+    let floats = random_raster(&mut Rng::with_seed(1), RasterSpec::new(5, 3, 3, Element::F32));
+    for format in [Format::Tiff, Format::Exr, Format::Pfm, Format::Npy] {
+        let file = std::io::Cursor::new(seeds.push_mut(Vec::new()));
+        convert::write_rows(&mut floats.rows(), format, file).unwrap();
+    }
+    run("other_image", checks::other_image, seeds, 3000);
 }
 
 #[test]

@@ -33,6 +33,8 @@ mod oracle;
 #[cfg(all(unix, feature = "cli"))]
 mod outputs;
 mod random_streams;
+#[cfg(feature = "cli")]
+mod raster_files;
 mod raster_oracle;
 mod rasters;
 mod reader;

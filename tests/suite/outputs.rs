@@ -2,7 +2,7 @@
 
 use crate::cli::Folder;
 use crate::support::skip;
-use l3_codec::files::{Input, Outputs};
+use l3_codec::files::{Input, Outputs, RandomInput};
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::os::unix::fs::{FileExt, PermissionsExt, symlink};
@@ -107,6 +107,14 @@ fn a_source_that_changes_while_it_is_read_is_an_error() {
         let error =
             l3_codec::archive::compress(input, std::io::sink(), &Default::default()).unwrap_err();
         assert!(error.to_string().contains("changed while it was read"), "{error}");
+
+        folder.write("source", &[]);
+        let file = File::options().write(true).open(&path).unwrap();
+        file.set_len(RandomInput::HELD_BYTES + 1).unwrap();
+        let input = RandomInput::new(File::open(&path).unwrap()).unwrap();
+        input.check_unchanged().unwrap();
+        change(&file);
+        assert!(input.check_unchanged().is_err());
     }
 }
 
