@@ -86,6 +86,7 @@ def test_what_tifffile_writes_comes_back(source, tmp_path):
         (GRAY, {"photometric": "cfa"}),
         (noise((20, 30, 4), "u1"), {"photometric": "separated"}),
         (noise((20, 30, 4), "u2"), {"photometric": "rgb", "extrasamples": ["assocalpha"]}),
+        (STACK, {}),
         (STACK, {"truncate": True}),
         (STACK, {"imagej": True, "byteorder": ">", "metadata": {"axes": "ZYX", "Labels": list("abcde")}}),
         (STACK, {"imagej": True, "truncate": True, "resolution": (2.5, 2.5), "metadata": {"unit": "um"}}),
@@ -118,6 +119,8 @@ def test_what_gdal_writes_comes_back(source, tmp_path):
         with rasterio.open(source / f"{number}.tif", "w", **size, **place, **options) as file:
             file.write(noise((3, 150, 270), dtype))
             file.set_band_description(1, "near infrared")
+    with rasterio.open(source / "0.tif", "r+") as file:
+        file.build_overviews([2, 4], rasterio.enums.Resampling.average)
     assert_all_come_back(tmp_path, seen_by_gdal)
 
 

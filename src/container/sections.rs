@@ -33,10 +33,12 @@ impl Metadata {
         }
         put(b"maxv", self.max_sample.map(u32::to_le_bytes).as_ref().map(|bytes| &bytes[..]));
         put(b"tifb", self.tiff_is_big_endian.then_some(&[]));
-        for TiffTag { page, number, field_type, values } in &self.tiff_tags {
-            let page = page.unwrap_or(EVERY_PAGE).to_le_bytes();
-            let parts = [&page[..], &number.to_le_bytes(), &field_type.to_le_bytes(), values];
-            put(b"tift", Some(&parts.concat()));
+        for (section, tags) in [(b"tift", &self.tiff_tags), (b"tifo", &self.tiff_overview_tags)] {
+            for TiffTag { page, number, field_type, values } in tags {
+                let page = page.unwrap_or(EVERY_PAGE).to_le_bytes();
+                let parts = [&page[..], &number.to_le_bytes(), &field_type.to_le_bytes(), values];
+                put(section, Some(&parts.concat()));
+            }
         }
         for ExrAttribute { page, name, type_name, value } in &self.exr_attributes {
             let parts = [&page.to_le_bytes()[..], name, &[0], type_name, &[0], value];
@@ -87,6 +89,7 @@ impl Metadata {
             }
             b"tifb" => content.is_empty() && !std::mem::replace(&mut self.tiff_is_big_endian, true),
             b"tift" => tiff_tag(content).map(|tag| self.tiff_tags.push(tag)).is_some(),
+            b"tifo" => tiff_tag(content).map(|tag| self.tiff_overview_tags.push(tag)).is_some(),
             b"exra" => {
                 exr_attribute(content).map(|found| self.exr_attributes.push(found)).is_some()
             }

@@ -190,6 +190,8 @@ fn notes_on(mut left: Metadata, format: Format) -> Vec<String> {
     if let Some(maximum) = left.max_sample.take() {
         notes.push(format!("the samples are written unscaled, and {format} does not record their maximum of {maximum}"));
     }
+    // These go where the overviews go.
+    left.tiff_overview_tags.clear();
     let tags: BTreeSet<String> = left.tiff_tags.drain(..).map(|tag| tag.meaning()).collect();
     if !tags.is_empty() {
         let advice = if format == Format::Tiff { "" } else { "; TIFF keeps the tags of a TIFF" };

@@ -28,6 +28,8 @@ pub struct Metadata {
     pub max_sample: Option<u32>,
     /// The tags of a TIFF that no other field holds: georeferencing, OME-XML, the colour model and so on.
     pub tiff_tags: Vec<TiffTag>,
+    /// The tags that all of a TIFF's overviews have, and its full size lacks.
+    pub(crate) tiff_overview_tags: Vec<TiffTag>,
     /// Whether some of those tags hold bytes whose meaning depends on the TIFF being big-endian.
     pub(crate) tiff_is_big_endian: bool,
     /// The attributes of an OpenEXR file, among them the names of its channels.
@@ -58,7 +60,7 @@ impl Metadata {
         if self.max_sample == Some(0) {
             return Err("the maximum sample must be at least 1".into());
         }
-        self.tiff_tags.iter().try_for_each(TiffTag::check)?;
+        self.tiff_tags.iter().chain(&self.tiff_overview_tags).try_for_each(TiffTag::check)?;
         self.exr_attributes.iter().try_for_each(ExrAttribute::check)?;
         // Critical chunks would change what the pixels mean. PLTE is only a hint in an RGB file.
         let is_carried = |name: &[u8; 4]| {

@@ -60,6 +60,9 @@ impl Metadata {
             return Vec::new();
         }
 
+        if change.is_reshaped {
+            self.tiff_overview_tags.clear();
+        }
         let mut dropped = BTreeSet::new();
         let scales: std::collections::HashMap<_, _> = (self.tiff_tags.iter())
             .filter(|tag| tag.number == PIXEL_SCALE)

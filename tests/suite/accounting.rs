@@ -199,6 +199,14 @@ fn a_stack_under_one_directory_gives_all_of_its_planes() {
 }
 
 #[test]
+fn an_old_directory_is_no_loss_but_the_pixels_of_an_unlinked_page_are() {
+    let old = plane_with(&[text(315, b"the first author")]).split_off(8);
+    assert_eq!(import(&tiff(50, 40, &old, &[])).unwrap().left_out, [""; 0]);
+    let left_out = import(&tiff(50, 40, &[&old[..], &[9; 500]].concat(), &[])).unwrap().left_out;
+    assert!(left_out[0].contains("no part of the image"), "{left_out:?}");
+}
+
+#[test]
 fn a_tile_that_was_never_written_holds_the_no_data_value() {
     let tiles =
         [(322, 4, vec![16]), (323, 4, vec![16]), (324, 4, vec![0, 8]), (325, 4, vec![0, 256])];

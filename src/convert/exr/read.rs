@@ -21,6 +21,22 @@ fn not_supported(what: &str, advice: &str) -> Error {
     Error::unsupported(format!("OpenEXR files with {what} are not supported; {advice}"))
 }
 
+fn unknown_compression(name: &str) -> Error {
+    not_supported(&format!("{name} compression"), "`exrmetrics IN -z zip -o OUT` gives one that is")
+}
+
+/// Names a compression that is newer than the crate, which takes such a header for a damaged one.
+fn newer_compression(input: &Input) -> Option<&'static str> {
+    const ATTRIBUTE: &[u8] = b"compression\0compression\0\x01\0\0\0";
+    let head = input.up_to(0, 1 << 20).ok()?;
+    head.windows(ATTRIBUTE.len() + 1).find_map(|bytes| match bytes.strip_prefix(ATTRIBUTE)? {
+        [12] => Some("LJ2K"),
+        [13] => Some("Zstandard"),
+        [14..] => Some("an unknown"),
+        _ => None,
+    })
+}
+
 /// Gives the raster that one part would make, apart from its element.
 fn shape_of(header: &Header) -> Result<RasterSpec> {
     let channels = &header.channels.list;
@@ -35,10 +51,7 @@ fn shape_of(header: &Header) -> Result<RasterSpec> {
         return Err(not_supported("subsampled channels", advice));
     }
     if matches!(header.compression, Compression::HTJ2K32 | Compression::HTJ2K256) {
-        return Err(not_supported(
-            "HTJ2K compression",
-            "`exrmetrics IN -z zip -o OUT` gives one that is",
-        ));
+        return Err(unknown_compression("HTJ2K"));
     }
     let sides = |Vec2(width, height): Vec2<usize>| {
         [width, height].map(|side| side.try_into().unwrap_or(u32::MAX))
@@ -116,7 +129,9 @@ pub(in crate::convert) fn read(
         inventory.leave_out("attributes that are malformed");
         MetaData::read_from_buffered(input.at(0), false)
     });
-    let meta = meta.map_err(error)?;
+    let meta = meta.map_err(|cause| {
+        newer_compression(input).map_or_else(|| error(cause), unknown_compression)
+    })?;
     let spec = spec_of(&meta.headers, inventory)?;
     limits.check_raster(&spec)?;
     if meta.headers.iter().map(|header| header.chunk_count as u64).sum::<u64>() > input.length / 8 {

@@ -25,8 +25,7 @@ const LZMA: u64 = 34925;
 const ZSTANDARD: u64 = 50000;
 const WEBP: u64 = 50001;
 
-const RECOMPRESS: &str =
-    "`tiffcp -c zip IN OUT` or `gdal_translate -co COMPRESS=DEFLATE IN OUT` gives one that is";
+const RECOMPRESS: &str = "`tiffcp -c zip IN OUT` gives one that is";
 
 /// How the chunks of one directory are compressed.
 pub(super) struct Coding {
@@ -40,24 +39,34 @@ pub(super) struct Coding {
     jpeg_tables: Option<TiffTag>,
 }
 
+/// Names the compression, and a program that reads it.
 fn unknown_compression(code: u64) -> Error {
-    let name = match code {
-        2 | 32771 => "CCITT run-length",
-        3 => "CCITT Group 3",
-        6 => "old-style JPEG",
-        32766 => "NeXT",
-        32809 => "ThunderScan",
-        32909 => "PixarLog",
-        34661 => "JBIG",
-        34676 | 34677 => "SGI LogLuv",
-        33003..=33005 | 34712 => "JPEG 2000",
-        34887 => "LERC",
-        34933 => "PNG",
-        22610 | 34934 => "JPEG XR",
-        50002 | 52546 => "JPEG XL",
-        _ => return not_supported(format_args!("the compression {code}"), RECOMPRESS),
+    let (gdal, tifffile) = (
+        "`gdal_translate -co COMPRESS=DEFLATE IN OUT` gives one that is",
+        "Python's tifffile reads it with imagecodecs, and can save it with Deflate",
+    );
+    let (name, advice) = match code {
+        2 | 32771 => ("CCITT run-length", RECOMPRESS),
+        3 => ("CCITT Group 3", RECOMPRESS),
+        6 => ("old-style JPEG", "`tiff2rgba IN OUT` gives one that is"),
+        32766 => ("NeXT", RECOMPRESS),
+        32809 => ("ThunderScan", RECOMPRESS),
+        32909 => ("PixarLog", RECOMPRESS),
+        34661 => ("JBIG", RECOMPRESS),
+        34676 | 34677 => ("SGI LogLuv", gdal),
+        33003..=33005 | 34712 => ("JPEG 2000", tifffile),
+        34887 => ("LERC", gdal),
+        34933 => ("PNG", tifffile),
+        22610 | 34934 => ("JPEG XR", tifffile),
+        50002 | 52546 => ("JPEG XL", tifffile),
+        _ => {
+            return not_supported(
+                format_args!("the compression {code}"),
+                "save it again with Deflate",
+            );
+        }
     };
-    not_supported(format_args!("{name} compression"), RECOMPRESS)
+    not_supported(format_args!("{name} compression"), advice)
 }
 
 impl Coding {

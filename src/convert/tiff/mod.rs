@@ -8,6 +8,7 @@
 mod chunk;
 mod directory;
 mod layout;
+mod leftovers;
 mod pages;
 mod parse;
 mod read;

@@ -1,6 +1,8 @@
 //! Reads all directories of a TIFF into memory.
 
-use super::directory::{Decoder, Directory, Flavor, HEIGHT, SUB_DIRECTORIES, WIDTH, error};
+use super::directory::{
+    Decoder, Directory, Flavor, HEIGHT, SUB_DIRECTORIES, SUBFILE_TYPE, WIDTH, error,
+};
 use crate::convert::input::Input;
 use crate::convert::inventory::Inventory;
 use crate::convert::samples::value_of;
@@ -10,6 +12,7 @@ use crate::limits::Limits;
 use crate::memory::zeroed_bytes;
 use std::collections::{HashSet, VecDeque};
 use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
 use tiff::tags::IfdPointer;
 
 /// A directory, and whether it hangs below another one.
@@ -57,15 +60,8 @@ pub(super) fn parse(
     flavor.reorder(&mut first, size);
     inventory.claim(0..2 * size);
 
-    let mut stand_in = Directory::default();
-    stand_in.set(WIDTH, &[1]);
-    stand_in.set(HEIGHT, &[1]);
-    let mut decoder = stand_in.open_with(&[0], flavor)?;
-    let file_bytes = input.length;
-    *decoder.inner() = Box::new(ClaimingReader(input.at(0), inventory));
-    let budget = file_bytes.saturating_add(limits.metadata_bytes);
-    let mut parser = Parser { decoder, flavor, inventory, file_bytes, budget };
-
+    let budget = input.length.saturating_add(limits.metadata_bytes);
+    let mut parser = Parser::new(input, flavor, inventory, budget)?;
     let (mut found, mut seen) = (Vec::new(), HashSet::new());
     let mut waiting = VecDeque::from([(value_of(&first), false)]);
     while let Some((at, is_nested)) = waiting.pop_front() {
@@ -85,7 +81,49 @@ pub(super) fn parse(
     Ok((found, flavor))
 }
 
-impl Parser<'_> {
+/// Counts the bytes at the start of a range that are directories of images, with their values.
+pub(super) fn directories_within(range: Range<u64>, flavor: Flavor, input: &Input) -> Result<u64> {
+    // A value that lies within its entry is spent twice.
+    let (mut end, mut budget) = (range.start, (range.end - range.start).saturating_mul(2));
+    loop {
+        let at = end.next_multiple_of(2);
+        let mut head = input.up_to(at, flavor.count_bytes() as u64 + 2)?;
+        let Some((count, first_tag)) = head.split_at_mut_checked(flavor.count_bytes()) else {
+            break;
+        };
+        flavor.reorder(count, flavor.count_bytes());
+        flavor.reorder(first_tag, 2);
+        let length = flavor.link_at(value_of(count).min(u16::MAX.into()) as usize);
+        let starts_as_image = (SUBFILE_TYPE..=WIDTH).contains(&(value_of(first_tag) as u16));
+        if !starts_as_image || value_of(count) > u16::MAX.into() || at + length > range.end {
+            break;
+        }
+        let claims = Inventory::default();
+        let mut parser = Parser::new(input, flavor, &claims, budget)?;
+        if !parser.read_directory(at).is_ok_and(|(directory, _)| directory.get(HEIGHT).is_some()) {
+            break;
+        }
+        let rest = claims.unclaimed(range.end).pop().filter(|rest| rest.end == range.end);
+        (end, budget) = (rest.map_or(range.end, |rest| rest.start), parser.budget);
+    }
+    Ok(end - range.start)
+}
+
+impl<'a> Parser<'a> {
+    fn new<'file: 'a>(
+        input: &Input<'file>,
+        flavor: Flavor,
+        inventory: &'a Inventory,
+        budget: u64,
+    ) -> Result<Self> {
+        let mut stand_in = Directory::default();
+        stand_in.set(WIDTH, &[1]);
+        stand_in.set(HEIGHT, &[1]);
+        let mut decoder = stand_in.open_with(&[0], flavor)?;
+        *decoder.inner() = Box::new(ClaimingReader(input.at(0), inventory));
+        Ok(Self { decoder, flavor, inventory, file_bytes: input.length, budget })
+    }
+
     fn spend(&mut self, bytes: u64) -> Result<()> {
         let exceeded = || Error::too_large("the TIFF's tags exceed the limit on metadata");
         self.budget = self.budget.checked_sub(bytes).ok_or_else(exceeded)?;

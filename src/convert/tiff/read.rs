@@ -4,7 +4,7 @@ use super::directory::NO_DATA;
 use super::layout::Layout;
 use super::pages::{self, Level};
 use super::stream::Stream;
-use super::{chunk, parse, tags};
+use super::{chunk, leftovers, parse, tags};
 use crate::convert::input::Input;
 use crate::convert::inventory::Inventory;
 use crate::convert::rows::Rows;
@@ -15,14 +15,9 @@ use crate::limits::Limits;
 use crate::memory::zeroed_bytes;
 use std::collections::HashMap;
 
-/// A program that edits tags leaves the old directory behind the pixels. So a shorter gap there is not taken
-/// for a plane.
-const LONGEST_STALE_DIRECTORY: u64 = 1024;
 /// A chunk of more bytes than this is read in pieces, if its compression allows. Rows are then read about this
 /// many bytes at a time. A decompressor for each smaller chunk could take more memory than its samples.
 const RUN_BYTES: usize = 2 << 20;
-/// In a cloud-optimised GeoTIFF this follows the header, with the length of a text on how the file is laid out.
-const COG_MARK: &[u8] = b"GDAL_STRUCTURAL_METADATA_SIZE=";
 
 pub(in crate::convert) fn open<'a>(
     input: &Input<'a>,
@@ -41,7 +36,7 @@ pub(in crate::convert) fn open<'a>(
     }
     limits.check_raster(&spec)?;
     tags::carry(&levels, flavor, &mut spec, inventory);
-    claim_samples(&levels, 2 * flavor.offset_bytes() as u64, input, inventory)?;
+    leftovers::claim(&levels, flavor, input, inventory)?;
 
     let fill = fill_sample(&levels[0].0[0].directory.text(NO_DATA), &spec);
     let (input, limits) = (input.clone(), *limits);
@@ -55,42 +50,6 @@ pub(in crate::convert) fn open<'a>(
         held: Vec::new(),
         streams: HashMap::new(),
     })))
-}
-
-fn claim_samples(
-    levels: &[Level],
-    header_bytes: u64,
-    input: &Input,
-    inventory: &Inventory,
-) -> Result<()> {
-    let ghost = input.up_to(header_bytes, 43)?;
-    let ghost_bytes = ghost
-        .strip_prefix(COG_MARK)
-        .and_then(|rest| str::from_utf8(rest.get(..6)?).ok()?.parse::<u64>().ok());
-    let mut end = 0;
-    for part in levels.iter().flat_map(|level| &level.0) {
-        end = end.max(part.layout.claim(input, inventory)?);
-        if let Some(bytes) = ghost_bytes {
-            inventory.claim_at(header_bytes, ghost.len() as u64 + bytes);
-            part.layout.claim_frames(inventory);
-        }
-    }
-    // Whatever program wrote it, a stack under one directory has its other planes right after the first.
-    let layout = levels[0].layout();
-    for gap in inventory.unclaimed(input.length) {
-        if layout.coding.is_bare()
-            && (levels.len(), levels[0].0.len(), gap.start) == (1, 1, end)
-            && gap.end - gap.start >= layout.slice_bytes().max(LONGEST_STALE_DIRECTORY)
-            && !input.is_zeros(gap)?
-        {
-            let what = "several pages, as planes that its directory does not list,";
-            return Err(super::directory::not_supported(
-                what,
-                "`tiffcp IN OUT` keeps only the first",
-            ));
-        }
-    }
-    Ok(())
 }
 
 /// The sample that fills a chunk that was never written: GDAL's no-data value, or else 0.

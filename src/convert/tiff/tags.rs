@@ -14,8 +14,6 @@ use crate::image::{Metadata, RasterSpec, TiffTag};
 const DESCRIPTION_KEYWORD: &[u8] = b"Description\0";
 const SOFTWARE_KEYWORD: &[u8] = b"Software\0";
 
-const X_RESOLUTION: u16 = 282;
-const Y_RESOLUTION: u16 = 283;
 const RESOLUTION_UNIT: u16 = 296;
 const PAGE_NUMBER: u16 = 297;
 /// This value of `EXTRA_SAMPLES` stands for alpha that the colours are not multiplied by.
@@ -154,20 +152,7 @@ pub(super) fn carry(
         let tags = page.tags.into_values().filter(|tag| common.get(tag.number).is_none());
         own.extend(tags.map(|tag| TiffTag { page: Some(part.first_page), ..tag }));
     }
-    for part in levels[1..].iter().flat_map(|level| &level.0) {
-        let full = &levels[0].part_of(part.first_page).directory;
-        let is_lost = |tag: &TiffTag| {
-            let is_shape = tag.number == DESCRIPTION && tag.values.starts_with(b"{\"shape\"");
-            let is_made_up = is_shape
-                || says_nothing(tag)
-                || shapes_samples(tag.number)
-                || tag.number == SUBFILE_TYPE;
-            !is_made_up && full.get(tag.number) != Some(tag)
-        };
-        if portable_tags(part, spec, inventory).tags.values().any(is_lost) {
-            inventory.leave_out("the tags of its overviews");
-        }
-    }
+    spec.metadata.tiff_overview_tags = overview_tags(levels, spec, inventory);
 
     let colors_vary =
         own.iter().any(|tag| matches!(tag.number, PHOTOMETRIC | EXTRA_SAMPLES | COLOR_MAP));
@@ -184,6 +169,32 @@ pub(super) fn carry(
         spec.metadata.tiff_is_big_endian = flavor.is_big_endian && tags.iter().any(is_opaque);
         spec.metadata.tiff_tags = tags;
     }
+}
+
+/// Gives the tags that all overviews have and the full size lacks, such as GDAL's record of how they were made.
+fn overview_tags(levels: &[Level], spec: &RasterSpec, inventory: &Inventory) -> Vec<TiffTag> {
+    let mut shared = None;
+    for part in levels[1..].iter().flat_map(|level| &level.0) {
+        let full = &levels[0].part_of(part.first_page).directory;
+        let is_own = |tag: &TiffTag| {
+            let is_shape = tag.number == DESCRIPTION && tag.values.starts_with(b"{\"shape\"");
+            let is_made_up = is_shape || says_nothing(tag) || !suits_overviews(tag);
+            !is_made_up && full.get(tag.number) != Some(tag)
+        };
+        let own: Vec<_> =
+            portable_tags(part, spec, inventory).tags.into_values().filter(is_own).collect();
+        let shared = shared.get_or_insert_with(|| own.clone());
+        if *shared != own {
+            inventory.leave_out("the tags of its overviews");
+            return Vec::new();
+        }
+    }
+    shared.unwrap_or_default()
+}
+
+/// Whether overviews may have a tag that the full size lacks.
+pub(super) fn suits_overviews(tag: &TiffTag) -> bool {
+    !shapes_samples(tag.number) && tag.number != SUBFILE_TYPE && !holds_offsets(tag)
 }
 
 /// Moves a palette to the metadata's own field, and removes the tags that [`implied_colors`] gives back.

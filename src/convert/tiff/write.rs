@@ -229,6 +229,13 @@ impl Plan {
             directory.tags.retain(|&number, _| {
                 tags::shapes_samples(number) || matches!(number, 529..=532 | NO_DATA)
             });
+            let own = self
+                .spec
+                .metadata
+                .tiff_overview_tags
+                .iter()
+                .filter(|tag| tags::suits_overviews(tag));
+            own.for_each(|tag| directory.insert(tag.clone()));
             directory.set(SUBFILE_TYPE, &[REDUCED]);
         }
         let (Pixel { bands, element, bits }, (width, height)) =
