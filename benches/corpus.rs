@@ -1,8 +1,8 @@
 //! Makes the tables and the chart in docs/benchmarks.md: `L3_CORPUS=folder cargo bench [-- SECTION...]`.
 //!
-//! The sections are `kernels`, `patches`, `outputs`, `stream`, `crops`, `transfers`, `cpu`, `sizes`, `paper`,
-//! `stages` and `chart`; all run by default. `chart` writes `chart.svg` to the current folder. GPU figures
-//! need a hardware adapter, or `L3_REQUIRE_GPU=1` to take a software one.
+//! The sections are `kernels`, `patches`, `outputs`, `stream`, `crops`, `transfers`, `cpu`, `sizes`, `rasters`,
+//! `tiles`, `paper`, `stages` and `chart`; all run by default. `chart` writes `chart.svg` to the current folder.
+//! GPU figures need a hardware adapter, or `L3_REQUIRE_GPU=1` to take a software one.
 
 #[path = "../src/bin/l3/bench/mod.rs"]
 #[allow(dead_code, reason = "some of it serves only the `l3` program")]
@@ -11,10 +11,14 @@ mod bench;
 mod common;
 #[path = "support/paper.rs"]
 mod paper;
+#[path = "support/rasters.rs"]
+mod rasters;
 #[path = "../examples/support/scene.rs"]
 mod scene;
 #[path = "support/targets.rs"]
 mod targets;
+#[path = "support/tiles.rs"]
+mod tiles;
 
 use anyhow::{Context, Result};
 use bench::breakdown::STAGES;
@@ -30,16 +34,20 @@ use targets::Output;
 
 const PHOTO_BATCH: usize = 64;
 
-fn corpus_folder(name: &str) -> Result<Vec<BenchImage>> {
+/// Gives the name and the bytes of each file in a folder of the corpus.
+fn corpus_files(name: &str) -> Result<Vec<(String, Vec<u8>)>> {
     let Some(corpus) = std::env::var_os("L3_CORPUS") else { return Ok(Vec::new()) };
     let folder = PathBuf::from(corpus).join(name);
     let entries = std::fs::read_dir(&folder).with_context(|| folder.display().to_string())?;
     let mut paths = entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
     paths.sort();
-    paths
-        .into_iter()
-        .map(|path| Ok(BenchImage::from_file(std::fs::read(path)?, &Default::default())?))
-        .collect()
+    let name_of = |path: &PathBuf| path.file_name().unwrap_or_default().display().to_string();
+    paths.iter().map(|path| Ok((name_of(path), std::fs::read(path)?))).collect()
+}
+
+fn corpus_folder(name: &str) -> Result<Vec<BenchImage>> {
+    let files = corpus_files(name)?.into_iter();
+    files.map(|(_, file)| Ok(BenchImage::from_file(file, &Default::default())?)).collect()
 }
 
 /// Converts RGB8 photographs to another pixel type. An added alpha is the green channel again, and an added
@@ -282,6 +290,12 @@ fn main() -> Result<()> {
         let one_core = rayon::ThreadPoolBuilder::new().num_threads(1).build()?;
         print("photos", one_core.install(|| bench.run(None, Some(Backend::Cpu)))?);
         print("photos", bench.run(None, Some(Backend::Cpu))?);
+    }
+    if wants("rasters") {
+        rasters::run(gpu.as_ref(), corpus_files("rasters")?)?;
+    }
+    if wants("tiles") {
+        tiles::run(gpu.as_ref(), &photos[0].image)?;
     }
     if wants("paper") {
         paper::run(gpu.as_ref(), &photos)?;
