@@ -95,7 +95,8 @@ pub use on_wgpu_30::gpu as gpu30;
 pub use on_wgpu_31::gpu;
 
 pub use crate::image::{
-    BorrowedRows, Element, Image, Metadata, PixelType, Raster, RasterSpec, RowPosition, RowSource,
+    BorrowedRows, Element, ExrAttribute, Image, Metadata, PixelType, Raster, RasterSpec,
+    RowPosition, RowSource, TiffTag,
 };
 pub use container::ReadAt;
 pub use decoder::{Backend, DecodedRows, Decoder, decode, decode_raster, info, info_from_header};

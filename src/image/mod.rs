@@ -9,6 +9,7 @@ mod pixel;
 mod raster;
 mod rows;
 mod spec;
+pub(crate) mod tags;
 
 pub use buffer::Image;
 pub(crate) use buffer::{MAX_SIDE, check_depth, check_sides, image_bytes};
@@ -20,3 +21,4 @@ pub use raster::Raster;
 pub use rows::{BorrowedRows, RowPosition, RowSource};
 pub(crate) use spec::MAX_OVERVIEWS;
 pub use spec::RasterSpec;
+pub use tags::{ExrAttribute, TiffTag};
