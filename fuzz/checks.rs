@@ -7,7 +7,7 @@ use l3_codec::archive::{self, Archive, CompressOptions};
 use l3_codec::dataset::{self, UnpackOptions};
 use l3_codec::tensor::{self, DType};
 use l3_codec::testing::{self, cpu_levels};
-use l3_codec::{Decoder, EncodeOptions, Image, Limits, Mode, PixelType, convert};
+use l3_codec::{Decoder, EncodeOptions, Image, Limits, Mode, PixelType, Reader, View, convert};
 use std::io::Cursor;
 use std::ops::ControlFlow;
 
@@ -77,6 +77,51 @@ pub fn image(data: &[u8], decoders: &[Decoder]) -> bool {
         rows.flat_map(|row| &row[x as usize * size..][..width as usize * size])
             .eq(crop.unwrap().pixels())
     );
+    true
+}
+
+/// Mends the checksums of a version 2 file's head and directory, and those of as many parts as it can find.
+fn seal_raster(file: &mut [u8]) -> Option<()> {
+    let head_bytes = 32 + word(file, 20)?;
+    word(file, 44)?;
+    put_word(file, 32, file.len());
+    let checksum = crc32fast::hash(&[&file[..28], file.get(32..head_bytes)?].concat());
+    put_word(file, 28, checksum as usize);
+    let mut first_part = file.len();
+    for (number, at) in (0_u64..).zip((head_bytes..).step_by(16)) {
+        let entry = file[..first_part].get(at..at + 16)?;
+        let (start, length) = (word(entry, 0)?, word(entry, 8)?);
+        let checksum = crc32fast::hash(&[&number.to_le_bytes(), &entry[..12]].concat());
+        put_word(file, at + 12, checksum as usize);
+        let part = file.get_mut(start..start + length)?;
+        if let Some(sealed) = sealed_image(part).filter(|sealed| sealed.len() == length) {
+            part.copy_from_slice(&sealed);
+        }
+        first_part = first_part.min(start);
+    }
+    Some(())
+}
+
+/// A version 2 file. A crop through a reader must agree with the whole.
+pub fn raster(data: &[u8], decoders: &[Decoder]) -> bool {
+    let mut file = data.to_vec();
+    seal_raster(&mut file);
+    let whole = same_everywhere(decoders, |decoder| decoder.decode_raster(View::new(&file)));
+    let Ok(reader) = Reader::open(&file) else {
+        assert!(whole.is_err());
+        return false;
+    };
+    let (spec, pick) = (reader.info().spec(), crc32fast::hash(data));
+    let (x, y) = (pick % spec.width, (pick >> 16) % spec.height);
+    let (width, height) = ((spec.width - x).min(40), (spec.height - y).min(40));
+    let view = View::new(&reader).page(0).crop(x as i32, y as i32, width, height);
+    let crop = same_everywhere(decoders, |decoder| decoder.decode_raster(view));
+    let Ok(whole) = whole else { return false };
+    let size = spec.bytes_per_pixel();
+    let rows = whole.samples().chunks(spec.width as usize * size).skip(y as usize);
+    let rows =
+        rows.take(height as usize).map(|row| &row[x as usize * size..][..width as usize * size]);
+    assert!(rows.flatten().eq(crop.unwrap().samples()));
     true
 }
 

@@ -27,7 +27,8 @@ fn samples_of(file: &[u8]) -> Result<Raster> {
 fn on_threads(raster: &Raster, decode: impl Fn() -> Result<Raster> + Sync) -> Result<f64> {
     ensure!(decode()?.samples() == raster.samples(), "a raster came out wrong");
     let threads = rayon::current_num_threads();
-    let seconds = median_seconds(|| (0..threads).into_par_iter().try_for_each(|_| decode().map(drop)))?;
+    let seconds =
+        median_seconds(|| (0..threads).into_par_iter().try_for_each(|_| decode().map(drop)))?;
     Ok((threads * raster.samples().len()) as f64 / seconds / 1e9)
 }
 

@@ -68,9 +68,15 @@ fn decode(gpu: Option<&GpuDecoder>, views: &[View<&Reader>]) -> Result<(f64, Vec
 }
 
 /// Decodes a batch of tiles from random places, checks them, and gives the seconds that they took.
-fn time_batch(gpu: Option<&GpuDecoder>, reader: &Reader, photo: &Image, seed: usize) -> Result<f64> {
+fn time_batch(
+    gpu: Option<&GpuDecoder>,
+    reader: &Reader,
+    photo: &Image,
+    seed: usize,
+) -> Result<f64> {
     let (mut random, across) = (fastrand::Rng::with_seed(seed as u64), reader.info().width / TILE);
-    let corners: Vec<_> = (0..TILES).map(|_| [(); 2].map(|()| TILE * random.u32(..across))).collect();
+    let corners: Vec<_> =
+        (0..TILES).map(|_| [(); 2].map(|()| TILE * random.u32(..across))).collect();
     let view = |&[x, y]: &[u32; 2]| View::new(reader).crop(x as i32, y as i32, TILE, TILE);
     let (seconds, pixels) = decode(gpu, &Vec::from_iter(corners.iter().map(view)))?;
     let mut expected = vec![0; 3 * TILE as usize];

@@ -173,7 +173,8 @@ struct App {
 
 impl winit::application::ApplicationHandler for App {
     fn resumed(&mut self, events: &ActiveEventLoop) {
-        self.outcome = Viewer::new(events, &self.frames[0]).map(|viewer| self.viewer = Some(viewer));
+        self.outcome =
+            Viewer::new(events, &self.frames[0]).map(|viewer| self.viewer = Some(viewer));
     }
 
     fn window_event(&mut self, events: &ActiveEventLoop, _: WindowId, event: WindowEvent) {

@@ -112,7 +112,12 @@ impl Screen {
     }
 
     /// Decodes a region and draws it. It gives no status if the window cannot be drawn on just now.
-    pub fn draw(&mut self, picture: &Picture, page: u32, region: &Region) -> Result<Option<Status>> {
+    pub fn draw(
+        &mut self,
+        picture: &Picture,
+        page: u32,
+        region: &Region,
+    ) -> Result<Option<Status>> {
         let (device, size) = (self.decoder.device().clone(), self.size().map(|side| side as u32));
         if size != [self.config.width, self.config.height] {
             [self.config.width, self.config.height] = size;
@@ -127,7 +132,8 @@ impl Screen {
 
         let ([x, y], [width, height]) = (region.corner, region.size);
         let texture = self.texture_for(region.size, picture.element);
-        let target = Target::texture_region(texture.as_image_copy(), &picture.layout(width, height))?;
+        let target =
+            Target::texture_region(texture.as_image_copy(), &picture.layout(width, height))?;
         let view = View::new(&picture.reader).page(page).level(region.level);
         let views = [view.crop(x as i32, y as i32, width, height)];
         let mut encoder = device.create_command_encoder(&Default::default());
@@ -154,14 +160,16 @@ impl Screen {
             contents: bytemuck::cast_slice(&numbers),
             usage: wgpu::BufferUsages::UNIFORM,
         });
-        let [texture, frame] = [texture, frame].map(|texture| texture.create_view(&Default::default()));
+        let [texture, frame] =
+            [texture, frame].map(|texture| texture.create_view(&Default::default()));
         let resources = [
             wgpu::BindingResource::TextureView(&texture),
             wgpu::BindingResource::Sampler(&self.sampler),
             placement.as_entire_binding(),
         ];
-        let entries =
-            (0..).zip(resources).map(|(binding, resource)| wgpu::BindGroupEntry { binding, resource });
+        let entries = (0..)
+            .zip(resources)
+            .map(|(binding, resource)| wgpu::BindGroupEntry { binding, resource });
         let bindings = device.create_bind_group(&wgpu::BindGroupDescriptor {
             label: None,
             layout: &self.pipeline.get_bind_group_layout(0),

@@ -3,7 +3,7 @@
 use crate::convert::{self, Format};
 use crate::decoder::{Backend, Decoder};
 use crate::error::{Error, Result};
-use crate::image::{Image, Raster};
+use crate::image::Raster;
 use crate::layout::View;
 use crate::limits::Limits;
 use crate::magic::is_l3;
@@ -16,20 +16,7 @@ pub(super) fn format_of(file: &[u8]) -> Result<Format> {
     })
 }
 
-/// Decodes a file that should be an image, in any format, to the pixels that a loader would give.
-pub(super) fn load_image(file: &[u8], limits: &Limits) -> Result<Image> {
-    if is_l3(file) {
-        return decode_l3(file, limits);
-    }
-    format_of(file).and_then(|_| convert::read_to_load(file, limits))
-}
-
-/// Decodes an L3 or `LLL.` file on the CPU.
-pub(super) fn decode_l3(file: &[u8], limits: &Limits) -> Result<Image> {
-    cpu_decoder(limits)?.decode(file)
-}
-
-/// Does what [`load_image`] does, for a raster of any kind. It gives all pages and overviews.
+/// Decodes all pages and overviews of a file that should be an image, in any format, as a loader would give them.
 pub(super) fn load_raster(file: &[u8], limits: &Limits) -> Result<Raster> {
     if is_l3(file) {
         return cpu_decoder(limits)?.decode_raster(View::new(file));

@@ -45,6 +45,7 @@ mod storage;
 
 pub use loader::batch::{Batch, Images};
 pub use loader::epochs::{Loader, State};
+pub use loader::field::ImageField;
 pub use loader::options::{Fit, LoaderOptions};
 pub use loader::placement::Placement;
 pub use loader::samples::Dataset;

@@ -2,7 +2,7 @@
 
 use super::gpu::{GpuDecoder, ResidentImage, Status, Target};
 use super::wgpu::{self, BufferUsages as Usage};
-use crate::dataset::loader::engine::{DecodedField, Engine, FieldRequest};
+use crate::dataset::loader::engine::{DecodedField, Engine, Extent, FieldRequest};
 use crate::dataset::loader::epochs::Loader;
 use crate::dataset::loader::options::LoaderOptions;
 use crate::dataset::loader::resident;
@@ -82,9 +82,9 @@ where
     A: Fn(u64) -> Allocated<B> + Send + Sync,
     B: Borrow<wgpu::Buffer>,
 {
-    fn resident_size(&self, sample: usize, image: usize) -> Option<Result<(u32, u32)>> {
+    fn resident_extent(&self, sample: usize, image: usize) -> Option<Result<Extent>> {
         let image = self.resident.get(image)?[sample].as_ref().map_err(Error::clone);
-        Some(image.map(|image| (image.info().width, image.info().height)))
+        Some(image.map(|image| Extent::of(image.info())))
     }
 
     fn persistent_pool(&self) -> Option<Arc<ThreadPool>> {
@@ -93,7 +93,7 @@ where
 
     fn decode(&self, pool: &ThreadPool, fields: &[FieldRequest]) -> Result<Vec<DecodedField<B>>> {
         let (mut buffers, mut targets) = (Vec::new(), Vec::new());
-        for FieldRequest { views, layout } in fields {
+        for FieldRequest { views, layout, .. } in fields {
             let bytes = layout.bytes_for(views.len())?.max(1).next_multiple_of(4);
             let buffer =
                 (self.allocate)(bytes).map_err(|error| Error::new(ErrorKind::Gpu, error))?;

@@ -66,6 +66,7 @@ fn findings_are_replayed() {
             "image" => checks::image,
             "lll" => checks::lll,
             "other_image" => checks::other_image,
+            "raster" => checks::raster,
             "round_trip" => checks::round_trip,
             "shard" => checks::shard,
             "shard_index" => checks::shard_index,
@@ -91,6 +92,11 @@ fn in_shard_set(name: &str) -> Vec<Vec<u8>> {
 fn images() {
     run("image", checks::image, files("/images/"), 1500);
     run("lll", checks::lll, files("/lll/"), 200);
+}
+
+#[test]
+fn rasters() {
+    run("raster", checks::raster, files("/rasters/"), 500);
 }
 
 #[test]

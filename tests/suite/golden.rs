@@ -49,6 +49,21 @@ fn images_decode_exactly_on_every_backend() {
 }
 
 #[test]
+fn rasters_decode_exactly_on_every_backend() {
+    for (name, file, expected) in golden("/rasters/") {
+        for decoder in decoders() {
+            let raster = decoder.decode_raster(l3_codec::View::new(&file)).unwrap();
+            let l3_codec::RasterSpec { width, height, bands, pages, element, .. } = raster.spec();
+            let (checksum, levels) =
+                (crc32fast::hash(raster.samples()), raster.spec().levels().count());
+            let found =
+                format!("{checksum:08x} {width}x{height}x{bands}x{pages} {element} {levels}");
+            assert_eq!(found, expected, "{name} on {decoder}");
+        }
+    }
+}
+
+#[test]
 fn every_metadata_section_is_read() {
     let metadata = |name: &str| l3_codec::info(&golden(name)[0].1).unwrap().metadata;
     let (indexed, color) = (metadata("v1/images/palette"), metadata("v1/images/metadata"));

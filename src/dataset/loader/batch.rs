@@ -25,8 +25,10 @@ pub struct Batch<T> {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Images<T> {
-    /// The pixels, with one slot for each sample, starting at byte 0.
+    /// The pixels, with `pages` slots for each sample, starting at byte 0.
     pub data: T,
     /// The size of the slots, and the order of their pixels and channels.
     pub layout: Layout,
+    /// The number of slots that a sample has. It is 1 unless the [field](crate::dataset::ImageField) takes more pages.
+    pub pages: u32,
 }

@@ -66,12 +66,13 @@ impl<'a, T> BatchBuilder<'a, T> {
             let requests: Vec<_> =
                 (0..images.len()).map(|image| self.request(image, &placements)).collect();
             let decoded = self.engine.decode(self.pool, &requests)?;
-            let layouts = requests.into_iter().map(|request| request.layout).collect();
+            let shapes: Vec<_> =
+                requests.into_iter().map(|request| (request.layout, request.pages)).collect();
             let count = self.samples.len();
-            self.drop_undecodable(&decoded)?;
+            self.drop_undecodable(&decoded, &shapes)?;
             // If a sample was dropped, the others are decoded again to close the gap.
             if self.samples.len() == count {
-                return Ok(self.finish(placements, decoded, layouts, spares));
+                return Ok(self.finish(placements, decoded, shapes, spares));
             }
         }
     }
@@ -92,15 +93,17 @@ impl<'a, T> BatchBuilder<'a, T> {
         let Self { selection, engine, pool, .. } = *self;
         let buffers: Vec<_> = samples.iter().map(|_| spares.pop().unwrap_or_default()).collect();
         let read = |(&sample, buffers)| {
-            selection.read_sample(sample, buffers, |image| engine.resident_size(sample, image))
+            selection.read_sample(sample, buffers, |image| engine.resident_extent(sample, image))
         };
         let results: Vec<_> = pool.install(|| samples.par_iter().zip(buffers).map(read).collect());
         results.into_iter().try_for_each(|result| self.admit(result))
     }
 
     fn place(&self, epoch: u64) -> Vec<Placement> {
-        let place = |files: &SampleFiles| match files.sizes.first() {
-            Some(&size) => Placement::choose(&self.selection.options, epoch, files.sample, size),
+        let place = |files: &SampleFiles| match files.extents.first() {
+            Some(first) => {
+                Placement::choose(&self.selection.options, epoch, files.sample, first.size)
+            }
             None => Placement::default(),
         };
         self.samples.iter().map(place).collect()
@@ -108,30 +111,46 @@ impl<'a, T> BatchBuilder<'a, T> {
 
     fn request(&self, image: usize, placements: &[Placement]) -> FieldRequest<'_> {
         let options = &self.selection.options;
-        let layout = &options.images[image].1;
+        let field = &options.images[image].1;
         let is_cropped = options.fit != Fit::Largest;
+        let (mut largest, mut pages) = ((1, 1), 1);
+        for extent in self.samples.iter().map(|files| files.extents[image]) {
+            largest = (extent.size.0.max(largest.0), extent.size.1.max(largest.1));
+            pages =
+                pages.max(field.slots_for(extent.pages).expect("it was checked when it was read"));
+        }
         let mut views = Vec::new();
-        let mut largest = (1, 1);
         for (files, at) in self.samples.iter().zip(placements) {
-            let view = View::new(SampleImage { sample: files.sample, file: &files.images[image] })
-                .flip(at.flip);
-            views.push(if is_cropped { view.crop(at.x, at.y, at.width, at.height) } else { view });
-            let (width, height) = files.sizes[image];
-            largest = (width.max(largest.0), height.max(largest.1));
+            let whole = View::new(SampleImage { sample: files.sample, file: &files.images[image] });
+            let view = if is_cropped { whole.crop(at.x, at.y, at.width, at.height) } else { whole };
+            for page in (0..pages).map(|slot| field.page_in(slot)) {
+                // A crop that misses the image fills its slot with padding.
+                views.push(if page < files.extents[image].pages {
+                    view.page(page).flip(at.flip)
+                } else {
+                    whole.page(0).crop(-1, -1, 1, 1)
+                });
+            }
         }
-        FieldRequest {
-            views,
-            layout: layout.packed(if is_cropped { layout.size() } else { largest }),
-        }
+        let size = if is_cropped { field.layout.size() } else { largest };
+        FieldRequest { views, pages, layout: field.layout.packed(size) }
     }
 
-    fn drop_undecodable(&mut self, decoded: &[DecodedField<T>]) -> Result<()> {
+    fn drop_undecodable(
+        &mut self,
+        decoded: &[DecodedField<T>],
+        shapes: &[(Layout, u32)],
+    ) -> Result<()> {
         let Selection { dataset, images, .. } = self.selection;
-        for (slot, files) in mem::take(&mut self.samples).into_iter().enumerate() {
-            let result = decoded.iter().zip(images).try_for_each(|((_, results), &field)| {
-                results[slot].clone().map_err(|error| dataset.name_file(files.sample, field, error))
-            });
-            self.admit(result.map(|()| files))?;
+        for (number, files) in mem::take(&mut self.samples).into_iter().enumerate() {
+            let mut outcome = Ok(());
+            for (((_, results), &(_, pages)), &field) in decoded.iter().zip(shapes).zip(images) {
+                for result in &results[number * pages as usize..][..pages as usize] {
+                    let named = |error| dataset.name_file(files.sample, field, error);
+                    outcome = outcome.and_then(|()| result.clone().map_err(named));
+                }
+            }
+            self.admit(outcome.map(|()| files))?;
         }
         Ok(())
     }
@@ -140,13 +159,15 @@ impl<'a, T> BatchBuilder<'a, T> {
         mut self,
         placements: Vec<Placement>,
         decoded: Vec<DecodedField<T>>,
-        layouts: Vec<Layout>,
+        shapes: Vec<(Layout, u32)>,
         spares: &mut SpareBuffers,
     ) -> Batch<T> {
         let options = &self.selection.options;
         let mut images = BTreeMap::new();
-        for (((name, _), (data, _)), layout) in options.images.iter().zip(decoded).zip(layouts) {
-            images.insert(name.clone(), Images { data, layout });
+        for (((name, _), (data, _)), (layout, pages)) in
+            options.images.iter().zip(decoded).zip(shapes)
+        {
+            images.insert(name.clone(), Images { data, layout, pages });
         }
         let mut bytes = BTreeMap::new();
         for (field, name) in options.bytes.iter().enumerate() {

@@ -2,13 +2,28 @@
 
 use crate::decoder::Decoder;
 use crate::error::Result;
+use crate::info::Info;
 use crate::layout::{Layout, View};
 use crate::memory::zeroed_bytes;
 use rayon::ThreadPool;
 use rayon::prelude::*;
 use std::sync::Arc;
 
+/// The width and height of an image in pixels, and its number of pages.
+#[derive(Clone, Copy)]
+pub(crate) struct Extent {
+    pub size: (u32, u32),
+    pub pages: u32,
+}
+
+impl Extent {
+    pub fn of(info: &Info) -> Self {
+        Self { size: (info.width, info.height), pages: info.pages }
+    }
+}
+
 /// One image of a sample, as an L3 file.
+#[derive(Clone, Copy)]
 pub(crate) struct SampleImage<'a> {
     pub sample: usize,
     /// This is empty if the image is resident in the engine.
@@ -23,7 +38,9 @@ impl AsRef<[u8]> for SampleImage<'_> {
 
 /// One image field of a batch, to be decoded.
 pub(crate) struct FieldRequest<'a> {
+    /// Each sample has `pages` views, one after another.
     pub views: Vec<View<SampleImage<'a>>>,
+    pub pages: u32,
     pub layout: Layout,
 }
 
@@ -32,9 +49,9 @@ pub(crate) type DecodedField<T> = (T, Vec<Result<()>>);
 
 /// Decodes the fields of a batch into a `T` each. It displays as the device that it uses.
 pub(crate) trait Engine<T>: Send + Sync + std::fmt::Display {
-    /// Gives the width and height of a resident image, or the error that kept it from being uploaded. `None`
+    /// Gives the extent of a resident image, or the error that kept it from being uploaded. `None`
     /// means that the image is not resident, so its file must be read.
-    fn resident_size(&self, _sample: usize, _image: usize) -> Option<Result<(u32, u32)>> {
+    fn resident_extent(&self, _sample: usize, _image: usize) -> Option<Result<Extent>> {
         None
     }
 
@@ -53,7 +70,7 @@ impl Engine<Vec<u8>> for Decoder {
         pool: &ThreadPool,
         fields: &[FieldRequest],
     ) -> Result<Vec<DecodedField<Vec<u8>>>> {
-        let decode = |FieldRequest { views, layout }: &FieldRequest| {
+        let decode = |FieldRequest { views, layout, .. }: &FieldRequest| {
             let mut output =
                 zeroed_bytes(layout.bytes_for(views.len())?.try_into().unwrap_or(usize::MAX))?;
             self.decode_batch_into(views, layout, &mut output).map(|results| (output, results))

@@ -8,6 +8,7 @@ mod builder;
 mod depths;
 pub(crate) mod engine;
 pub(crate) mod epochs;
+pub(super) mod field;
 pub(crate) mod options;
 mod order;
 pub(super) mod placement;

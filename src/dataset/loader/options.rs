@@ -1,5 +1,6 @@
 //! The options of a loader.
 
+use super::field::ImageField;
 use crate::layout::Layout;
 use crate::limits::Limits;
 
@@ -21,7 +22,7 @@ pub enum Fit {
 #[derive(Clone, Debug)]
 pub struct LoaderOptions {
     pub(super) batch_size: usize,
-    pub(super) images: Vec<(String, Layout)>,
+    pub(super) images: Vec<(String, ImageField)>,
     pub(super) bytes: Vec<String>,
     pub(super) fit: Fit,
     pub(super) same_size: bool,
@@ -65,8 +66,14 @@ impl LoaderOptions {
     ///
     /// An image that is not an L3 file, such as a JPEG, is first decoded on the CPU by its own codec.
     #[must_use]
-    pub fn image(mut self, field: &str, layout: Layout) -> Self {
-        self.images.push((field.into(), layout));
+    pub fn image(self, field: &str, layout: Layout) -> Self {
+        self.image_field(field, ImageField::new(layout))
+    }
+
+    /// Does what [`Self::image`] does, for a field that needs more settings than its layout.
+    #[must_use]
+    pub fn image_field(mut self, field: &str, settings: ImageField) -> Self {
+        self.images.push((field.into(), settings));
         self
     }
 

@@ -32,7 +32,7 @@ impl Placement {
         let mut random = SplitMix64::of(&[options.seed, epoch, sample as u64]);
         let flip = random.below(2) == 1 && options.flip;
         let (width, height) =
-            if options.fit == Fit::Largest { image } else { options.images[0].1.size() };
+            if options.fit == Fit::Largest { image } else { options.images[0].1.layout.size() };
         // The margin is negative where the image is smaller than the crop.
         let mut start = |margin: i32| match options.fit {
             Fit::RandomCrop => {

@@ -1,6 +1,6 @@
 //! An open dataset, and reading its samples.
 
-use crate::dataset::images::load_image;
+use crate::dataset::images::load_raster;
 use crate::dataset::pack::staging::is_packed;
 use crate::dataset::shard::entry::EntryReader;
 use crate::dataset::shard::index::Index;
@@ -10,7 +10,7 @@ use crate::dataset::storage::fields::{self, Fields};
 use crate::dataset::storage::local::LocalFolder;
 use crate::dataset::storage::ranged::{OpenFile, Storage, io_error_at};
 use crate::error::{Error, ErrorKind, Result};
-use crate::image::Image;
+use crate::image::Raster;
 use crate::limits::Limits;
 use crate::magic::FileKind;
 use crate::{convert, files};
@@ -185,15 +185,15 @@ impl SampleReader<'_> {
 
     /// Decodes a `file` that [`Self::read`] gave, or gives `None` if it is not an image. It fails for a file
     /// that has the name or the first bytes of an image, and does not decode.
-    pub fn decode(&mut self, field: &str, file: &[u8], limits: &Limits) -> Result<Option<Image>> {
+    pub fn decode(&mut self, field: &str, file: &[u8], limits: &Limits) -> Result<Option<Raster>> {
         let Self { dataset, sample, .. } = *self;
         let field = self.field_number(field)?;
         let mut decode = || {
             if files::starts_as_image(file) || self.is_named_as_image(field)? {
-                return load_image(file, limits).map(Some);
+                return load_raster(file, limits).map(Some);
             }
             // Many text files start as a BMP or a Netpbm file does, so a failure here means "not an image".
-            Ok(convert::read(file, limits).ok())
+            Ok(convert::read(file, limits).ok().map(Raster::from))
         };
         decode().map_err(|error| dataset.name_file(sample, field, error))
     }

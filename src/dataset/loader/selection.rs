@@ -1,11 +1,14 @@
 //! The fields that a loader takes from a dataset, and reading them.
 
 use super::depths::DepthWatch;
+use super::engine::Extent;
+use super::field::{ImageField, Pages};
 use super::options::{Fit, LoaderOptions};
 use super::samples::{Checksum, Dataset, SampleReader};
 use crate::codec::lll;
-use crate::encoder::encode;
+use crate::encoder::encode_raster;
 use crate::error::{Error, Result};
+use crate::image::RasterSpec;
 use crate::magic::FileKind;
 use crate::mode::Mode;
 use crate::options::EncodeOptions;
@@ -26,8 +29,7 @@ pub(crate) struct Selection {
 pub(super) struct SampleFiles {
     pub sample: usize,
     pub images: Vec<Vec<u8>>,
-    /// The width and height of each image.
-    pub sizes: Vec<(u32, u32)>,
+    pub extents: Vec<Extent>,
     pub bytes: Vec<Vec<u8>>,
 }
 
@@ -60,10 +62,15 @@ impl Selection {
         if (1..names.len()).any(|at| names[..at].contains(&names[at])) {
             return Err(Error::invalid("a field is given twice"));
         }
-        if is_cropped && images.iter().any(|(_, layout)| layout.size() != images[0].1.size()) {
+        if is_cropped
+            && images.iter().any(|(_, field)| field.layout.size() != images[0].1.layout.size())
+        {
             return Err(Error::invalid("the layouts share one crop, so they need the same size"));
         }
-        for (name, layout) in images {
+        for (name, ImageField { layout, pages }) in images {
+            if *pages == Pages::Listed(Vec::new()) {
+                return Err(Error::invalid(format!("{name}: `pages` names no page")));
+            }
             let size = if is_cropped { layout.size() } else { (1, 1) };
             layout.packed(size).shape().map_err(|error| error.within(name))?;
         }
@@ -73,23 +80,23 @@ impl Selection {
         Ok(Self { dataset, depths: DepthWatch::new(numbers.len()), options, images: numbers })
     }
 
-    /// Reads a sample, reusing the memory of `images`. An image is not read if `resident_size` gives its size.
+    /// Reads a sample, reusing the memory of `images`. An image is not read if `resident_extent` gives its extent.
     pub(super) fn read_sample(
         &self,
         sample: usize,
         mut images: Vec<Vec<u8>>,
-        resident_size: impl Fn(usize) -> Option<Result<(u32, u32)>>,
+        resident_extent: impl Fn(usize) -> Option<Result<Extent>>,
     ) -> Result<SampleFiles> {
         let Self { dataset, options, .. } = self;
         let mut reader = dataset.sample(sample);
         images.resize(self.images.len(), Vec::new());
-        let mut sizes = Vec::new();
+        let mut extents = Vec::<Extent>::new();
         for (image, file) in images.iter_mut().enumerate() {
             let name_file = |error| dataset.name_file(sample, self.images[image], error);
-            let size =
-                resident_size(image).unwrap_or_else(|| self.read_image(&mut reader, image, file));
-            sizes.push(size.map_err(name_file)?);
-            let (first, size) = (sizes[0], sizes[image]);
+            let extent =
+                resident_extent(image).unwrap_or_else(|| self.read_image(&mut reader, image, file));
+            extents.push(extent.map_err(name_file)?);
+            let (first, size) = (extents[0].size, extents[image].size);
             if options.same_size && size != first {
                 return Err(name_file(Error::invalid(format!(
                     "it is {}x{} and its {} is {}x{}; if that is meant, turn off `same_size`",
@@ -98,29 +105,38 @@ impl Selection {
             }
         }
         let bytes = options.bytes.iter().map(|field| reader.read(field)).collect::<Result<_>>()?;
-        Ok(SampleFiles { sample, images, sizes, bytes })
+        Ok(SampleFiles { sample, images, extents, bytes })
     }
 
-    /// Replaces `file` with one of a sample's images as an L3 file, and gives its width and height. An image
+    /// Replaces `file` with one of a sample's images as an L3 file, and gives its extent. An image
     /// in another format is converted, so that the engines need to know only one.
     pub(super) fn read_image(
         &self,
         reader: &mut SampleReader,
         image: usize,
         file: &mut Vec<u8>,
-    ) -> Result<(u32, u32)> {
-        let limits = &self.options.limits;
+    ) -> Result<Extent> {
+        let (limits, field) = (&self.options.limits, &self.options.images[image].1);
         reader.read_into(self.images[image], file, Checksum::UnlessL3)?;
         let foreign = match FileKind::of(file) {
             Some(FileKind::Image) => None,
-            Some(FileKind::Lll) => Some(lll::decode(file, limits)?),
-            _ => Some(convert::read_to_load(file, limits)?),
+            Some(FileKind::Lll) => Some(lll::decode(file, limits)?.into()),
+            _ => Some(convert::raster_to_load(file, limits)?),
         };
-        if let Some(image) = foreign {
-            *file = encode(&image, &EncodeOptions::default().mode(Mode::Paeth))?;
+        if let Some(raster) = foreign {
+            *file = encode_raster(&mut raster.rows(), &EncodeOptions::default().mode(Mode::Paeth))?;
         }
         let info = decoder::info_within(file, limits)?;
-        self.depths.check(&self.options, image, info.pixel_type.depth(), file)?;
-        Ok((info.width, info.height))
+        let (spec, pages) = (info.spec(), field.slots_for(info.pages)?);
+        // The batch is allocated before its decoder checks the limits. One slot of the caller's size is always allowed.
+        let is_cropped = self.options.fit != Fit::Largest;
+        if !is_cropped || pages > 1 {
+            let (width, height) = if is_cropped { field.layout.size() } else { spec.size_of(0) };
+            let bands = spec.bands.min(field.layout.channels().bands().into());
+            let taken = RasterSpec::new(width, height, bands, spec.element);
+            limits.check_raster(&RasterSpec { pages, ..taken })?;
+        }
+        self.depths.check(&self.options, image, &spec, file)?;
+        Ok(Extent::of(&info))
     }
 }
