@@ -52,12 +52,8 @@ pub fn read(file: &[u8], limits: &Limits) -> Result<Image> {
     }
 }
 
-/// Reads an image as a loader takes it: like [`read`], but a CMYK JPEG gives RGB, as it does in Pillow.
-pub(crate) fn read_to_load(file: &[u8], limits: &Limits) -> Result<Image> {
-    into_image(open_quickly(file, limits)?)
-}
-
-/// Like [`read_to_load`], for any raster.
+/// Reads a raster as a loader takes it. Unlike [`open`], it ignores further samples in the file, and a CMYK JPEG
+/// gives RGB, as it does in Pillow.
 pub(crate) fn raster_to_load(file: &[u8], limits: &Limits) -> Result<Raster> {
     open_quickly(file, limits)?.into_raster()
 }

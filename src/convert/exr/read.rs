@@ -32,7 +32,7 @@ fn newer_compression(input: &Input) -> Option<&'static str> {
     head.windows(ATTRIBUTE.len() + 1).find_map(|bytes| match bytes.strip_prefix(ATTRIBUTE)? {
         [12] => Some("LJ2K"),
         [13] => Some("Zstandard"),
-        [14..] => Some("an unknown"),
+        [14..=255] => Some("an unknown"),
         _ => None,
     })
 }
