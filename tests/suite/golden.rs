@@ -4,7 +4,7 @@
 //! and what that was. Never change or remove one: a new version adds its own folder.
 
 use crate::support::decoders;
-use l3_codec::{Image, tensor};
+use l3_codec::{ExrAttribute, Image, TiffTag, tensor};
 use std::path::PathBuf;
 
 pub fn folder() -> PathBuf {
@@ -76,6 +76,14 @@ fn every_metadata_section_is_read() {
     );
     assert_eq!((color.gamma, color.srgb_intent), (Some(45455), Some(1)));
     assert_eq!(color.png_chunks, [(*b"tEXt", b"a\0b".into()), (*b"tEXt", b"c\0d".into())]);
+
+    let tagged = metadata("v2/rasters/metadata");
+    let mut description = TiffTag::new(270, 2, b"second\0".into());
+    description.page = Some(1);
+    let pixel_scale = TiffTag::new(33550, 12, 0.5_f64.to_le_bytes().into());
+    assert_eq!(tagged.tiff_tags, [pixel_scale, description]);
+    assert_eq!(tagged.max_sample, Some(4095));
+    assert_eq!(tagged.exr_attributes, [ExrAttribute::new(b"owner", b"string", b"nobody".into())]);
 }
 
 #[test]

@@ -63,7 +63,7 @@ pub(crate) fn prepare_texture(
         let spec = files[number].spec();
         let Some(level) = spec.levels().position(|level| level == size) else {
             return Err(Error::invalid(format!(
-                "the texture has a mip level of {}x{}, and the file ({spec}) has no level of that size",
+                "the texture has a mip level of {}x{}, and the file ({spec}) has no level of that size; encode it with overviews",
                 size.0, size.1
             )));
         };
