@@ -88,7 +88,7 @@ impl<'a> Reader<'a> {
     /// Does what [`Self::open`] does, with other limits on the metadata.
     pub fn open_within(source: impl ReadAt + 'a, limits: &Limits) -> Result<Self> {
         let size = source.size().map_err(Error::from_io)?;
-        Self::of_ranges(RangedFile::new(Box::new(source)), size, limits)
+        Self::of_ranges(RangedFile::new(Box::new(source), size), size, limits)
     }
 
     fn of_ranges(file: RangedFile<'a>, size: u64, limits: &Limits) -> Result<Self> {

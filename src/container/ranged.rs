@@ -23,6 +23,9 @@ const CACHE_BYTES: usize = 64 << 20;
 /// Keeping a table takes about this many bytes beside the table's own.
 const CACHE_OVERHEAD: usize = 96;
 
+/// Where gaps are worth reading, small reads are widened to aligned blocks of at most this many bytes.
+const LARGEST_READ_AHEAD: u64 = 64 << 10;
+
 /// Bytes that can be read a range at a time, from several threads at once: a file, or an object in a store.
 ///
 /// It is implemented for [`File`](std::fs::File), for bytes in memory, and for a [`Mutex`] around anything that can
@@ -33,6 +36,12 @@ pub trait ReadAt: Send + Sync {
 
     /// Fills `bytes` with those that start at `offset`, or fails.
     fn read_exact_at(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()>;
+
+    /// Gives the number of unwanted bytes that are worth reading to spare one call. It is 0 by default, so that only
+    /// what is wanted is read. Over a network, a few hundred thousand make a tile take one request and not dozens.
+    fn largest_gap(&self) -> u64 {
+        0
+    }
 }
 
 impl ReadAt for [u8] {
@@ -56,6 +65,10 @@ macro_rules! read_through {
 
             fn read_exact_at(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
                 (**self).read_exact_at(offset, bytes)
+            }
+
+            fn largest_gap(&self) -> u64 {
+                (**self).largest_gap()
             }
         }
     )*};
@@ -119,16 +132,34 @@ struct Cache {
 
 pub(crate) struct RangedFile<'a> {
     source: Box<dyn ReadAt + 'a>,
+    size: u64,
     cache: Mutex<Cache>,
 }
 
 impl<'a> RangedFile<'a> {
-    pub fn new(source: Box<dyn ReadAt + 'a>) -> Self {
-        Self { source, cache: Mutex::default() }
+    pub fn new(source: Box<dyn ReadAt + 'a>, size: u64) -> Self {
+        Self { source, size, cache: Mutex::default() }
     }
 
     /// Appends some bytes of the file to `to`.
     fn append(&self, bytes: Range<u64>, to: &mut Vec<u8>) -> Result<()> {
+        let block = self.source.largest_gap().min(LARGEST_READ_AHEAD);
+        if bytes.end - bytes.start >= block {
+            return self.append_exactly(bytes, to);
+        }
+        for at in (bytes.start / block * block..bytes.end).step_by(block as usize) {
+            let held = at..self.size.min(at + block);
+            let kept = self.table(Table::Raw(held.clone()), &|| {
+                let mut content = Vec::new();
+                self.append_exactly(held.clone(), &mut content).map(|()| content)
+            })?;
+            let wanted = bytes.start.max(at) - at..bytes.end.min(held.end) - at;
+            to.extend_from_slice(&kept[wanted.start as usize..wanted.end as usize]);
+        }
+        Ok(())
+    }
+
+    fn append_exactly(&self, bytes: Range<u64>, to: &mut Vec<u8>) -> Result<()> {
         let (start, length) =
             (to.len(), (bytes.end - bytes.start).try_into().unwrap_or(usize::MAX));
         if to.capacity() - start < length {
@@ -167,7 +198,7 @@ impl<'a> RangedFile<'a> {
 
     /// Reads and verifies the patches of a window, and gives them as an image of their own.
     pub fn excerpt(&self, body: &Body, window: &Window) -> Result<CodedImage<'static>> {
-        let (whole, payload) = (&body.header, RangedBody { file: self, body });
+        let (whole, mut payload) = (&body.header, RangedBody { file: self, body, held: (0, Vec::new()) });
         let top = window.rows.start as u32 * whole.patch_height;
         let height = whole.height.min(window.rows.end as u32 * whole.patch_height) - top;
         let width = whole.pixel_columns(&window.columns).len() as u32;
@@ -179,6 +210,7 @@ impl<'a> RangedFile<'a> {
         if width == whole.width {
             payload.copy_pieces(whole.pieces_in(window.rows.clone()), &mut pieces)?;
         } else {
+            payload.hold_if_worthwhile(window)?;
             for row in window.rows.clone() {
                 whole.codec().excerpt(
                     &payload,
@@ -200,15 +232,38 @@ impl<'a> RangedFile<'a> {
 struct RangedBody<'a> {
     file: &'a RangedFile<'a>,
     body: &'a Body,
+    /// These bytes, which start at this byte of the file, were read at once to spare many smaller reads.
+    held: (u64, Vec<u8>),
 }
 
 impl RangedBody<'_> {
+    /// Reads all rows of a window at once, if the bytes that lie beside it in each row are few enough.
+    fn hold_if_worthwhile(&mut self, window: &Window) -> Result<()> {
+        let (Body { header, at, .. }, largest_gap) = (self.body, self.file.source.largest_gap());
+        if largest_gap == 0 {
+            return Ok(());
+        }
+        let offsets = self.offsets(header.pieces_in(window.rows.clone()))?;
+        let [first, end] = [offsets[0], offsets[offsets.len() - 1]].map(|byte| self.body.index_bytes() + byte);
+        let beside = (header.patches_across() - window.columns.len()) as u64;
+        if (end - first) / window.rows.len() as u64 * beside / header.patches_across() as u64 <= largest_gap {
+            let blocks = first / BLOCK * BLOCK..end.next_multiple_of(BLOCK).min(self.body.bytes());
+            self.held = (at + blocks.start, self.file.read(at + blocks.start..at + blocks.end)?);
+        }
+        Ok(())
+    }
+
     /// Reads whole blocks of the body, verifies them, and appends them to `to`.
     fn append_blocks(&self, blocks: Range<u64>, to: &mut Vec<u8>) -> Result<()> {
         let (at, start) = (self.body.at, to.len());
         let checksums_at = at + self.body.bytes();
-        self.file
-            .append(at + blocks.start * BLOCK..checksums_at.min(at + blocks.end * BLOCK), to)?;
+        let (wanted, (held_at, held)) =
+            (at + blocks.start * BLOCK..checksums_at.min(at + blocks.end * BLOCK), &self.held);
+        if *held_at <= wanted.start && wanted.end <= held_at + held.len() as u64 {
+            to.extend_from_slice(&held[(wanted.start - held_at) as usize..(wanted.end - held_at) as usize]);
+        } else {
+            self.file.append(wanted, to)?;
+        }
         // The checksums are read a block of them at a time.
         let mut checksums: Arc<[u8]> = Arc::default();
         for (block, bytes) in blocks.zip(to[start..].chunks(CHECKSUM_BLOCK)) {

@@ -4,10 +4,12 @@ pub(crate) mod array;
 mod assemble;
 mod direct;
 mod image;
+mod resample;
 mod tasks;
 mod view;
 
 #[cfg(feature = "cli")]
 pub(crate) use self::image::encode_patches;
 pub(crate) use self::image::{decode_into, decode_reference, encode, encode_rows, finish, verify};
+pub(crate) use resample::resample_view;
 pub(crate) use view::{decode_view, verify_view};

@@ -4,6 +4,7 @@ use super::array::kernel::{ArrayKernel, ArrayTask};
 use super::device::Binding;
 use super::image::assemble::AssemblyKernel;
 use super::image::kernel::DecodeKernel;
+use super::image::resample::ResampleKernel;
 use super::paeth_encoder::PaethKernel;
 use crate::codec::wgsl::Library;
 
@@ -12,6 +13,7 @@ use crate::codec::wgsl::Library;
 pub(crate) enum Kernel {
     DecodeImage(DecodeKernel),
     Assemble(AssemblyKernel),
+    Resample(ResampleKernel),
     EncodePaeth(PaethKernel),
     Array(ArrayKernel),
 }
@@ -22,6 +24,7 @@ impl Kernel {
         match self {
             Self::DecodeImage(kernel) => kernel.library(),
             Self::Assemble(kernel) => kernel.library(),
+            Self::Resample(kernel) => kernel.library(),
             Self::EncodePaeth(kernel) => kernel.library(),
             Self::Array(kernel) => kernel.library(),
         }
@@ -37,6 +40,7 @@ impl Kernel {
         match self {
             Self::DecodeImage(kernel) => kernel.bindings(),
             Self::Assemble(kernel) => kernel.bindings(),
+            Self::Resample(kernel) => kernel.bindings(),
             Self::EncodePaeth(kernel) => kernel.bindings(),
             Self::Array(kernel) => kernel.bindings(),
         }
@@ -49,7 +53,7 @@ impl Kernel {
             Self::Array(kernel) if kernel.task == ArrayTask::Encode => {
                 &["count", "choose", "code", "sum", "pack"]
             }
-            Self::DecodeImage(_) | Self::Assemble(_) | Self::Array(_) => &["main"],
+            Self::DecodeImage(_) | Self::Assemble(_) | Self::Resample(_) | Self::Array(_) => &["main"],
         }
     }
 }

@@ -4,12 +4,13 @@ use super::array::kernel::{ArrayKernel, ArrayTask};
 use super::device::{StorageFormat, StorageTexture};
 use super::image::assemble::AssemblyKernel;
 use super::image::kernel::{DecodeKernel, Store};
+use super::image::resample::ResampleKernel;
 use super::kernel::Kernel;
 use super::paeth_encoder::{PaethKernel, PixelInput};
 use crate::codec::rans::wgsl::application_library;
 use crate::codec::wgsl::listed_names;
 use crate::image::Element;
-use crate::layout::{Conversion, OutputPixel};
+use crate::layout::{Conversion, Filter, OutputPixel};
 use crate::mode::Mode;
 use naga::back::{glsl, hlsl, msl, spv};
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
@@ -78,6 +79,15 @@ fn kernels() -> Vec<Kernel> {
         let conversion =
             Conversion { from, to, scale: [1, 255][turn % 2], normalizes: turn % 3 == 1 };
         kernels.push(Kernel::Assemble(AssemblyKernel { conversion, interleaved: turn as u32 % 5 }));
+    }
+    for (from, to, filter, is_down) in [
+        (Element::U8, Element::U16, Filter::Integers, true),
+        (Element::U8, Element::F16, Filter::Integers, false),
+        (Element::F32, Element::F32, Filter::Floats, true),
+        (Element::I64, Element::F64, Filter::Nearest, false),
+    ] {
+        let conversion = Conversion { from, to, scale: 1, normalizes: false };
+        kernels.push(Kernel::Resample(ResampleKernel { conversion, filter, is_down }));
     }
     for input in [PixelInput::Buffer, PixelInput::UnormTexture, PixelInput::UintTexture] {
         for channels in 1..=4 {

@@ -82,6 +82,11 @@ impl Element {
         u64::MAX >> (64 - self.bits())
     }
 
+    /// Gives the bits of a float's positive quiet NaN that has no other bit set.
+    pub(crate) const fn quiet_nan(self) -> u64 {
+        self.mask() >> 1 & u64::MAX << (self.fraction_bits() - 1)
+    }
+
     /// Gives the least and the greatest value of an integer. A float has neither.
     pub(crate) fn range(self) -> Option<(i128, i128)> {
         let least = if self.is_signed_integer() { -(1 << (self.bits() - 1)) } else { 0 };

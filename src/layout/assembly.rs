@@ -71,7 +71,7 @@ impl Conversion {
             return (from.integer_of(bits) as f64).to_bits();
         }
         match (from.value_of(bits) / scale as f32 - mean) / deviation {
-            value if value.is_nan() => to.mask() >> 1 & u64::MAX << (to.fraction_bits() - 1),
+            value if value.is_nan() => to.quiet_nan(),
             value => to.bits_of(value),
         }
     }
@@ -80,7 +80,7 @@ impl Conversion {
 impl Layout {
     /// Writes the recipe for a file that the layout suits.
     pub(super) fn assembly(&self, head: &Head) -> Assembly {
-        let (spec, to) = (&head.spec, self.element);
+        let spec = &head.spec;
         let bands = self.bands.clone().unwrap_or_else(|| (0..spec.bands).collect());
         let count = usize::from(self.channels.bands());
         let band_of = |output: usize| {
@@ -96,26 +96,29 @@ impl Layout {
         let is_scaled =
             !self.channels.is_stored() && matches!(spec.element, Element::U8 | Element::U16);
         let largest = if is_scaled { (1 << spec.depth) - 1 } else { 1 };
-        let scale = if is_scaled && !to.is_float() { to.mask() as u32 / largest } else { largest };
         let output = |output: usize| {
             let source = band_of(output).map(|band| Source {
                 first_part: groups.partition_point(|&group| group < band / head.group_bands)
                     * spec.element.digits(),
                 channel: (band % head.group_bands) as usize,
             });
-            let [mean, deviation] = self.mean_and_deviation(output);
-            let opaque =
-                if to.is_float() { to.bits_of((1.0 - mean) / deviation) } else { to.mask() };
-            Output {
-                source,
-                pad: to.bits_of(of_channel(&self.pad, output)),
-                opaque,
-                mean,
-                deviation,
-            }
+            self.output(output, source)
         };
-        let conversion =
-            Conversion { from: spec.element, to, scale, normalizes: self.is_normalized() };
-        Assembly { conversion, outputs: (0..count).map(output).collect(), groups }
+        let outputs = (0..count).map(output).collect();
+        Assembly { conversion: self.conversion(spec.element, largest), outputs, groups }
+    }
+
+    /// Describes converting samples that show white as `largest`, which is 1 for samples that keep their values.
+    pub(super) fn conversion(&self, from: Element, largest: u32) -> Conversion {
+        let to = self.element;
+        let is_widened = !self.channels.is_stored() && !to.is_float();
+        let scale = if is_widened { to.mask() as u32 / largest } else { largest };
+        Conversion { from, to, scale, normalizes: self.is_normalized() }
+    }
+
+    pub(super) fn output(&self, number: usize, source: Option<Source>) -> Output {
+        let (to, [mean, deviation]) = (self.element, self.mean_and_deviation(number));
+        let opaque = if to.is_float() { to.bits_of((1.0 - mean) / deviation) } else { to.mask() };
+        Output { source, pad: to.bits_of(of_channel(&self.pad, number)), opaque, mean, deviation }
     }
 }

@@ -3,6 +3,7 @@
 mod assembly;
 mod channels;
 mod description;
+mod resampling;
 mod route;
 mod selection;
 mod shape;
@@ -12,6 +13,7 @@ mod view;
 pub(crate) use assembly::{Assembly, Conversion};
 pub use channels::Channels;
 pub use description::Layout;
+pub(crate) use resampling::{Axis, Filter, Resampling, Taps, Transform, WEIGHT_BITS};
 pub(crate) use route::Route;
 pub(crate) use selection::{Selection, Slice};
 pub(crate) use shape::{Area, OutputPixel, Shape};

@@ -37,7 +37,7 @@ impl Layout {
         }
     }
 
-    fn check_suits(&self, spec: &RasterSpec) -> Result<()> {
+    pub(super) fn check_suits(&self, spec: &RasterSpec) -> Result<()> {
         let chosen = self.bands.as_deref();
         if let Some(band) = chosen.unwrap_or_default().iter().find(|&&band| band >= spec.bands) {
             return Err(Error::invalid(format!(

@@ -1,17 +1,16 @@
 // Joins decoded digits into samples, converts those, and writes them to a buffer in which lines may start and
 // end at any byte. src/gpu_plan/image/assemble.rs describes jobs and records. The twin is src/cpu/assemble.rs.
-// #use plan.wgsl, numbers.wgsl
-// #use AssemblyJob, load_job, DIGITS_AT, FROM_BITS, INTERLEAVED, SEGMENT_LANES, SEGMENT_WORDS, TOKEN_AT, TO_BITS
+// #use plan.wgsl, numbers.wgsl, store_numbers.wgsl
+// #use AssemblyJob, load_job, DIGITS_AT, FROM_BITS, INTERLEAVED, SEGMENT_LANES, SEGMENT_WORDS, TOKEN_AT
 // #use WORKGROUP_SEGMENTS
 
 @group(0) @binding(1) var<storage, read> digits: array<u32>;
-// The words are atomic, because one at a line's end can hold bytes of another line too.
-@group(0) @binding(3) var<storage, read_write> pixels: array<atomic<u32>>;
 
 const DIGITS = (FROM_BITS + 15u) / 16u;
 const RECORD_WORDS = DIGITS_AT + 2u * DIGITS;
 
 struct Line {
+    job: AssemblyJob,
     // The record of the first number in each of its pixels starts at this word of `plan`.
     record: u32,
     // Its first shown pixel has this number in the digit buffer.
@@ -24,7 +23,8 @@ fn load_digit(record: u32, digit: u32, pixel: u32) -> u32 {
 }
 
 // Gives the bits of the number at this position in a line.
-fn number_at(job: AssemblyJob, line: Line, position: u32) -> vec2<u32> {
+fn number_at(line: Line, position: u32) -> vec2<u32> {
+    let job = line.job;
     let interleaved = select(INTERLEAVED, job.interleaved, INTERLEAVED == 0u);
     let x = position / interleaved;
     let record = line.record + (position - x * interleaved) * RECORD_WORDS;
@@ -47,41 +47,6 @@ fn number_at(job: AssemblyJob, line: Line, position: u32) -> vec2<u32> {
     return converted(unordered(ordered), plan[record + 4u], plan[record + 5u]);
 }
 
-// Gives the bytes of a line from byte `4 * word`. Beyond the line's ends they are padding.
-fn line_word(job: AssemblyJob, line: Line, word: u32) -> u32 {
-    if TO_BITS == 8u {
-        let low = number_at(job, line, 4u * word).x | (number_at(job, line, 4u * word + 1u).x << 8u);
-        let high = number_at(job, line, 4u * word + 2u).x | (number_at(job, line, 4u * word + 3u).x << 8u);
-        return low | (high << 16u);
-    } else if TO_BITS == 16u {
-        return number_at(job, line, 2u * word).x | (number_at(job, line, 2u * word + 1u).x << 16u);
-    } else if TO_BITS == 32u {
-        return number_at(job, line, word).x;
-    }
-    let number = number_at(job, line, word / 2u);
-    return select(number.x, number.y, word % 2u == 1u);
-}
-
-// Writes the word of the output that is `word` words after the one in which the line starts, at byte `start`.
-fn store_word(job: AssemblyJob, line: Line, start: u32, word: u32) {
-    let lead = start % 4u;
-    var value = line_word(job, line, word);
-    if lead != 0u {
-        value = (value << (8u * lead)) | (line_word(job, line, max(word, 1u) - 1u) >> (32u - 8u * lead));
-    }
-    // The line owns the bytes of this word from `first` to `end`.
-    let first = select(0u, lead, word == 0u);
-    let end = min(lead + job.line_bytes - 4u * word, 4u);
-    let at = start / 4u + word;
-    if end - first == 4u {
-        atomicStore(&pixels[at], value);
-    } else {
-        let mask = ((1u << (8u * (end - first))) - 1u) << (8u * first);
-        atomicAnd(&pixels[at], ~mask);
-        atomicOr(&pixels[at], value & mask);
-    }
-}
-
 @compute @workgroup_size(SEGMENT_LANES * WORKGROUP_SEGMENTS)
 fn main(
     @builtin(workgroup_id) id: vec3<u32>,
@@ -95,12 +60,12 @@ fn main(
     if number < job.lines {
         let plane = number / job.rows;
         let row = number - plane * job.rows;
-        let line = Line(job.outputs_at + plane * RECORD_WORDS, row * job.row_pixels);
+        let line = Line(job, job.outputs_at + plane * RECORD_WORDS, row * job.row_pixels);
         let start = job.output_at + plane * job.plane_stride + row * job.row_stride;
         let first = (segment - number * job.line_segments) * SEGMENT_WORDS;
         let end = min(first + SEGMENT_WORDS, (start % 4u + job.line_bytes + 3u) / 4u);
         for (var word = first + lane % SEGMENT_LANES; word < end; word += SEGMENT_LANES) {
-            store_word(job, line, start, word);
+            store_word(line, start, job.line_bytes, word);
         }
     }
     // This proves to the host that the workgroup ran to its end. One that belongs to no job must not count.

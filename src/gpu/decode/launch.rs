@@ -10,6 +10,7 @@ use super::upload::ImageUpload;
 use crate::error::{Error, Result};
 use crate::gpu_plan::device::{ALIGNMENT, BufferId};
 use crate::gpu_plan::image::dispatch::{BoundOutput, GpuSlot};
+use crate::gpu_plan::image::resample::ResampleDispatch;
 use crate::gpu_plan::image::stages::{Stage, Stages};
 use crate::gpu_plan::kernel::Kernel;
 use crate::gpu_plan::results::BatchResults;
@@ -31,11 +32,13 @@ struct Round<'a> {
     stages: Vec<Stage>,
     /// Its kernels write this texture, if any.
     texture: Option<&'a wgpu::TextureView>,
+    /// These follow its stages.
+    resamples: Vec<ResampleDispatch>,
     /// These follow its kernels.
     copies: Vec<TextureCopy>,
 }
 
-/// What a dispatch of either kernel has.
+/// What a dispatch of any kernel has.
 struct Dispatch<'a> {
     kernel: Kernel,
     plan: Vec<u32>,
@@ -71,8 +74,15 @@ impl<'a> WorkBuilder<'a> {
         let Stages { stages, .. } =
             std::mem::replace(&mut self.stages, Stages::new(self.context.limits, DIGIT_BUFFER));
         if !stages.iter().all(Stage::is_empty) {
-            self.rounds.push(Round { stages, texture, copies });
+            self.rounds.push(Round { stages, texture, resamples: Vec::new(), copies });
         }
+    }
+
+    /// Ends a round whose views are regions, with the dispatches that resample them.
+    pub fn end_resampled_round(&mut self, resamples: Vec<ResampleDispatch>) {
+        let Stages { stages, .. } =
+            std::mem::replace(&mut self.stages, Stages::new(self.context.limits, DIGIT_BUFFER));
+        self.rounds.push(Round { stages, texture: None, resamples, copies: Vec::new() });
     }
 
     /// Takes the staging buffers of the coded bytes, and what the host has found out about each image.
@@ -89,7 +99,7 @@ impl<'a> WorkBuilder<'a> {
         let mut work =
             Work::new(self.context, staging, BatchResults::new(results, Error::damaged_patch))?;
         let token = work.batch.token;
-        for Round { stages, texture, copies } in rounds {
+        for Round { stages, texture, resamples, copies } in rounds {
             for Stage { decodes, assemblies, .. } in &stages {
                 for dispatch in &decodes.dispatches {
                     for job in &dispatch.jobs {
@@ -125,6 +135,15 @@ impl<'a> WorkBuilder<'a> {
                         },
                     )?;
                 }
+            }
+            for dispatch in &resamples {
+                for job in &dispatch.jobs {
+                    work.batch.workgroups[job.status_at as usize] += job.workgroups();
+                }
+                let (kernel, plan) = (Kernel::Resample(dispatch.kernel), dispatch.words(token));
+                let ResampleDispatch { input, ref output, workgroups, bytes, .. } = *dispatch;
+                let dispatch = Dispatch { kernel, plan, input: Some(input), output, workgroups, bytes };
+                self.launch(&mut work, None, dispatch)?;
             }
             work.passes.copy(copies);
         }

@@ -4,6 +4,8 @@ pub(crate) mod buffers;
 pub(crate) mod host;
 mod launch;
 pub(crate) mod record;
+#[cfg(feature = "dataset")]
+pub(crate) mod resample;
 pub(crate) mod resident;
 pub(crate) mod target;
 pub(crate) mod upload;

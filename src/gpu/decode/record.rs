@@ -90,7 +90,7 @@ pub(crate) fn prepare_texture(
 
 /// Adds views, each with the number of its result, unless that result is a failure already. A view that has no
 /// place of its own goes to the slot with that number.
-fn add_views<'a, 'v, P: Borrow<ImageUpload> + 'v>(
+pub(super) fn add_views<'a, 'v, P: Borrow<ImageUpload> + 'v>(
     context: &DeviceContext,
     builder: &mut WorkBuilder<'a>,
     views: impl Iterator<Item = (usize, &'v Result<Selection<P>>)>,

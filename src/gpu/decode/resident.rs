@@ -34,7 +34,7 @@ impl ResidentImage {
         &self.0.info
     }
 
-    pub(super) fn select<T>(
+    pub(crate) fn select<T>(
         &self,
         view: &View<T>,
         layout: &Layout,

@@ -4,6 +4,7 @@
 
 use super::dispatch::{BoundOutput, GpuSlot, SlotStart};
 use super::job::{JOBS_AT, TOKEN_AT};
+use super::numbers;
 use crate::codec::wgsl::{Library, add_files, shared_struct};
 use crate::error::{Error, Result};
 use crate::gpu_plan::device::{Binding, BufferRange, DeviceLimits};
@@ -64,44 +65,26 @@ pub(crate) struct AssemblyKernel {
 
 impl AssemblyKernel {
     pub fn bindings(self) -> Vec<Binding> {
-        vec![
-            Binding::ReadBuffer,
-            Binding::ReadBuffer,
-            Binding::WrittenBuffer,
-            Binding::WrittenBuffer,
-        ]
+        numbers::BINDINGS.into()
     }
 
     pub fn library(self) -> (Library, &'static [&'static str]) {
-        let Conversion { from, to, scale, normalizes } = self.conversion;
-        let mut library = Library::default();
+        let mut library = numbers::library(self.conversion);
         for (name, value) in [
-            ("FROM_BITS", from.bits()),
-            ("FROM_FRACTION", from.fraction_bits()),
-            ("TO_BITS", to.bits()),
-            ("TO_FRACTION", to.fraction_bits()),
-            ("SCALE", scale),
             ("INTERLEAVED", self.interleaved),
             ("SEGMENT_LANES", SEGMENT_LANES),
             ("SEGMENT_WORDS", SEGMENT_WORDS),
             ("WORKGROUP_SEGMENTS", WORKGROUP_SEGMENTS),
             ("DIGITS_AT", DIGITS_AT),
             ("TOKEN_AT", TOKEN_AT),
-            ("JOBS_AT", JOBS_AT),
             ("JOB_WORDS", JOB_WORDS),
         ] {
             library.number(name, value);
         }
-        library.flag("FROM_SIGNED", from.is_signed_integer());
-        library.flag("KEEPS_BITS", self.conversion.keeps_bits());
-        library.flag("NORMALIZES", normalizes);
         library.structure::<AssemblyJob>();
         library.loader::<AssemblyJob>("load_job", "plan.wgsl", "plan");
-        add_files!(
-            library,
-            "../../shaders/",
-            ["plan.wgsl", "assemble.wgsl", "numbers.wgsl", "soft_float.wgsl"]
-        );
+        add_files!(library, "../../shaders/", ["assemble.wgsl"]);
+        library.define("number_at", "// #use assemble.wgsl\n");
         (library, &["assemble.wgsl"])
     }
 }
