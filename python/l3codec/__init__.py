@@ -1,10 +1,13 @@
 """A lossless codec for images and tensors, and a training loader that decodes on the GPU."""
 
 from ._codec import Info, decode, encode, info
-from ._dataset import Dataset, Report, pack, unpack
+from ._dataset import Dataset
+from ._field import Field
+from ._geometry import SampleInfo
 from ._limits import Limits
-from ._loader import Field, Loader
+from ._loader import Loader
 from ._native import DataError, GpuError, __version__
+from ._pack import Report, pack, unpack
 from ._tensors import compress, decompress, tensor_names
 
 __all__ = [
@@ -16,6 +19,7 @@ __all__ = [
     "Limits",
     "Loader",
     "Report",
+    "SampleInfo",
     "__version__",
     "compress",
     "decode",

@@ -1,131 +1,28 @@
-"""Datasets, and packing them into shards."""
+"""Datasets: folders of images, and shards on a disk or in object storage."""
 
 import os
 import warnings
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from . import _native
-from ._codec import Mode
+from ._arguments import count, pairing
 from ._limits import Limits
+from ._store import Store, is_url
 
 Path = str | os.PathLike[str]
-Progress = Callable[[int, int], object]
 
 
-_NOTES_SHOWN = 5
-
-
-@dataclass(frozen=True, kw_only=True, repr=False)
-class Report:
-    """The result of `pack` or `unpack`.
-
-    Attributes:
-        samples: The number of samples in the shards.
-        files: The number of files in the shards, whether or not they belong to a sample.
-        shards: The number of shards.
-        file_bytes: The size of the files when they are not packed.
-        shard_bytes: The size of the shards.
-        unpaired: The files that match a field's pattern but belong to no sample, such as an image
-            without its mask.
-        notes: Why each unconverted image was packed unchanged, and other remarks about the dataset.
-        failed: One line for each damaged file, with the cause.
-        unloadable: The number of images that seem valid but that this version cannot read. `notes`
-            names them.
-    """
-
-    samples: int
-    files: int
-    shards: int
-    file_bytes: int
-    shard_bytes: int
-    unpaired: list[str]
-    notes: list[str]
-    failed: list[str]
-    unloadable: int = 0
-
-    def __repr__(self) -> str:
-        counts = ["samples", "files", "shards", "file_bytes", "shard_bytes", "unloadable"]
-        parts = [f"{name}={getattr(self, name)}" for name in counts]
-        for name in ("unpaired", "notes", "failed"):
-            lines = getattr(self, name)
-            more = f" and {len(lines) - _NOTES_SHOWN} more" if len(lines) > _NOTES_SHOWN else ""
-            parts.append(f"{name}={lines[:_NOTES_SHOWN]}{more}")
-        return f"Report({', '.join(parts)})"
-
-
-def _warn_of(what: str, lines: list[str]) -> None:
+def warn_of(what: str, lines: list[str]) -> None:
     if lines:
         warnings.warn(f"{what} files: {len(lines)}, such as {lines[0]}", stacklevel=3)
 
 
-def pack(
-    source: Path,
-    output: Path,
-    fields: Mapping[str, str] | None = None,
-    *,
-    classes: bool = False,
-    mode: Mode = "dense",
-    shard_bytes: int = 256 << 20,
-    force: bool = False,
-    limits: Limits | None = None,
-    progress: Progress | None = None,
-) -> Report:
-    """Packs a folder into tar files, called shards, for `Dataset` and `Loader` to read.
-
-    Lossless images are converted to the L3 format, and all other files are stored unchanged. So are images
-    that are unpaired, damaged or unreadable, or that would lose something by conversion. Those cause a
-    warning, and the report gives each one's reason. If the process is killed, call this again to continue.
-    The command `l3 pack` does the same.
-
-    Args:
-        source: The folder to pack, with all its subfolders.
-        output: The folder to write the shards and their index to.
-        fields: How files pair up into samples; see `Dataset`.
-        classes: Whether samples lie in one folder for each class; see `Dataset`.
-        mode: "dense" gives smaller files, and "paeth" decodes faster.
-        shard_bytes: A new shard starts after this many bytes of input.
-        force: Whether to replace other shards that `output` holds.
-        limits: Bounds on the size of an image. A larger one is stored unchanged.
-        progress: A function that is called now and then with the bytes done and the total bytes.
-    """
-    patterns = list((fields or {}).items())
-    settings = dict(patterns=patterns, classes=classes, mode=mode, shard_bytes=shard_bytes, force=force)
-    report = Report(**_native.pack(source, output, {**settings, "limits": limits}, progress))
-    _warn_of("unpaired", report.unpaired)
-    _warn_of("damaged", report.failed)
-    if report.notes:
-        unloadable = f"images that will not load: {report.unloadable}; " if report.unloadable else ""
-        warnings.warn(f"{unloadable}notes: {len(report.notes)}, such as {report.notes[0]}", stacklevel=2)
-    return report
-
-
-def unpack(
-    shards: Path,
-    output: Path,
-    *,
-    force: bool = False,
-    limits: Limits | None = None,
-    progress: Progress | None = None,
-) -> Report:
-    """Restores the files that `pack` put into shards, under their original names and in their formats.
-
-    If any file fails, this restores the others and then raises `DataError`.
-
-    Args:
-        shards: The folder that holds the shards.
-        output: The folder to write the files to.
-        force: Whether to replace files that exist.
-        limits: Bounds on the size of an image.
-        progress: A function that is called now and then with the bytes done and the total bytes.
-    """
-    report = Report(**_native.unpack(shards, output, force, limits, progress))
-    if report.failed:
-        raise _native.DataError("\n".join([f"{len(report.failed)} failed:", *report.failed[:20]]))
-    return report
+def _open(source: Store | tuple[str, dict[str, Any]]) -> _native.Dataset:
+    return _native.Dataset.remote(source) if isinstance(source, Store) else _native.Dataset(*source)
 
 
 class Dataset:
@@ -135,16 +32,24 @@ class Dataset:
     that those files share. Pass this to `Loader`, or to PyTorch's `DataLoader` with any kind of worker.
 
     Args:
-        folder: The folder of shards or images. Shards already know their fields and classes.
+        folder: The folder of shards or images, or a URL of shards such as "s3://bucket/train". Shards already
+            know their fields and classes. A list of these, or of datasets, gives the samples of one after those
+            of another, and so does `first + second`.
         fields: Each field's path within the folder, with a `*` for the key, as in
             `{"image": "images/*.l3", "mask": "masks/*_ids.l3"}`. By default each image is a sample with the
             one field "image".
         classes: Whether the first folder in a key is the sample's class, as in torchvision's `ImageFolder`.
+        class_names: The classes in the order of their numbers, so that splits agree on those even if one lacks
+            a class. It implies `classes`.
         limits: Bounds on the size of an image. They also apply to a `Loader` of this dataset.
+        storage_options: For a URL, the arguments of its fsspec file system, such as `endpoint_url` for S3.
+        in_flight: For a URL, the number of requests that a loader has under way at once.
+        cache: For a URL, a local folder that keeps what has been read. Ranks and datasets may share it.
+        cache_bytes: The most that `cache` may hold.
 
     Attributes:
         fields: The names of the fields.
-        classes: The names of the classes, sorted. A sample's class number is an index into this list.
+        classes: The names of the classes. A sample's class number is an index into this list.
         unpaired: The files that match a field's pattern but belong to no sample.
 
     >>> import pathlib, tempfile, l3codec
@@ -158,21 +63,63 @@ class Dataset:
 
     def __init__(
         self,
-        folder: Path,
+        folder: "Path | Sequence[Path | Dataset]",
         fields: Mapping[str, str] | None = None,
         *,
         classes: bool = False,
+        class_names: Sequence[str] | None = None,
         limits: Limits | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+        in_flight: int = 32,
+        cache: Path | None = None,
+        cache_bytes: int = 16 << 30,
     ) -> None:
+        given = folder if isinstance(folder, list | tuple) else [folder]
+        paired = pairing(fields, classes, class_names)
+        kept = None if cache is None else (os.path.abspath(cache), count("cache_bytes", cache_bytes, bits=64))
+        if (storage_options or kept) and not any(map(is_url, given)):
+            raise ValueError(f"{'cache' if kept else 'storage_options'} is for a URL, and none is given")
         self._limits = limits
-        self._arguments = (os.path.abspath(folder), list((fields or {}).items()), classes)
-        self._native = _native.Dataset(*self._arguments)
+        # These say how to open each part again, as a worker process must.
+        self._sources: list[Store | tuple[str, dict[str, Any]]] = []
+        parts, known = [], set()
+        for part in given:
+            if isinstance(part, Dataset):
+                self._limits = self._limits or part._limits
+                self._sources += part._sources
+                parts.append(part._native)
+                known.update(part._native.unpaired(), part._native.warnings())
+                continue
+            if not isinstance(part, str | os.PathLike):
+                raise TypeError(f"a dataset is a folder, a URL or an l3codec.Dataset, not {type(part).__name__}")
+            if not is_url(part):
+                self._sources.append((os.path.abspath(part), paired))
+            elif any(paired.values()):
+                raise ValueError("a URL must hold shards, which have the fields and classes that they were packed with")
+            else:
+                self._sources.append(Store(str(part), storage_options, count("in_flight", in_flight), kept))
+            parts.append(_open(self._sources[-1]))
+        self._native = _native.Dataset.concat(parts)
         self.fields: list[str] = self._native.fields()
         self.classes: list[str] = self._native.classes()
         self.unpaired: list[str] = self._native.unpaired()
-        _warn_of("unpaired", self.unpaired)
+        warn_of("unpaired", [path for path in self.unpaired if path not in known])
         for warning in self._native.warnings():
-            warnings.warn(f"{os.fspath(folder)}: {warning}", stacklevel=2)
+            if warning not in known:
+                warnings.warn(f"{' and '.join(self._places())}: {warning}", stacklevel=2)
+
+    def _places(self) -> list[str]:
+        return [source.address if isinstance(source, Store) else source[0] for source in self._sources]
+
+    @cached_property
+    def targets(self) -> list[int]:
+        """Each sample's class number, as torchvision's datasets have it. It reads no sample."""
+        if not self.classes:
+            raise AttributeError("the dataset has no classes, so it has no targets")
+        return self._native.targets()
+
+    def __add__(self, other: "Dataset") -> "Dataset":
+        return Dataset([self, other]) if isinstance(other, Dataset) else NotImplemented
 
     def __len__(self) -> int:
         return len(self._native)
@@ -202,7 +149,12 @@ class Dataset:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._native = _native.Dataset(*self._arguments)
+        if "_arguments" in state:
+            # Version 0.1 pickled its one folder in this form.
+            folder, patterns, classes = vars(self).pop("_arguments")
+            self._sources = [(folder, pairing(dict(patterns), classes, None))]
+        self._native = _native.Dataset.concat([_open(source) for source in self._sources])
 
     def __repr__(self) -> str:
-        return f"<l3codec.Dataset of {len(self)} samples with {self.fields} in {self._arguments[0]!r}>"
+        places = " and ".join(map(repr, self._places()))
+        return f"<l3codec.Dataset of {len(self)} samples with {self.fields} in {places}>"

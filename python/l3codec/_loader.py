@@ -4,121 +4,22 @@ import itertools
 import logging
 import os
 import sys
+import threading
 import warnings
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import KW_ONLY, dataclass
-from numbers import Integral
-from types import SimpleNamespace
 from typing import Any, Literal, Self
 
 import numpy as np
 
-from . import _native
+from . import _geometry, _native
+from ._arguments import count, flag
 from ._dataset import Dataset, Path
-
-_STATE_VERSION = 1
-_SAMPLES_TO_GUESS_FROM = 8
-
-
-@dataclass(frozen=True)
-class Field:
-    """How a `Loader` turns one field's images into a tensor.
-
-    The default is uint8 RGB of shape [batch, 3, height, width].
-
-    Args:
-        channels: "gray", "rgb" or "rgba" converts any image to those colours, scaled to the range of
-            `dtype`: 0 to 255, 0 to 65535, or 0 to 1 for floats. Signed, 32-bit and float samples have no such
-            range, so they keep their values. A number takes the stored values unscaled, as masks and depth
-            maps need, from images with that many bands. The number 1 gives the shape [batch, height, width].
-        dtype: Any integer or float type of up to 64 bits, as a string or as PyTorch's or NumPy's type. An
-            integer type must be able to hold every value of the images' type.
-        mean: The number to subtract from each value, or one for each channel, as in torchvision's
-            `Normalize`. It needs a float `dtype`.
-        std: The number to divide by after subtracting `mean`, or one for each channel.
-        pad: The value for pixels that the image does not cover, or one for each channel. It is not
-            normalised. For a mask, use your loss's `ignore_index`.
-        order: "chw" gives [batch, channels, height, width], and "hwc" gives [batch, height, width, channels].
-            Calling `permute(0, 3, 1, 2)` on the latter gives PyTorch's `channels_last` format.
-        bands: The bands to take, counted from 0, in this order. `channels` then applies as if the images had
-            no others.
-        pages: The pages to take from images that have several. A number takes that page. A list of numbers,
-            or "all", adds an axis for the pages after that of the batch. With "all", a sample that has fewer
-            pages than another in its batch is padded.
-
-    >>> image = Field("rgb", "float16", mean=[0.485, 0.456, 0.406], std=[0.229, 0.224, 0.225])
-    >>> mask = Field(1, pad=255)
-    """
-
-    channels: Literal["gray", "rgb", "rgba"] | int = "rgb"
-    dtype: Any = "uint8"
-    _: KW_ONLY
-    mean: float | Sequence[float] | None = None
-    std: float | Sequence[float] | None = None
-    pad: float | Sequence[float] = 0
-    order: Literal["chw", "hwc"] = "chw"
-    bands: Sequence[int] | None = None
-    pages: int | Sequence[int] | Literal["all"] | None = None
-
-
-def _plain(field: Field) -> SimpleNamespace:
-    """Converts a field to the plain types that the native loader takes."""
-    given = {"mean": field.mean, "std": field.std, "pad": field.pad}
-    numbers = {name: None if value is None else np.ravel(value).tolist() for name, value in given.items()}
-    dtype = getattr(field.dtype, "__name__", str(field.dtype)).removeprefix("torch.")
-    bands = None if field.bands is None else [_count("a band", band) for band in field.bands]
-    pages: Any = field.pages
-    if pages is not None and not isinstance(pages, str):
-        pages = [_count("a page", page) for page in pages] if np.ndim(pages) else _count("pages", pages)
-    return SimpleNamespace(
-        channels=field.channels, dtype=dtype, order=field.order, bands=bands, pages=pages, **numbers
-    )
-
-
-def _guess(dataset: Dataset, name: str) -> Field | type[bytes]:
-    """Chooses a `Field` that suits a field's first files. Bad images are left for their batch to report."""
-    found = []
-    for sample in range(min(len(dataset), _SAMPLES_TO_GUESS_FROM)):
-        # An `OSError` is raised, because a wrong guess would make good samples look bad.
-        with suppress(_native.DataError):
-            found.append(dataset._native.describe(sample, name, dataset._limits))
-    pixels = [pixel for pixel in found if pixel]
-    if not pixels:
-        return Field() if name == "image" or not found else bytes
-    bands, pages, dtypes = zip(*pixels, strict=True)
-    channels = max(bands)
-    taken: Literal["all"] | None = "all" if max(pages) > 1 else None
-    dtype = np.result_type(*(found.replace("bfloat16", "float32") for found in dtypes)).name
-    if dtype != "uint8" or channels > 4:
-        return Field(channels, dtype, pages=taken)
-    colors = "rgb" if name == "image" or channels == 3 else "rgba" if channels == 4 else channels
-    return Field(colors, pages=taken)
-
-
-def _count(name: str, value: Any, bits: int = 32) -> int:
-    if not isinstance(value, Integral):
-        raise TypeError(f"{name} is an integer, not {value!r}")
-    if not 0 <= int(value) < 2**bits:
-        raise ValueError(f"{name} is 0 to 2**{bits} - 1, not {value}")
-    return int(value)
-
-
-def _flag(name: str, value: Any) -> bool:
-    """Refuses a value such as "vertical" or 0.2, which asks for more than yes or no."""
-    is_what_flip_does = name == "flip" and value in ("horizontal", 0.5)
-    if not (value is None or value in (False, True) or is_what_flip_does):
-        hint = "; it swaps left and right in a random half of the samples" if name == "flip" else ""
-        raise ValueError(f"{name} is True or False, not {value!r}{hint}")
-    return bool(value)
-
-
-def _crop_size(crop: Any) -> tuple[int, ...]:
-    sides = [crop, crop] if np.ndim(crop) == 0 else list(crop)
-    if len(sides) != 2:
-        raise ValueError(f"crop is a side, or a height and a width, not {crop!r}")
-    return tuple(_count("crop", side) for side in sides)
+from ._field import Field, guess, plain
+from ._geometry import SampleInfo
+from ._sampling import Indices, Sampling, unwrap
+from ._store import Store
 
 
 def _rank_and_world_size() -> tuple[int, int]:
@@ -145,6 +46,14 @@ def _cuda_ordinal(device: str, tensors: str) -> int:
     return ordinal
 
 
+def _close_dropped(native: _native.Loader, calls_python: bool) -> None:
+    """Garbage collection may run this on a thread that the loader's threads wait for, and closing waits for them."""
+    if calls_python and threading.get_ident() != threading.main_thread().ident:
+        threading.Thread(target=native.close).start()
+    else:
+        native.close()
+
+
 class _EpochSetter:
     """A stand-in for a sampler, whose `set_epoch` Lightning calls at the start of each epoch."""
 
@@ -159,26 +68,42 @@ class _EpochSetter:
 class Loader:
     """Yields batches of tensors, which it decodes on the GPU if it can. Use it instead of a `DataLoader`.
 
-    It reads and decodes ahead on its own threads, so it needs no worker processes and no sampler. Each batch
+    It reads and decodes ahead on its own threads, so it needs no worker processes. Each batch
     is a dict. It has a tensor for each image field, a list of `bytes` for each other field, and:
 
     - "key": a list of the samples' keys (see `Dataset`);
     - "class": a tensor of their class numbers, if the dataset has classes;
-    - "placement": a CPU tensor with each sample's crop and flip, as rows of (x, y, width, height, flip).
+    - "placement": a CPU tensor with the region of the stored image that each sample shows, as rows of
+      (x, y, width, height, flip). With `vflip` or `rot90`, the rows go on with (vflip, quarter turns);
+    - "_repeat", if there are several ranks: a CPU tensor that is true for a sample which is there only to keep
+      the ranks in step. Leave those out of a metric.
+
+    Each sample is first resized and cropped, then flipped, and then turned. All its images get the same choices.
 
     Args:
-        dataset: A `Dataset`, or the folder to open as one.
+        dataset: A `Dataset`, or what to open as one. PyTorch's `Subset` and `ConcatDataset` of those work too.
         batch_size: The number of samples in a batch, on each rank.
         fields: A dict from the name of each field to load to a `Field`, or to `bytes` for the file itself.
             By default all fields are loaded: an 8-bit "image" as RGB, other images with their stored values
             (so a palette mask gives its indices), and other files as bytes.
         crop: The (height, width) to crop or pad every image to, or one number for both. By default images
             are padded to the largest in their batch.
-        random_crop: Whether to crop at a random place instead of the centre. All images of a sample get the
-            same crop.
+        random_crop: Whether to crop at a random place instead of the centre. By default it does with `scale`.
+        resize: The (height, width) to resize every image to, or the length of its shorter side.
+        scale: The least and the greatest factor to enlarge a sample by before it is cropped, as in (0.5, 2).
+        resized_crop: Resizes a random region to `crop`, as torchvision's `RandomResizedCrop` does. It is a dict
+            with the range of the region's share of the area and that of its width over its height, as in
+            `dict(scale=(0.08, 1), ratio=(3 / 4, 4 / 3))`. True stands for those ranges.
+        placement: A function that takes a `SampleInfo`, and returns the sample's region as (x, y, width, height)
+            or (x, y, width, height, flip). The region is resized to `crop`, unless `resize` gives it another
+            size. The loader's threads call the function, in no set order.
         same_size: Whether a sample counts as bad if its images differ in size. False needs `crop=None`.
         flip: Whether to flip a random half of the samples horizontally.
-        shuffle: Whether each epoch has its own random order.
+        vflip: Whether to flip a random half of the samples vertically.
+        rot90: Whether to turn each sample by a random number of quarter turns, as `torch.rot90` counts them.
+        sampler: The indices of an epoch's samples: a list, or a sampler as PyTorch has them. It is read again for
+            each epoch, and the ranks share its indices out unless it is a distributed sampler.
+        shuffle: Whether each epoch has its own random order. It also shuffles a sampler's indices.
         seed: Together with the epoch, it decides the order, crops and flips. All ranks need the same seed.
         drop_last: Whether to leave out the samples that would not fill a batch on every rank.
         rank, world_size: This process's number and the number of processes, in distributed training. By
@@ -205,14 +130,21 @@ class Loader:
 
     def __init__(
         self,
-        dataset: Dataset | Path,
+        dataset: Dataset | Path | Sequence[Dataset | Path] | Any,
         batch_size: int,
         fields: Mapping[str, Field | type[bytes]] | None = None,
         *,
         crop: int | tuple[int, int] | None = None,
-        random_crop: bool = False,
+        random_crop: bool | None = None,
+        resize: int | tuple[int, int] | None = None,
+        scale: tuple[float, float] | float | None = None,
+        resized_crop: Mapping[str, tuple[float, float]] | bool | None = None,
+        placement: Callable[[SampleInfo], Sequence[int]] | None = None,
         same_size: bool = True,
         flip: bool = False,
+        vflip: bool = False,
+        rot90: bool = False,
+        sampler: Iterable[int] | None = None,
         shuffle: bool = False,
         seed: int = 0,
         drop_last: bool = False,
@@ -238,48 +170,65 @@ class Loader:
             raise ValueError("random_crop needs a crop size")
         if (rank is None) != (world_size is None):
             raise ValueError("give both rank and world_size, or neither")
-        if rank is None:
-            rank, world_size = _rank_and_world_size()
 
-        self.dataset = dataset if isinstance(dataset, Dataset) else Dataset(dataset)
+        self.dataset, subset = unwrap(dataset)
+        self._sampling = Sampling(sampler, subset, len(self.dataset), count("seed", seed, bits=64))
+        share = self._sampling.share
+        if share and rank is not None and (rank, world_size) not in (share, (0, 1)):
+            raise ValueError(f"sampler is for rank {share[0]} of {share[1]}, not for rank {rank} of {world_size}")
+        if share or rank is None:
+            rank, world_size = share or _rank_and_world_size()
+        self._share = f"rank {rank} of {world_size}"
+        self._marks_repeats = world_size != 1
+        if self._sampling.is_split:
+            rank, world_size = 0, 1
         if fields is None:
-            fields = {name: _guess(self.dataset, name) for name in self.dataset.fields}
+            fields = {name: guess(self.dataset, name) for name in self.dataset.fields}
         if not isinstance(fields, Mapping) or not all(
             isinstance(field, Field) or field is bytes for field in fields.values()
         ):
             raise TypeError("fields maps each name to an l3codec.Field, or to bytes")
-        images = [(name, _plain(field)) for name, field in fields.items() if isinstance(field, Field)]
+        images = [(name, plain(field)) for name, field in fields.items() if isinstance(field, Field)]
         if tensors == "numpy" and any(field.dtype == "bfloat16" for _, field in images):
             raise ValueError("NumPy has no bfloat16")
         counts = dict(
             batch_size=batch_size, rank=rank, world_size=world_size, prefetch=prefetch, threads=threads
         )
         flags = dict(
-            random_crop=random_crop,
+            random_crop=scale is not None if random_crop is None else random_crop,
             same_size=same_size,
             flip=flip,
+            vflip=vflip,
+            rot90=rot90,
+            equal_shares=bool(share) and not self._sampling.is_split,
             shuffle=shuffle,
             drop_last=drop_last,
             skip_bad=on_error == "skip",
             resident=resident,
         )
+        sides = _geometry.size("crop", crop)
         settings = {
-            **{name: _count(name, value) for name, value in counts.items()},
-            **{name: _flag(name, value) for name, value in flags.items()},
+            **{name: count(name, value) for name, value in counts.items()},
+            **{name: flag(name, value) for name, value in flags.items()},
             "images": images,
             "limits": self.dataset._limits,
             "bytes": [name for name, field in fields.items() if field is bytes],
-            "crop": None if crop is None else _crop_size(crop),
-            "seed": _count("seed", seed, bits=64),
+            "crop": (sides, sides) if isinstance(sides, int) else sides,
+            "resize": _geometry.size("resize", resize),
+            "scale": _geometry.span("scale", scale),
+            "resized_crop": _geometry.resized_crop_spans(resized_crop),
+            "placement": _geometry.placer(placement),
+            "seed": count("seed", seed, bits=64),
         }
-        self._share = f"rank {rank} of {world_size}"
+        self._placement_columns = 7 if vflip or rot90 else 5
         self._tensors = tensors
         self._from_dlpack = self._importer()
         self._native = self._open(settings, str(device))
         logging.getLogger("l3codec").info("%s decodes on %s", self._share, self.decodes_on)
-        self._length, self._settings = self._native.batches(), self._native.settings()
-        # The position is kept here, so that a batch counts only once it has been yielded.
-        self._epoch, self._batch = 0, 0
+        # The position is kept here, so that a batch counts only once it has been yielded. Batches count from
+        # after the first `_start` samples, which a run with another batch size or world size has used.
+        self._epoch, self._start, self._batch = 0, 0, 0
+        self._use(self._sampling.of_epoch(0))
         # Whether the next iterator goes on from the position, as it does after `load_state_dict`.
         self._resumes = False
         # Each iterator has a token. This is the token of the last one that was made.
@@ -288,7 +237,8 @@ class Loader:
         self._running: object = None
         # This closes a loader that is dropped. It also runs at exit, before the drivers shut down under
         # the loader's threads.
-        weakref.finalize(self, self._native.close)
+        is_remote = any(isinstance(source, Store) for source in self.dataset._sources)
+        weakref.finalize(self, _close_dropped, self._native, is_remote or placement is not None)
 
     def _importer(self) -> Any:
         if self._tensors != "torch":
@@ -318,7 +268,7 @@ class Loader:
         return _native.Loader(self.dataset._native, settings, None)
 
     def __len__(self) -> int:
-        """Returns the number of batches in an epoch, which is the same on every rank."""
+        """Returns the number of batches in a whole epoch, which is the same on every rank."""
         return self._length
 
     @property
@@ -340,24 +290,40 @@ class Loader:
         self._newest, self._running = object(), None
         return self._batches(self._newest)
 
-    def _move_to(self, epoch: int, batch: int) -> None:
+    def _use(self, indices: Indices | None) -> None:
+        """Gives the native loader an epoch's samples."""
+        if indices is not None:
+            self._native.set_samples(indices.tolist())
+        self._indices = indices
+        self._length, self._state = self._native.batches(), self._native.save_state()
+
+    def _draw(self, epoch: int) -> None:
+        indices = self._sampling.of_epoch(epoch)
+        if indices is not self._indices:
+            self._use(indices)
+
+    def _move_to(self, epoch: int, start: int = 0, batch: int = 0) -> None:
         """Sets the position, and frees the batches that were prefetched."""
-        self._native.restore(epoch, batch, self._settings)
-        self._epoch, self._batch = epoch, batch
+        self._native.load_state({**self._state, "epoch": epoch, "start": start, "batch": batch})
+        self._epoch, self._start, self._batch = epoch, start, batch
+        self._state = self._native.save_state()
 
     def _batches(self, iterator: object) -> Iterator[dict[str, Any]]:
         # This runs only when the first batch is asked for, as Lightning sets the epoch after `iter`.
         if self._newest is iterator:
-            if not self._resumes:
-                self._move_to(self._epoch + (self._batch > 0), 0)
+            has_begun = self._start > 0 or self._batch > 0
+            if not (self._resumes and has_begun):
+                self._move_to(self._epoch + has_begun)
+                self._draw(self._epoch)
             self._resumes, self._running = False, iterator
+        thread = threading.get_ident()
         try:
             for number in itertools.count(self._batch + 1):
                 if self._running is not iterator:
                     raise RuntimeError("the loader has been moved or started again; use its newest iterator")
-                batch = self._next_batch()
+                thread, batch = threading.get_ident(), self._next_batch()
                 if batch is None:
-                    return self._move_to(self._epoch + 1, 0)
+                    return self._move_to(self._epoch + 1)
                 for cause in batch["skipped"]:
                     warnings.warn(f"skipped {cause}", stacklevel=2)
                 result = self._to_dict(batch) if batch["samples"] else None
@@ -365,10 +331,11 @@ class Loader:
                 if result:
                     yield result
         finally:
-            if self._running is iterator:
+            # Garbage collection may end the iterator on one of the threads that moving would wait for.
+            if self._running is iterator and thread == threading.get_ident():
                 # The loader may have been closed, or be a copy in a forked process.
                 with suppress(ValueError, _native.GpuError):
-                    self._move_to(self._epoch, self._batch)
+                    self._move_to(self._epoch, self._start, self._batch)
 
     def _next_batch(self) -> "_native._Batch | None":
         try:
@@ -382,7 +349,10 @@ class Loader:
         result = {name: self._from_dlpack(tensor) for name, tensor in batch["images"].items()}
         result.update(batch["bytes"])
         result["key"] = [dataset.key(sample) for sample in batch["samples"]]
-        result["placement"] = self._from_dlpack(np.array(batch["placements"], np.int64))
+        placements = [row[: self._placement_columns] for row in batch["placements"]]
+        result["placement"] = self._from_dlpack(np.array(placements, np.int64))
+        if self._marks_repeats:
+            result["_repeat"] = self._from_dlpack(np.array(batch["repeats"], np.bool_))
         if self.dataset.classes:
             classes = self._from_dlpack(np.array([dataset.class_of(n) for n in batch["samples"]], np.int64))
             result["class"] = (
@@ -395,8 +365,9 @@ class Loader:
 
         Calling it is optional. If `load_state_dict` has just restored a position in this epoch, that is kept.
         """
-        epoch = _count("epoch", epoch, bits=63)
-        is_kept_or_spent = epoch == self._epoch or (epoch, self._batch) == (self._epoch + 1, self._length)
+        epoch = count("epoch", epoch, bits=63)
+        is_spent = (self._start, self._batch) == (0, self._length)
+        is_kept_or_spent = epoch == self._epoch or (is_spent and epoch == self._epoch + 1)
         if self._resumes and not is_kept_or_spent:
             warnings.warn(
                 f"set_epoch({epoch}) discards the position that was loaded, in epoch {self._epoch}; "
@@ -406,21 +377,42 @@ class Loader:
         self._start_epoch(epoch)
 
     def _start_epoch(self, epoch: int) -> None:
+        self._sampling.take_over_epoch()
         if not (self._resumes and epoch == self._epoch):
-            self._move_to(epoch, 0)
+            self._move_to(epoch)
             self._resumes, self._running = False, None
 
     def state_dict(self) -> dict[str, int]:
         """Returns the position after the last yielded batch, for a checkpoint. All ranks give the same."""
-        position = {"epoch": self._epoch, "batch": self._batch}
-        return {"version": _STATE_VERSION, **position, "settings": self._settings}
+        state = {**self._state, "epoch": self._epoch, "start": self._start, "batch": self._batch}
+        if self._sampling.is_split:
+            # Each rank has other samples, so the state has the number of ranks in place of their checksum.
+            state.update(sampler=self._sampling.ranks, settings=0)
+        return state
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
-        """Makes the next iterator continue from a `state_dict`, with the same samples, crops and flips."""
-        if state.get("version") != _STATE_VERSION:
+        """Makes the next iterator continue from a `state_dict`.
+
+        The rest of the epoch has just the samples that no rank had yielded, with the crops and flips that they
+        would have had. The batch size and the number of ranks may have changed. If another setting differs, this
+        raises a `ValueError` that names it.
+        """
+        if state.get("version") not in (1, 2):
             raise ValueError("it is not a state that this version of l3codec.Loader knows")
-        self._native.restore(state["epoch"], state["batch"], state["settings"])
-        self._epoch, self._batch = state["epoch"], state["batch"]
+        numbers = {name: count(f"the state's {name}", state[name], bits=64) for name in self._state if name in state}
+        before = self._indices
+        try:
+            self._draw(numbers.get("epoch", 0))
+            if self._sampling.is_split and numbers.get("sampler") == self._sampling.ranks:
+                numbers["sampler"] = self._state["sampler"]
+            self._native.load_state(numbers)
+        except ValueError:
+            if self._indices is not before:
+                self._use(before)
+                self._move_to(self._epoch, self._start, self._batch)
+            raise
+        self._state = self._native.save_state()
+        self._epoch, self._start, self._batch = (self._state[name] for name in ("epoch", "start", "batch"))
         self._resumes, self._running = True, None
 
     def close(self) -> None:

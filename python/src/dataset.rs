@@ -4,6 +4,7 @@ use crate::bytes::Bytes;
 use crate::codec::{encode_options, tensor_of};
 use crate::error::to_exception;
 use crate::limits::{Limits, limits_of};
+use crate::store::PythonStore;
 use crate::tensor::Tensor;
 use crate::threads::on_pool;
 use l3_codec::dataset::{self, Event, Fields, PackOptions, Report, UnpackOptions};
@@ -15,10 +16,21 @@ use std::time::{Duration, Instant};
 /// Reporting progress takes the GIL, so it is done at most this often.
 const PROGRESS_PERIOD: Duration = Duration::from_millis(100);
 
-fn fields_of(patterns: &[(String, String)], classes: bool) -> Fields {
-    patterns.iter().fold(Fields::default().classes(classes), |fields, (name, pattern)| {
-        fields.field(name, pattern)
-    })
+/// The arguments that say how a folder's files pair up into samples.
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+pub struct Pairing {
+    patterns: Vec<(String, String)>,
+    classes: bool,
+    class_names: Option<Vec<String>>,
+}
+
+impl Pairing {
+    fn fields(&self) -> Fields {
+        let fields = Fields::default().classes(self.classes);
+        let fields = self.class_names.iter().fold(fields, |fields, names| fields.class_names(names));
+        self.patterns.iter().fold(fields, |fields, (name, pattern)| fields.field(name, pattern))
+    }
 }
 
 #[pyclass(frozen, module = "l3codec._native")]
@@ -30,10 +42,9 @@ impl Dataset {
     fn new(
         python: Python,
         folder: PathBuf,
-        patterns: Vec<(String, String)>,
-        classes: bool,
+        pairing: Pairing,
     ) -> PyResult<Self> {
-        let is_plain = patterns.is_empty() && !classes;
+        let is_plain = pairing.patterns.is_empty() && !pairing.classes && pairing.class_names.is_none();
         if !is_plain && dataset::is_packed(&folder) {
             let cause = "shards have the fields and classes that they were packed with";
             return Err(pyo3::exceptions::PyValueError::new_err(format!(
@@ -45,10 +56,22 @@ impl Dataset {
             if is_plain {
                 dataset::Dataset::open(&folder)
             } else {
-                dataset::Dataset::from_folder(&folder, &fields_of(&patterns, classes))
+                dataset::Dataset::from_folder(&folder, &pairing.fields())
             }
         };
         python.detach(open).map(Self).map_err(to_exception)
+    }
+
+    #[staticmethod]
+    fn remote(python: Python, store: PythonStore) -> PyResult<Self> {
+        let options = store.options();
+        on_pool(python, || dataset::Dataset::open_remote(store, &options)).map(Self)
+    }
+
+    #[staticmethod]
+    fn concat(datasets: Vec<PyRef<Self>>) -> PyResult<Self> {
+        let datasets: Vec<_> = datasets.iter().map(|dataset| dataset.0.clone()).collect();
+        dataset::Dataset::concat(&datasets).map(Self).map_err(to_exception)
     }
 
     fn __len__(&self) -> usize {
@@ -75,6 +98,10 @@ impl Dataset {
         self.0.class(sample)
     }
 
+    fn targets(&self) -> Vec<usize> {
+        (0..self.0.len()).filter_map(|sample| self.0.class(sample)).collect()
+    }
+
     fn warnings(&self) -> Vec<String> {
         self.0.warnings()
     }
@@ -90,7 +117,7 @@ impl Dataset {
         limits: Option<Limits>,
     ) -> PyResult<Vec<Loaded>> {
         on_pool(python, || {
-            let mut reader = self.0.sample(sample);
+            let mut reader = self.0.sample(sample)?;
             let mut loaded = Vec::new();
             for field in &fields {
                 let file = reader.read(field)?;
@@ -112,7 +139,7 @@ impl Dataset {
         limits: Option<Limits>,
     ) -> PyResult<Option<(u32, u32, String)>> {
         let spec = on_pool(python, || {
-            let mut reader = self.0.sample(sample);
+            let mut reader = self.0.sample(sample)?;
             let file = reader.read(field)?;
             if l3_codec::is_l3(&file) {
                 return Ok(Some(l3_codec::info(&file)?.spec()));
@@ -138,6 +165,8 @@ pub struct Outcome {
     file_bytes: u64,
     shard_bytes: u64,
     unloadable: usize,
+    left_out: usize,
+    awaited: usize,
     unpaired: Vec<String>,
     notes: Vec<String>,
     failed: Vec<String>,
@@ -175,7 +204,7 @@ fn run_with_progress(
             if stop.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         })
     });
-    let Report { samples, files, shards, file_bytes, shard_bytes, unloadable, .. } =
+    let Report { samples, files, shards, file_bytes, shard_bytes, unloadable, left_out, awaited, .. } =
         stop.and(report.map_err(to_exception))?;
     Ok(Outcome {
         samples,
@@ -184,6 +213,8 @@ fn run_with_progress(
         file_bytes,
         shard_bytes,
         unloadable,
+        left_out,
+        awaited,
         unpaired,
         notes,
         failed,
@@ -193,8 +224,10 @@ fn run_with_progress(
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
 pub struct PackSettings {
-    patterns: Vec<(String, String)>,
-    classes: bool,
+    pairing: Pairing,
+    only_samples: bool,
+    /// `None` takes the part from the environment.
+    part: Option<(usize, usize)>,
     mode: String,
     shard_bytes: u64,
     force: bool,
@@ -210,11 +243,16 @@ pub fn pack(
     progress: Option<Py<PyAny>>,
 ) -> PyResult<Outcome> {
     let options = PackOptions::default()
-        .fields(fields_of(&settings.patterns, settings.classes))
+        .fields(settings.pairing.fields())
         .encode(encode_options(&settings.mode)?)
         .shard_bytes(settings.shard_bytes)
         .limits(limits_of(settings.limits))
+        .only_samples(settings.only_samples)
         .force(settings.force);
+    let options = match settings.part {
+        Some((part, parts)) => options.part(part, parts),
+        None => options.part_of_this_task().map_err(to_exception)?,
+    };
     run_with_progress(python, progress, |listener| {
         dataset::pack(source, output, &options, listener)
     })

@@ -18,6 +18,11 @@ pub const AFTER_FORK: &str = "the GPU cannot be used after a fork: use the loade
                               start workers with 'spawn', or pass device='cpu'";
 
 pub fn to_exception(error: l3_codec::Error) -> PyErr {
+    // An exception in the user's own function is raised as it is.
+    let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
+    if let Some(exception) = causes.find_map(|cause| cause.downcast_ref::<PyErr>()) {
+        return Python::attach(|python| exception.clone_ref(python));
+    }
     let message = error.to_string();
     match error.kind() {
         ErrorKind::InvalidArgument => PyValueError::new_err(message),

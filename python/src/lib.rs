@@ -10,6 +10,7 @@ mod error;
 mod limits;
 mod loader;
 mod settings;
+mod store;
 mod tensor;
 mod threads;
 

@@ -6,7 +6,7 @@ use crate::error::{AFTER_FORK, GpuError, to_exception};
 use crate::settings::{Field, Settings};
 use crate::tensor::Tensor;
 use l3_codec::Element;
-use l3_codec::dataset::{self, Images, Placement, State};
+use l3_codec::dataset::{self, Images, Placement, SavedState};
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use std::collections::BTreeMap;
@@ -16,7 +16,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 enum Engine {
     Cpu(dataset::Loader<Vec<u8>>),
     #[cfg(target_os = "linux")]
-    Cuda(dataset::Loader<crate::cuda::Lease>),
+    Cuda(dataset::Loader<crate::cuda::Lease>, crate::cuda::Recycler),
 }
 
 /// Evaluates `$body` for the loader of either engine. `$tensor` is bound to the function that makes a
@@ -29,7 +29,7 @@ macro_rules! with_loader {
                 $body
             }
             #[cfg(target_os = "linux")]
-            Engine::Cuda($loader) => {
+            Engine::Cuda($loader, _) => {
                 $(let $tensor = Tensor::on_cuda;)?
                 $body
             }
@@ -40,7 +40,8 @@ macro_rules! with_loader {
 #[derive(IntoPyObject)]
 struct Batch {
     samples: Vec<usize>,
-    placements: Vec<[i64; 5]>,
+    placements: Vec<[i64; 7]>,
+    repeats: Vec<bool>,
     images: BTreeMap<String, Tensor>,
     bytes: BTreeMap<String, Vec<Bytes>>,
     skipped: Vec<String>,
@@ -70,13 +71,14 @@ impl Loader {
         settings: Settings,
         cuda: Option<i32>,
     ) -> PyResult<Self> {
-        let (dataset, options) = (dataset.0.clone(), settings.options()?);
+        let (dataset, options) = (dataset.0.clone(), settings.options(python)?);
         let engine = match cuda {
             None => Engine::Cpu(dataset::Loader::new(dataset, options).map_err(to_exception)?),
             #[cfg(target_os = "linux")]
             Some(ordinal) => {
                 let gpu = crate::cuda::Gpu::shared(python, ordinal).map_err(GpuError::new_err)?;
-                Engine::Cuda(python.detach(|| gpu.loader(dataset, options)).map_err(to_exception)?)
+                let (loader, recycler) = python.detach(|| gpu.loader(dataset, options)).map_err(to_exception)?;
+                Engine::Cuda(loader, recycler)
             }
             #[cfg(not(target_os = "linux"))]
             Some(_) => {
@@ -103,16 +105,16 @@ impl Loader {
         })
     }
 
-    /// Gives the checksum of the settings that a saved state holds.
-    fn settings(&self, python: Python) -> PyResult<u32> {
-        self.with_engine(python, |engine| {
-            Ok(with_loader!(engine, |loader| loader.state().settings))
-        })
+    fn set_samples(&self, python: Python, samples: Vec<usize>) -> PyResult<()> {
+        self.with_engine(python, |engine| with_loader!(engine, |loader| loader.set_samples(samples)))
     }
 
-    fn restore(&self, python: Python, epoch: u64, batch: usize, settings: u32) -> PyResult<()> {
-        let state = State::new(epoch, batch, settings);
-        self.with_engine(python, |engine| with_loader!(engine, |loader| loader.restore(state)))
+    fn save_state(&self, python: Python) -> PyResult<SavedState> {
+        self.with_engine(python, |engine| Ok(with_loader!(engine, |loader| loader.save_state())))
+    }
+
+    fn load_state(&self, python: Python, state: SavedState) -> PyResult<()> {
+        self.with_engine(python, |engine| with_loader!(engine, |loader| loader.load_state(&state)))
     }
 
     /// Gives the new warnings, or none if the loader is closed.
@@ -122,6 +124,12 @@ impl Loader {
     }
 
     fn next(&self, python: Python) -> PyResult<Option<Batch>> {
+        #[cfg(target_os = "linux")]
+        self.with_engine(python, |engine| match engine {
+            Engine::Cpu(_) => Ok(Ok(())),
+            Engine::Cuda(_, recycler) => Ok(recycler.recycle()),
+        })?
+        .map_err(GpuError::new_err)?;
         self.with_engine(python, |engine| {
             with_loader!(engine, |loader, tensor| {
                 loader.next().map(|batch| self.convert(batch?, tensor)).transpose()
@@ -145,14 +153,15 @@ impl Loader {
             let shape = self.fields[&name].shape(batch.samples.len(), pages, &layout);
             images.insert(name, tensor(data, shape, layout.element())?);
         }
-        let numbers = |Placement { x, y, width, height, flip, .. }| {
-            [x.into(), y.into(), width.into(), height.into(), flip.into()]
+        let numbers = |Placement { x, y, width, height, flip, vflip, turns, .. }| {
+            [x.into(), y.into(), width.into(), height.into(), flip.into(), vflip.into(), turns.into()]
         };
         let files =
             |(name, files): (String, Vec<Vec<u8>>)| (name, files.into_iter().map(Bytes).collect());
         Ok(Batch {
             images,
             samples: batch.samples,
+            repeats: batch.repeats,
             placements: batch.placements.into_iter().map(numbers).collect(),
             bytes: batch.bytes.into_iter().map(files).collect(),
             skipped: batch.skipped.iter().map(ToString::to_string).collect(),
@@ -208,6 +217,7 @@ impl Loader {
 
 impl Drop for Loader {
     fn drop(&mut self) {
-        self.free();
+        // The loader's threads may be waiting for the GIL, to call a store or the user's function.
+        Python::try_attach(|python| self.close(python));
     }
 }

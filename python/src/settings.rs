@@ -1,7 +1,7 @@
 //! Converts the arguments of `l3codec.Loader` to the library's options.
 
 use crate::limits::{Limits, limits_of};
-use l3_codec::dataset::{Fit, ImageField, LoaderOptions};
+use l3_codec::dataset::{Fit, ImageField, Interpolation, LoaderOptions, Placement, Resize, SampleInfo};
 use l3_codec::{Channels, Element, Layout};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -30,6 +30,8 @@ pub struct Field {
     order: String,
     bands: Option<Vec<u32>>,
     pages: Option<PageChoice>,
+    interpolation: Option<String>,
+    downscale: u32,
 }
 
 pub fn choose<T: Copy>(what: &str, name: &str, choices: &[(&str, T)]) -> PyResult<T> {
@@ -71,8 +73,14 @@ impl Field {
         })
     }
 
-    fn to_native(&self, size: (u32, u32)) -> PyResult<ImageField> {
-        let field = ImageField::new(self.layout(size)?);
+    /// `crop` is a height and a width before the downscale.
+    fn to_native(&self, crop: (u32, u32)) -> PyResult<ImageField> {
+        let shrunk = |side: u32| side.checked_div(self.downscale).unwrap_or(side);
+        let mut field = ImageField::new(self.layout((shrunk(crop.0), shrunk(crop.1)))?).downscale(self.downscale);
+        if let Some(name) = &self.interpolation {
+            let choices = [("bilinear", Interpolation::Bilinear), ("nearest", Interpolation::Nearest), ("nearest-exact", Interpolation::Nearest)];
+            field = field.interpolation(choose("interpolation", name, &choices)?);
+        }
         Ok(match &self.pages {
             None => field,
             Some(PageChoice::One(page)) => field.pages(&[*page]),
@@ -98,6 +106,12 @@ impl Field {
 }
 
 #[derive(FromPyObject)]
+enum ResizeChoice {
+    ShorterSide(u32),
+    HeightAndWidth((u32, u32)),
+}
+
+#[derive(FromPyObject)]
 #[pyo3(from_item_all)]
 pub struct Settings {
     batch_size: usize,
@@ -106,7 +120,15 @@ pub struct Settings {
     crop: Option<(u32, u32)>,
     random_crop: bool,
     same_size: bool,
+    resize: Option<ResizeChoice>,
+    scale: Option<[f64; 2]>,
+    resized_crop: Option<[[f64; 2]; 2]>,
+    /// It takes the members of a `SampleInfo`, and gives a region and its flip.
+    placement: Option<Py<PyAny>>,
     flip: bool,
+    vflip: bool,
+    rot90: bool,
+    equal_shares: bool,
     shuffle: bool,
     seed: u64,
     rank: usize,
@@ -120,13 +142,30 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn options(&self) -> PyResult<LoaderOptions> {
+    pub fn options(&self, python: Python) -> PyResult<LoaderOptions> {
         let mut options = LoaderOptions::new(self.batch_size);
         for (name, field) in &self.images {
             options = options.image_field(name, field.to_native(self.crop.unwrap_or((1, 1)))?);
         }
         for name in &self.bytes {
             options = options.bytes(name);
+        }
+        options = match self.resize {
+            None => options,
+            Some(ResizeChoice::ShorterSide(side)) => options.resize(Resize::ShorterSide(side)),
+            Some(ResizeChoice::HeightAndWidth((height, width))) => options.resize(Resize::Exact(width, height)),
+        };
+        if let Some([least, most]) = self.scale {
+            options = options.scale(least, most);
+        }
+        if let Some([area, ratio]) = self.resized_crop {
+            options = options.resized_crop(area, ratio);
+        }
+        if let Some(function) = &self.placement {
+            let function = function.clone_ref(python);
+            options = options.placement(move |sample| {
+                Ok(Python::try_attach(|python| place(function.bind(python), sample)).ok_or("Python is shutting down")??)
+            });
         }
         let fit = match self.crop {
             Some(_) if self.random_crop => Fit::RandomCrop,
@@ -137,6 +176,9 @@ impl Settings {
             .fit(fit)
             .same_size(self.same_size)
             .flip(self.flip)
+            .vflip(self.vflip)
+            .rot90(self.rot90)
+            .equal_shares(self.equal_shares)
             .shuffle(self.shuffle)
             .seed(self.seed)
             .rank(self.rank, self.world_size)
@@ -147,4 +189,12 @@ impl Settings {
             .limits(limits_of(self.limits))
             .threads(self.threads))
     }
+}
+
+fn place(function: &Bound<PyAny>, sample: &SampleInfo) -> PyResult<Placement> {
+    let SampleInfo { sample, key, width, height, epoch, seed, .. } = *sample;
+    let (x, y, width, height, flip) = function.call1((sample, key, width, height, epoch, seed))?.extract()?;
+    let mut placement = Placement::new(x, y, width, height);
+    placement.flip = flip;
+    Ok(placement)
 }

@@ -35,7 +35,7 @@
 //! `GpuDecoder::loader` gives the same batches in GPU buffers.
 
 // The four parts are `storage`, `shard`, `pack` and `loader`, and each imports only from those before it.
-// The last two share `images` and `pipeline`.
+// They share `images` and `pipeline`.
 mod images;
 pub(crate) mod loader;
 mod pack;
@@ -44,16 +44,18 @@ pub(crate) mod shard;
 mod storage;
 
 pub use loader::batch::{Batch, Images};
-pub use loader::epochs::{Loader, State};
-pub use loader::field::ImageField;
-pub use loader::options::{Fit, LoaderOptions};
-pub use loader::placement::Placement;
-pub use loader::samples::Dataset;
+pub use loader::dataset::Dataset;
+pub use loader::epochs::Loader;
+pub use loader::field::{ImageField, Interpolation};
+pub use loader::options::{Fit, LoaderOptions, Resize};
+pub use loader::placement::{Placement, SampleInfo};
 #[doc(hidden)]
-pub use loader::samples::SampleReader;
+pub use loader::sample_reader::SampleReader;
+pub use loader::state::{SavedState, State};
 pub use pack::options::{PackOptions, UnpackOptions};
 pub use pack::progress::{Event, Report};
 pub use pack::run::pack;
 pub use pack::staging::{is_packed, reindex};
 pub use pack::unpack::{unpack, verify};
 pub use storage::fields::Fields;
+pub use storage::remote::{RemoteOptions, Store};

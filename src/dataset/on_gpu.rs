@@ -1,16 +1,21 @@
 //! The part of the loader that needs wgpu's types. Like `src/gpu/`, it is compiled once for each version of wgpu.
 
+use super::gpu::decode::{resample, upload};
+use super::gpu::device::work::Work;
 use super::gpu::{GpuDecoder, ResidentImage, Status, Target};
 use super::wgpu::{self, BufferUsages as Usage};
-use crate::dataset::loader::engine::{DecodedField, Engine, Extent, FieldRequest};
+use crate::dataset::loader::engine::{DecodedField, Engine, FieldRequest, SlotRequest};
 use crate::dataset::loader::epochs::Loader;
 use crate::dataset::loader::options::LoaderOptions;
 use crate::dataset::loader::resident;
-use crate::dataset::loader::samples::Dataset;
+use crate::dataset::loader::dataset::Dataset;
 use crate::dataset::loader::selection::Selection;
 use crate::dataset::pipeline;
 use crate::error::{Error, ErrorKind, Result};
+use crate::container::Head;
+use crate::gpu_plan::results::borrowed;
 use rayon::ThreadPool;
+use rayon::prelude::*;
 use std::borrow::Borrow;
 use std::fmt;
 use std::sync::Arc;
@@ -53,6 +58,7 @@ impl GpuDecoder {
         selection: Selection,
         allocate: impl Fn(u64) -> Allocated<B> + Send + Sync + 'static,
     ) -> Result<Loader<B>> {
+        self.context.check_compute()?;
         let mut resident = Vec::new();
         if selection.options.resident {
             let upload = |files: &[&[u8]]| {
@@ -61,7 +67,7 @@ impl GpuDecoder {
                 self.context.run(|_| Ok(Vec::new()))?;
                 Ok(images)
             };
-            resident = pool.install(|| resident::upload_all(&selection, upload))?;
+            resident = pool.install(|| resident::upload_all(&selection, &pool, upload))?;
         }
         Ok(Loader::with_engine(selection, GpuEngine { gpu: self, pool, allocate, resident }))
     }
@@ -77,14 +83,36 @@ struct GpuEngine<A> {
     resident: Vec<Vec<Result<ResidentImage>>>,
 }
 
+impl<A> GpuEngine<A> {
+    /// Gives the work that decodes the field `image`, and uploads its patches unless they are resident.
+    fn prepare(&self, image: usize, field: &FieldRequest, target: &Target) -> Result<Work> {
+        let (context, FieldRequest { slots, layout, .. }) = (&self.gpu.context, field);
+        let recipes: Vec<_> = slots.iter().map(|request| request.slot.recipe.as_ref()).collect();
+        if let Some(images) = self.resident.get(image) {
+            let select = |&SlotRequest { sample, slot, .. }: &SlotRequest| {
+                borrowed(&images[sample])?.select(&slot.view, slot.layout(layout))
+            };
+            let views: Vec<_> = slots.iter().map(select).collect();
+            return resample::prepare(context, &views, &recipes, Vec::new(), target);
+        }
+        let (limits, mut held) = (&self.gpu.limits, Vec::from_iter(slots.iter().map(|_| None)));
+        let patches = slots.par_iter().zip(&mut held).map(|(slot, held)| slot.patches(layout, limits, held));
+        let uploaded = upload::stream(context, &patches.collect::<Vec<_>>())?;
+        resample::prepare(context, &uploaded.items, &recipes, uploaded.staging, target)
+    }
+}
+
 impl<A, B> Engine<B> for GpuEngine<A>
 where
     A: Fn(u64) -> Allocated<B> + Send + Sync,
     B: Borrow<wgpu::Buffer>,
 {
-    fn resident_extent(&self, sample: usize, image: usize) -> Option<Result<Extent>> {
-        let image = self.resident.get(image)?[sample].as_ref().map_err(Error::clone);
-        Some(image.map(|image| Extent::of(image.info())))
+    fn is_resident(&self) -> bool {
+        !self.resident.is_empty()
+    }
+
+    fn resident_head(&self, sample: usize, image: usize) -> Option<Result<Arc<Head>>> {
+        Some(borrowed(&self.resident.get(image)?[sample]).map(|image| image.head().clone()))
     }
 
     fn persistent_pool(&self) -> Option<Arc<ThreadPool>> {
@@ -93,32 +121,19 @@ where
 
     fn decode(&self, pool: &ThreadPool, fields: &[FieldRequest]) -> Result<Vec<DecodedField<B>>> {
         let (mut buffers, mut targets) = (Vec::new(), Vec::new());
-        for FieldRequest { views, layout, .. } in fields {
-            let bytes = layout.bytes_for(views.len())?.max(1).next_multiple_of(4);
+        for FieldRequest { slots, layout, .. } in fields {
+            let bytes = layout.bytes_for(slots.len())?.max(1).next_multiple_of(4);
             let buffer =
                 (self.allocate)(bytes).map_err(|error| Error::new(ErrorKind::Gpu, error))?;
             targets.push(Target::buffer(buffer.borrow(), 0, layout)?);
             buffers.push(buffer);
         }
-        let (gpu, resident) = (&self.gpu, &self.resident);
+        let gpu = &self.gpu;
         let statuses: Vec<Status> = pool.install(|| {
             let mut encoder = gpu.device().create_command_encoder(&Default::default());
             let mut statuses = Vec::new();
             for (image, (field, target)) in fields.iter().zip(&targets).enumerate() {
-                statuses.push(match resident.get(image) {
-                    None => gpu.record(&mut encoder, &field.views, target)?,
-                    Some(images) => {
-                        let views = field
-                            .views
-                            .iter()
-                            .map(|view| Ok(view.of(images[view.source.sample].clone()?)));
-                        gpu.record_resident(
-                            &mut encoder,
-                            &views.collect::<Result<Vec<_>>>()?,
-                            target,
-                        )?
-                    }
-                });
+                statuses.push(self.prepare(image, field, target)?.record(&mut encoder));
             }
             gpu.context.catch_errors(|| gpu.queue().submit([encoder.finish()])).map(|_| statuses)
         })?;

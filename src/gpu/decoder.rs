@@ -36,7 +36,7 @@ use std::fmt;
 /// It displays as its adapter's name and API.
 pub struct GpuDecoder {
     pub(crate) context: DeviceContext,
-    limits: Limits,
+    pub(crate) limits: Limits,
 }
 
 impl GpuDecoder {

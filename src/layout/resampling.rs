@@ -36,6 +36,12 @@ pub(crate) struct Transform {
 }
 
 impl Transform {
+    /// It misses the image, so its slot is all padding.
+    pub const OF_NOTHING: Self = Self {
+        axes: [Axis { start: -1, length: 1, resized: 1, offset: 0, count: 1, mirror: false }; 2],
+        transposes: false,
+    };
+
     /// Gives the width and height of what the slot shows.
     pub fn size(&self) -> (u32, u32) {
         let [x, y] = self.axes.map(|axis| axis.count);

@@ -62,9 +62,29 @@ impl Gpu {
         self,
         dataset: Dataset,
         options: LoaderOptions,
-    ) -> l3_codec::Result<Loader<Lease>> {
+    ) -> l3_codec::Result<(Loader<Lease>, Recycler)> {
         let pool = Arc::new(Pool { gpu: self.clone(), returned: Mutex::default() });
-        self.decoder.loader_with(dataset, options, move |bytes| Ok(pool.lease(bytes)?))
+        let recycler = Recycler(pool.clone());
+        Ok((self.decoder.loader_with(dataset, options, move |bytes| Ok(pool.lease(bytes)?))?, recycler))
+    }
+}
+
+/// Prepares the memory of dropped tensors for its next use.
+pub struct Recycler(Arc<Pool>);
+
+impl Recycler {
+    /// It makes calls that concern all of CUDA's streams, so no graph capture may be under way.
+    pub fn recycle(&self) -> Result<(), String> {
+        // This is declared first so that it is dropped after the lock is released, because freeing waits for CUDA.
+        let _surplus: Vec<_>;
+        let mut returned = lock(&self.0.returned);
+        let surplus = returned.len().saturating_sub(MAX_RETURNED);
+        _surplus = returned.drain(..surplus).collect();
+        if returned.back().is_some_and(|(_, event)| event.is_none()) {
+            let now = Arc::new(self.0.gpu.context.event_after_all_work()?);
+            returned.iter_mut().for_each(|(_, event)| _ = event.get_or_insert_with(|| now.clone()));
+        }
+        Ok(())
     }
 }
 
@@ -77,7 +97,7 @@ struct Slab {
 struct Pool {
     gpu: Gpu,
     /// The slabs that no tensor uses, oldest first. Each one's event completes after all CUDA work that may
-    /// read it. The event is recorded at the next lease, so that dropping a tensor makes no CUDA call.
+    /// read it. The [`Recycler`] records the event, so that dropping a tensor makes no CUDA call.
     returned: Mutex<VecDeque<(Slab, Option<Arc<Event>>)>>,
 }
 
@@ -103,19 +123,12 @@ impl Pool {
     }
 
     fn take_returned(&self, size: u64) -> Result<Option<(Slab, Arc<Event>)>, String> {
-        // This is declared first so that it is dropped after the lock is released, because freeing waits for CUDA.
-        let _surplus: Vec<_>;
         let mut returned = lock(&self.returned);
-        let surplus = returned.len().saturating_sub(MAX_RETURNED);
-        _surplus = returned.drain(..surplus).collect();
-        if returned.back().is_some_and(|(_, event)| event.is_none()) {
-            let now = Arc::new(self.gpu.context.event_after_all_work()?);
-            returned.iter_mut().for_each(|(_, event)| _ = event.get_or_insert_with(|| now.clone()));
-        }
-        let fits = |at: &usize| (size..=2 * size).contains(&returned[*at].0.buffer.size());
-        let fitting: Vec<_> = (0..returned.len()).filter(fits).collect();
-        let Some(&oldest) = fitting.first() else { return Ok(None) };
-        let event = returned[oldest].1.clone().expect("it was just recorded");
+        let fits = |(at, (slab, event)): (usize, &(Slab, Option<Arc<Event>>))| {
+            Some((at, event.clone()?)).filter(|_| (size..=2 * size).contains(&slab.buffer.size()))
+        };
+        let fitting: Vec<_> = returned.iter().enumerate().filter_map(fits).collect();
+        let Some((oldest, event)) = fitting.first().cloned() else { return Ok(None) };
         if fitting.len() < MAX_BUSY && !event.is_done()? {
             return Ok(None);
         }

@@ -18,6 +18,8 @@ static DRIVER: LazyLock<std::result::Result<libloading::Library, libloading::Err
 const NOT_READY: i32 = 600;
 const OPAQUE_FD: u32 = 1;
 const DEDICATED: u32 = 1;
+/// `CU_STREAM_CAPTURE_MODE_RELAXED`: the thread's calls do not disturb another thread's graph capture.
+const RELAXED_CAPTURE: u32 = 2;
 /// `CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING`: a thread that waits sleeps.
 const EVENT_FLAGS: u32 = 3;
 
@@ -97,16 +99,23 @@ impl Context {
         Ok(Self { library, handle, ordinal, uuid })
     }
 
-    /// Runs `work` with the context current, and leaves the thread as it was.
+    /// Runs `work` with the context current and in the relaxed capture mode, and leaves the thread as it was.
     fn entered<T>(
         &self,
         work: impl FnOnce(&libloading::Library) -> Result<T, String>,
     ) -> Result<T, String> {
-        // SAFETY: the context is retained and never released.
-        unsafe { call!(self.library, "cuCtxPushCurrent_v2", self.handle => Handle)? };
+        let mut mode = RELAXED_CAPTURE;
+        // SAFETY: the context is retained and never released, and the second call swaps only a local.
+        unsafe {
+            call!(self.library, "cuCtxPushCurrent_v2", self.handle => Handle)?;
+            call!(self.library, "cuThreadExchangeStreamCaptureMode", &mut mode => *mut u32)?;
+        }
         let result = work(self.library);
-        // SAFETY: it pops what was pushed above.
-        unsafe { call!(self.library, "cuCtxPopCurrent_v2", &mut 0 => *mut Handle)? };
+        // SAFETY: they undo the two calls above.
+        unsafe {
+            call!(self.library, "cuThreadExchangeStreamCaptureMode", &mut mode => *mut u32)?;
+            call!(self.library, "cuCtxPopCurrent_v2", &mut 0 => *mut Handle)?;
+        }
         result
     }
 

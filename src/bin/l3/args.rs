@@ -155,7 +155,7 @@ Examples:
 
 If packing is interrupted, run the same command again. It keeps the finished shards.")]
 pub struct PackArgs {
-    /// The dataset's folder. Every file under it is packed
+    /// The dataset's folder. Every file under it is packed, unless --only-samples is given
     #[arg(value_name = "DIR")]
     pub source: PathBuf,
     /// The folder to write the shards to
@@ -167,6 +167,15 @@ pub struct PackArgs {
     /// Label each sample with a class: the first folder in the part of its path that the * stands for
     #[arg(long)]
     pub classes: bool,
+    /// Do what --classes does, but number the classes as FILE lists them, one on each line. Splits then agree on the numbers
+    #[arg(long, value_name = "FILE")]
+    pub class_names: Option<PathBuf>,
+    /// Leave out the files that are in no sample, such as those of another split
+    #[arg(long)]
+    pub only_samples: bool,
+    /// Write only share K of N of the shards, so that N machines can pack at once. K counts from 0 or from 1. The word auto takes both numbers from torchrun or srun
+    #[arg(long, value_name = "K/N", value_parser = parse_part)]
+    pub part: Option<Part>,
     /// How to code the images
     #[arg(long, default_value_t, value_parser = mode_parser(&[]))]
     pub mode: Mode,
@@ -176,6 +185,23 @@ pub struct PackArgs {
     /// Replace the shards that are already in OUT_DIR
     #[arg(short, long)]
     pub force: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum Part {
+    Auto,
+    Given(usize, usize),
+}
+
+fn parse_part(text: &str) -> Result<Part, &'static str> {
+    if text == "auto" {
+        return Ok(Part::Auto);
+    }
+    let numbers = text.split_once('/').and_then(|(part, parts)| part.parse().ok().zip(parts.parse().ok()));
+    match numbers {
+        Some((part, parts)) if parts > 0 && part <= parts => Ok(Part::Given(part, parts)),
+        _ => Err("give a part and the number of parts, as in 2/8, or the word auto"),
+    }
 }
 
 fn parse_field(text: &str) -> Result<(String, String), &'static str> {

@@ -11,8 +11,11 @@ use std::collections::BTreeMap;
 pub struct Batch<T> {
     /// The samples' numbers, by which the dataset gives their keys and classes.
     pub samples: Vec<usize>,
-    /// How each sample was cropped and flipped.
+    /// The region that each sample shows, and how it was flipped and turned.
     pub placements: Vec<Placement>,
+    /// For each sample, whether it is there only to keep the ranks in step. Such a sample also comes in another batch
+    /// of the epoch, so leave it out of a metric.
+    pub repeats: Vec<bool>,
     /// Each field that was asked for as an image.
     pub images: BTreeMap<String, Images<T>>,
     /// Each field that was asked for as bytes.

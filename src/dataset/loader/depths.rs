@@ -3,9 +3,11 @@
 //! Colours of up to 16 bits are scaled to the field's range, so any depth suits them. Other samples are not scaled.
 
 use super::options::LoaderOptions;
-use crate::dataset::images::load_raster;
+use crate::dataset::images::cpu_decoder;
 use crate::error::{Error, Result};
-use crate::image::{Element, RasterSpec};
+use crate::image::Element;
+use crate::layout::View;
+use crate::reader::Reader;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::sync::{Mutex, PoisonError};
 
@@ -58,16 +60,15 @@ impl DepthWatch {
         self.warnings.lock().unwrap_or_else(PoisonError::into_inner).push(warning);
     }
 
-    /// Warns once for each field and cause. Fails if a 16-bit sample of `file`, an L3 image, would become infinite.
+    /// Warns once for each field and cause. Fails if a 16-bit sample of the file would become infinite.
     pub fn check(
         &self,
         options: &LoaderOptions,
         image: usize,
-        spec: &RasterSpec,
-        file: &[u8],
+        file: &Reader,
     ) -> Result<()> {
         let (name, field) = &options.images[image];
-        let (layout, from) = (&field.layout, spec.element);
+        let (layout, from) = (&field.layout, file.spec().element);
         let is_scaled =
             !layout.channels().is_stored() && matches!(from, Element::U8 | Element::U16);
         if is_scaled || layout.element() == Element::U8 {
@@ -88,7 +89,7 @@ impl DepthWatch {
             }
         }
         if (from, layout.element()) == (Element::U16, Element::F16) && !layout.is_normalized() {
-            let raster = load_raster(file, &options.limits)?;
+            let raster = cpu_decoder(&options.limits)?.decode_raster(View::new(file))?;
             let samples =
                 raster.samples().as_chunks().0.iter().map(|&sample| u16::from_le_bytes(sample));
             if let Some(largest) = samples.max().filter(|&largest| largest >= FIRST_INFINITE_HALF) {

@@ -8,6 +8,18 @@ use crate::layout::Layout;
 pub struct ImageField {
     pub(super) layout: Layout,
     pub(super) pages: Pages,
+    interpolation: Option<Interpolation>,
+    pub(super) downscale: u32,
+}
+
+/// How a resized image's pixels are made. The names in brackets are those of PyTorch's `interpolate`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Interpolation {
+    /// Blends all pixels that lie under the new one (`bilinear`, with antialiasing).
+    Bilinear,
+    /// Takes the pixel under the new one's centre (`nearest-exact`), so labels stay labels.
+    Nearest,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,7 +33,7 @@ pub(super) enum Pages {
 impl ImageField {
     /// Takes images that have one page. The layout's strides are ignored, because slots are always packed.
     pub fn new(layout: Layout) -> Self {
-        Self { layout, pages: Pages::Only }
+        Self { layout, pages: Pages::Only, interpolation: None, downscale: 1 }
     }
 
     /// Gives each sample a slot for each of these pages, which are counted from 0.
@@ -36,6 +48,28 @@ impl ImageField {
     pub fn all_pages(mut self) -> Self {
         self.pages = Pages::All;
         self
+    }
+
+    /// Sets how it is resized. By default colours are bilinear, and channels that are taken as stored are nearest.
+    #[must_use]
+    pub fn interpolation(mut self, interpolation: Interpolation) -> Self {
+        self.interpolation = Some(interpolation);
+        self
+    }
+
+    /// Makes the field this many times smaller than the others along each side, from 1 to 256. It shows the same region
+    /// as they do, so regions then start and end at multiples of the factor.
+    ///
+    /// Its layout must be that much smaller too. Its images may be stored at the smaller size, or at the full size to
+    /// be shrunk while they load.
+    #[must_use]
+    pub fn downscale(mut self, factor: u32) -> Self {
+        self.downscale = factor;
+        self
+    }
+
+    pub(super) fn blends(&self) -> bool {
+        self.interpolation.map_or(!self.layout.channels().is_stored(), |how| how == Interpolation::Bilinear)
     }
 
     /// Gives the number of slots that an image with this many pages needs. It fails if the image does not suit.

@@ -1,7 +1,9 @@
 //! Reads a whole dataset's images, for an engine that keeps them on the GPU.
 
+use super::sample_reader::SampleReader;
 use super::selection::Selection;
 use crate::error::{ErrorKind, Result};
+use rayon::ThreadPool;
 use rayon::prelude::*;
 
 /// Once this many coded bytes have been read, a field is uploaded. Larger uploads are faster to decode from,
@@ -21,9 +23,10 @@ struct PendingField {
 /// image field and then by sample. An image that failed keeps its error, for the batches that need it.
 pub(crate) fn upload_all<R>(
     selection: &Selection,
+    pool: &ThreadPool,
     upload: impl Fn(&[&[u8]]) -> Result<Vec<Result<R>>>,
 ) -> Result<Vec<Vec<Result<R>>>> {
-    let (samples, fields) = (selection.dataset.len(), selection.images.len());
+    let (samples, fields) = (selection.dataset.len(), selection.options.images.len());
     let mut resident: Vec<_> = (0..fields).map(|_| Vec::new()).collect();
     let mut flush = |image: usize, pending: PendingField| {
         let files: Vec<_> =
@@ -39,19 +42,22 @@ pub(crate) fn upload_all<R>(
         }
         Ok(())
     };
-    let read = |sample| {
-        let mut reader = selection.dataset.sample(sample);
+    let read = |mut reader: SampleReader| {
         let read_image = |image| {
             let mut file = Vec::new();
-            selection.read_image(&mut reader, image, &mut file).map(|_| file)
+            selection.open_image(&mut reader, image, &mut file, false).map(|_| file)
         };
         (0..fields).map(read_image).collect::<Vec<_>>()
     };
 
     let mut pending = vec![PendingField::default(); fields];
-    let step = SAMPLES_PER_THREAD * rayon::current_num_threads();
+    let names: Vec<_> = selection.options.images.iter().map(|(name, _)| (&**name, false)).collect();
+    let fetch_pool = selection.fetch_pool()?;
+    let readers = fetch_pool.as_ref().unwrap_or(pool);
+    let step = SAMPLES_PER_THREAD * readers.current_num_threads();
     for first in (0..samples).step_by(step) {
-        let group: Vec<_> = (first..samples.min(first + step)).into_par_iter().map(read).collect();
+        let open = || selection.readers(first..samples.min(first + step), &names);
+        let group: Vec<_> = readers.install(|| open().map(|group| group.into_par_iter().map(read).collect()))?;
         for files in group {
             for (field, file) in pending.iter_mut().zip(files) {
                 field.bytes += file.as_ref().map_or(0, Vec::len);

@@ -1,6 +1,7 @@
 //! The options of packing and unpacking.
 
 use crate::dataset::storage::fields::Fields;
+use crate::error::{Error, Result};
 use crate::limits::Limits;
 use crate::options::EncodeOptions;
 
@@ -13,12 +14,15 @@ pub struct PackOptions {
     pub(super) shard_bytes: u64,
     pub(super) threads: usize,
     pub(super) force: bool,
+    pub(super) only_samples: bool,
+    /// These are the part's number and the number of parts.
+    pub(super) part: (usize, usize),
 }
 
 impl Default for PackOptions {
     fn default() -> Self {
         let (fields, encode, limits) = Default::default();
-        Self { fields, encode, limits, shard_bytes: 256 << 20, threads: 0, force: false }
+        Self { fields, encode, limits, shard_bytes: 256 << 20, threads: 0, force: false, only_samples: false, part: (0, 1) }
     }
 }
 
@@ -64,6 +68,43 @@ impl PackOptions {
     pub fn force(mut self, force: bool) -> Self {
         self.force = force;
         self
+    }
+
+    /// Sets whether files that are in no sample are left out. [`Report::left_out`](crate::dataset::Report::left_out)
+    /// counts them.
+    #[must_use]
+    pub fn only_samples(mut self, only_samples: bool) -> Self {
+        self.only_samples = only_samples;
+        self
+    }
+
+    /// Writes only one of `parts` shares of the shards, so that as many processes can pack at once. They need the
+    /// same files and options, and the last one to finish writes the index.
+    ///
+    /// Parts may be counted from 0 or from 1, because part `parts` is the same as part 0. A part never replaces
+    /// other shards, even with [`Self::force`].
+    #[must_use]
+    pub fn part(mut self, part: usize, parts: usize) -> Self {
+        self.part = (part, parts);
+        self
+    }
+
+    /// Takes the [part](Self::part) from the environment variables of torchrun, or else from those of Slurm's `srun`.
+    pub fn part_of_this_task(self) -> Result<Self> {
+        let number = |name| std::env::var(name).ok()?.parse().ok();
+        let names = [("RANK", "WORLD_SIZE"), ("SLURM_PROCID", "SLURM_NTASKS")];
+        match names.into_iter().find_map(|(part, parts)| number(part).zip(number(parts))) {
+            Some((part, parts)) => Ok(self.part(part, parts)),
+            None => Err(Error::invalid(
+                "the part `auto` needs the variables RANK and WORLD_SIZE, or SLURM_PROCID and SLURM_NTASKS",
+            )),
+        }
+    }
+
+    /// Whether a shard belongs to this part.
+    pub(super) fn owns(&self, shard: usize) -> bool {
+        let (part, parts) = self.part;
+        shard % parts == part % parts
     }
 }
 

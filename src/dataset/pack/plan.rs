@@ -6,7 +6,7 @@ use super::progress::{Event, Progress};
 use crate::convert::Format;
 use crate::dataset::shard::manifest::{Manifest, ShardVersion};
 use crate::dataset::shard::member::{Member, Origin};
-use crate::dataset::shard::names;
+use crate::dataset::shard::{index, names};
 use crate::dataset::shard::salvage::{self, Contents};
 use crate::dataset::shard::writer::ShardWriter;
 use crate::dataset::storage::catalog::Catalog;
@@ -50,13 +50,19 @@ impl PackPlan {
         shards
     }
 
+    /// Gives the numbers of the files in this part's shards.
+    pub fn own_files(&self) -> impl Iterator<Item = usize> {
+        let shards = self.shards().into_iter().enumerate();
+        shards.filter(|(shard, _)| self.options.owns(*shard)).flat_map(|(_, numbers)| numbers)
+    }
+
     /// Gives the class number that is stored after this file, which only a sample's last file has.
     fn class(&self, number: usize) -> Option<usize> {
         let catalog = &self.catalog;
         if number >= catalog.paired() || !(number + 1).is_multiple_of(catalog.fields.len()) {
             return None;
         }
-        fields::class_of(catalog.key(&catalog.files[number]), &catalog.classes)
+        catalog.classes.number_of(catalog.key(&catalog.files[number]))
     }
 
     /// Computes a manifest's `source`, from the files' names, sizes and times and from the options. Shards
@@ -79,14 +85,16 @@ impl PackPlan {
     }
 
     pub fn manifests(&self, shards: &[Range<usize>], rules: u8) -> Vec<Manifest> {
-        let mut previous = 0;
+        let (classes, mut previous) = (&self.catalog.classes, 0);
+        let class_names = classes.listing().map(|listing| crc32fast::hash(listing.as_bytes()));
         let manifest = |(shard, numbers): (u64, &Range<usize>)| {
             let source = self.source_of(numbers.clone(), rules);
             Manifest {
-                version: ShardVersion::default(),
+                version: if rules == RULES { ShardVersion::default() } else { ShardVersion::V1 },
                 shard,
                 fields: self.catalog.fields.clone(),
-                classes: !self.catalog.classes.is_empty(),
+                classes: !classes.names.is_empty(),
+class_names,
                 files: numbers.len() as u64,
                 source,
                 previous: std::mem::replace(&mut previous, source),
@@ -108,9 +116,10 @@ impl PackPlan {
         else {
             return Ok(false);
         };
+        let has_class_names = index::read_class_names(storage, name, &contents).is_ok();
         let members = contents.members;
         let classes = numbers.clone().map(|number| self.class(number));
-        if contents.damage.is_some()
+        if contents.damage.is_some() || !has_class_names
             || !members.iter().map(|member| member.class).eq(classes)
             || members.iter().any(|member| member.span.verify(&*file).is_err())
         {

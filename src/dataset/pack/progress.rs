@@ -17,7 +17,7 @@ pub enum Event<'a> {
         /// The bytes of input in all.
         total: u64,
     },
-    /// A file that matches a field, and is in no sample. It is packed as it is.
+    /// A file that matches a field, and is in no sample. It is packed as it is, unless only samples are packed.
     Unpaired(&'a str),
     /// A remark about a file that did not fail.
     Note(&'a str),
@@ -25,7 +25,7 @@ pub enum Event<'a> {
     Failed(&'a Error),
 }
 
-/// The totals of a finished job.
+/// The totals of a finished job. A part counts only the shards of its own share.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Report {
@@ -44,6 +44,12 @@ pub struct Report {
     /// The number of images in samples that seem valid, but that this version can neither pack nor load.
     /// Each is packed as it is, with an [`Event::Note`].
     pub unloadable: usize,
+    /// The number of files that are in no sample, and that [`PackOptions::only_samples`](crate::dataset::PackOptions::only_samples)
+    /// left out.
+    pub left_out: usize,
+    /// The number of shards that [other parts](crate::dataset::PackOptions::part) have yet to write. The set has
+    /// no index until they have.
+    pub awaited: usize,
     /// The size of the files when they are not packed, in bytes.
     pub file_bytes: u64,
     /// The size of the shards, in bytes.

@@ -4,7 +4,6 @@ use crate::convert;
 use crate::dataset::images::{cpu_decoder, load_raster};
 use crate::dataset::shard::index::Index;
 use crate::dataset::shard::member::Member;
-use crate::dataset::storage::fields;
 use crate::dataset::storage::ranged::OpenFile;
 use crate::error::{Error, ErrorKind, Result};
 use crate::files::Outputs;
@@ -27,7 +26,7 @@ pub(super) struct Restored {
 pub(super) fn verify_class(index: &Index, member: &Member) -> Result<()> {
     let expected = match &member.sample {
         Some(sample) if index.fields.last() == Some(&sample.field) => {
-            fields::class_of(&sample.key, &index.classes)
+            index.classes.number_of(&sample.key)
         }
         _ => None,
     };

@@ -34,6 +34,10 @@ pub fn pack(
             "`pack` adds no overviews, since `unpack` gives back each file as it was",
         ));
     }
+    let (part, parts) = options.part;
+    if parts == 0 || part > parts {
+        return Err(Error::invalid(format!("there is no part {part} of {parts}")));
+    }
     // This refuses bad options now, and not once for every image.
     Header::new(&options.encode, 1, 1, PixelType::RGB8)?;
     let resolve = |path: &Path| files::resolve(path).map_err(io_error_at(path.display()));
@@ -50,20 +54,27 @@ pub fn pack(
         |folder: &Path| folder.canonicalize().is_ok_and(|folder| folder == resolved_output);
     let is_excluded =
         |path: &Path| staging::is_written_by_pack(path) && is_output(files::folder_of(path));
-    let catalog = Catalog::scan(source, &options.fields, &is_excluded, &is_output)?;
-    let file_bytes = catalog.files.iter().map(|file| file.bytes).sum();
-    let mut progress = Progress::new(&mut listener, file_bytes);
-    for path in catalog.unpaired() {
-        progress.emit(Event::Unpaired(path))?;
-    }
-    if let Some(warning) = catalog.class_warning() {
-        progress.emit(Event::Note(&format!("{}: {warning}", source.display())))?;
-    }
-    progress.report.samples = catalog.samples;
-    progress.report.files = catalog.files.len();
-
+    let mut catalog = Catalog::scan(source, &options.fields, &is_excluded, &is_output)?;
+    let unpaired: Vec<_> = catalog.unpaired().map(String::from).collect();
+    let left_out = if options.only_samples { catalog.files.drain(catalog.paired()..).count() } else { 0 };
     let plan = PackPlan { source: source.into(), catalog, options: options.clone() };
-    let staging = StagingFolder::open(output)?;
+    let catalog = &plan.catalog;
+    let file_bytes = plan.own_files().map(|number| catalog.files[number].bytes).sum();
+    let mut progress = Progress::new(&mut listener, file_bytes);
+    // Of several parts, only one reports what concerns the whole dataset.
+    if options.owns(0) {
+        for path in &unpaired {
+            progress.emit(Event::Unpaired(path))?;
+        }
+        if let Some(warning) = catalog.class_warning() {
+            progress.emit(Event::Note(&format!("{}: {warning}", source.display())))?;
+        }
+        progress.report.left_out = left_out;
+    }
+    progress.report.samples = plan.own_files().filter(|&number| number < catalog.paired()).count() / catalog.fields.len();
+    progress.report.files = plan.own_files().count();
+
+    let staging = StagingFolder::open(output, options.part)?;
     let packed = staging.pack(plan, &mut progress);
     staging.close(packed.is_ok());
     packed.map(|()| Report { file_bytes, ..progress.report })

@@ -16,8 +16,11 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-fn staging_path(output: &Path) -> PathBuf {
-    output.join(format!("pack.{UNFINISHED}"))
+fn staging_path(output: &Path, (part, parts): (usize, usize)) -> PathBuf {
+    match parts {
+        1 => output.join(format!("pack.{UNFINISHED}")),
+        _ => output.join(format!("pack-{}-of-{parts}.{UNFINISHED}", part % parts)),
+    }
 }
 
 /// Whether `pack` gives this file's name to something in its output folder.
@@ -32,7 +35,7 @@ pub(super) fn is_written_by_pack(path: &Path) -> bool {
 pub fn is_packed(folder: impl AsRef<Path>) -> bool {
     let folder = folder.as_ref();
     folder.join(index::NAME).exists()
-        || staging_path(folder).exists()
+        || staging_path(folder, (0, 1)).exists()
         || names::list_shards(&LocalFolder::new(folder)).is_ok_and(|found| !found.is_empty())
 }
 
@@ -44,7 +47,7 @@ pub fn reindex(folder: impl AsRef<Path>) -> Result<()> {
         .map_err(io_error_at(path.display()))
 }
 
-/// A folder within the output, which one `pack` at a time may use. It holds the shard that is being written,
+/// A folder within the output, which one `pack` at a time may use. Each part has its own. It holds the shard that is being written,
 /// and the finished shards that wait to replace an earlier set.
 pub(super) struct StagingFolder<'a> {
     output: &'a Path,
@@ -54,9 +57,9 @@ pub(super) struct StagingFolder<'a> {
 
 impl<'a> StagingFolder<'a> {
     /// Creates and locks the folder, and removes the unfinished files of an earlier run.
-    pub fn open(output: &'a Path) -> Result<Self> {
+    pub fn open(output: &'a Path, part: (usize, usize)) -> Result<Self> {
         let at_output = io_error_at(output.display());
-        let folder = staging_path(output);
+        let folder = staging_path(output, part);
         let outputs = files::Outputs::new(false);
         outputs.create_folder(&folder).and_then(|()| outputs.finish()).map_err(&at_output)?;
         let lock = File::create(folder.join("lock")).map_err(&at_output)?;
@@ -99,6 +102,9 @@ impl<'a> StagingFolder<'a> {
 
         let mut to_write = Vec::new();
         for (shard, (manifest, numbers)) in manifests.into_iter().zip(shards).enumerate() {
+            if !plan.options.owns(shard) {
+                continue;
+            }
             let name = names::file_name(shard, count);
             if plan.can_resume(&storage, &name, &manifest, numbers.clone(), progress)? {
                 progress.report.resumed += 1;
@@ -108,19 +114,25 @@ impl<'a> StagingFolder<'a> {
                 to_write.push((name, manifest, numbers));
             }
         }
+        let own: Vec<_> = (0..count).filter(|&shard| plan.options.owns(shard)).collect();
         self.write(plan, to_write, destination, progress)?;
         if replaces {
             self.replace(&earlier, count)?;
         }
 
-        progress.report.shards = count;
-        for shard in 0..count {
+        progress.report.shards = own.len();
+        for shard in own {
             let path = self.output.join(names::file_name(shard, count));
             progress.report.shard_bytes +=
                 path.metadata().map_err(io_error_at(path.display()))?.len();
         }
         // The shards' names must reach the disk before the index that refers to them.
         files::flush_folder(self.output).map_err(io_error_at(self.output.display()))?;
+        // Each part looks only after it has finished, so at least the last one finds the set complete.
+        progress.report.awaited = count.saturating_sub(names::list_shards(&LocalFolder::new(self.output))?.len());
+        if progress.report.awaited > 0 {
+            return Ok(());
+        }
         reindex(self.output)
     }
 
@@ -133,7 +145,9 @@ impl<'a> StagingFolder<'a> {
         shards: &[Range<usize>],
         manifests: &[Manifest],
     ) -> Result<bool> {
-        if plan.options.force || earlier.is_empty() {
+        // Parts cannot agree on a moment at which to replace a set.
+        let is_alone = plan.options.part.1 == 1;
+        if (plan.options.force && is_alone) || earlier.is_empty() {
             return Ok(!earlier.is_empty());
         }
         let storage = LocalFolder::new(self.output);
@@ -147,8 +161,9 @@ impl<'a> StagingFolder<'a> {
             if is_in(manifests) {
                 continue;
             }
-            if !outdated.iter().any(|set| is_in(set)) {
-                let cause = "it exists, and is not what these files and options give; use --force to replace it";
+            if !is_alone || !outdated.iter().any(|set| is_in(set)) {
+                let advice = if is_alone { "use --force to replace it" } else { "parts need a folder without other shards" };
+                let cause = format!("it exists, and is not what these files and options give; {advice}");
                 return Err(Error::invalid(cause).within(self.output.join(name).display()));
             }
             replaces = true;
@@ -176,8 +191,11 @@ impl<'a> StagingFolder<'a> {
             let (draft, path) = (self.folder.join(&name), destination.join(&name));
             let fill = |file: &mut File| {
                 let output = BufWriter::with_capacity(1 << 20, file);
-                let mut writer =
-                    ShardWriter::new(output, &manifest, plan.modified_seconds(numbers.start))?;
+                let modified = plan.modified_seconds(numbers.start);
+                let mut writer = ShardWriter::new(output, &manifest, modified)?;
+                if let Some(listing) = plan.catalog.classes.listing().filter(|_| manifest.shard == 0) {
+                    writer.add_text(names::CLASS_NAMES, &listing, modified)?;
+                }
                 for (number, file) in numbers.zip(&mut prepared) {
                     plan.add(&mut writer, number, file.map_err(io::Error::other)?, progress)?;
                 }

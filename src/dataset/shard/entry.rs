@@ -69,7 +69,7 @@ impl<'a> EntryReader<'a> {
     fn fill(&mut self, at: u64, length: u64) -> io::Result<()> {
         self.buffer_offset = at;
         self.buffer.resize(length as usize, 0);
-        self.file.read_at(at, &mut self.buffer).inspect_err(|_| self.buffer.clear())
+        self.file.read_exact_at(at, &mut self.buffer).inspect_err(|_| self.buffer.clear())
     }
 
     fn block(&mut self, at: u64) -> Option<Block> {

@@ -2,8 +2,10 @@
 
 use super::manifest::Manifest;
 use super::member::Span;
+use super::salvage::Contents;
 use super::{names, salvage};
 use crate::bytes::word_at;
+use crate::dataset::storage::classes::Classes;
 use crate::dataset::storage::fields;
 use crate::dataset::storage::ranged::{Storage, io_error_at};
 use crate::error::{Error, Result};
@@ -22,13 +24,15 @@ const SHARD_BYTES: usize = 8 + SPAN_BYTES;
 #[derive(Clone, Copy)]
 enum IndexVersion {
     V1 = 1,
+    /// It adds a list of class names, and is written only if there is one.
+    V2 = 2,
 }
 
 impl IndexVersion {
     /// Gives the size of one sample's record.
     fn record_bytes(self, fields: usize) -> usize {
         match self {
-            Self::V1 => SAMPLE_BYTES + SPAN_BYTES * fields,
+            Self::V1 | Self::V2 => SAMPLE_BYTES + SPAN_BYTES * fields,
         }
     }
 }
@@ -38,13 +42,13 @@ pub(crate) struct Index {
     version: IndexVersion,
     pub samples: usize,
     pub fields: Vec<String>,
-    pub classes: Vec<String>,
+    pub classes: Classes,
     shard_lengths: Vec<u64>,
     /// The part of the file that precedes `text`.
     bytes: Vec<u8>,
     /// Where the samples' records start in `bytes`.
     records_at: usize,
-    /// The keys, and then the names of the fields.
+    /// The keys, the names of the fields, and in version 2 those of the classes.
     text: String,
 }
 
@@ -61,13 +65,26 @@ fn span_bytes(Span { offset, length, checksum }: Span) -> Vec<u8> {
     [&offset.to_le_bytes()[..], &length.to_le_bytes(), &checksum.to_le_bytes()].concat()
 }
 
+/// Reads the list of class names from a set's first shard, if its manifest says that there is one.
+pub(crate) fn read_class_names(storage: &dyn Storage, name: &str, contents: &Contents) -> Result<Option<String>> {
+    if contents.manifest.as_ref().is_none_or(|(manifest, _)| manifest.shard > 0 || manifest.class_names.is_none()) {
+        return Ok(None);
+    }
+    let read = || {
+        let span = contents.class_names.ok_or_else(|| Error::corrupt("it is missing"))?;
+        let listing = span.read(&*storage.open(name).map_err(Error::from_io)?)?;
+        String::from_utf8(listing).map_err(Error::corrupt)
+    };
+    read().map(Some).map_err(|error| error.within("the list of class names").within(storage.locate(name)))
+}
+
 /// Builds the index file of a set of shards from their headers.
 pub(crate) fn build(storage: &dyn Storage) -> Result<Vec<u8>> {
     let shards = names::count_shards(storage)?;
     let mut bytes = vec![0; HEADER_BYTES + SHARD_BYTES * shards];
     let mut text = String::new();
     let mut last = None::<Manifest>;
-    let mut samples = 0u64;
+    let (mut samples, mut class_names) = (0u64, None);
     for number in 0..shards {
         let name = names::file_name(number, shards);
         let corrupt = |cause: &str| Error::corrupt(cause).within(storage.locate(&name));
@@ -75,12 +92,18 @@ pub(crate) fn build(storage: &dyn Storage) -> Result<Vec<u8>> {
         if let Some(damage) = contents.damage {
             return Err(damage);
         }
+        if number == 0 {
+            class_names = read_class_names(storage, &name, &contents)?;
+        }
         let (manifest, span) = contents.manifest.expect("it is not damaged");
         if manifest.shard != number as u64 {
             return Err(corrupt(&format!("it was packed as shard {}", manifest.shard)));
         }
         if last.as_ref().is_some_and(|last| !manifest.follows(last)) {
-            return Err(corrupt("it and the shard before it are of different sets"));
+            return Err(corrupt(
+                "it and the shard before it are of different sets; shards of one set come from files with the \
+                 same names, sizes and times, and from the same options",
+            ));
         }
         let fields = &last.insert(manifest).fields;
         bytes[HEADER_BYTES + SHARD_BYTES * number..][..SHARD_BYTES]
@@ -101,11 +124,14 @@ pub(crate) fn build(storage: &dyn Storage) -> Result<Vec<u8>> {
         }
     }
     let Manifest { fields, classes, .. } = last.expect("there is a shard");
-    let words = [IndexVersion::V1 as u32, shards as u32, fields.len() as u32].map(u32::to_le_bytes);
+    let version = if class_names.is_some() { IndexVersion::V2 } else { IndexVersion::V1 };
+    let words = [version as u32, shards as u32, fields.len() as u32].map(u32::to_le_bytes);
     let header =
         [&MAGIC, words.as_flattened(), &samples.to_le_bytes(), &u64::from(classes).to_le_bytes()];
     bytes[..HEADER_BYTES].copy_from_slice(&header.concat());
-    bytes.extend((text + &fields.join(",")).as_bytes());
+    text += &fields.join(",");
+    text.extend(class_names.map(|listing| format!("\n{listing}")));
+    bytes.extend(text.as_bytes());
     bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
     Ok(bytes)
 }
@@ -121,9 +147,11 @@ impl Index {
         let bytes = storage.read_all(NAME).map_err(advise)?;
         let index =
             Self::parse(bytes).map_err(|error| advise(error).within(storage.locate(NAME)))?;
-        for (number, &expected) in index.shard_lengths.iter().enumerate() {
-            let name = names::file_name(number, index.shard_lengths.len());
-            let length = storage.size(&name).map_err(io_error_at(storage.locate(&name)))?;
+        let count = index.shard_lengths.len();
+        let shards: Vec<_> = (0..count).map(|number| names::file_name(number, count)).collect();
+        let lengths = storage.sizes(&shards)?;
+        for ((name, length), &expected) in shards.into_iter().zip(lengths).zip(&index.shard_lengths) {
+            let length = length.map_err(io_error_at(storage.locate(&name)))?;
             if length != expected {
                 let cause = format!("it has {length} bytes, and the index says {expected}");
                 return Err(Error::corrupt(cause).within(storage.locate(&name)));
@@ -138,6 +166,7 @@ impl Index {
         }
         let version = match word_at(&bytes, 4) {
             1 => IndexVersion::V1,
+            2 => IndexVersion::V2,
             other => return Err(Error::unknown(format_args!("index version {other}"))),
         };
         let checksum = bytes.split_off(bytes.len() - 4);
@@ -175,8 +204,15 @@ impl Index {
                 return None;
             }
         }
+        let (names, classes) = match version {
+            IndexVersion::V1 => (&text[key_end..], Classes::default()),
+            IndexVersion::V2 => {
+                let (names, listing) = text[key_end..].split_once('\n').filter(|_| has_classes == 1)?;
+                (names, Classes::from_listing(listing).ok()?)
+            }
+        };
         let names: Vec<String> =
-            text[key_end..].splitn(fields::MAX_FIELDS + 1, ',').map(Into::into).collect();
+            names.splitn(fields::MAX_FIELDS + 1, ',').map(Into::into).collect();
         if names.len() != fields || fields::check_names(&names).is_err() {
             return None;
         }
@@ -184,18 +220,17 @@ impl Index {
             version,
             samples,
             fields: names,
-            classes: Vec::new(),
+            classes,
             shard_lengths,
             bytes,
             records_at,
             text,
         };
         if has_classes == 1 {
-            let keys = || (0..samples).map(|sample| index.key(sample));
-            if !keys().all(|key| key.contains('/')) {
-                return None;
+            if !index.classes.are_fixed {
+                index.classes = Classes::of_keys(index.keys());
             }
-            index.classes = fields::classes_of(keys());
+            index.classes.check_covers(index.keys()).ok()?;
         }
         Some(index)
     }
@@ -207,6 +242,10 @@ impl Index {
     pub fn key(&self, sample: usize) -> &str {
         let end = |sample| long_at(self.record(sample), 4) as usize;
         &self.text[sample.checked_sub(1).map_or(0, end)..end(sample)]
+    }
+
+    fn keys(&self) -> impl Iterator<Item = &str> {
+        (0..self.samples).map(|sample| self.key(sample))
     }
 
     pub fn shard_name(&self, sample: usize) -> String {

@@ -9,8 +9,9 @@ use serde_json::Value;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(into = "u64")]
 pub(crate) enum ShardVersion {
-    #[default]
     V1 = 1,
+    #[default]
+    V2 = 2,
 }
 
 impl From<ShardVersion> for u64 {
@@ -22,6 +23,9 @@ impl From<ShardVersion> for u64 {
 /// The keys are written in the order of these fields, which must stay alphabetical.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Manifest {
+    /// The checksum of the list of class names, if the user gave them. The first shard holds the list.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub class_names: Option<u32>,
     /// Whether the first folder in a sample's key is its class.
     pub classes: bool,
     pub fields: Vec<String>,
@@ -44,6 +48,7 @@ impl Manifest {
         let json = Value::Object(serde_json::from_slice(bytes).map_err(|_| damaged())?);
         let version = match json["version"].as_u64() {
             Some(1) | None => ShardVersion::V1,
+            Some(2) => ShardVersion::V2,
             Some(other) => {
                 // No checksum in the shard covers the manifest, so damage can look like a later version.
                 let unknown = Error::unknown(format_args!("shard version {other}"));
@@ -62,5 +67,6 @@ impl Manifest {
         self.previous == before.source
             && self.fields == before.fields
             && self.classes == before.classes
+            && self.class_names == before.class_names
     }
 }

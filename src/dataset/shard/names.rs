@@ -4,8 +4,11 @@ use crate::dataset::storage::ranged::{Storage, io_error_at};
 use crate::error::{Error, Result};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
-/// The manifest's name. `webdataset` ignores members whose names have this form.
-pub(super) const MANIFEST: &str = "__l3__/manifest.json";
+// `webdataset` passes over a member whose first folder starts and ends with two underscores. Hugging Face's `datasets`
+// passes over one whose own name starts with two. A member that is in no sample has a name of both kinds.
+pub(super) const MANIFEST: &str = "__l3__/__manifest.json";
+const MANIFEST_OF_VERSION_1: &str = "__l3__/manifest.json";
+pub(crate) const CLASS_NAMES: &str = "__l3__/__classes.txt";
 /// The folder of the members that are in no sample.
 const OTHERS: &str = "__other__/";
 
@@ -16,6 +19,10 @@ const ESCAPED: &AsciiSet = &CONTROLS.add(b'%').add(b'\\');
 pub(crate) struct SampleField {
     pub key: String,
     pub field: String,
+}
+
+pub(super) fn is_manifest(name: &str) -> bool {
+    name == MANIFEST || name == MANIFEST_OF_VERSION_1
 }
 
 /// Percent-encodes the `ESCAPED` characters. Unlike in a URL, those beyond ASCII stay as they are.
@@ -35,10 +42,10 @@ pub(super) fn unescape(text: &str) -> Option<String> {
     Some(percent_decode_str(text).decode_utf8().ok()?.into())
 }
 
-/// Names a member of a sample. Dots are escaped because `webdataset` ends a key at the first, and outer
-/// slashes because `tar` needs the relative path of a file.
+/// Names a member of a sample. Dots are escaped because `webdataset` ends a key at the first, outer
+/// slashes because `tar` needs the relative path of a file, and underscores that would hide the member.
 pub(crate) fn member_name(key: &str, suffix: &str) -> String {
-    let mut key = escape(key).replace('.', "%2E");
+    let mut key = escape(key).replace('.', "%2E").replace("/__", "/%5F_");
     if key.starts_with(['_', '/']) {
         key.replace_range(..1, if key.starts_with('_') { "%5F" } else { "%2F" });
     }
@@ -59,7 +66,8 @@ pub(super) fn parse_member_name(name: &str) -> Option<SampleField> {
 
 /// Names a member that is in no sample.
 pub(crate) fn other_name(path: &str) -> String {
-    format!("{OTHERS}{}", escape(path))
+    let (folder, name) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
+    format!("{OTHERS}{}__{}", escape(folder), escape(name))
 }
 
 pub(crate) fn file_name(shard: usize, shards: usize) -> String {
@@ -92,7 +100,7 @@ pub(super) fn count_shards(storage: &dyn Storage) -> Result<usize> {
     } else if let Some(missing) =
         (0..shards).find(|&shard| found.get(shard) != Some(&(shard, shards)))
     {
-        format!("{} is missing; if `l3 pack` was stopped, run it again", file_name(missing, shards))
+        format!("{} is missing; if `l3 pack` or one of its parts has not finished, run it again", file_name(missing, shards))
     } else {
         return Ok(shards);
     };

@@ -8,7 +8,7 @@
 use super::entry::{BLOCK, Entry, EntryReader, MAX_HEADER_BYTES};
 use super::manifest::Manifest;
 use super::member::{Member, Origin, Span};
-use super::names::{self, MANIFEST};
+use super::names::{self, CLASS_NAMES, is_manifest};
 use crate::dataset::storage::fields::CLASS;
 use crate::dataset::storage::ranged::{Storage, io_error_at};
 use crate::error::{Error, ErrorKind, Result};
@@ -20,6 +20,8 @@ const CLOSING_BLOCKS: u64 = 2;
 #[derive(Default)]
 pub(crate) struct Contents {
     pub manifest: Option<(Manifest, Span)>,
+    /// Where the list of class names lies, with the checksum that the manifest states for it.
+    pub class_names: Option<Span>,
     pub members: Vec<Member>,
     /// The shard's size in bytes.
     pub length: u64,
@@ -145,19 +147,22 @@ impl Walk<'_> {
     fn record(&mut self, entry: &Entry, length: u64) {
         let Entry { name, offset, .. } = entry;
         if let Some(tentative) = &mut self.tentative {
-            tentative.is_foreign |= name == MANIFEST;
+            tentative.is_foreign |= is_manifest(name);
             if tentative.is_foreign {
                 return self.contents.members.truncate(tentative.first);
             }
         }
         let sample = names::parse_member_name(name);
-        if name == MANIFEST && self.contents.manifest.is_none() {
+        if is_manifest(name) && self.contents.manifest.is_none() {
             let json = self.content(entry, length);
             let span = Span { offset: *offset, length, checksum: crc32fast::hash(&json) };
             match Manifest::parse(&json) {
                 Ok(manifest) => self.contents.manifest = Some((manifest, span)),
                 Err(error) => _ = self.contents.damage.get_or_insert(error),
             }
+        } else if name == CLASS_NAMES && self.contents.class_names.is_none() {
+            let checksum = self.contents.manifest.as_ref().and_then(|(manifest, _)| manifest.class_names);
+            self.contents.class_names = checksum.map(|checksum| Span { offset: *offset, length, checksum });
         } else if let Some(comment) = &entry.comment {
             match Origin::parse(name, comment) {
                 Some((origin, checksum)) => {

@@ -1,5 +1,6 @@
 //! The files under a folder, paired into samples.
 
+use super::classes::Classes;
 use super::fields::{self, DEFAULT_FIELD, Fields, Pattern};
 use super::ranged::io_error_at;
 use crate::error::{Error, ErrorKind, Result};
@@ -31,7 +32,7 @@ pub(crate) struct Catalog {
     pub files: Vec<CatalogFile>,
     pub samples: usize,
     pub fields: Vec<String>,
-    pub classes: Vec<String>,
+    pub classes: Classes,
     /// The class folders that hold no sample, and so get no number. Only those that sort before a class
     /// are listed, because only they shift another class's number.
     empty_classes: Vec<String>,
@@ -56,7 +57,7 @@ impl Catalog {
             files: Vec::new(),
             samples: 0,
             fields: names,
-            classes: Vec::new(),
+            classes: Classes::default(),
             empty_classes: Vec::new(),
         };
 
@@ -79,10 +80,15 @@ impl Catalog {
         }
         if fields.classes {
             let keys = (0..catalog.samples).map(|sample| catalog.key(catalog.file(sample, 0)));
-            catalog.classes = fields::classes_of(keys);
-            let shifts_a_class = |name: &String| {
-                catalog.classes.binary_search(name).is_err_and(|at| at < catalog.classes.len())
-            };
+            if let Some(names) = &fields.class_names {
+                let classes = Classes::fixed(names.clone())?;
+                classes.check_covers(keys).map_err(|error| error.within(root.display()))?;
+                return Ok(Self { classes, ..catalog });
+            }
+            catalog.classes = Classes::of_keys(keys);
+            let names = &catalog.classes.names;
+            let shifts_a_class =
+                |name: &String| names.binary_search(name).is_err_and(|at| at < names.len());
             catalog.empty_classes = class_folders.into_iter().filter(shifts_a_class).collect();
         }
         Ok(catalog)
@@ -95,7 +101,7 @@ impl Catalog {
             if others.is_empty() { String::new() } else { format!(", like {} more", others.len()) };
         Some(format!(
             "the class folder {first:?} holds no sample{others}, so it gets no number; the classes after it \
-             have lower numbers than in a split where it has samples"
+             have lower numbers than in a split where it has samples, unless both are given class names"
         ))
     }
 

@@ -17,6 +17,7 @@ pub(crate) const MAX_FIELDS: usize = 64;
 pub struct Fields {
     pub(crate) patterns: Vec<(String, String)>,
     pub(crate) classes: bool,
+    pub(crate) class_names: Option<Vec<String>>,
 }
 
 impl Fields {
@@ -36,6 +37,14 @@ impl Fields {
     pub fn classes(mut self, classes: bool) -> Self {
         self.classes = classes;
         self
+    }
+
+    /// Turns classes on, and numbers them in the order of these names. Splits that are given the same names then
+    /// agree on the numbers, even if some lack a class. A sample in a folder of another name is an error.
+    #[must_use]
+    pub fn class_names(mut self, names: &[impl AsRef<str>]) -> Self {
+        self.class_names = Some(names.iter().map(|name| name.as_ref().into()).collect());
+        self.classes(true)
     }
 
     pub(crate) fn parse(&self) -> Result<Vec<Pattern<'_>>> {
@@ -108,19 +117,4 @@ impl<'a> Pattern<'a> {
 pub(crate) fn split_extension(path: &str) -> (&str, Option<&str>) {
     let split = path.rsplit_once('.').filter(|(_, extension)| !extension.contains('/'));
     split.map_or((path, None), |(stem, extension)| (stem, Some(extension)))
-}
-
-fn first_folder(key: &str) -> Option<&str> {
-    Some(key.split_once('/')?.0)
-}
-
-/// Gives the distinct first folders of these keys, sorted.
-pub(crate) fn classes_of<'a>(keys: impl Iterator<Item = &'a str>) -> Vec<String> {
-    let names: std::collections::BTreeSet<_> = keys.filter_map(first_folder).collect();
-    names.into_iter().map(Into::into).collect()
-}
-
-pub(crate) fn class_of(key: &str, classes: &[String]) -> Option<usize> {
-    let folder = first_folder(key)?;
-    classes.binary_search_by(|class| class.as_str().cmp(folder)).ok()
 }

@@ -4,7 +4,7 @@ use super::ranged::{OpenFile, Storage};
 use crate::error::Error;
 use std::fmt;
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io;
 use std::path::{Path, PathBuf};
 
 #[derive(Clone)]
@@ -48,15 +48,4 @@ impl fmt::Display for LocalFolder {
     }
 }
 
-impl OpenFile for File {
-    fn size(&self) -> io::Result<u64> {
-        Ok(self.metadata()?.len())
-    }
-
-    fn read_at(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
-        // A `dyn OpenFile` is not `Sync`, so no other thread moves the position between these calls.
-        let mut file = self;
-        file.seek(SeekFrom::Start(offset))?;
-        file.read_exact(bytes)
-    }
-}
+impl OpenFile for File {}

@@ -1,5 +1,6 @@
 //! The interface through which shards and samples are read.
 
+use crate::container::ReadAt;
 use crate::error::{Error, Result};
 use crate::memory;
 use std::panic::RefUnwindSafe;
@@ -16,6 +17,11 @@ pub(crate) trait Storage: fmt::Display + Send + Sync + RefUnwindSafe {
     /// Gives a file's size in bytes, without opening it.
     fn size(&self, name: &str) -> io::Result<u64>;
 
+    /// Gives the sizes of many files.
+    fn sizes(&self, names: &[String]) -> Result<Vec<io::Result<u64>>> {
+        Ok(names.iter().map(|name| self.size(name)).collect())
+    }
+
     fn open(&self, name: &str) -> io::Result<Box<dyn OpenFile>>;
 
     /// Gives a file's full path or address, for messages.
@@ -31,21 +37,17 @@ pub(crate) trait Storage: fmt::Display + Send + Sync + RefUnwindSafe {
     }
 }
 
-/// One version of a file in a [`Storage`]. If another file takes over its name, reads must either still
-/// see this version or fail. So checking one range, such as a shard's manifest, vouches for the others.
-pub(crate) trait OpenFile {
-    /// Gives the size in bytes.
-    fn size(&self) -> io::Result<u64>;
-
-    /// Fills `bytes` from `offset` on. It fails with `UnexpectedEof` if the file ends sooner.
-    fn read_at(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()>;
-
+/// A file in a [`Storage`]. A read fails with `UnexpectedEof` if the file ends too soon.
+///
+/// If another file takes over a local file's name, reads still see the one that was opened. So checking one range,
+/// such as a shard's manifest, vouches for the others.
+pub(crate) trait OpenFile: ReadAt {
     /// Replaces `bytes` with a range of the file, reusing their memory.
     fn read_range(&self, offset: u64, length: u64, bytes: &mut Vec<u8>) -> Result<()> {
         let length = usize::try_from(length).unwrap_or(usize::MAX);
         memory::reserve(bytes, length.saturating_sub(bytes.len()))?;
         bytes.resize(length, 0);
-        self.read_at(offset, bytes).map_err(Error::from_io)
+        self.read_exact_at(offset, bytes).map_err(Error::from_io)
     }
 
     /// Replaces `bytes` with the whole file, reusing their memory.

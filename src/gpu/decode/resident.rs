@@ -34,6 +34,11 @@ impl ResidentImage {
         &self.0.info
     }
 
+    #[cfg(feature = "dataset")]
+    pub(crate) fn head(&self) -> &Arc<Head> {
+        &self.0.head
+    }
+
     pub(crate) fn select<T>(
         &self,
         view: &View<T>,

@@ -2,7 +2,7 @@
 
 use crate::args;
 use crate::console::{byte_progress, counted, printable, report_error, say, warn};
-use anyhow::Result;
+use anyhow::{Context, Result};
 use indicatif::DecimalBytes;
 use l3_codec::dataset::{self, Dataset, Event, Fields, PackOptions, Report, UnpackOptions};
 use l3_codec::{EncodeOptions, Limits};
@@ -49,12 +49,24 @@ pub fn pack(args: &args::PackArgs, limits: Limits) -> Result<ExitCode> {
     for (name, pattern) in &args.fields {
         fields = fields.field(name, pattern);
     }
+    if let Some(path) = &args.class_names {
+        let text = std::fs::read_to_string(path).with_context(|| path.display().to_string())?;
+        // Editors on Windows start a file with a byte order mark.
+        let names: Vec<_> = text.trim_start_matches('\u{feff}').trim_end().lines().map(str::trim).collect();
+        fields = fields.class_names(&names);
+    }
     let options = PackOptions::default()
         .fields(fields)
         .limits(limits)
         .encode(EncodeOptions::default().mode(args.mode))
         .shard_bytes(u64::from(args.shard_size) << 20)
+        .only_samples(args.only_samples)
         .force(args.force);
+    let options = match args.part {
+        None => options,
+        Some(args::Part::Auto) => options.part_of_this_task()?,
+        Some(args::Part::Given(part, parts)) => options.part(part, parts),
+    };
     let report =
         with_progress(|listener| dataset::pack(&args.source, &args.output, &options, listener))?;
     let Report { samples, shards, file_bytes, shard_bytes, .. } = report;
@@ -70,17 +82,26 @@ pub fn pack(args: &args::PackArgs, limits: Limits) -> Result<ExitCode> {
     );
     let others = report.files - samples * args.fields.len().max(1);
     if others > 0 {
-        line += &format!(
-            "; {} in no sample, {} of them unpaired",
-            counted(others, "file"),
-            report.unpaired
-        );
+        line += &format!("; {} in no sample", counted(others, "file"));
+        // The unpaired files are counted for the whole dataset, and the others for this part.
+        if args.part.is_none() {
+            line += &format!(", {} of them unpaired", report.unpaired);
+        }
+    }
+    if report.left_out > 0 {
+        line += &format!("; {} in no sample left out", counted(report.left_out, "file"));
     }
     if report.unloadable > 0 {
         line += &format!("; {} will not load", counted(report.unloadable, "image"));
     }
     if report.resumed > 0 {
         line += &format!("; {} finished earlier", counted(report.resumed, "shard"));
+    }
+    if report.awaited > 0 {
+        line += &format!(
+            "; other parts have yet to write {}, and the last one writes the index",
+            counted(report.awaited, "shard")
+        );
     }
     finish(line, &report)
 }
