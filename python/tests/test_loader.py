@@ -78,8 +78,8 @@ def test_epochs_and_resuming(shards, device):
     resumed.load_state_dict(state)
     resumed.set_epoch(1)
     assert same(resumed, epochs[1][2:]) and same(resumed, first)
-    with pytest.raises(ValueError, match="batch size"):
-        Loader(shards, 5, device=device, seed=3, **AUGMENTED).load_state_dict(state)
+    with pytest.raises(ValueError, match="seed is 4"):
+        Loader(shards, 4, device=device, seed=4, **AUGMENTED).load_state_dict(state)
 
 
 def keys(batches):
@@ -108,6 +108,16 @@ def test_a_state_of_the_released_version_goes_on_as_it_did(shards):
     loader.load_state_dict(pinned["state"])
     batches = [[batch["key"], batch["placement"].tolist()] for _ in range(2) for batch in loader]
     assert batches == pinned["batches"]
+    with pytest.raises(ValueError, match="world size 2"):
+        Loader(shards, 3, device="cpu", seed=5, **AUGMENTED).load_state_dict(pinned["state"])
+
+
+def test_a_state_of_version_2_goes_on_as_it_did(shards):
+    pinned = json.loads((Path(__file__).parents[2] / "tests/golden/v2/loader-states.json").read_text())
+    for case in pinned:
+        loader = Loader(shards, device="cpu", **case["arguments"])
+        loader.load_state_dict(case["state"])
+        assert [[batch["key"], batch["placement"].tolist()] for batch in loader] == case["batches"]
 
 
 def test_another_thread_can_close_a_loader(shards):
@@ -179,6 +189,19 @@ def test_default_fields_give_colours_or_the_cause(tmp_path):
         ("flip", "vertical"),
         ("flip", 0.2),
         ("shuffle", "false"),
+        ("vflip", "horizontal"),
+        ("scale", (0.5, 2)),
+        ("scale", (1, 2, 3)),
+        ("resize", 0),
+        ("resize", 1.5),
+        ("resized_crop", {"area": (0.5, 1)}),
+        ("resized_crop", True),
+        ("placement", (0, 0, 8, 8)),
+        ("sampler", 3),
+        ("sampler", []),
+        ("sampler", [0, SAMPLES]),
+        ("sampler", [[0, 1], [2, 3]]),
+        ("sampler", [True, False]),
     ],
 )
 def test_a_bad_argument_is_named(shards, name, value):

@@ -1,6 +1,8 @@
 import pickle
 import subprocess
+import sys
 
+import datasets
 import numpy as np
 import pytest
 import webdataset
@@ -30,6 +32,29 @@ def test_tar_and_webdataset_read_the_shards(tmp_path):
 
     batch = next(iter(l3codec.Loader(tmp_path / "shards", 3)))
     assert (batch["key"], batch["class"].tolist()) == (names, [0, 0, 1])
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+def test_hugging_face_reads_the_samples_and_nothing_else(tmp_path, monkeypatch, streaming):
+    monkeypatch.setattr(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False)
+    for sample, name in enumerate(["cat/__a", "cat/b.c", "dog/d"]):
+        (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(picture(sample)).save(tmp_path / f"in/{name}.png")
+    (tmp_path / "in/cat/README.txt").write_text("in no sample")
+    l3codec.pack(tmp_path / "in", tmp_path / "shards", class_names=["dog", "cat"], shard_bytes=15_000)
+    options = dict(split="train", cache_dir=str(tmp_path / "cache"), streaming=streaming)
+    samples = list(datasets.load_dataset("webdataset", data_files=f"{tmp_path}/shards/*.tar", **options))
+    assert [sample["cls"] for sample in samples] == [1, 1, 0]
+    for number, sample in enumerate(samples):
+        np.testing.assert_array_equal(l3codec.decode(sample["image.l3"]), picture(number))
+
+
+def test_torchrun_packs_the_same_shards_as_one_process(shards, tmp_path):
+    program = f"import l3codec; l3codec.pack('{shards.parent}/in', '{tmp_path}', {FIELDS}, shard_bytes=100_000, part='auto')"
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=3"]
+    subprocess.run([*torchrun, "--no-python", sys.executable, "-c", program], check=True)
+    ours, theirs = ({path.name: path.read_bytes() for path in folder.iterdir()} for folder in (tmp_path, shards))
+    assert ours == theirs
 
 
 def test_an_interrupted_pack_resumes_and_unpacks(tmp_path):

@@ -158,6 +158,21 @@ fn shards_open_verify_and_unpack() {
     }
 }
 
+#[cfg(feature = "dataset")]
+#[test]
+fn shards_with_fixed_class_names_open_and_unpack() {
+    use crate::datasets::{Tree, go_on};
+    use l3_codec::dataset::{self, Dataset};
+    let (shards, tree) = (folder().join("v2/shards"), Tree::new());
+    let dataset = Dataset::open(&shards).unwrap();
+    assert_eq!(dataset.classes(), ["dog", "owl", "cat"]);
+    assert_eq!([0, 1].map(|sample| dataset.class(sample)), [Some(2), Some(0)]);
+    assert_eq!(dataset::verify(&shards, &Default::default(), go_on).unwrap().failed, 0);
+    dataset::unpack(&shards, tree.path("out"), &Default::default(), go_on).unwrap();
+    let files = ["cat/__a.txt", "dog/b.txt", "docs/notes.md"].map(|name| (name.into(), name.into()));
+    assert_eq!(tree.contents("out"), files.into());
+}
+
 /// A line of `v1/loader-states.txt` names a loader and gives a state that it saved. Then come the samples of
 /// the batches that followed, to the end of the next epoch, each with its crop and flip.
 #[cfg(feature = "dataset")]

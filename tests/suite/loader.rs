@@ -233,7 +233,7 @@ fn io_failures_keep_their_cause() {
 fn a_samples_shard_is_opened_once_for_all_its_fields() {
     let tree = Tree::of_streets(1);
     let dataset = tree.pack();
-    let mut reader = dataset.sample(0);
+    let mut reader = dataset.sample(0).unwrap();
     reader.read("image").unwrap();
     fs::remove_dir_all(tree.path("shards")).unwrap();
     assert_eq!(reader.read("label").unwrap(), b"label 0");

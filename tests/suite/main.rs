@@ -29,6 +29,12 @@ mod layouts;
 mod lll;
 #[cfg(feature = "dataset")]
 mod loader;
+#[cfg(feature = "dataset")]
+mod loader_order;
+#[cfg(feature = "dataset")]
+mod loader_regions;
+#[cfg(feature = "dataset")]
+mod loader_remote;
 mod oracle;
 #[cfg(all(unix, feature = "cli"))]
 mod outputs;
@@ -41,6 +47,8 @@ mod reader;
 mod round_trip;
 #[cfg(feature = "dataset")]
 mod shard_damage;
+#[cfg(feature = "dataset")]
+mod shard_options;
 #[cfg(feature = "dataset")]
 mod shards;
 mod support;

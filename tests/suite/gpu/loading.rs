@@ -3,7 +3,10 @@
 use super::api::wgpu;
 use super::device::*;
 use crate::datasets::*;
-use l3_codec::dataset::{Dataset, Fit, Loader};
+use crate::loader_regions::{folder_of_rasters, random_recipe};
+use fastrand::Rng;
+use l3_codec::dataset::{Dataset, Fit, ImageField, Interpolation, Loader, LoaderOptions};
+use l3_codec::{Channels, Element, Layout};
 use std::borrow::Borrow;
 use std::sync::Arc;
 
@@ -15,7 +18,7 @@ fn its_batches_are_those_of_the_cpu() {
     for (fit, resident, size) in
         [(Fit::RandomCrop, false, 4), (Fit::RandomCrop, true, 1), (Fit::Largest, true, 5)]
     {
-        let options = street_options(size).fit(fit).resident(resident).skip_bad(true);
+        let options = street_options(size).fit(fit).vflip(true).resident(resident).skip_bad(true);
         let on_gpu: Vec<_> =
             gpu.clone().loader(dataset.clone(), options.clone()).unwrap().collect();
         let on_cpu: Vec<_> = Loader::new(dataset.clone(), options).unwrap().collect();
@@ -34,6 +37,46 @@ fn its_batches_are_those_of_the_cpu() {
                         == images.data
                 );
             }
+        }
+    }
+}
+
+#[test]
+fn it_resamples_to_the_same_bits_as_the_cpu() {
+    use Element::*;
+    let Some(gpu) = decoder_with(wgpu::Limits::default()).map(Arc::new) else { return };
+    let mut random = Rng::with_seed(310);
+    let (bilinear, nearest) = (Interpolation::Bilinear, Interpolation::Nearest);
+    for (from, channels, to, how) in [
+        (U8, Channels::Rgb, F16, bilinear),
+        (U8, Channels::Bands(1), U8, nearest),
+        (U8, Channels::Bands(3), U8, bilinear),
+        (U16, Channels::Rgba, F32, bilinear),
+        (I16, Channels::Bands(5), I32, bilinear),
+        (F32, Channels::Bands(2), F32, bilinear),
+        (F16, Channels::Rgb, BF16, bilinear),
+        (F64, Channels::Bands(1), F64, nearest),
+    ] {
+        for resident in [false, true, false] {
+            let (tree, _) = folder_of_rasters(&mut random, channels.bands().into(), from);
+            let (dataset, side) = (Dataset::open(tree.path("in")).unwrap(), random.u32(1..70));
+            let mut layout = Layout::new(side, side, channels, to).planar(random.bool()).pad(&[7.0]);
+            if to == F16 {
+                layout = layout.normalize(&[0.4, 0.5, 0.6], &[0.2]);
+            }
+            let options = LoaderOptions::new(6).image_field("image", ImageField::new(layout).interpolation(how));
+            let options = random_recipe(&mut random, options).resident(resident);
+            let mut on_gpu = gpu.clone().loader(dataset.clone(), options.clone()).unwrap();
+            let mut on_cpu = Loader::new(dataset, options).unwrap();
+            on_gpu.set_samples([0, 1, 2].repeat(2)).unwrap();
+            on_cpu.set_samples([0, 1, 2].repeat(2)).unwrap();
+            let (batch, expected) = (on_gpu.next().unwrap().unwrap(), on_cpu.next().unwrap().unwrap());
+            let pixels = &expected.images["image"].data;
+            assert!(
+                read_buffer(&gpu, &batch.images["image"].data, 0, pixels.len()) == *pixels,
+                "{from} to {to} at {:?}",
+                expected.placements
+            );
         }
     }
 }
