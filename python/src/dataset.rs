@@ -28,7 +28,8 @@ pub struct Pairing {
 impl Pairing {
     fn fields(&self) -> Fields {
         let fields = Fields::default().classes(self.classes);
-        let fields = self.class_names.iter().fold(fields, |fields, names| fields.class_names(names));
+        let fields =
+            self.class_names.iter().fold(fields, |fields, names| fields.class_names(names));
         self.patterns.iter().fold(fields, |fields, (name, pattern)| fields.field(name, pattern))
     }
 }
@@ -39,12 +40,9 @@ pub struct Dataset(pub dataset::Dataset);
 #[pymethods]
 impl Dataset {
     #[new]
-    fn new(
-        python: Python,
-        folder: PathBuf,
-        pairing: Pairing,
-    ) -> PyResult<Self> {
-        let is_plain = pairing.patterns.is_empty() && !pairing.classes && pairing.class_names.is_none();
+    fn new(python: Python, folder: PathBuf, pairing: Pairing) -> PyResult<Self> {
+        let is_plain =
+            pairing.patterns.is_empty() && !pairing.classes && pairing.class_names.is_none();
         if !is_plain && dataset::is_packed(&folder) {
             let cause = "shards have the fields and classes that they were packed with";
             return Err(pyo3::exceptions::PyValueError::new_err(format!(
@@ -204,8 +202,17 @@ fn run_with_progress(
             if stop.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         })
     });
-    let Report { samples, files, shards, file_bytes, shard_bytes, unloadable, left_out, awaited, .. } =
-        stop.and(report.map_err(to_exception))?;
+    let Report {
+        samples,
+        files,
+        shards,
+        file_bytes,
+        shard_bytes,
+        unloadable,
+        left_out,
+        awaited,
+        ..
+    } = stop.and(report.map_err(to_exception))?;
     Ok(Outcome {
         samples,
         files,

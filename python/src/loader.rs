@@ -77,7 +77,8 @@ impl Loader {
             #[cfg(target_os = "linux")]
             Some(ordinal) => {
                 let gpu = crate::cuda::Gpu::shared(python, ordinal).map_err(GpuError::new_err)?;
-                let (loader, recycler) = python.detach(|| gpu.loader(dataset, options)).map_err(to_exception)?;
+                let (loader, recycler) =
+                    python.detach(|| gpu.loader(dataset, options)).map_err(to_exception)?;
                 Engine::Cuda(loader, recycler)
             }
             #[cfg(not(target_os = "linux"))]
@@ -106,7 +107,9 @@ impl Loader {
     }
 
     fn set_samples(&self, python: Python, samples: Vec<usize>) -> PyResult<()> {
-        self.with_engine(python, |engine| with_loader!(engine, |loader| loader.set_samples(samples)))
+        self.with_engine(python, |engine| {
+            with_loader!(engine, |loader| loader.set_samples(samples))
+        })
     }
 
     fn save_state(&self, python: Python) -> PyResult<SavedState> {
@@ -154,7 +157,15 @@ impl Loader {
             images.insert(name, tensor(data, shape, layout.element())?);
         }
         let numbers = |Placement { x, y, width, height, flip, vflip, turns, .. }| {
-            [x.into(), y.into(), width.into(), height.into(), flip.into(), vflip.into(), turns.into()]
+            [
+                x.into(),
+                y.into(),
+                width.into(),
+                height.into(),
+                flip.into(),
+                vflip.into(),
+                turns.into(),
+            ]
         };
         let files =
             |(name, files): (String, Vec<Vec<u8>>)| (name, files.into_iter().map(Bytes).collect());

@@ -1,7 +1,9 @@
 //! Converts the arguments of `l3codec.Loader` to the library's options.
 
 use crate::limits::{Limits, limits_of};
-use l3_codec::dataset::{Fit, ImageField, Interpolation, LoaderOptions, Placement, Resize, SampleInfo};
+use l3_codec::dataset::{
+    Fit, ImageField, Interpolation, LoaderOptions, Placement, Resize, SampleInfo,
+};
 use l3_codec::{Channels, Element, Layout};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -76,9 +78,14 @@ impl Field {
     /// `crop` is a height and a width before the downscale.
     fn to_native(&self, crop: (u32, u32)) -> PyResult<ImageField> {
         let shrunk = |side: u32| side.checked_div(self.downscale).unwrap_or(side);
-        let mut field = ImageField::new(self.layout((shrunk(crop.0), shrunk(crop.1)))?).downscale(self.downscale);
+        let mut field = ImageField::new(self.layout((shrunk(crop.0), shrunk(crop.1)))?)
+            .downscale(self.downscale);
         if let Some(name) = &self.interpolation {
-            let choices = [("bilinear", Interpolation::Bilinear), ("nearest", Interpolation::Nearest), ("nearest-exact", Interpolation::Nearest)];
+            let choices = [
+                ("bilinear", Interpolation::Bilinear),
+                ("nearest", Interpolation::Nearest),
+                ("nearest-exact", Interpolation::Nearest),
+            ];
             field = field.interpolation(choose("interpolation", name, &choices)?);
         }
         Ok(match &self.pages {
@@ -153,7 +160,9 @@ impl Settings {
         options = match self.resize {
             None => options,
             Some(ResizeChoice::ShorterSide(side)) => options.resize(Resize::ShorterSide(side)),
-            Some(ResizeChoice::HeightAndWidth((height, width))) => options.resize(Resize::Exact(width, height)),
+            Some(ResizeChoice::HeightAndWidth((height, width))) => {
+                options.resize(Resize::Exact(width, height))
+            }
         };
         if let Some([least, most]) = self.scale {
             options = options.scale(least, most);
@@ -164,7 +173,8 @@ impl Settings {
         if let Some(function) = &self.placement {
             let function = function.clone_ref(python);
             options = options.placement(move |sample| {
-                Ok(Python::try_attach(|python| place(function.bind(python), sample)).ok_or("Python is shutting down")??)
+                Ok(Python::try_attach(|python| place(function.bind(python), sample))
+                    .ok_or("Python is shutting down")??)
             });
         }
         let fit = match self.crop {
@@ -193,7 +203,8 @@ impl Settings {
 
 fn place(function: &Bound<PyAny>, sample: &SampleInfo) -> PyResult<Placement> {
     let SampleInfo { sample, key, width, height, epoch, seed, .. } = *sample;
-    let (x, y, width, height, flip) = function.call1((sample, key, width, height, epoch, seed))?.extract()?;
+    let (x, y, width, height, flip) =
+        function.call1((sample, key, width, height, epoch, seed))?.extract()?;
     let mut placement = Placement::new(x, y, width, height);
     placement.flip = flip;
     Ok(placement)

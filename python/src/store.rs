@@ -32,11 +32,14 @@ fn call<T>(request: impl FnOnce(Python) -> PyResult<T>) -> io::Result<T> {
             || error.is_instance_of::<PyTypeError>(python)
             || error.is_instance_of::<PyValueError>(python);
         let message = error.to_string();
-        let kind = if is_misuse { io::ErrorKind::InvalidInput } else { io::Error::from(error).kind() };
+        let kind =
+            if is_misuse { io::ErrorKind::InvalidInput } else { io::Error::from(error).kind() };
         io::Error::new(kind, message)
     };
     Python::try_attach(|python| request(python).map_err(|error| convert(python, error)))
-        .unwrap_or_else(|| Err(io::Error::new(io::ErrorKind::Unsupported, "Python is shutting down")))
+        .unwrap_or_else(|| {
+            Err(io::Error::new(io::ErrorKind::Unsupported, "Python is shutting down"))
+        })
 }
 
 impl Store for PythonStore {
@@ -46,12 +49,16 @@ impl Store for PythonStore {
 
     fn read_exact_at(&self, name: &str, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
         let range = (name, offset, offset + bytes.len() as u64);
-        let answer: PyBackedBytes = call(|python| Ok(self.read.call1(python, range)?.extract(python)?))?;
+        let answer: PyBackedBytes =
+            call(|python| Ok(self.read.call1(python, range)?.extract(python)?))?;
         let cause = format!("{} bytes were asked for, and {} came", bytes.len(), answer.len());
         if answer.len() < bytes.len() {
             return Err(io::Error::other(cause));
         } else if answer.len() > bytes.len() {
-            return Err(io::Error::new(io::ErrorKind::Unsupported, cause + "; the server must serve ranges"));
+            return Err(io::Error::new(
+                io::ErrorKind::Unsupported,
+                cause + "; the server must serve ranges",
+            ));
         }
         bytes.copy_from_slice(&answer);
         Ok(())

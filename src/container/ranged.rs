@@ -198,7 +198,8 @@ impl<'a> RangedFile<'a> {
 
     /// Reads and verifies the patches of a window, and gives them as an image of their own.
     pub fn excerpt(&self, body: &Body, window: &Window) -> Result<CodedImage<'static>> {
-        let (whole, mut payload) = (&body.header, RangedBody { file: self, body, held: (0, Vec::new()) });
+        let (whole, mut payload) =
+            (&body.header, RangedBody { file: self, body, held: (0, Vec::new()) });
         let top = window.rows.start as u32 * whole.patch_height;
         let height = whole.height.min(window.rows.end as u32 * whole.patch_height) - top;
         let width = whole.pixel_columns(&window.columns).len() as u32;
@@ -244,9 +245,12 @@ impl RangedBody<'_> {
             return Ok(());
         }
         let offsets = self.offsets(header.pieces_in(window.rows.clone()))?;
-        let [first, end] = [offsets[0], offsets[offsets.len() - 1]].map(|byte| self.body.index_bytes() + byte);
+        let [first, end] =
+            [offsets[0], offsets[offsets.len() - 1]].map(|byte| self.body.index_bytes() + byte);
         let beside = (header.patches_across() - window.columns.len()) as u64;
-        if (end - first) / window.rows.len() as u64 * beside / header.patches_across() as u64 <= largest_gap {
+        if (end - first) / window.rows.len() as u64 * beside / header.patches_across() as u64
+            <= largest_gap
+        {
             let blocks = first / BLOCK * BLOCK..end.next_multiple_of(BLOCK).min(self.body.bytes());
             self.held = (at + blocks.start, self.file.read(at + blocks.start..at + blocks.end)?);
         }
@@ -260,7 +264,9 @@ impl RangedBody<'_> {
         let (wanted, (held_at, held)) =
             (at + blocks.start * BLOCK..checksums_at.min(at + blocks.end * BLOCK), &self.held);
         if *held_at <= wanted.start && wanted.end <= held_at + held.len() as u64 {
-            to.extend_from_slice(&held[(wanted.start - held_at) as usize..(wanted.end - held_at) as usize]);
+            to.extend_from_slice(
+                &held[(wanted.start - held_at) as usize..(wanted.end - held_at) as usize],
+            );
         } else {
             self.file.append(wanted, to)?;
         }

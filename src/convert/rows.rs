@@ -7,6 +7,7 @@ use crate::image::{Raster, RasterSpec, RowPosition, RowSource};
 use std::io::Read;
 
 /// What the reader of a format gives.
+#[allow(clippy::large_enum_variant, reason = "there is only one for each file")]
 pub(super) enum Rows<'a> {
     Whole(Raster),
     /// It can rewind.

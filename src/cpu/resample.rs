@@ -35,7 +35,9 @@ pub(crate) fn resample_view(
         let (first, weights) = down.of(line);
         let rows = &rows[first..];
         match recipe.filter {
-            Filter::Nearest => for_size!(from.bytes(), pick)(across, rows[0], channels, &mut samples),
+            Filter::Nearest => {
+                for_size!(from.bytes(), pick)(across, rows[0], channels, &mut samples)
+            }
             Filter::Integers => on_level!(
                 level,
                 _simd => blend_integers(from, rows, weights, across, &mut blended, &mut samples),
@@ -108,7 +110,8 @@ fn blend_floats(
             *sum = add(*sum, u32::from_le_bytes(sample), weight);
         }
     }
-    let finish = |sum: u32| if f32::from_bits(sum).is_nan() { Element::F32.quiet_nan() } else { sum.into() };
+    let finish =
+        |sum: u32| if f32::from_bits(sum).is_nan() { Element::F32.quiet_nan() } else { sum.into() };
     blend_row(across, blended, samples, zero, add, finish);
 }
 
@@ -174,7 +177,8 @@ fn store_line<const N: usize>(
             }
         } else {
             for (pixel, at) in pixels {
-                numbers[at * step] = low_bytes(conversion.apply(pixel[channel], output.mean, output.deviation));
+                numbers[at * step] =
+                    low_bytes(conversion.apply(pixel[channel], output.mean, output.deviation));
             }
         }
     }

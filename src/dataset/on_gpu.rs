@@ -4,15 +4,15 @@ use super::gpu::decode::{resample, upload};
 use super::gpu::device::work::Work;
 use super::gpu::{GpuDecoder, ResidentImage, Status, Target};
 use super::wgpu::{self, BufferUsages as Usage};
+use crate::container::Head;
+use crate::dataset::loader::dataset::Dataset;
 use crate::dataset::loader::engine::{DecodedField, Engine, FieldRequest, SlotRequest};
 use crate::dataset::loader::epochs::Loader;
 use crate::dataset::loader::options::LoaderOptions;
 use crate::dataset::loader::resident;
-use crate::dataset::loader::dataset::Dataset;
 use crate::dataset::loader::selection::Selection;
 use crate::dataset::pipeline;
 use crate::error::{Error, ErrorKind, Result};
-use crate::container::Head;
 use crate::gpu_plan::results::borrowed;
 use rayon::ThreadPool;
 use rayon::prelude::*;
@@ -96,7 +96,8 @@ impl<A> GpuEngine<A> {
             return resample::prepare(context, &views, &recipes, Vec::new(), target);
         }
         let (limits, mut held) = (&self.gpu.limits, Vec::from_iter(slots.iter().map(|_| None)));
-        let patches = slots.par_iter().zip(&mut held).map(|(slot, held)| slot.patches(layout, limits, held));
+        let patches =
+            slots.par_iter().zip(&mut held).map(|(slot, held)| slot.patches(layout, limits, held));
         let uploaded = upload::stream(context, &patches.collect::<Vec<_>>())?;
         resample::prepare(context, &uploaded.items, &recipes, uploaded.staging, target)
     }

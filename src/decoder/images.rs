@@ -25,7 +25,14 @@ pub fn decode(file: &[u8]) -> Result<Image> {
 
 /// Reads what a file holds. Checks its header, length and index, but not its pixel data.
 pub fn info(file: &[u8]) -> Result<Info> {
-    info_within(file, &Limits::NONE)
+    if FileKind::of(file) == Some(FileKind::Lll) {
+        return Ok(lll::parse(file, &Limits::NONE)?.0);
+    }
+    let reader = Reader::of_bytes(file, &Limits::NONE)?;
+    if reader.only_image()?.is_none() {
+        reader.check_directory()?;
+    }
+    Ok(reader.info())
 }
 
 /// Reads what a file holds, and how long it is, from its first bytes alone.
@@ -34,17 +41,6 @@ pub fn info(file: &[u8]) -> Result<Info> {
 /// first 32 bytes always tell that number.
 pub fn info_from_header(start: &[u8]) -> Result<Info> {
     Ok(Head::parse(start, &Limits::NONE)?.info())
-}
-
-pub(crate) fn info_within(file: &[u8], limits: &Limits) -> Result<Info> {
-    if FileKind::of(file) == Some(FileKind::Lll) {
-        return Ok(lll::parse(file, limits)?.0);
-    }
-    let reader = Reader::of_bytes(file, limits)?;
-    if reader.only_image()?.is_none() {
-        reader.check_directory()?;
-    }
-    Ok(reader.info())
 }
 
 impl Decoder {

@@ -9,6 +9,5 @@ mod rasters;
 mod views;
 
 pub use backend::{Backend, Decoder};
-pub(crate) use images::info_within;
 pub use images::{decode, info, info_from_header};
 pub use rasters::{DecodedRows, decode_raster};

@@ -53,7 +53,9 @@ impl Kernel {
             Self::Array(kernel) if kernel.task == ArrayTask::Encode => {
                 &["count", "choose", "code", "sum", "pack"]
             }
-            Self::DecodeImage(_) | Self::Assemble(_) | Self::Resample(_) | Self::Array(_) => &["main"],
+            Self::DecodeImage(_) | Self::Assemble(_) | Self::Resample(_) | Self::Array(_) => {
+                &["main"]
+            }
         }
     }
 }

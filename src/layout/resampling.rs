@@ -105,7 +105,8 @@ impl Taps {
             let center = (at as f64 + 0.5) * scale;
             let first = ((center - reach + 0.5).floor() as i64).clamp(available.start, nearest);
             let end = ((center + reach + 0.5).floor() as i64).clamp(nearest + 1, available.end);
-            let triangle = |pixel: i64| (1.0 - (pixel as f64 + 0.5 - center).abs() / reach).max(0.0);
+            let triangle =
+                |pixel: i64| (1.0 - (pixel as f64 + 0.5 - center).abs() / reach).max(0.0);
             let mut weights = whole_weights(&Vec::from_iter((first..end).map(triangle)));
             let unused = weights.iter().take_while(|&&weight| weight == 0).count();
             weights.drain(..unused);
@@ -117,7 +118,8 @@ impl Taps {
         let is_shown = |(_, weights): &(i64, Vec<u32>)| !weights.is_empty();
         let first_shown = outputs.iter().position(is_shown).unwrap_or(0);
         let shown = first_shown..outputs.iter().rposition(is_shown).map_or(0, |last| last + 1);
-        let spans = || outputs[shown.clone()].iter().map(|(first, weights)| (*first, weights.len()));
+        let spans =
+            || outputs[shown.clone()].iter().map(|(first, weights)| (*first, weights.len()));
         let least = spans().map(|(first, _)| first).min().unwrap_or(-start);
         let end = spans().map(|(first, taps)| first + taps as i64).max().unwrap_or(least + 1);
         let stride = 2 + spans().map(|(_, taps)| taps).max().unwrap_or(0);
@@ -194,26 +196,31 @@ impl Layout {
                 )));
             }
             // Only a float can hold the colours of an integer that has no range of colours.
-            (false, false) if is_color && !spec.element.is_float() => (Filter::Nearest, Element::F32),
+            (false, false) if is_color && !spec.element.is_float() => {
+                (Filter::Nearest, Element::F32)
+            }
             (false, _) => (Filter::Nearest, spec.element),
         };
         let [x, y] = transform.axes;
         let taps = [Taps::new(x, spec.width, blends), Taps::new(y, spec.height, blends)];
         let [columns, rows] = taps.each_ref().map(|taps| taps.source.clone());
         let (width, height) = (columns.len() as u32, rows.len() as u32);
-        let view = View::new(()).page(page).crop(columns.start as i32, rows.start as i32, width, height);
+        let view =
+            View::new(()).page(page).crop(columns.start as i32, rows.start as i32, width, height);
         // The decoders store fastest to rows that start at multiples of 16 bytes.
         let row_bytes = u64::from(width) * u64::from(self.channels.bands()) * from.bytes() as u64;
-        let mut scratch =
-            Layout::new(width, height, self.channels, from).row_stride(row_bytes.next_multiple_of(16));
+        let mut scratch = Layout::new(width, height, self.channels, from)
+            .row_stride(row_bytes.next_multiple_of(16));
         scratch.bands = self.bands.clone();
 
         let conversion = self.conversion(from, if is_scaled { from.mask() as u32 } else { 1 });
-        let outputs: Vec<_> = (0..self.channels.bands().into()).map(|at| self.output(at, None)).collect();
+        let outputs: Vec<_> =
+            (0..self.channels.bands().into()).map(|at| self.output(at, None)).collect();
         let mut table = Vec::new();
         if conversion.has_table() {
             for output in &outputs {
-                let number = |sample| conversion.apply(sample, output.mean, output.deviation) as u32;
+                let number =
+                    |sample| conversion.apply(sample, output.mean, output.deviation) as u32;
                 table.extend((0..256).map(number));
             }
         }

@@ -169,7 +169,8 @@ fn shards_with_fixed_class_names_open_and_unpack() {
     assert_eq!([0, 1].map(|sample| dataset.class(sample)), [Some(2), Some(0)]);
     assert_eq!(dataset::verify(&shards, &Default::default(), go_on).unwrap().failed, 0);
     dataset::unpack(&shards, tree.path("out"), &Default::default(), go_on).unwrap();
-    let files = ["cat/__a.txt", "dog/b.txt", "docs/notes.md"].map(|name| (name.into(), name.into()));
+    let files =
+        ["cat/__a.txt", "dog/b.txt", "docs/notes.md"].map(|name| (name.into(), name.into()));
     assert_eq!(tree.contents("out"), files.into());
 }
 

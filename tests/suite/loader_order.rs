@@ -15,7 +15,8 @@ fn run(
 ) -> (Vec<(usize, Placement)>, SavedState) {
     let (mut seen, mut states) = (Vec::new(), Vec::new());
     for rank in 0..world {
-        let mut loader = Loader::new(dataset.clone(), options.clone().rank(rank, world).threads(1)).unwrap();
+        let mut loader =
+            Loader::new(dataset.clone(), options.clone().rank(rank, world).threads(1)).unwrap();
         loader.set_samples(list.into()).unwrap();
         state.inspect(|state| loader.load_state(state).unwrap());
         for batch in loader.by_ref().take(batches).map(Result::unwrap) {
@@ -39,8 +40,10 @@ fn an_epoch_has_each_draw_once_however_often_its_ranks_and_batches_change() {
         let (mut expected, _) = run(&dataset, &options(30), (&list, 1), None, 1);
         let (mut seen, mut state) = (Vec::new(), None::<SavedState>);
         while state.as_ref().is_none_or(|state| state["epoch"] == 0) {
-            let (size, world, batches) = (random.usize(1..5), random.usize(1..5), random.usize(..3));
-            let (more, next) = run(&dataset, &options(size), (&list, world), state.as_ref(), batches);
+            let (size, world, batches) =
+                (random.usize(1..5), random.usize(1..5), random.usize(..3));
+            let (more, next) =
+                run(&dataset, &options(size), (&list, world), state.as_ref(), batches);
             seen.extend(more);
             state = Some(next);
         }
@@ -66,7 +69,14 @@ fn a_refused_state_names_the_setting_that_differs() {
         (loader(street_options(2).drop_last(true)), "without drop_last,"),
         (loader(street_options(2).scale(1.0, 2.0)), "without scale,"),
         (with_list, "without sampler,"),
-        (Loader::new(Dataset::concat(&[dataset.clone(), dataset.clone()]).unwrap(), street_options(2)).unwrap(), "length 6"),
+        (
+            Loader::new(
+                Dataset::concat(&[dataset.clone(), dataset.clone()]).unwrap(),
+                street_options(2),
+            )
+            .unwrap(),
+            "length 6",
+        ),
     ] {
         for refusal in [other.load_state(&saver.save_state()), other.restore(saver.state())] {
             assert!(refusal.clone().unwrap_err().to_string().contains(cause), "{refusal:?}");
@@ -97,7 +107,9 @@ fn a_substitute_comes_from_the_chosen_samples_and_is_marked() {
 #[test]
 fn joined_datasets_share_their_fields_and_merge_their_classes() {
     let tree = Tree::new();
-    for name in ["a/dog/1.txt", "a/fox/2.txt", "a/dog/1.md", "a/fox/2.md", "b/cat/3.txt", "b/dog/4.txt"] {
+    for name in
+        ["a/dog/1.txt", "a/fox/2.txt", "a/dog/1.md", "a/fox/2.md", "b/cat/3.txt", "b/dog/4.txt"]
+    {
         tree.write(name, name.as_bytes());
     }
     let text = Fields::default().field("text", "*.txt");
@@ -106,10 +118,16 @@ fn joined_datasets_share_their_fields_and_merge_their_classes() {
     let both = Dataset::concat(&[first.clone(), open("b", text.clone().classes(true))]).unwrap();
     assert_eq!((both.fields(), both.warnings().len()), (&["text".to_owned()][..], 2));
     assert_eq!(both.classes(), ["cat", "dog", "fox"]);
-    assert_eq!([0, 1, 2, 3, 4].map(|sample| both.class(sample)), [Some(1), Some(2), Some(0), Some(1), None]);
-    let batch = Loader::new(both, LoaderOptions::new(4).bytes("text")).unwrap().next().unwrap().unwrap();
+    assert_eq!(
+        [0, 1, 2, 3, 4].map(|sample| both.class(sample)),
+        [Some(1), Some(2), Some(0), Some(1), None]
+    );
+    let batch =
+        Loader::new(both, LoaderOptions::new(4).bytes("text")).unwrap().next().unwrap().unwrap();
     assert_eq!(batch.bytes["text"].concat(), b"a/dog/1.txta/fox/2.txtb/cat/3.txtb/dog/4.txt");
-    for (other, cause) in [(text.clone(), "no classes"), (text.class_names(&["dog", "cat"]), "are fixed")] {
+    for (other, cause) in
+        [(text.clone(), "no classes"), (text.class_names(&["dog", "cat"]), "are fixed")]
+    {
         let error = Dataset::concat(&[first.clone(), open("b", other)]).unwrap_err();
         assert!(error.to_string().contains(cause), "{error}");
     }

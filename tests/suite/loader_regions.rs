@@ -5,7 +5,8 @@ use crate::raster_oracle::{in_strips, random_raster};
 use crate::support::*;
 use fastrand::Rng;
 use l3_codec::dataset::{
-    Batch, Dataset, Fields, Fit, ImageField, Interpolation, Loader, LoaderOptions, Placement, Resize,
+    Batch, Dataset, Fields, Fit, ImageField, Interpolation, Loader, LoaderOptions, Placement,
+    Resize,
 };
 use l3_codec::{Channels, Element, EncodeOptions, Layout, PixelType, Raster, RasterSpec};
 
@@ -25,10 +26,17 @@ fn number_at(bytes: &[u8], element: Element, at: usize) -> f64 {
 
 /// Gives the image's pixels under pixel `at` of a region that is resized to `count`, each with its weight. There are
 /// none in the padding.
-fn weights(at: u32, count: u32, (start, length): (i32, u32), side: u32, blends: bool) -> Vec<(usize, f64)> {
+fn weights(
+    at: u32,
+    count: u32,
+    (start, length): (i32, u32),
+    side: u32,
+    blends: bool,
+) -> Vec<(usize, f64)> {
     let scale = f64::from(length) / f64::from(count);
     let center = (f64::from(at) + 0.5) * scale;
-    let in_image = |pixel: u32| u32::try_from(start + pixel as i32).ok().filter(|&pixel| pixel < side);
+    let in_image =
+        |pixel: u32| u32::try_from(start + pixel as i32).ok().filter(|&pixel| pixel < side);
     // PyTorch finds the nearest pixel in single precision.
     let nearest = ((at as f32 + 0.5) * (length as f32 / count as f32)) as u32;
     let Some(nearest) = in_image(nearest.min(length - 1)) else { return Vec::new() };
@@ -43,7 +51,13 @@ fn weights(at: u32, count: u32, (start, length): (i32, u32), side: u32, blends: 
 }
 
 /// Gives what one band of an interleaved slot of this size should hold at a place.
-fn expected(raster: &Raster, at: &Placement, size: (u32, u32), blends: bool, place: [u32; 3]) -> f64 {
+fn expected(
+    raster: &Raster,
+    at: &Placement,
+    size: (u32, u32),
+    blends: bool,
+    place: [u32; 3],
+) -> f64 {
     let ([mut x, mut y, band], (mut width, mut height), spec) = (place, size, raster.spec());
     for _ in 0..at.turns {
         (x, y, width, height) = (height - 1 - y, x, height, width);
@@ -56,12 +70,19 @@ fn expected(raster: &Raster, at: &Placement, size: (u32, u32), blends: bool, pla
         let pixel = y * spec.width as usize + x;
         number_at(raster.samples(), spec.element, pixel * spec.bands as usize + band as usize)
     };
-    let terms = rows.iter().flat_map(|&(y, down)| columns.iter().map(move |&(x, across)| down * across * sample(x, y)));
+    let terms = rows.iter().flat_map(|&(y, down)| {
+        columns.iter().map(move |&(x, across)| down * across * sample(x, y))
+    });
     terms.reduce(|sum, term| sum + term).unwrap_or(PAD.into())
 }
 
 /// Checks one field of a batch. Blended numbers may be off by 1, and by the weights' precision.
-fn assert_shows(batch: &Batch<Vec<u8>>, field: &str, blends: bool, source: impl Fn(usize, &Placement) -> (Raster, Placement)) {
+fn assert_shows(
+    batch: &Batch<Vec<u8>>,
+    field: &str,
+    blends: bool,
+    source: impl Fn(usize, &Placement) -> (Raster, Placement),
+) {
     let (images, mut at) = (&batch.images[field], 0);
     let (size, element) = (images.layout.size(), images.layout.element());
     for (&sample, placement) in batch.samples.iter().zip(&batch.placements) {
@@ -70,8 +91,14 @@ fn assert_shows(batch: &Batch<Vec<u8>>, field: &str, blends: bool, source: impl 
         for pixel in 0..size.0 * size.1 {
             for band in 0..raster.spec().bands {
                 let place = [pixel % size.0, pixel / size.0, band];
-                let (found, wanted) = (number_at(&images.data, element, at), expected(&raster, &placement, size, blends, place));
-                assert!((found - wanted).abs() <= tolerance, "{field} {placement:?} {place:?}: {found}, not {wanted}");
+                let (found, wanted) = (
+                    number_at(&images.data, element, at),
+                    expected(&raster, &placement, size, blends, place),
+                );
+                assert!(
+                    (found - wanted).abs() <= tolerance,
+                    "{field} {placement:?} {place:?}: {found}, not {wanted}"
+                );
                 at += 1;
             }
         }
@@ -101,7 +128,9 @@ pub fn random_recipe(random: &mut Rng, options: LoaderOptions) -> LoaderOptions 
 pub fn folder_of_rasters(random: &mut Rng, bands: u32, element: Element) -> (Tree, Vec<Raster>) {
     let (tree, mut rasters) = (Tree::new(), Vec::new());
     let large = (200_000 / (bands * element.bytes() as u32)).isqrt();
-    for (number, (width, height)) in [(1, 9), (random.u32(1..90), random.u32(1..90)), (large, large)].into_iter().enumerate() {
+    for (number, (width, height)) in
+        [(1, 9), (random.u32(1..90), random.u32(1..90)), (large, large)].into_iter().enumerate()
+    {
         let spec = RasterSpec::new(width, height, bands, element);
         let raster = rasters.push_mut(random_raster(random, spec));
         tree.write(&format!("in/{number}.l3"), &in_strips(raster, &random_options(random)));
@@ -115,11 +144,19 @@ fn each_slot_shows_the_region_that_its_placement_names() {
     for element in [Element::U8, Element::I8, Element::U16, Element::I16].repeat(8) {
         let (bands, side, blends) = (random.u16(1..7), random.u32(1..50), random.bool());
         let (tree, rasters) = folder_of_rasters(&mut random, bands.into(), element);
-        let layout = stored((side, side), bands, if random.bool() { element } else { Element::F32 });
+        let layout =
+            stored((side, side), bands, if random.bool() { element } else { Element::F32 });
         let how = if blends { Interpolation::Bilinear } else { Interpolation::Nearest };
-        let options = LoaderOptions::new(3).image_field("image", ImageField::new(layout).interpolation(how));
-        let mut loader = Loader::new(Dataset::open(tree.path("in")).unwrap(), random_recipe(&mut random, options)).unwrap();
-        assert_shows(&loader.next().unwrap().unwrap(), "image", blends, |sample, at| (rasters[sample].clone(), *at));
+        let options =
+            LoaderOptions::new(3).image_field("image", ImageField::new(layout).interpolation(how));
+        let mut loader = Loader::new(
+            Dataset::open(tree.path("in")).unwrap(),
+            random_recipe(&mut random, options),
+        )
+        .unwrap();
+        assert_shows(&loader.next().unwrap().unwrap(), "image", blends, |sample, at| {
+            (rasters[sample].clone(), *at)
+        });
     }
 }
 
@@ -132,7 +169,9 @@ fn colours_are_blended_and_labels_are_not() {
     for options in [options.clone().scale(0.5, 2.0), options.resize(Resize::Exact(48, 40))] {
         for batch in Loader::new(tree.pack(), options).unwrap().map(Result::unwrap) {
             for (field, name) in ["image", "mask"].into_iter().enumerate() {
-                assert_shows(&batch, name, field == 0, |sample, at| (street(sample)[field].clone().into(), *at));
+                assert_shows(&batch, name, field == 0, |sample, at| {
+                    (street(sample)[field].clone().into(), *at)
+                });
             }
         }
     }
@@ -141,11 +180,18 @@ fn colours_are_blended_and_labels_are_not() {
 #[test]
 fn a_downscaled_field_shows_the_same_region_however_it_is_stored() {
     let (mut random, tree) = (Rng::with_seed(301), Tree::new());
-    let [large, small] = [(101, 83), (33, 28)].map(|(width, height)| random_image(&mut random, width, height, PixelType::RGB8));
+    let [large, small] = [(101, 83), (33, 28)]
+        .map(|(width, height)| random_image(&mut random, width, height, PixelType::RGB8));
     for (name, image) in [("large", &large), ("small", &small), ("shrunk", &large)] {
-        tree.write(&format!("in/{name}/a.l3"), &l3_codec::encode(image, &Default::default()).unwrap());
+        tree.write(
+            &format!("in/{name}/a.l3"),
+            &l3_codec::encode(image, &Default::default()).unwrap(),
+        );
     }
-    let fields = Fields::default().field("large", "large/*.l3").field("small", "small/*.l3").field("shrunk", "shrunk/*.l3");
+    let fields = Fields::default()
+        .field("large", "large/*.l3")
+        .field("small", "small/*.l3")
+        .field("shrunk", "shrunk/*.l3");
     let dataset = Dataset::from_folder(tree.path("in"), &fields).unwrap();
     let third = ImageField::new(stored((8, 8), 3, Element::U8)).downscale(3);
     let options = LoaderOptions::new(5)
@@ -162,7 +208,8 @@ fn a_downscaled_field_shows_the_same_region_however_it_is_stored() {
         assert_shows(&batch, "small", false, |_, at| {
             assert_eq!([at.x % 3, at.y % 3, at.width as i32 % 3, at.height as i32 % 3], [0; 4]);
             let mut third = *at;
-            (third.x, third.y, third.width, third.height) = (at.x / 3, at.y / 3, at.width / 3, at.height / 3);
+            (third.x, third.y, third.width, third.height) =
+                (at.x / 3, at.y / 3, at.width / 3, at.height / 3);
             (small.clone().into(), third)
         });
     }
@@ -181,14 +228,27 @@ fn a_field_takes_the_bands_and_pages_that_it_names() {
     }
     let dataset = Dataset::open(tree.path("in")).unwrap();
     let field = ImageField::new(stored((4, 2), 2, Element::I16).bands(&[6, 1]));
-    let first_batch = |field| Loader::new(dataset.clone(), LoaderOptions::new(2).image_field("image", field)).unwrap().next().unwrap();
-    for (field, pages) in [(field.clone().all_pages(), &[0, 1, 2][..]), (field.clone().pages(&[1, 0]), &[1, 0])] {
+    let first_batch = |field| {
+        Loader::new(dataset.clone(), LoaderOptions::new(2).image_field("image", field))
+            .unwrap()
+            .next()
+            .unwrap()
+    };
+    for (field, pages) in
+        [(field.clone().all_pages(), &[0, 1, 2][..]), (field.clone().pages(&[1, 0]), &[1, 0])]
+    {
         let (images, mut at) = (&first_batch(field).unwrap().images["image"], 0);
-        for (volume, &page) in volumes.iter().flat_map(|volume| pages.iter().map(move |page| (volume, page))) {
+        for (volume, &page) in
+            volumes.iter().flat_map(|volume| pages.iter().map(move |page| (volume, page)))
+        {
             for (pixel, band) in (0..8).flat_map(|pixel| [(pixel, 6), (pixel, 1)]) {
                 let source = ((page * 130 + 64 + pixel / 4) * 140 + 68 + pixel % 4) * 7 + band;
                 let has_page = page < volume.spec().pages as usize;
-                let wanted = if has_page { number_at(volume.samples(), Element::I16, source) } else { PAD.into() };
+                let wanted = if has_page {
+                    number_at(volume.samples(), Element::I16, source)
+                } else {
+                    PAD.into()
+                };
                 assert_eq!(number_at(&images.data, Element::I16, at), wanted);
                 at += 1;
             }
@@ -208,7 +268,8 @@ fn a_failing_placement_is_never_taken_for_a_bad_sample() {
         (options.clone().placement(|_| Err("no box".into())), "no box"),
         (options.placement(|_| Ok(Placement::new(0, 0, 0, 5))), "0x5 at 0,0 is empty"),
     ] {
-        let error = Loader::new(tree.pack(), options).unwrap().next().unwrap().unwrap_err().to_string();
+        let error =
+            Loader::new(tree.pack(), options).unwrap().next().unwrap().unwrap_err().to_string();
         assert!(error.starts_with("placement failed for 0") && error.contains(cause), "{error}");
     }
 }

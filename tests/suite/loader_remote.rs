@@ -45,7 +45,8 @@ impl fmt::Display for Bucket {
 
 fn open(tree: &Tree, options: RemoteOptions) -> (Dataset, Arc<Traffic>) {
     let traffic = Arc::<Traffic>::default();
-    let dataset = Dataset::open_remote(Bucket(tree.path("shards"), traffic.clone()), &options).unwrap();
+    let dataset =
+        Dataset::open_remote(Bucket(tree.path("shards"), traffic.clone()), &options).unwrap();
     traffic.reads.store(0, Relaxed);
     (dataset, traffic)
 }
@@ -77,13 +78,17 @@ fn a_lasting_fault_is_named_and_never_skipped() {
     };
     traffic.faults.store(2, Relaxed);
     let error = failure();
-    assert!(error.starts_with("bucket://shards/shard-000000") && error.ends_with("(attempts: 2)"), "{error}");
+    assert!(
+        error.starts_with("bucket://shards/shard-000000") && error.ends_with("(attempts: 2)"),
+        "{error}"
+    );
 
     let shard = "shards/shard-000000-of-000001.tar";
     tree.write(shard, &vec![0; fs::read(tree.path(shard)).unwrap().len()]);
     assert!(failure().contains("has been replaced"));
     fs::remove_file(tree.path("shards/index.l3i")).unwrap();
-    let error = Dataset::open_remote(Bucket(tree.path("shards"), traffic), &Default::default()).unwrap_err();
+    let error = Dataset::open_remote(Bucket(tree.path("shards"), traffic), &Default::default())
+        .unwrap_err();
     assert_eq!(io_kind(&error), Some(io::ErrorKind::NotFound));
 }
 
@@ -91,7 +96,8 @@ fn a_lasting_fault_is_named_and_never_skipped() {
 fn a_cache_spares_requests_and_is_never_trusted() {
     let tree = Tree::of_streets(12);
     let expected = pixels(&tree.pack(), street_options(1));
-    let (remote, traffic) = open(&tree, RemoteOptions::default().cache(tree.path("cache"), 1 << 30));
+    let (remote, traffic) =
+        open(&tree, RemoteOptions::default().cache(tree.path("cache"), 1 << 30));
     let requests_of_epoch = || {
         assert!(pixels(&remote, street_options(1)) == expected);
         traffic.reads.swap(0, Relaxed)
@@ -112,7 +118,8 @@ fn a_small_cache_stays_within_its_bound_and_gives_way_to_another_dataset() {
         let samples = tree.pack().len();
         // The clock of a file's times may be coarser than the system's.
         std::thread::sleep(std::time::Duration::from_millis(50));
-        let (remote, traffic) = open(&tree, RemoteOptions::default().in_flight(1).cache(cache.path(""), BOUND));
+        let (remote, traffic) =
+            open(&tree, RemoteOptions::default().in_flight(1).cache(cache.path(""), BOUND));
         for _epoch in 0..2 {
             traffic.reads.store(0, Relaxed);
             pixels(&remote, street_options(1).prefetch(1));
@@ -133,8 +140,11 @@ fn a_crop_of_a_large_image_reads_only_a_small_part_of_it() {
     tree.write("in/a.l3", &encode_everywhere(&image, &EncodeOptions::default().mode(Mode::Paeth)));
     dataset::pack(tree.path("in"), tree.path("shards"), &Default::default(), go_on).unwrap();
     let (remote, traffic) = open(&tree, RemoteOptions::default());
-    let options = LoaderOptions::new(1).image("image", Layout::new(100, 100, Channels::Gray, Element::U8));
+    let options =
+        LoaderOptions::new(1).image("image", Layout::new(100, 100, Channels::Gray, Element::U8));
     let rows = image.pixels().chunks(3000).skip(1450).take(100);
-    assert!(pixels(&remote, options) == [Vec::from_iter(rows.flat_map(|row| row[1450..1550].to_vec()))]);
+    assert!(
+        pixels(&remote, options) == [Vec::from_iter(rows.flat_map(|row| row[1450..1550].to_vec()))]
+    );
     assert!(traffic.bytes.load(Relaxed) < 900_000 && traffic.reads.load(Relaxed) < 8);
 }

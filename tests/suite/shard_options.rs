@@ -23,10 +23,18 @@ fn splits_with_the_same_class_names_agree_on_the_numbers() {
         dataset::reindex(tree.path(split)).unwrap();
         let dataset = Dataset::open(tree.path(split)).unwrap();
         assert_eq!(dataset.classes(), ["dog", "owl", "cat"]);
-        assert_eq!(Vec::from_iter((0..dataset.len()).filter_map(|sample| dataset.class(sample))), classes);
-        assert_eq!(dataset::verify(tree.path(split), &Default::default(), go_on).unwrap().failed, 0);
+        assert_eq!(
+            Vec::from_iter((0..dataset.len()).filter_map(|sample| dataset.class(sample))),
+            classes
+        );
+        assert_eq!(
+            dataset::verify(tree.path(split), &Default::default(), go_on).unwrap().failed,
+            0
+        );
     }
-    for (names, cause) in [(&["cat"][..], "\"dog\" is not among"), (&["cat", "cat"], "twice"), (&[], "empty")] {
+    for (names, cause) in
+        [(&["cat"][..], "\"dog\" is not among"), (&["cat", "cat"], "twice"), (&[], "empty")]
+    {
         let error = pack(&tree, "other", &options("train", names)).unwrap_err();
         assert!(error.to_string().contains(cause), "{error}");
     }
@@ -50,7 +58,9 @@ fn parts_give_the_bytes_that_one_pack_does() {
         let count = parts.len();
         let reports: Vec<_> = std::thread::scope(|scope| {
             let (tree, options) = (&tree, &options);
-            let start = |part| scope.spawn(move || pack(tree, output, &options.clone().part(part, count)).unwrap());
+            let start = |part| {
+                scope.spawn(move || pack(tree, output, &options.clone().part(part, count)).unwrap())
+            };
             Vec::from_iter(parts.map(start)).into_iter().map(|part| part.join().unwrap()).collect()
         });
         assert_eq!(reports.iter().map(|report| report.samples).sum::<usize>(), 20);

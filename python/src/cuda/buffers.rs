@@ -65,7 +65,10 @@ impl Gpu {
     ) -> l3_codec::Result<(Loader<Lease>, Recycler)> {
         let pool = Arc::new(Pool { gpu: self.clone(), returned: Mutex::default() });
         let recycler = Recycler(pool.clone());
-        Ok((self.decoder.loader_with(dataset, options, move |bytes| Ok(pool.lease(bytes)?))?, recycler))
+        Ok((
+            self.decoder.loader_with(dataset, options, move |bytes| Ok(pool.lease(bytes)?))?,
+            recycler,
+        ))
     }
 }
 

@@ -197,7 +197,8 @@ fn parse_part(text: &str) -> Result<Part, &'static str> {
     if text == "auto" {
         return Ok(Part::Auto);
     }
-    let numbers = text.split_once('/').and_then(|(part, parts)| part.parse().ok().zip(parts.parse().ok()));
+    let numbers =
+        text.split_once('/').and_then(|(part, parts)| part.parse().ok().zip(parts.parse().ok()));
     match numbers {
         Some((part, parts)) if parts > 0 && part <= parts => Ok(Part::Given(part, parts)),
         _ => Err("give a part and the number of parts, as in 2/8, or the word auto"),

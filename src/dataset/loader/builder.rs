@@ -59,16 +59,21 @@ impl<'a, T> BatchBuilder<'a, T> {
         loop {
             // Ranks must stay in step, so none of them may get an empty batch.
             while self.samples.is_empty() && options.world_size > 1 {
-                let substitutes = substitutes.get_or_insert_with(|| self.substitutes_for(draws[0].sample).into_iter());
+                let substitutes = substitutes
+                    .get_or_insert_with(|| self.substitutes_for(draws[0].sample).into_iter());
                 let Some(sample) = substitutes.next() else {
                     let error = self.skipped.swap_remove(0);
-                    return Err(error.within(format_args!("{MAX_SUBSTITUTES} samples in a row are bad")));
+                    return Err(
+                        error.within(format_args!("{MAX_SUBSTITUTES} samples in a row are bad"))
+                    );
                 };
                 self.read(&[Draw { sample, occurrence: 0, is_repeat: true }], spares)?;
             }
-            let requests: Vec<_> = (0..options.images.len()).map(|image| self.request(image)).collect();
+            let requests: Vec<_> =
+                (0..options.images.len()).map(|image| self.request(image)).collect();
             let decoded = self.engine.decode(&self.epoch.pool, &requests)?;
-            let shapes: Vec<_> = requests.into_iter().map(|request| (request.layout, request.pages)).collect();
+            let shapes: Vec<_> =
+                requests.into_iter().map(|request| (request.layout, request.pages)).collect();
             let count = self.samples.len();
             self.drop_undecodable(&decoded, &shapes)?;
             // If a sample was dropped, the others are decoded again to close the gap.
@@ -104,7 +109,8 @@ impl<'a, T> BatchBuilder<'a, T> {
         let options = &selection.options;
         let images = options.images.iter().filter(|_| !engine.is_resident());
         let images = images.map(|(name, _)| (&**name, selection.takes_regions()));
-        let fields: Vec<_> = images.chain(options.bytes.iter().map(|name| (&**name, false))).collect();
+        let fields: Vec<_> =
+            images.chain(options.bytes.iter().map(|name| (&**name, false))).collect();
         let buffers: Vec<_> = draws.iter().map(|_| spares.pop().unwrap_or_default()).collect();
         let read = |((reader, &draw), buffers): ((_, &Draw), _)| {
             let resident = |image| engine.resident_head(draw.sample, image);
@@ -112,7 +118,9 @@ impl<'a, T> BatchBuilder<'a, T> {
         };
         let results = epoch.fetch_pool.as_ref().unwrap_or(&epoch.pool).install(|| {
             let readers = selection.readers(draws.iter().map(|draw| draw.sample), &fields)?;
-            Ok::<Vec<_>, Error>(readers.into_par_iter().zip(draws).zip(buffers).with_max_len(1).map(read).collect())
+            Ok::<Vec<_>, Error>(
+                readers.into_par_iter().zip(draws).zip(buffers).with_max_len(1).map(read).collect(),
+            )
         })?;
         results.into_iter().try_for_each(|result| self.admit(result))
     }
@@ -134,13 +142,21 @@ impl<'a, T> BatchBuilder<'a, T> {
         FieldRequest { slots, pages: pages as u32, layout: layout.packed(size) }
     }
 
-    fn drop_undecodable(&mut self, decoded: &[DecodedField<T>], shapes: &[(Layout, u32)]) -> Result<()> {
+    fn drop_undecodable(
+        &mut self,
+        decoded: &[DecodedField<T>],
+        shapes: &[(Layout, u32)],
+    ) -> Result<()> {
         let Selection { dataset, options, .. } = self.selection;
         for (number, sample) in mem::take(&mut self.samples).into_iter().enumerate() {
             let (reader, mut outcome) = (dataset.sample(sample.draw.sample)?, Ok(()));
-            for (((_, results), &(_, pages)), (name, _)) in decoded.iter().zip(shapes).zip(&options.images) {
+            for (((_, results), &(_, pages)), (name, _)) in
+                decoded.iter().zip(shapes).zip(&options.images)
+            {
                 for result in &results[number * pages as usize..][..pages as usize] {
-                    outcome = outcome.and_then(|()| result.clone().map_err(|error| reader.name_file(name, error)));
+                    outcome = outcome.and_then(|()| {
+                        result.clone().map_err(|error| reader.name_file(name, error))
+                    });
                 }
             }
             self.admit(outcome.map(|()| sample))?;
@@ -148,10 +164,17 @@ impl<'a, T> BatchBuilder<'a, T> {
         Ok(())
     }
 
-    fn finish(mut self, decoded: Vec<DecodedField<T>>, shapes: Vec<(Layout, u32)>, spares: &mut SpareBuffers) -> Batch<T> {
+    fn finish(
+        mut self,
+        decoded: Vec<DecodedField<T>>,
+        shapes: Vec<(Layout, u32)>,
+        spares: &mut SpareBuffers,
+    ) -> Batch<T> {
         let options = &self.selection.options;
         let mut images = BTreeMap::new();
-        for (((name, _), (data, _)), (layout, pages)) in options.images.iter().zip(decoded).zip(shapes) {
+        for (((name, _), (data, _)), (layout, pages)) in
+            options.images.iter().zip(decoded).zip(shapes)
+        {
             images.insert(name.clone(), Images { data, layout, pages });
         }
         let mut bytes = BTreeMap::new();
@@ -159,7 +182,8 @@ impl<'a, T> BatchBuilder<'a, T> {
             let files = self.samples.iter_mut().map(|sample| mem::take(&mut sample.bytes[field]));
             bytes.insert(name.clone(), files.collect());
         }
-        let (samples, repeats) = self.samples.iter().map(|sample| (sample.draw.sample, sample.draw.is_repeat)).unzip();
+        let (samples, repeats) =
+            self.samples.iter().map(|sample| (sample.draw.sample, sample.draw.is_repeat)).unzip();
         let placements = self.samples.iter().map(|sample| sample.placement).collect();
         spares.extend(self.samples.into_iter().map(|sample| sample.files));
         Batch { samples, placements, repeats, images, bytes, skipped: self.skipped }

@@ -59,13 +59,18 @@ impl Dataset {
         let remote = Remote::new(Box::new(store), options)?;
         if let Err(error) = remote.size(index::NAME) {
             let is_missing = error.kind() == io::ErrorKind::NotFound;
-            let advice = if is_missing { "; a store must hold all that `l3 pack` wrote" } else { "" };
+            let advice =
+                if is_missing { "; a store must hold all that `l3 pack` wrote" } else { "" };
             return Err(io_error_at(remote.locate(index::NAME))(error).followed_by(advice));
         }
         Self::of(Listing::Shards(Index::open(&remote)?), remote.clone(), Some(remote))
     }
 
-    fn of(listing: Listing, storage: impl Storage + 'static, remote: Option<Remote>) -> Result<Self> {
+    fn of(
+        listing: Listing,
+        storage: impl Storage + 'static,
+        remote: Option<Remote>,
+    ) -> Result<Self> {
         Self::join(vec![Arc::new(Collection { storage: Box::new(storage), remote, listing })])
     }
 
@@ -79,7 +84,8 @@ impl Dataset {
 
     fn join(collections: Vec<Arc<Collection>>) -> Result<Self> {
         let first = collections.first().ok_or_else(|| Error::invalid("no dataset is given"))?;
-        let (mut fields, mut ends, mut classes_differ) = (first.fields().to_vec(), Vec::new(), false);
+        let (mut fields, mut ends, mut classes_differ) =
+            (first.fields().to_vec(), Vec::new(), false);
         for collection in &collections {
             ends.push(ends.last().unwrap_or(&0) + collection.len());
             fields.retain(|field| collection.fields().contains(field));
@@ -93,8 +99,12 @@ impl Dataset {
         if classes_differ {
             for collection in &collections {
                 let cause = match collection.classes() {
-                    Classes { names, .. } if names.is_empty() => "it has no classes, and another dataset has",
-                    Classes { are_fixed: true, .. } => "its class names are fixed, and another dataset's differ",
+                    Classes { names, .. } if names.is_empty() => {
+                        "it has no classes, and another dataset has"
+                    }
+                    Classes { are_fixed: true, .. } => {
+                        "its class names are fixed, and another dataset's differ"
+                    }
                     _ => continue,
                 };
                 return Err(Error::invalid(cause).within(&collection.storage));
@@ -151,7 +161,9 @@ impl Dataset {
         let mut warnings: Vec<_> = self.catalogs().filter_map(Catalog::class_warning).collect();
         let fields = self.0.collections.iter().flat_map(|collection| collection.fields());
         for field in BTreeSet::from_iter(fields.filter(|field| !self.fields().contains(field))) {
-            warnings.push(format!("the field {field:?} is left out, because not all of the datasets have it"));
+            warnings.push(format!(
+                "the field {field:?} is left out, because not all of the datasets have it"
+            ));
         }
         if self.0.merged_classes.is_some() {
             warnings.push("the datasets have different classes, so those are numbered anew".into());
@@ -174,7 +186,8 @@ impl Dataset {
     /// Gives a sample's collection, and its number in that.
     fn locate(&self, sample: usize) -> Result<(&Collection, usize)> {
         let at = self.0.ends.partition_point(|&end| end <= sample);
-        let missing = || Error::invalid(format!("there is no sample {sample} among {}", self.len()));
+        let missing =
+            || Error::invalid(format!("there is no sample {sample} among {}", self.len()));
         let collection = self.0.collections.get(at).ok_or_else(missing)?;
         Ok((collection, sample + collection.len() - self.0.ends[at]))
     }
@@ -188,6 +201,12 @@ impl fmt::Debug for Dataset {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let place = |collection: &Arc<Collection>| format!("{:?}", collection.storage.to_string());
         let places: Vec<_> = self.0.collections.iter().map(place).collect();
-        write!(formatter, "{} samples of {:?} in {}", self.len(), self.fields(), places.join(" and "))
+        write!(
+            formatter,
+            "{} samples of {:?} in {}",
+            self.len(),
+            self.fields(),
+            places.join(" and ")
+        )
     }
 }

@@ -61,12 +61,7 @@ impl DepthWatch {
     }
 
     /// Warns once for each field and cause. Fails if a 16-bit sample of the file would become infinite.
-    pub fn check(
-        &self,
-        options: &LoaderOptions,
-        image: usize,
-        file: &Reader,
-    ) -> Result<()> {
+    pub fn check(&self, options: &LoaderOptions, image: usize, file: &Reader) -> Result<()> {
         let (name, field) = &options.images[image];
         let (layout, from) = (&field.layout, file.spec().element);
         let is_scaled =

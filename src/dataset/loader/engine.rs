@@ -75,19 +75,30 @@ pub(crate) trait Engine<T>: Send + Sync + fmt::Display {
 pub(super) struct CpuEngine(pub Decoder);
 
 impl Engine<Vec<u8>> for CpuEngine {
-    fn decode(&self, pool: &ThreadPool, fields: &[FieldRequest]) -> Result<Vec<DecodedField<Vec<u8>>>> {
+    fn decode(
+        &self,
+        pool: &ThreadPool,
+        fields: &[FieldRequest],
+    ) -> Result<Vec<DecodedField<Vec<u8>>>> {
         let decode_field = |FieldRequest { slots, layout, .. }: &FieldRequest| {
             let shape = layout.shape()?;
-            let mut output = zeroed_bytes(shape.bytes_for(slots.len())?.try_into().unwrap_or(usize::MAX))?;
+            let mut output =
+                zeroed_bytes(shape.bytes_for(slots.len())?.try_into().unwrap_or(usize::MAX))?;
             let decode_slot = |(request, pixels): (&SlotRequest, &mut [u8])| {
                 let mut held = None;
                 let patches = request.patches(layout, &self.0.limits, &mut held)?;
                 match &request.slot.recipe {
-                    Some(recipe) => cpu::resample_view(Level::best(), patches, recipe, &shape, pixels),
+                    Some(recipe) => {
+                        cpu::resample_view(Level::best(), patches, recipe, &shape, pixels)
+                    }
                     None => cpu::decode_view(Level::best(), patches, &shape, pixels),
                 }
             };
-            let results = slots.par_iter().zip(shape.slots(slots.len(), &mut output)?).map(decode_slot).collect();
+            let results = slots
+                .par_iter()
+                .zip(shape.slots(slots.len(), &mut output)?)
+                .map(decode_slot)
+                .collect();
             Ok((output, results))
         };
         pool.install(|| fields.par_iter().map(decode_field).collect())

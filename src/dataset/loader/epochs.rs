@@ -61,7 +61,8 @@ impl<T: Send + 'static> Loader<T> {
     /// Gives the warnings that have come up since the last call, such as that a field mixes 8-bit and 16-bit
     /// images. Each comes once, and also goes to the [`log`](https://docs.rs/log) crate.
     pub fn take_warnings(&self) -> Vec<String> {
-        let of_caches = self.dataset().remotes().filter_map(|remote| remote.cache.as_ref()?.take_warning());
+        let of_caches =
+            self.dataset().remotes().filter_map(|remote| remote.cache.as_ref()?.take_warning());
         self.selection.depths.take_warnings().into_iter().chain(of_caches).collect()
     }
 
@@ -115,8 +116,10 @@ impl<T: Send + 'static> Loader<T> {
 
     fn start(&self) -> Result<Pipeline<Result<Batch<T>>>> {
         let (selection, engine) = (self.selection.clone(), self.engine.clone());
-        let (options, Position { epoch: number, start, batch }) = (&self.selection.options, self.position);
-        let mut order = order::epoch_order(self.dataset().len(), self.samples.as_deref(), options, number);
+        let (options, Position { epoch: number, start, batch }) =
+            (&self.selection.options, self.position);
+        let mut order =
+            order::epoch_order(self.dataset().len(), self.samples.as_deref(), options, number);
         order.drain(..start);
         let batches = self.settings.shares.batches(order.len(), options.rank, batch);
         let pool = match engine.persistent_pool() {

@@ -49,10 +49,12 @@ pub(super) fn fetch(files: &[RemoteFile]) -> Vec<Result<Option<Vec<u8>>>> {
     let mut outcomes: Vec<_> = files.par_iter().map(|file| Ok(file.cached())).collect();
     let missing = (0..files.len()).filter(|&number| matches!(outcomes[number], Ok(None)));
     let requests = coalesce(files, missing.collect());
-    let answers: Vec<_> = requests.par_iter().with_max_len(1).map(|request| send(request, files)).collect();
+    let answers: Vec<_> =
+        requests.par_iter().with_max_len(1).map(|request| send(request, files)).collect();
     for (request, mut answer) in requests.iter().zip(answers) {
         for (at, &number) in request.files.iter().enumerate() {
-            outcomes[number] = answer.as_mut().map(|files| files[at].take()).map_err(|error| error.clone());
+            outcomes[number] =
+                answer.as_mut().map(|files| files[at].take()).map_err(|error| error.clone());
         }
     }
     outcomes
@@ -80,7 +82,8 @@ fn coalesce(files: &[RemoteFile], mut numbers: Vec<usize>) -> Vec<Request> {
 }
 
 fn send(request: &Request, files: &[RemoteFile]) -> Result<Vec<Option<Vec<u8>>>> {
-    let (RemoteFile { remote, shard, .. }, Range { start, end }) = (&files[request.files[0]], request.bytes.clone());
+    let (RemoteFile { remote, shard, .. }, Range { start, end }) =
+        (&files[request.files[0]], request.bytes.clone());
     let mut answer = Vec::new();
     remote.open(shard).map_err(Error::from_io)?.read_range(start, end - start, &mut answer)?;
     let cut_out = |&number: &usize| {

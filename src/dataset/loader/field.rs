@@ -69,7 +69,8 @@ impl ImageField {
     }
 
     pub(super) fn blends(&self) -> bool {
-        self.interpolation.map_or(!self.layout.channels().is_stored(), |how| how == Interpolation::Bilinear)
+        self.interpolation
+            .map_or(!self.layout.channels().is_stored(), |how| how == Interpolation::Bilinear)
     }
 
     /// Gives the number of slots that an image with this many pages needs. It fails if the image does not suit.

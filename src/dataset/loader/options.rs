@@ -157,7 +157,10 @@ impl LoaderOptions {
     #[must_use]
     pub fn placement(
         mut self,
-        choose: impl Fn(&SampleInfo) -> Result<Placement, Box<dyn Error + Send + Sync>> + Send + Sync + 'static,
+        choose: impl Fn(&SampleInfo) -> Result<Placement, Box<dyn Error + Send + Sync>>
+        + Send
+        + Sync
+        + 'static,
     ) -> Self {
         self.placer = Some(Placer::new(choose));
         self

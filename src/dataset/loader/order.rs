@@ -41,11 +41,19 @@ pub(super) struct Draw {
 }
 
 /// Gives the draws of an epoch for all ranks together: those of the caller's list, or else of all `samples`.
-pub(super) fn epoch_order(samples: usize, list: Option<&[usize]>, options: &LoaderOptions, epoch: u64) -> Vec<Draw> {
+pub(super) fn epoch_order(
+    samples: usize,
+    list: Option<&[usize]>,
+    options: &LoaderOptions,
+    epoch: u64,
+) -> Vec<Draw> {
     let first = |sample| Draw { sample, occurrence: 0, is_repeat: false };
     let mut counts = HashMap::new();
     let counted = |&sample: &usize| {
-        let occurrence = *counts.entry(sample).and_modify(|count: &mut u32| *count = count.wrapping_add(1)).or_default();
+        let occurrence = *counts
+            .entry(sample)
+            .and_modify(|count: &mut u32| *count = count.wrapping_add(1))
+            .or_default();
         Draw { occurrence, ..first(sample) }
     };
     let mut order: Vec<_> = match list {
@@ -89,13 +97,21 @@ impl Shares {
     /// the first ones, so the others can be dealt out anew.
     pub fn draws_in(self, batches: usize, draws: usize) -> usize {
         let dealt = batches * self.batch_size * self.world_size;
-        let keeps_one_back = batches > 0 && self.batch_size > 1 && !self.are_equal && draws - dealt < self.world_size;
+        let keeps_one_back = batches > 0
+            && self.batch_size > 1
+            && !self.are_equal
+            && draws - dealt < self.world_size;
         if keeps_one_back { draws - self.world_size } else { dealt }
     }
 
     /// Gives a rank's batches from number `first` on, each as the places of its draws in `order`. A place past the end
     /// stands for a repeat, and [`draw_at`] resolves it.
-    pub fn batches(self, draws: usize, rank: usize, first: usize) -> impl Iterator<Item = Vec<usize>> + use<> {
+    pub fn batches(
+        self,
+        draws: usize,
+        rank: usize,
+        first: usize,
+    ) -> impl Iterator<Item = Vec<usize>> + use<> {
         let (count, size) = (self.batch_count(draws), self.batch_size);
         let mut own: Vec<_> = (rank..draws).step_by(self.world_size).collect();
         if self.are_equal && own.len() < draws.div_ceil(self.world_size) {

@@ -59,15 +59,22 @@ pub struct SampleInfo<'a> {
 pub(super) struct Placer(Arc<AssertUnwindSafe<Box<Choose>>>);
 
 impl Placer {
-    pub fn new(choose: impl Fn(&SampleInfo) -> Result<Placement, AnyError> + Send + Sync + 'static) -> Self {
+    pub fn new(
+        choose: impl Fn(&SampleInfo) -> Result<Placement, AnyError> + Send + Sync + 'static,
+    ) -> Self {
         Self(Arc::new(AssertUnwindSafe(Box::new(choose))))
     }
 
     /// Calls the function, and has `check` judge its answer.
-    pub fn place(&self, sample: &SampleInfo, check: impl Fn(&Placement) -> Result<(), String>) -> Result<Placement> {
+    pub fn place(
+        &self,
+        sample: &SampleInfo,
+        check: impl Fn(&Placement) -> Result<(), String>,
+    ) -> Result<Placement> {
         let checked = |placement| Ok(check(&placement).map(|()| placement)?);
         (self.0.0)(sample).and_then(checked).map_err(|cause| {
-            Error::invalid(format!("placement failed for {}: {cause}", sample.key)).caused_by(PlacerFault(cause))
+            Error::invalid(format!("placement failed for {}: {cause}", sample.key))
+                .caused_by(PlacerFault(cause))
         })
     }
 }

@@ -57,7 +57,8 @@ pub(crate) fn upload_all<R>(
     let step = SAMPLES_PER_THREAD * readers.current_num_threads();
     for first in (0..samples).step_by(step) {
         let open = || selection.readers(first..samples.min(first + step), &names);
-        let group: Vec<_> = readers.install(|| open().map(|group| group.into_par_iter().map(read).collect()))?;
+        let group: Vec<_> =
+            readers.install(|| open().map(|group| group.into_par_iter().map(read).collect()))?;
         for files in group {
             for (field, file) in pending.iter_mut().zip(files) {
                 field.bytes += file.as_ref().map_or(0, Vec::len);

@@ -70,7 +70,9 @@ pub(super) fn fetch_ahead(readers: &mut [SampleReader], fields: &[(&str, bool)])
     for (number, reader) in readers.iter().enumerate() {
         for &(name, needs_part) in fields {
             let field = reader.collection.field_number(name)?;
-            if let Some(file) = reader.remote_file(field).filter(|_| !(needs_part && reader.is_large(field))) {
+            if let Some(file) =
+                reader.remote_file(field).filter(|_| !(needs_part && reader.is_large(field)))
+            {
                 places.push((number, field));
                 files.push(file);
             }
@@ -78,7 +80,8 @@ pub(super) fn fetch_ahead(readers: &mut [SampleReader], fields: &[(&str, bool)])
     }
     for ((number, field), file) in places.into_iter().zip(fetch::fetch(&files)) {
         let reader = &mut readers[number];
-        let file = file.map_err(|error| reader.collection.name_file(reader.sample, field, error))?;
+        let file =
+            file.map_err(|error| reader.collection.name_file(reader.sample, field, error))?;
         reader.fetched.extend(file.map(|file| (field, file)));
     }
     Ok(())
@@ -97,7 +100,8 @@ impl<'a> SampleReader<'a> {
     pub fn read(&mut self, field: &str) -> Result<Vec<u8>> {
         self.collection.field_number(field)?;
         let mut file = Vec::new();
-        self.read_into(field, &mut file, Checksum::OfEveryFile).map_err(|error| self.name_file(field, error))?;
+        self.read_into(field, &mut file, Checksum::OfEveryFile)
+            .map_err(|error| self.name_file(field, error))?;
         Ok(file)
     }
 
@@ -124,12 +128,18 @@ impl<'a> SampleReader<'a> {
     }
 
     fn is_large(&self, field: usize) -> bool {
-        let kind = self.collection.remote.as_ref().map_or(0, |remote| 1 + usize::from(remote.cache.is_some()));
+        let kind = self
+            .collection
+            .remote
+            .as_ref()
+            .map_or(0, |remote| 1 + usize::from(remote.cache.is_some()));
         self.collection.file_bytes(self.sample, field) >= SMALLEST_RANGED[kind]
     }
 
     fn remote_file(&self, field: usize) -> Option<RemoteFile<'a>> {
-        let (Listing::Shards(index), Some(remote)) = (&self.collection.listing, &self.collection.remote) else {
+        let (Listing::Shards(index), Some(remote)) =
+            (&self.collection.listing, &self.collection.remote)
+        else {
             return None;
         };
         let (shard, span) = (index.shard_name(self.sample), index.span(self.sample, field));
@@ -143,13 +153,27 @@ impl<'a> SampleReader<'a> {
         if !self.is_large(field) {
             return Ok(None);
         }
-        let largest_gap = if collection.remote.is_some() { Remote::LARGEST_GAP } else { LARGEST_LOCAL_GAP };
+        let largest_gap =
+            if collection.remote.is_some() { Remote::LARGEST_GAP } else { LARGEST_LOCAL_GAP };
         let range = if let Listing::Shards(index) = &collection.listing {
             let span = index.span(sample, field);
-            FileRange { file: self.shard(index)?, offset: span.offset, length: span.length, largest_gap }
+            FileRange {
+                file: self.shard(index)?,
+                offset: span.offset,
+                length: span.length,
+                largest_gap,
+            }
         } else {
-            let file = collection.storage.open(&collection.file_name(sample, field)).map_err(Error::from_io)?;
-            FileRange { length: file.size().map_err(Error::from_io)?, file: file.into(), offset: 0, largest_gap }
+            let file = collection
+                .storage
+                .open(&collection.file_name(sample, field))
+                .map_err(Error::from_io)?;
+            FileRange {
+                length: file.size().map_err(Error::from_io)?,
+                file: file.into(),
+                offset: 0,
+                largest_gap,
+            }
         };
         let mut magic = vec![0; range.length.min(16) as usize];
         range.read_exact_at(0, &mut magic).map_err(Error::from_io)?;
@@ -157,7 +181,12 @@ impl<'a> SampleReader<'a> {
     }
 
     /// Replaces `bytes` with a field's file, reusing their memory.
-    pub(super) fn read_into(&mut self, field: &str, bytes: &mut Vec<u8>, checksum: Checksum) -> Result<()> {
+    pub(super) fn read_into(
+        &mut self,
+        field: &str,
+        bytes: &mut Vec<u8>,
+        checksum: Checksum,
+    ) -> Result<()> {
         let Self { collection, sample, .. } = *self;
         let field = collection.field_number(field)?;
         let Listing::Shards(index) = &collection.listing else {
@@ -167,7 +196,9 @@ impl<'a> SampleReader<'a> {
         let mut checksum = checksum;
         if let Some(file) = self.remote_file(field) {
             let ahead = self.fetched.extract_if(.., |(number, _)| *number == field).next();
-            if let Some(file) = ahead.map_or_else(|| fetch::fetch(&[file]).remove(0), |(_, file)| Ok(Some(file)))? {
+            if let Some(file) =
+                ahead.map_or_else(|| fetch::fetch(&[file]).remove(0), |(_, file)| Ok(Some(file)))?
+            {
                 *bytes = file;
                 return Ok(());
             }
@@ -186,13 +217,15 @@ impl<'a> SampleReader<'a> {
         if let Some(shard) = &self.shard {
             return Ok(shard.clone());
         }
-        let shard = self.collection.storage.open(&index.shard_name(self.sample)).map_err(Error::from_io)?;
+        let shard =
+            self.collection.storage.open(&index.shard_name(self.sample)).map_err(Error::from_io)?;
         // The manifest identifies the shard. An L3 file's own checksums would also pass for another sample's file.
         match index.manifest(self.sample).verify(&*shard) {
             Ok(()) => Ok(self.shard.insert(shard.into()).clone()),
             Err(error) if error.kind() == ErrorKind::Corrupt => {
                 let what = "the shard is damaged, or has been replaced since the index was read";
-                Err(Error::corrupt(what).caused_by(io::Error::new(io::ErrorKind::InvalidData, what)))
+                Err(Error::corrupt(what)
+                    .caused_by(io::Error::new(io::ErrorKind::InvalidData, what)))
             }
             Err(error) => Err(error),
         }
@@ -205,7 +238,7 @@ impl<'a> SampleReader<'a> {
             return Ok(files::is_named_as_image(collection.file_name(sample, field).as_ref()));
         };
         let shard = self.shard(index)?;
-let mut entries = EntryReader::new(&*shard).map_err(Error::from_io)?;
+        let mut entries = EntryReader::new(&*shard).map_err(Error::from_io)?;
         let entry = entries.entry_before(index.span(sample, field).offset);
         match (
             entry.and_then(|entry| Origin::parse(&entry.name, &entry.comment?)),

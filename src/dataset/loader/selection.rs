@@ -53,7 +53,11 @@ impl Selection {
 
     /// Starts the threads that wait for an object store, if the dataset lies in one.
     pub(super) fn fetch_pool(&self) -> Result<Option<ThreadPool>> {
-        self.dataset.remotes().max_by_key(|remote| remote.in_flight).map(|remote| remote.pool()).transpose()
+        self.dataset
+            .remotes()
+            .max_by_key(|remote| remote.in_flight)
+            .map(|remote| remote.pool())
+            .transpose()
     }
 
     /// Whether slots may show only a part of their images.
@@ -67,7 +71,8 @@ impl Selection {
         samples: impl Iterator<Item = usize>,
         fields: &[(&str, bool)],
     ) -> Result<Vec<SampleReader<'_>>> {
-        let mut readers = samples.map(|sample| self.dataset.sample(sample)).collect::<Result<Vec<_>>>()?;
+        let mut readers =
+            samples.map(|sample| self.dataset.sample(sample)).collect::<Result<Vec<_>>>()?;
         sample_reader::fetch_ahead(&mut readers, fields)?;
         Ok(readers)
     }
@@ -94,18 +99,24 @@ impl Selection {
 
         let (mut placement, mut slots) = (Placement::default(), Vec::new());
         if let Some(full) = options.images.iter().position(|(_, field)| field.downscale == 1) {
-            let cut_of = |image: &OpenImage| geometry.cut(options, epoch, draw, reader.key(), image.size());
+            let cut_of =
+                |image: &OpenImage| geometry.cut(options, epoch, draw, reader.key(), image.size());
             let shared = cut_of(&opened[full])?;
             for (image, (name, field)) in opened.iter().zip(&options.images) {
                 let name_file = |error| reader.name_file(name, error);
                 let transform = if options.same_size || geometry.cell > 1 {
                     let reference = (&*options.images[full].0, opened[full].size());
-                    let stored = stored_downscale(image.size(), field.downscale, reference).map_err(name_file)?;
+                    let stored = stored_downscale(image.size(), field.downscale, reference)
+                        .map_err(name_file)?;
                     shared.transform(stored, field.downscale)
                 } else {
                     cut_of(image)?.transform(1, 1)
                 };
-                slots.push(image.slots(field, &transform, geometry.crop.is_some(), &options.limits).map_err(name_file)?);
+                slots.push(
+                    image
+                        .slots(field, &transform, geometry.crop.is_some(), &options.limits)
+                        .map_err(name_file)?,
+                );
             }
             placement = shared.placement;
         }
@@ -145,17 +156,29 @@ impl Selection {
 }
 
 /// Tells how many times smaller an image is than the field of this name and size: 1, or else `downscale`.
-fn stored_downscale(size: (u32, u32), downscale: u32, (name, full): (&str, (u32, u32))) -> Result<u32> {
+fn stored_downscale(
+    size: (u32, u32),
+    downscale: u32,
+    (name, full): (&str, (u32, u32)),
+) -> Result<u32> {
     // Programs that shrink images round their sides either way.
-    let is_shrunk = |side: u32, full: u32| (full / downscale..=full.div_ceil(downscale)).contains(&side);
+    let is_shrunk =
+        |side: u32, full: u32| (full / downscale..=full.div_ceil(downscale)).contains(&side);
     if size == full {
         return Ok(1);
     } else if is_shrunk(size.0, full.0) && is_shrunk(size.1, full.1) {
         return Ok(downscale);
     }
     let advice = match downscale {
-        1 => "if that is meant, give the smaller field a `downscale`, or turn off `same_size`".into(),
-        _ => format!("with a downscale of {downscale}, it must be that size or {downscale} times smaller"),
+        1 => {
+            "if that is meant, give the smaller field a `downscale`, or turn off `same_size`".into()
+        }
+        _ => format!(
+            "with a downscale of {downscale}, it must be that size or {downscale} times smaller"
+        ),
     };
-    Err(Error::invalid(format!("it is {}x{} and its {name} is {}x{}; {advice}", size.0, size.1, full.0, full.1)))
+    Err(Error::invalid(format!(
+        "it is {}x{} and its {name} is {}x{}; {advice}",
+        size.0, size.1, full.0, full.1
+    )))
 }

@@ -46,18 +46,28 @@ impl OpenImage {
     }
 
     /// `is_cropped` says whether the field's layout has its final size. Otherwise that depends on the whole batch.
-    pub fn slots(&self, field: &ImageField, transform: &Transform, is_cropped: bool, limits: &Limits) -> Result<ImageSlots> {
+    pub fn slots(
+        &self,
+        field: &ImageField,
+        transform: &Transform,
+        is_cropped: bool,
+        limits: &Limits,
+    ) -> Result<ImageSlots> {
         let (spec, size) = (&self.head.spec, transform.size());
         let pages = field.slots_for(spec.pages)?;
         // The batch is allocated before its decoder checks the limits. One slot of the caller's size is always allowed.
         if !is_cropped || pages > 1 {
             let bands = spec.bands.min(field.layout.channels().bands().into());
-            limits.check_raster(&RasterSpec { pages, ..RasterSpec::new(size.0, size.1, bands, spec.element) })?;
+            limits.check_raster(&RasterSpec {
+                pages,
+                ..RasterSpec::new(size.0, size.1, bands, spec.element)
+            })?;
         }
         let layout = field.layout.packed(size);
         let slot = |page: u32, transform: &Transform| {
             // An excerpt is tied to its layout's size, and a recipe has a layout of its own.
-            let plain = transform.as_view(self.size()).filter(|_| is_cropped || self.reader.is_none());
+            let plain =
+                transform.as_view(self.size()).filter(|_| is_cropped || self.reader.is_none());
             let mut slot = match plain {
                 Some(view) => Slot { view: view.page(page), recipe: None, excerpt: None },
                 None => {
@@ -72,8 +82,12 @@ impl OpenImage {
         };
         Ok(ImageSlots {
             size,
-            pages: (0..pages).map(|at| slot(field.page_in(at), transform)).collect::<Result<_>>()?,
-            padding: (field.pages == Pages::All).then(|| slot(0, &Transform::OF_NOTHING)).transpose()?,
+            pages: (0..pages)
+                .map(|at| slot(field.page_in(at), transform))
+                .collect::<Result<_>>()?,
+            padding: (field.pages == Pages::All)
+                .then(|| slot(0, &Transform::OF_NOTHING))
+                .transpose()?,
         })
     }
 }

@@ -64,7 +64,9 @@ impl Setting {
         let Self { name, kind, value } = self;
         let words = name.replace('_', " ");
         Error::invalid(match (kind, saved, value) {
-            (Kind::Number, ..) => format!("the state was saved with the {words} {saved}, and this loader's {name} is {value}"),
+            (Kind::Number, ..) => format!(
+                "the state was saved with the {words} {saved}, and this loader's {name} is {value}"
+            ),
             (_, 0, _) => format!("the state was saved without {name}, and this loader has it"),
             (_, _, 0) => format!("the state was saved with {name}, and this loader lacks it"),
             _ => format!("the state was saved with another {name} than this loader has"),
@@ -95,7 +97,11 @@ impl Settings {
         let number = |name, value| Setting { name, kind: Kind::Number, value };
         let flag = |name, is_set: bool| Setting { name, kind: Kind::Flag, value: is_set.into() };
         let ranges = |name, ranges: &[f64]| {
-            let value = if ranges.is_empty() { 0 } else { checksum_of(ranges.iter().map(|end| end.to_bits())) };
+            let value = if ranges.is_empty() {
+                0
+            } else {
+                checksum_of(ranges.iter().map(|end| end.to_bits()))
+            };
             Setting { name, kind: Kind::Checksum, value }
         };
         let list = vec![
@@ -118,7 +124,8 @@ impl Settings {
     }
 
     pub fn set_samples(&mut self, samples: &[usize]) {
-        (self.draws, self.sampler) = (samples.len(), checksum_of(samples.iter().map(|&sample| sample as u64)));
+        (self.draws, self.sampler) =
+            (samples.len(), checksum_of(samples.iter().map(|&sample| sample as u64)));
     }
 
     /// Counts the batches that each rank has from `start` to the end of the epoch.
@@ -135,12 +142,20 @@ impl Settings {
     }
 
     /// Checks a state against these settings. `start` is that of the loader's present position.
-    pub fn position_of(&self, State { epoch, batch, settings }: State, start: usize) -> Result<Position> {
-        let Some(start) = [0, start].into_iter().find(|&start| summed(&self.values(start)) == settings) else {
+    pub fn position_of(
+        &self,
+        State { epoch, batch, settings }: State,
+        start: usize,
+    ) -> Result<Position> {
+        let Some(start) =
+            [0, start].into_iter().find(|&start| summed(&self.values(start)) == settings)
+        else {
             return Err(self.explain(settings));
         };
         if batch > self.batches_from(start) {
-            return Err(Error::invalid(format!("the state is at batch {batch}, which is past the end of an epoch")));
+            return Err(Error::invalid(format!(
+                "the state is at batch {batch}, which is past the end of an epoch"
+            )));
         }
         Ok(Position { epoch, start, batch })
     }
@@ -158,7 +173,9 @@ impl Settings {
             };
             if let Some(saved) = (0..=reach).chain(nearby).find(gives_checksum) {
                 let advice = match setting.name {
-                    "batch_size" | "world_size" => "; a state of version 1 cannot change that, so load it as it was and save it again",
+                    "batch_size" | "world_size" => {
+                        "; a state of version 1 cannot change that, so load it as it was and save it again"
+                    }
                     _ => "",
                 };
                 return setting.refuse(saved).followed_by(advice);
@@ -186,7 +203,12 @@ impl Settings {
 
     /// Gives the position from which this loader yields just the draws that the saved one had yet to yield.
     pub fn load(&self, state: &SavedState) -> Result<Position> {
-        let number = |name: &str| state.get(name).copied().ok_or_else(|| Error::invalid(format!("the state lacks {name:?}")));
+        let number = |name: &str| {
+            state
+                .get(name)
+                .copied()
+                .ok_or_else(|| Error::invalid(format!("the state lacks {name:?}")))
+        };
         let count = |name| Ok(usize::try_from(number(name)?).unwrap_or(usize::MAX));
         let (version, epoch, batch) = (number("version")?, number("epoch")?, count("batch")?);
         if version == 1 {
@@ -200,9 +222,14 @@ impl Settings {
                 return Err(setting.refuse(saved));
             }
         }
-        let shares = Shares { batch_size: count("batch_size")?, world_size: count("world_size")?, ..self.shares };
+        let shares = Shares {
+            batch_size: count("batch_size")?,
+            world_size: count("world_size")?,
+            ..self.shares
+        };
         let (start, draws) = (count("start")?, count("draws")?);
-        let left = draws.checked_sub(start).filter(|_| shares.batch_size > 0 && shares.world_size > 0);
+        let left =
+            draws.checked_sub(start).filter(|_| shares.batch_size > 0 && shares.world_size > 0);
         let Some(left) = left.filter(|&left| batch <= shares.batch_count(left)) else {
             return Err(Error::invalid("the state's numbers do not fit together"));
         };
@@ -214,7 +241,8 @@ impl Settings {
         }
         let sampler = number("sampler")?;
         if (sampler, draws) != (self.sampler, self.draws) {
-            return Err(Setting { name: "sampler", kind: Kind::Checksum, value: self.sampler }.refuse(sampler));
+            return Err(Setting { name: "sampler", kind: Kind::Checksum, value: self.sampler }
+                .refuse(sampler));
         }
         if shares == self.shares {
             return Ok(Position { epoch, start, batch });
@@ -226,6 +254,7 @@ impl Settings {
 /// Gives the checksum that a [`State`] has of these values of the settings.
 fn summed(values: &[u64]) -> u32 {
     let (always, later) = values.split_at(ALWAYS_SUMMED);
-    let later = (0..).zip(later).filter(|(_, value)| **value != 0).flat_map(|(at, &value)| [at, value]);
+    let later =
+        (0..).zip(later).filter(|(_, value)| **value != 0).flat_map(|(at, &value)| [at, value]);
     checksum_of(always.iter().copied().chain(later)) as u32
 }

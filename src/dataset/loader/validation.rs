@@ -15,7 +15,8 @@ fn refuse_any<const N: usize>(faults: [(bool, &str); N]) -> Result<()> {
 
 /// Checks the options, and gives what follows from them for all fields.
 pub(super) fn validate(options: &LoaderOptions) -> Result<Geometry> {
-    let LoaderOptions { batch_size, rank, world_size, prefetch, ref images, ref bytes, .. } = *options;
+    let LoaderOptions { batch_size, rank, world_size, prefetch, ref images, ref bytes, .. } =
+        *options;
     let names: Vec<_> = images.iter().map(|(name, _)| name).chain(bytes).collect();
     refuse_any([
         (batch_size == 0, "the batch size must be at least 1"),
@@ -36,7 +37,8 @@ fn check_fields(options: &LoaderOptions) -> Result<Geometry> {
     let mut cell = 1;
     for (name, field) in &options.images {
         let (factor, size) = (field.downscale, field.layout.size());
-        let common = (1..=LARGEST_DOWNSCALE).find(|side| side.is_multiple_of(cell) && side.is_multiple_of(factor));
+        let common = (1..=LARGEST_DOWNSCALE)
+            .find(|side| side.is_multiple_of(cell) && side.is_multiple_of(factor));
         let Some(common) = common else {
             return Err(Error::invalid(format!(
                 "downscale is {factor} for {name}; the factors of all fields must divide one number of 1 to {LARGEST_DOWNSCALE}"
@@ -45,10 +47,15 @@ fn check_fields(options: &LoaderOptions) -> Result<Geometry> {
         cell = common;
         let (width, height) = crop.unwrap_or((factor, factor));
         refuse_any([
-            (full.is_none(), "downscale compares a field with the others, so one image field must be without it"),
+            (
+                full.is_none(),
+                "downscale compares a field with the others, so one image field must be without it",
+            ),
             (
                 !width.is_multiple_of(factor) || !height.is_multiple_of(factor),
-                &format!("downscale is {factor} for {name}, which does not divide the crop of {width}x{height}"),
+                &format!(
+                    "downscale is {factor} for {name}, which does not divide the crop of {width}x{height}"
+                ),
             ),
             (
                 crop.is_some() && size != (width / factor, height / factor),
@@ -64,7 +71,8 @@ fn check_fields(options: &LoaderOptions) -> Result<Geometry> {
 
 fn check_regions(options: &LoaderOptions, Geometry { cell, crop }: Geometry) -> Result<()> {
     let is_range = |[least, most]: [f64; 2]| 0.0 < least && least <= most && most.is_finite();
-    let (scale, resized_crop, placement) = (options.scale.is_some(), options.resized_crop.is_some(), options.placer.is_some());
+    let (scale, resized_crop, placement) =
+        (options.scale.is_some(), options.resized_crop.is_some(), options.placer.is_some());
     let [area, ratio] = options.resized_crop.unwrap_or([[1.0; 2]; 2]);
     let resized = options.resize.map(|resize| match resize {
         Resize::ShorterSide(side) => [side; 2],
@@ -74,7 +82,10 @@ fn check_regions(options: &LoaderOptions, Geometry { cell, crop }: Geometry) -> 
     let slot = crop.map(<[u32; 2]>::from).or(resized);
     let is_cropped = options.fit != Fit::Largest;
     refuse_any([
-        (!options.scale.is_none_or(is_range), "scale needs two factors above 0, with the smaller one first"),
+        (
+            !options.scale.is_none_or(is_range),
+            "scale needs two factors above 0, with the smaller one first",
+        ),
         (scale && !is_cropped, "scale needs a crop size"),
         (
             !is_range(area) || area[0] > 1.0,
@@ -82,14 +93,26 @@ fn check_regions(options: &LoaderOptions, Geometry { cell, crop }: Geometry) -> 
         ),
         (!is_range(ratio), "resized_crop needs two ratios above 0, with the smaller one first"),
         (resized_crop && !is_cropped, "resized_crop needs a crop size"),
-        (resized_crop && scale, "resized_crop and scale both choose the region's size, so give only one"),
-        (resized_crop && resized.is_some(), "resized_crop resizes to the crop, so it cannot go with resize"),
-        (placement && (scale || resized_crop), "placement chooses the region, so it cannot go with scale or resized_crop"),
+        (
+            resized_crop && scale,
+            "resized_crop and scale both choose the region's size, so give only one",
+        ),
+        (
+            resized_crop && resized.is_some(),
+            "resized_crop resizes to the crop, so it cannot go with resize",
+        ),
+        (
+            placement && (scale || resized_crop),
+            "placement chooses the region, so it cannot go with scale or resized_crop",
+        ),
         (
             placement && options.fit == Fit::RandomCrop && resized.is_none(),
             "placement chooses the region, so it cannot go with random_crop",
         ),
-        (sides().any(|side| !(1..=MAX_SIDE).contains(&side)), &format!("resize needs sides of 1 to {MAX_SIDE} pixels")),
+        (
+            sides().any(|side| !(1..=MAX_SIDE).contains(&side)),
+            &format!("resize needs sides of 1 to {MAX_SIDE} pixels"),
+        ),
         (
             sides().any(|side| !side.is_multiple_of(cell)),
             &format!("resize needs multiples of {cell}, because of a field's downscale"),

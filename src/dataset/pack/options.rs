@@ -22,7 +22,16 @@ pub struct PackOptions {
 impl Default for PackOptions {
     fn default() -> Self {
         let (fields, encode, limits) = Default::default();
-        Self { fields, encode, limits, shard_bytes: 256 << 20, threads: 0, force: false, only_samples: false, part: (0, 1) }
+        Self {
+            fields,
+            encode,
+            limits,
+            shard_bytes: 256 << 20,
+            threads: 0,
+            force: false,
+            only_samples: false,
+            part: (0, 1),
+        }
     }
 }
 

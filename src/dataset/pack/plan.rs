@@ -6,9 +6,9 @@ use super::progress::{Event, Progress};
 use crate::convert::Format;
 use crate::dataset::shard::manifest::{Manifest, ShardVersion};
 use crate::dataset::shard::member::{Member, Origin};
-use crate::dataset::shard::{index, names};
 use crate::dataset::shard::salvage::{self, Contents};
 use crate::dataset::shard::writer::ShardWriter;
+use crate::dataset::shard::{index, names};
 use crate::dataset::storage::catalog::Catalog;
 use crate::dataset::storage::fields;
 use crate::dataset::storage::ranged::{Storage, io_error_at};
@@ -94,7 +94,7 @@ impl PackPlan {
                 shard,
                 fields: self.catalog.fields.clone(),
                 classes: !classes.names.is_empty(),
-class_names,
+                class_names,
                 files: numbers.len() as u64,
                 source,
                 previous: std::mem::replace(&mut previous, source),
@@ -119,7 +119,8 @@ class_names,
         let has_class_names = index::read_class_names(storage, name, &contents).is_ok();
         let members = contents.members;
         let classes = numbers.clone().map(|number| self.class(number));
-        if contents.damage.is_some() || !has_class_names
+        if contents.damage.is_some()
+            || !has_class_names
             || !members.iter().map(|member| member.class).eq(classes)
             || members.iter().any(|member| member.span.verify(&*file).is_err())
         {

@@ -56,7 +56,8 @@ pub fn pack(
         |path: &Path| staging::is_written_by_pack(path) && is_output(files::folder_of(path));
     let mut catalog = Catalog::scan(source, &options.fields, &is_excluded, &is_output)?;
     let unpaired: Vec<_> = catalog.unpaired().map(String::from).collect();
-    let left_out = if options.only_samples { catalog.files.drain(catalog.paired()..).count() } else { 0 };
+    let left_out =
+        if options.only_samples { catalog.files.drain(catalog.paired()..).count() } else { 0 };
     let plan = PackPlan { source: source.into(), catalog, options: options.clone() };
     let catalog = &plan.catalog;
     let file_bytes = plan.own_files().map(|number| catalog.files[number].bytes).sum();
@@ -71,7 +72,8 @@ pub fn pack(
         }
         progress.report.left_out = left_out;
     }
-    progress.report.samples = plan.own_files().filter(|&number| number < catalog.paired()).count() / catalog.fields.len();
+    progress.report.samples =
+        plan.own_files().filter(|&number| number < catalog.paired()).count() / catalog.fields.len();
     progress.report.files = plan.own_files().count();
 
     let staging = StagingFolder::open(output, options.part)?;

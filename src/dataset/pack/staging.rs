@@ -129,7 +129,8 @@ impl<'a> StagingFolder<'a> {
         // The shards' names must reach the disk before the index that refers to them.
         files::flush_folder(self.output).map_err(io_error_at(self.output.display()))?;
         // Each part looks only after it has finished, so at least the last one finds the set complete.
-        progress.report.awaited = count.saturating_sub(names::list_shards(&LocalFolder::new(self.output))?.len());
+        progress.report.awaited =
+            count.saturating_sub(names::list_shards(&LocalFolder::new(self.output))?.len());
         if progress.report.awaited > 0 {
             return Ok(());
         }
@@ -162,8 +163,13 @@ impl<'a> StagingFolder<'a> {
                 continue;
             }
             if !is_alone || !outdated.iter().any(|set| is_in(set)) {
-                let advice = if is_alone { "use --force to replace it" } else { "parts need a folder without other shards" };
-                let cause = format!("it exists, and is not what these files and options give; {advice}");
+                let advice = if is_alone {
+                    "use --force to replace it"
+                } else {
+                    "parts need a folder without other shards"
+                };
+                let cause =
+                    format!("it exists, and is not what these files and options give; {advice}");
                 return Err(Error::invalid(cause).within(self.output.join(name).display()));
             }
             replaces = true;
@@ -193,7 +199,9 @@ impl<'a> StagingFolder<'a> {
                 let output = BufWriter::with_capacity(1 << 20, file);
                 let modified = plan.modified_seconds(numbers.start);
                 let mut writer = ShardWriter::new(output, &manifest, modified)?;
-                if let Some(listing) = plan.catalog.classes.listing().filter(|_| manifest.shard == 0) {
+                if let Some(listing) =
+                    plan.catalog.classes.listing().filter(|_| manifest.shard == 0)
+                {
                     writer.add_text(names::CLASS_NAMES, &listing, modified)?;
                 }
                 for (number, file) in numbers.zip(&mut prepared) {

@@ -66,8 +66,16 @@ fn span_bytes(Span { offset, length, checksum }: Span) -> Vec<u8> {
 }
 
 /// Reads the list of class names from a set's first shard, if its manifest says that there is one.
-pub(crate) fn read_class_names(storage: &dyn Storage, name: &str, contents: &Contents) -> Result<Option<String>> {
-    if contents.manifest.as_ref().is_none_or(|(manifest, _)| manifest.shard > 0 || manifest.class_names.is_none()) {
+pub(crate) fn read_class_names(
+    storage: &dyn Storage,
+    name: &str,
+    contents: &Contents,
+) -> Result<Option<String>> {
+    if contents
+        .manifest
+        .as_ref()
+        .is_none_or(|(manifest, _)| manifest.shard > 0 || manifest.class_names.is_none())
+    {
         return Ok(None);
     }
     let read = || {
@@ -75,7 +83,9 @@ pub(crate) fn read_class_names(storage: &dyn Storage, name: &str, contents: &Con
         let listing = span.read(&*storage.open(name).map_err(Error::from_io)?)?;
         String::from_utf8(listing).map_err(Error::corrupt)
     };
-    read().map(Some).map_err(|error| error.within("the list of class names").within(storage.locate(name)))
+    read()
+        .map(Some)
+        .map_err(|error| error.within("the list of class names").within(storage.locate(name)))
 }
 
 /// Builds the index file of a set of shards from their headers.
@@ -150,7 +160,8 @@ impl Index {
         let count = index.shard_lengths.len();
         let shards: Vec<_> = (0..count).map(|number| names::file_name(number, count)).collect();
         let lengths = storage.sizes(&shards)?;
-        for ((name, length), &expected) in shards.into_iter().zip(lengths).zip(&index.shard_lengths) {
+        for ((name, length), &expected) in shards.into_iter().zip(lengths).zip(&index.shard_lengths)
+        {
             let length = length.map_err(io_error_at(storage.locate(&name)))?;
             if length != expected {
                 let cause = format!("it has {length} bytes, and the index says {expected}");
@@ -207,7 +218,8 @@ impl Index {
         let (names, classes) = match version {
             IndexVersion::V1 => (&text[key_end..], Classes::default()),
             IndexVersion::V2 => {
-                let (names, listing) = text[key_end..].split_once('\n').filter(|_| has_classes == 1)?;
+                let (names, listing) =
+                    text[key_end..].split_once('\n').filter(|_| has_classes == 1)?;
                 (names, Classes::from_listing(listing).ok()?)
             }
         };

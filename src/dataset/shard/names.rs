@@ -100,7 +100,10 @@ pub(super) fn count_shards(storage: &dyn Storage) -> Result<usize> {
     } else if let Some(missing) =
         (0..shards).find(|&shard| found.get(shard) != Some(&(shard, shards)))
     {
-        format!("{} is missing; if `l3 pack` or one of its parts has not finished, run it again", file_name(missing, shards))
+        format!(
+            "{} is missing; if `l3 pack` or one of its parts has not finished, run it again",
+            file_name(missing, shards)
+        )
     } else {
         return Ok(shards);
     };

@@ -161,8 +161,10 @@ impl Walk<'_> {
                 Err(error) => _ = self.contents.damage.get_or_insert(error),
             }
         } else if name == CLASS_NAMES && self.contents.class_names.is_none() {
-            let checksum = self.contents.manifest.as_ref().and_then(|(manifest, _)| manifest.class_names);
-            self.contents.class_names = checksum.map(|checksum| Span { offset: *offset, length, checksum });
+            let checksum =
+                self.contents.manifest.as_ref().and_then(|(manifest, _)| manifest.class_names);
+            self.contents.class_names =
+                checksum.map(|checksum| Span { offset: *offset, length, checksum });
         } else if let Some(comment) = &entry.comment {
             match Origin::parse(name, comment) {
                 Some((origin, checksum)) => {

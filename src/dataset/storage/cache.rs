@@ -67,7 +67,8 @@ impl Cache {
         if let Err(error) = self.write(&self.path(name), bytes)
             && self.takes_more.swap(false, Ordering::Relaxed)
         {
-            let warning = format!("the cache {} takes no more files: {error}", self.folder.display());
+            let warning =
+                format!("the cache {} takes no more files: {error}", self.folder.display());
             log::warn!("{warning}");
             *self.warning.lock().unwrap_or_else(PoisonError::into_inner) = Some(warning);
         }
@@ -103,7 +104,8 @@ impl Cache {
     /// Locks the ledger, and replaces its count with what `change` makes of it.
     fn with_ledger(&self, change: impl FnOnce(u64) -> io::Result<u64>) -> io::Result<()> {
         let path = self.folder.join(LEDGER);
-        let mut ledger = File::options().read(true).write(true).create(true).truncate(false).open(path)?;
+        let mut ledger =
+            File::options().read(true).write(true).create(true).truncate(false).open(path)?;
         ledger.lock()?;
         let update = || {
             let mut count = [0; 8];

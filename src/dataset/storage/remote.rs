@@ -90,7 +90,8 @@ impl Remote {
         if attempts == 0 {
             return Err(Error::invalid("attempts must be at least 1"));
         }
-        let cache = cache.as_ref().map(|(folder, bytes)| Cache::open(folder, *bytes)).transpose()?;
+        let cache =
+            cache.as_ref().map(|(folder, bytes)| Cache::open(folder, *bytes)).transpose()?;
         let store = Arc::new(AssertUnwindSafe(store));
         Ok(Self { store, in_flight, attempts, cache: cache.map(Arc::new) })
     }

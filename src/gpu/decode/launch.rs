@@ -142,7 +142,8 @@ impl<'a> WorkBuilder<'a> {
                 }
                 let (kernel, plan) = (Kernel::Resample(dispatch.kernel), dispatch.words(token));
                 let ResampleDispatch { input, ref output, workgroups, bytes, .. } = *dispatch;
-                let dispatch = Dispatch { kernel, plan, input: Some(input), output, workgroups, bytes };
+                let dispatch =
+                    Dispatch { kernel, plan, input: Some(input), output, workgroups, bytes };
                 self.launch(&mut work, None, dispatch)?;
             }
             work.passes.copy(copies);

@@ -45,8 +45,11 @@ pub(crate) fn prepare(
     for round in placed.chunk_by(|one, next| one.3.round == next.3.round) {
         let mut plan = ResamplePlan::new(context.limits, regions, rows);
         for &(number, view, recipe, place) in round {
-            let (shape, start) = (&recipe.scratch.shape()?, SlotStart::Buffer(regions, place.region_at));
-            let SlotStart::Buffer(buffer, at) = target.slot(number as u32, &mut builder.buffers).start else {
+            let (shape, start) =
+                (&recipe.scratch.shape()?, SlotStart::Buffer(regions, place.region_at));
+            let SlotStart::Buffer(buffer, at) =
+                target.slot(number as u32, &mut builder.buffers).start
+            else {
                 unreachable!("the target is a buffer")
             };
             results[number] = builder

@@ -132,11 +132,14 @@ impl ScratchPlaces {
     /// Finds room for a view that goes to a slot of this shape. It fails unless the device can resample the view.
     pub fn place(&mut self, recipe: &Resampling, slot: &Shape) -> Result<ScratchPlace> {
         let rows = if recipe.filter == Filter::Nearest { 0 } else { recipe.taps[1].count() as u64 };
-        let [region, rows] = [recipe.scratch.shape()?.image_stride, rows * filtered_row_bytes(recipe)]
-            .map(|bytes| bytes.next_multiple_of(ALIGNMENT));
+        let [region, rows] =
+            [recipe.scratch.shape()?.image_stride, rows * filtered_row_bytes(recipe)]
+                .map(|bytes| bytes.next_multiple_of(ALIGNMENT));
         let room = self.limits.room();
-        let most_written = room.min(u64::from(self.limits.most_workgroups() - 1) * 4 * u64::from(WORKGROUP_WORDS));
-        let words = recipe.taps.iter().map(|taps| taps.words.len()).sum::<usize>() + 260 * recipe.outputs.len();
+        let most_written =
+            room.min(u64::from(self.limits.most_workgroups() - 1) * 4 * u64::from(WORKGROUP_WORDS));
+        let words = recipe.taps.iter().map(|taps| taps.words.len()).sum::<usize>()
+            + 260 * recipe.outputs.len();
         if region.max(plan_bytes(1, words)) > room || rows.max(slot.image_stride) > most_written {
             let (width, height) = recipe.scratch.size();
             return Err(Error::new(
@@ -150,8 +153,16 @@ impl ScratchPlaces {
         }
         let ScratchPlace { round, region_at, rows_at } = self.next;
         let is_full = (region_at + region).max(rows_at + rows) > room.min(LARGEST_SCRATCH);
-        let place = if is_full { ScratchPlace { round: round + 1, region_at: 0, rows_at: 0 } } else { self.next };
-        self.next = ScratchPlace { region_at: place.region_at + region, rows_at: place.rows_at + rows, ..place };
+        let place = if is_full {
+            ScratchPlace { round: round + 1, region_at: 0, rows_at: 0 }
+        } else {
+            self.next
+        };
+        self.next = ScratchPlace {
+            region_at: place.region_at + region,
+            rows_at: place.rows_at + rows,
+            ..place
+        };
         self.sizes = [self.sizes[0].max(self.next.region_at), self.sizes[1].max(self.next.rows_at)];
         Ok(place)
     }
@@ -206,10 +217,22 @@ impl ResamplePlan {
         if filter != Filter::Nearest {
             let row_bytes = filtered_row_bytes(recipe) as u32;
             let (from, height) = (conversion.from, down.count() as u32);
-            let conversion = Conversion { from, to: between_passes(from), scale: 1, normalizes: false };
+            let conversion =
+                Conversion { from, to: between_passes(from), scale: 1, normalizes: false };
             let kernel = ResampleKernel { conversion, filter, is_down: true };
-            let job_down = ResampleJob { output_bytes: height * row_bytes, width: region.width, height, ..job };
-            self.add_job(kernel, job_down, &tables, (input, region.image_stride), (self.rows, place.rows_at));
+            let job_down = ResampleJob {
+                output_bytes: height * row_bytes,
+                width: region.width,
+                height,
+                ..job
+            };
+            self.add_job(
+                kernel,
+                job_down,
+                &tables,
+                (input, region.image_stride),
+                (self.rows, place.rows_at),
+            );
             (input, job.input_at, job.input_stride) = (self.rows, place.rows_at as u32, row_bytes);
         }
 
@@ -251,7 +274,8 @@ impl ResamplePlan {
             let last = &self.dispatches[number];
             let has_room = last.workgroups + job.workgroups() <= limits.most_workgroups()
                 && last.bytes + read + written <= limits.pass_bytes
-                && plan_bytes(last.jobs.len() + 1, last.tables.len() + tables.len()) <= limits.binding_bytes;
+                && plan_bytes(last.jobs.len() + 1, last.tables.len() + tables.len())
+                    <= limits.binding_bytes;
             output = last.output.joined(&output, limits.binding_bytes).filter(|_| has_room)?;
             Some(number)
         });
@@ -298,7 +322,8 @@ fn plan_bytes(jobs: usize, table_words: usize) -> u64 {
 
 impl ResampleJob {
     fn with_tables_moved(mut self, words: u32) -> Self {
-        for at in [&mut self.across_at, &mut self.down_at, &mut self.outputs_at, &mut self.table_at] {
+        for at in [&mut self.across_at, &mut self.down_at, &mut self.outputs_at, &mut self.table_at]
+        {
             *at += words;
         }
         self

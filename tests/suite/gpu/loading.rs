@@ -60,17 +60,20 @@ fn it_resamples_to_the_same_bits_as_the_cpu() {
         for resident in [false, true, false] {
             let (tree, _) = folder_of_rasters(&mut random, channels.bands().into(), from);
             let (dataset, side) = (Dataset::open(tree.path("in")).unwrap(), random.u32(1..70));
-            let mut layout = Layout::new(side, side, channels, to).planar(random.bool()).pad(&[7.0]);
+            let mut layout =
+                Layout::new(side, side, channels, to).planar(random.bool()).pad(&[7.0]);
             if to == F16 {
                 layout = layout.normalize(&[0.4, 0.5, 0.6], &[0.2]);
             }
-            let options = LoaderOptions::new(6).image_field("image", ImageField::new(layout).interpolation(how));
+            let options = LoaderOptions::new(6)
+                .image_field("image", ImageField::new(layout).interpolation(how));
             let options = random_recipe(&mut random, options).resident(resident);
             let mut on_gpu = gpu.clone().loader(dataset.clone(), options.clone()).unwrap();
             let mut on_cpu = Loader::new(dataset, options).unwrap();
             on_gpu.set_samples([0, 1, 2].repeat(2)).unwrap();
             on_cpu.set_samples([0, 1, 2].repeat(2)).unwrap();
-            let (batch, expected) = (on_gpu.next().unwrap().unwrap(), on_cpu.next().unwrap().unwrap());
+            let (batch, expected) =
+                (on_gpu.next().unwrap().unwrap(), on_cpu.next().unwrap().unwrap());
             let pixels = &expected.images["image"].data;
             assert!(
                 read_buffer(&gpu, &batch.images["image"].data, 0, pixels.len()) == *pixels,

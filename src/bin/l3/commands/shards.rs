@@ -52,7 +52,8 @@ pub fn pack(args: &args::PackArgs, limits: Limits) -> Result<ExitCode> {
     if let Some(path) = &args.class_names {
         let text = std::fs::read_to_string(path).with_context(|| path.display().to_string())?;
         // Editors on Windows start a file with a byte order mark.
-        let names: Vec<_> = text.trim_start_matches('\u{feff}').trim_end().lines().map(str::trim).collect();
+        let names: Vec<_> =
+            text.trim_start_matches('\u{feff}').trim_end().lines().map(str::trim).collect();
         fields = fields.class_names(&names);
     }
     let options = PackOptions::default()
