@@ -12,12 +12,12 @@ import itertools
 import multiprocessing
 import os
 import random
-import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import torch
@@ -38,7 +38,7 @@ EPOCH = 100_000
 
 
 class PngRecipe(torch.utils.data.Dataset[Batch]):
-    """Follows torchvision's reference for segmentation, which resizes with Pillow and normalises after cropping."""
+    """Follows torchvision's own recipe, which resizes with Pillow and normalises after cropping."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -51,7 +51,9 @@ class PngRecipe(torch.utils.data.Dataset[Batch]):
         parts = transform.resize(image, size), transform.resize(mask, size, v2.InterpolationMode.NEAREST)
         padding = [0, 0, max(CROP - size[1], 0), max(CROP - size[0], 0)]
         if any(padding):
-            parts = [transform.pad(part, padding, fill) for part, fill in zip(parts, (0, IGNORED), strict=True)]
+            parts = [
+                transform.pad(part, padding, fill) for part, fill in zip(parts, (0, IGNORED), strict=True)
+            ]
         top, left = (random.randint(0, max(side - CROP, 0)) for side in size)
         parts = [transform.pil_to_tensor(transform.crop(part, top, left, CROP, CROP)) for part in parts]
         image, mask = map(transform.hflip, parts) if random.random() < 0.5 else parts
@@ -60,7 +62,9 @@ class PngRecipe(torch.utils.data.Dataset[Batch]):
 
 def png_batches(folder: Path, frames: int, workers: int) -> Iterator[Batch]:
     order = random.choices(range(frames), k=EPOCH)
-    loader = torch.utils.data.DataLoader(PngRecipe(folder), BATCH, sampler=order, num_workers=workers, pin_memory=DEVICE == "cuda")
+    loader = torch.utils.data.DataLoader(
+        PngRecipe(folder), BATCH, sampler=order, num_workers=workers, pin_memory=DEVICE == "cuda"
+    )
     for images, masks in loader:
         yield images.to(DEVICE, non_blocking=True), masks.to(DEVICE, non_blocking=True)
 
@@ -73,9 +77,14 @@ def png_rate(folder: Path, frames: int) -> float:
 
 
 def open_loader(dataset: l3codec.Dataset, **options: Any) -> l3codec.Loader:
-    fields = {"image": l3codec.Field("rgb", "float16", mean=MEAN, std=STD), "mask": l3codec.Field(1, pad=IGNORED)}
+    fields = {
+        "image": l3codec.Field("rgb", "float16", mean=MEAN, std=STD),
+        "mask": l3codec.Field(1, pad=IGNORED),
+    }
     order = random.Random(0).choices(range(len(dataset)), k=EPOCH)
-    return l3codec.Loader(dataset, BATCH, fields, crop=CROP, scale=(0.5, 2), flip=True, sampler=order, **options)
+    return l3codec.Loader(
+        dataset, BATCH, fields, crop=CROP, scale=(0.5, 2), flip=True, sampler=order, **options
+    )
 
 
 def l3_batches(dataset: l3codec.Dataset, **options: Any) -> Iterator[Batch]:
@@ -90,11 +99,16 @@ def verify(dataset: l3codec.Dataset, folder: Path, **options: Any) -> None:
         batch, checked = next(iter(loader)), 0
     for at, (x, y, width, height, flip) in enumerate(batch["placement"].tolist()):
         files = (Image.open(folder / f"{batch['key'][at]}-{field}.png") for field in ("image", "mask"))
-        image, mask = (v2.functional.pil_to_tensor(file)[None, :, y : y + height, x : x + width] for file in files)
+        image, mask = (
+            v2.functional.pil_to_tensor(file)[None, :, y : y + height, x : x + width] for file in files
+        )
         if min(x, y) >= 0 and image.shape[2:] == (height, width):
             image = interpolate(image / 255, CROP, mode="bilinear", antialias=True)[0].flip([-1] * flip)
             mask = interpolate(mask, CROP, mode="nearest-exact")[0, 0].flip([-1] * flip)
-            ours = batch["image"][at].cpu() * torch.tensor(STD)[:, None, None] + torch.tensor(MEAN)[:, None, None]
+            ours = (
+                batch["image"][at].cpu() * torch.tensor(STD)[:, None, None]
+                + torch.tensor(MEAN)[:, None, None]
+            )
             if (ours - image).abs().max() > 1 / 255 or not torch.equal(batch["mask"][at].cpu(), mask):
                 raise SystemExit(f"the sample {batch['key'][at]} came out wrong")
             checked += 1
@@ -104,13 +118,15 @@ def verify(dataset: l3codec.Dataset, folder: Path, **options: Any) -> None:
 def compare(sources: dict[str, Any], step: Any, seconds: float) -> None:
     """Runs the sources in turns, and prints the median of each one's rates beside that of the first."""
     rounds = [[BATCH * rate(source(), step, seconds) for source in sources.values()] for _ in range(ROUNDS)]
-    medians = [statistics.median(rates) for rates in zip(*rounds, strict=True)]
+    medians = [median(rates) for rates in zip(*rounds, strict=True)]
     for name, samples in zip(sources, medians, strict=True):
         print(f"{name:24}{samples:9.1f} samples/s {samples / medians[0]:8.3f} times", flush=True)
 
 
 def measure_model(dataset: l3codec.Dataset, seconds: float) -> None:
-    model = MODELS["light"](weights_backbone=None, num_classes=CLASSES).to(DEVICE, memory_format=torch.channels_last)
+    model = MODELS["light"](weights_backbone=None, num_classes=CLASSES).to(
+        DEVICE, memory_format=torch.channels_last
+    )
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9)
 
     def step(batch: Batch) -> None:
@@ -143,7 +159,10 @@ def measure_s3(dataset: l3codec.Dataset, work: Path, server_cores: set[int], sec
     try:
         remote = l3codec.Dataset("s3://data/shards", storage_options=ours.recv())
         verify(remote, work / "frames", device="cpu")
-        sources = {"local": lambda: l3_batches(dataset, device="cpu"), "S3": lambda: l3_batches(remote, device="cpu")}
+        sources = {
+            "local": lambda: l3_batches(dataset, device="cpu"),
+            "S3": lambda: l3_batches(remote, device="cpu"),
+        }
         compare(sources, lambda _: None, seconds)
     finally:
         ours.send("stop")
@@ -154,7 +173,9 @@ def main() -> None:
     parser.add_argument("photos", type=Path)
     parser.add_argument("section", choices=["speed", "model", "s3"])
     parser.add_argument("--frames", type=int, default=256, help="how many to make of the photographs")
-    parser.add_argument("--cores", type=int, help="limits the loader to this many, and leaves the rest to MinIO")
+    parser.add_argument(
+        "--cores", type=int, help="limits the loader to this many, and leaves the rest to MinIO"
+    )
     parser.add_argument("--seconds", type=float, default=4, help="for each figure in each round")
     parser.add_argument("--work", type=Path, help="a folder that keeps the shards for the next run")
     args = parser.parse_args()
@@ -177,9 +198,19 @@ def main() -> None:
             return measure_model(dataset, args.seconds)
         png = png_rate(work / "frames", len(dataset))
         print(f"PNG, {WORKERS} workers: {png:.1f} samples/s")
-        for name, options in {"l3codec": {}, "l3codec, resident": {"resident": True}, "l3codec, CPU": {"device": "cpu"}}.items():
-            rates = [BATCH * rate(l3_batches(dataset, **options), lambda _: None, args.seconds) for _ in range(ROUNDS)]
-            print(f"{name}: {statistics.median(rates):.1f} samples/s, {statistics.median(rates) / png:.1f} times", flush=True)
+        for name, options in {
+            "l3codec": {},
+            "l3codec, resident": {"resident": True},
+            "l3codec, CPU": {"device": "cpu"},
+        }.items():
+            rates = [
+                BATCH * rate(l3_batches(dataset, **options), lambda _: None, args.seconds)
+                for _ in range(ROUNDS)
+            ]
+            print(
+                f"{name}: {median(rates):.1f} samples/s, {median(rates) / png:.1f} times",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -1,9 +1,9 @@
 """Classification: random resized crops with balanced classes, and validation on the images' centres.
 
-    ls images/train > classes.txt
-    l3 pack images/train -o train --class-names classes.txt
-    l3 pack images/val -o val --class-names classes.txt
-    python train_classification.py train val
+ls images/train > classes.txt
+l3 pack images/train -o train --class-names classes.txt
+l3 pack images/val -o val --class-names classes.txt
+python train_classification.py train val
 """
 
 import argparse

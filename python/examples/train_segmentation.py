@@ -23,7 +23,9 @@ args = parser.parse_args()
 
 # Colour jitter needs values from 0 to 1, so normalising comes after it, and is not left to the field.
 fields = {"image": Field("rgb", "float32"), "mask": Field(1, "int64", pad=IGNORED)}
-loader = Loader(args.shards, args.batch, fields, crop=args.crop, scale=(0.5, 2), flip=True, shuffle=True, drop_last=True)
+loader = Loader(
+    args.shards, args.batch, fields, crop=args.crop, scale=(0.5, 2), flip=True, shuffle=True, drop_last=True
+)
 jitter = v2.ColorJitter(brightness=0.4, contrast=0.4, saturation=0.4)
 normalize = v2.Normalize(mean=[0.485, 0.456, 0.406], std=[0.229, 0.224, 0.225])
 

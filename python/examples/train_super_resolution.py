@@ -23,11 +23,23 @@ fields = {"high": Field("rgb", "float32"), "low": Field("rgb", "float32", downsc
 # A crop is a small part of its image, so an epoch takes 20 from each.
 samples = list(range(len(dataset))) * 20
 loader = Loader(
-    dataset, args.batch, fields, crop=args.crop, random_crop=True, flip=True, vflip=True, rot90=True, sampler=samples, shuffle=True,
+    dataset,
+    args.batch,
+    fields,
+    crop=args.crop,
+    random_crop=True,
+    flip=True,
+    vflip=True,
+    rot90=True,
+    sampler=samples,
+    shuffle=True,
 )
 
 model = nn.Sequential(
-    nn.Conv2d(3, 64, 5, padding=2), nn.ReLU(), nn.Conv2d(64, 3 * args.factor**2, 3, padding=1), nn.PixelShuffle(args.factor),
+    nn.Conv2d(3, 64, 5, padding=2),
+    nn.ReLU(),
+    nn.Conv2d(64, 3 * args.factor**2, 3, padding=1),
+    nn.PixelShuffle(args.factor),
 ).to(loader.device)
 optimizer = torch.optim.AdamW(model.parameters())
 for epoch in range(args.epochs):

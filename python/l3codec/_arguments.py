@@ -22,7 +22,9 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
-def pairing(fields: Mapping[str, str] | None, classes: bool, class_names: Sequence[str] | None) -> dict[str, Any]:
+def pairing(
+    fields: Mapping[str, str] | None, classes: bool, class_names: Sequence[str] | None
+) -> dict[str, Any]:
     """Gathers the arguments that say how a folder's files pair up into samples."""
     if class_names is not None and (isinstance(class_names, str) or not isinstance(class_names, Iterable)):
         raise TypeError(f"class_names is a list of names, not {class_names!r}")

@@ -33,14 +33,14 @@ class Dataset:
 
     Args:
         folder: The folder of shards or images, or a URL of shards such as "s3://bucket/train". Shards already
-            know their fields and classes. A list of these, or of datasets, gives the samples of one after those
-            of another, and so does `first + second`.
+            know their fields and classes. A list of these, or of datasets, gives the samples of one after
+            those of another, and so does `first + second`.
         fields: Each field's path within the folder, with a `*` for the key, as in
             `{"image": "images/*.l3", "mask": "masks/*_ids.l3"}`. By default each image is a sample with the
             one field "image".
         classes: Whether the first folder in a key is the sample's class, as in torchvision's `ImageFolder`.
-        class_names: The classes in the order of their numbers, so that splits agree on those even if one lacks
-            a class. It implies `classes`.
+        class_names: The classes in the order of their numbers, so that splits agree on those even if one
+            lacks a class. It implies `classes`.
         limits: Bounds on the size of an image. They also apply to a `Loader` of this dataset.
         storage_options: For a URL, the arguments of its fsspec file system, such as `endpoint_url` for S3.
         in_flight: For a URL, the number of requests that a loader has under way at once.
@@ -82,7 +82,9 @@ class Dataset:
         self._limits = limits
         # These say how to open each part again, as a worker process must.
         self._sources: list[Store | tuple[str, dict[str, Any]]] = []
-        parts, known = [], set()
+        parts: list[_native.Dataset] = []
+        # These notes were shown when a part was opened.
+        known: set[str] = set()
         for part in given:
             if isinstance(part, Dataset):
                 self._limits = self._limits or part._limits
@@ -91,15 +93,19 @@ class Dataset:
                 known.update(part._native.unpaired(), part._native.warnings())
                 continue
             if not isinstance(part, str | os.PathLike):
-                raise TypeError(f"a dataset is a folder, a URL or an l3codec.Dataset, not {type(part).__name__}")
+                raise TypeError(
+                    f"a dataset is a folder, a URL or an l3codec.Dataset, not {type(part).__name__}"
+                )
             if not is_url(part):
                 self._sources.append((os.path.abspath(part), paired))
             elif any(paired.values()):
-                raise ValueError("a URL must hold shards, which have the fields and classes that they were packed with")
+                raise ValueError(
+                    "a URL must hold shards, which have the fields and classes that they were packed with"
+                )
             else:
                 self._sources.append(Store(str(part), storage_options, count("in_flight", in_flight), kept))
             parts.append(_open(self._sources[-1]))
-        self._native = _native.Dataset.concat(parts)
+        self._native: _native.Dataset = _native.Dataset.concat(parts)
         self.fields: list[str] = self._native.fields()
         self.classes: list[str] = self._native.classes()
         self.unpaired: list[str] = self._native.unpaired()

@@ -76,9 +76,14 @@ def plain(field: Field) -> SimpleNamespace:
     # This also takes torchvision's `InterpolationMode`.
     interpolation = getattr(field.interpolation, "value", field.interpolation)
     return SimpleNamespace(
-        channels=field.channels, dtype=dtype, order=field.order, bands=bands, pages=pages,
+        channels=field.channels,
+        dtype=dtype,
+        order=field.order,
+        bands=bands,
+        pages=pages,
         interpolation=None if interpolation is None else str(interpolation),
-        downscale=count("downscale", field.downscale), **numbers
+        downscale=count("downscale", field.downscale),
+        **numbers,
     )
 
 
@@ -98,5 +103,5 @@ def guess(dataset: Dataset, name: str) -> Field | type[bytes]:
     dtype = np.result_type(*(found.replace("bfloat16", "float32") for found in dtypes)).name
     if dtype != "uint8" or channels > 4:
         return Field(channels, dtype, pages=taken)
-    colors = "rgb" if name == "image" or channels == 3 else "rgba" if channels == 4 else channels
+    colors: Any = "rgb" if name == "image" or channels == 3 else "rgba" if channels == 4 else channels
     return Field(colors, pages=taken)

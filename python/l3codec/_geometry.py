@@ -78,10 +78,14 @@ def placer(function: Callable[[SampleInfo], Sequence[int]] | None) -> Callable[.
             raise
         numbers = np.asarray(answer).tolist()
         is_region = isinstance(numbers, list) and len(numbers) in (4, 5)
-        if not (is_region and all(isinstance(n, Integral) and abs(int(n)) < 2**31 for n in numbers) and min(numbers[2:]) >= 0):
+        if not (
+            is_region
+            and all(isinstance(n, Integral) and abs(int(n)) < 2**31 for n in numbers)
+            and min(numbers[2:]) >= 0
+        ):
             raise ValueError(
-                f"placement gave {answer!r} for {sample.key}; it must give the integers (x, y, width, height), "
-                "and may add a flip"
+                f"placement gave {answer!r} for {sample.key}; it must give the integers "
+                "(x, y, width, height), and may add a flip"
             )
         return *numbers[:4], any(numbers[4:])
 

@@ -47,7 +47,7 @@ def _cuda_ordinal(device: str, tensors: str) -> int:
 
 
 def _close_dropped(native: _native.Loader, calls_python: bool) -> None:
-    """Garbage collection may run this on a thread that the loader's threads wait for, and closing waits for them."""
+    """Closing waits for the loader's threads, and garbage collection may run this on one that they need."""
     if calls_python and threading.get_ident() != threading.main_thread().ident:
         threading.Thread(target=native.close).start()
     else:
@@ -75,13 +75,14 @@ class Loader:
     - "class": a tensor of their class numbers, if the dataset has classes;
     - "placement": a CPU tensor with the region of the stored image that each sample shows, as rows of
       (x, y, width, height, flip). With `vflip` or `rot90`, the rows go on with (vflip, quarter turns);
-    - "_repeat", if there are several ranks: a CPU tensor that is true for a sample which is there only to keep
-      the ranks in step. Leave those out of a metric.
+    - "_repeat", if there are several ranks: a CPU tensor that is true for a sample which is there only to
+      keep the ranks in step. Leave those out of a metric.
 
-    Each sample is first resized and cropped, then flipped, and then turned. All its images get the same choices.
+    A sample is first resized and cropped, then flipped, and then turned. All its images get the same choices.
 
     Args:
-        dataset: A `Dataset`, or what to open as one. PyTorch's `Subset` and `ConcatDataset` of those work too.
+        dataset: A `Dataset`, a folder or URL to open as one, or a list of those. PyTorch's `Subset` and
+            `ConcatDataset` work too.
         batch_size: The number of samples in a batch, on each rank.
         fields: A dict from the name of each field to load to a `Field`, or to `bytes` for the file itself.
             By default all fields are loaded: an 8-bit "image" as RGB, other images with their stored values
@@ -91,18 +92,18 @@ class Loader:
         random_crop: Whether to crop at a random place instead of the centre. By default it does with `scale`.
         resize: The (height, width) to resize every image to, or the length of its shorter side.
         scale: The least and the greatest factor to enlarge a sample by before it is cropped, as in (0.5, 2).
-        resized_crop: Resizes a random region to `crop`, as torchvision's `RandomResizedCrop` does. It is a dict
-            with the range of the region's share of the area and that of its width over its height, as in
+        resized_crop: Resizes a random region to `crop`, as torchvision's `RandomResizedCrop` does. It is a
+            dict with the range of the region's share of the area and that of its width over its height, as in
             `dict(scale=(0.08, 1), ratio=(3 / 4, 4 / 3))`. True stands for those ranges.
-        placement: A function that takes a `SampleInfo`, and returns the sample's region as (x, y, width, height)
-            or (x, y, width, height, flip). The region is resized to `crop`, unless `resize` gives it another
-            size. The loader's threads call the function, in no set order.
+        placement: A function that takes a `SampleInfo`, and returns the sample's region as (x, y, width,
+            height) or (x, y, width, height, flip). The region is resized to `crop`, unless `resize` gives it
+            another size. The loader's threads call the function, in no set order.
         same_size: Whether a sample counts as bad if its images differ in size. False needs `crop=None`.
         flip: Whether to flip a random half of the samples horizontally.
         vflip: Whether to flip a random half of the samples vertically.
         rot90: Whether to turn each sample by a random number of quarter turns, as `torch.rot90` counts them.
-        sampler: The indices of an epoch's samples: a list, or a sampler as PyTorch has them. It is read again for
-            each epoch, and the ranks share its indices out unless it is a distributed sampler.
+        sampler: The indices of an epoch's samples: a list, or a sampler as PyTorch has them. It is read again
+            for each epoch, and the ranks share its indices out unless it is a distributed sampler.
         shuffle: Whether each epoch has its own random order. It also shuffles a sampler's indices.
         seed: Together with the epoch, it decides the order, crops and flips. All ranks need the same seed.
         drop_last: Whether to leave out the samples that would not fill a batch on every rank.
@@ -175,7 +176,9 @@ class Loader:
         self._sampling = Sampling(sampler, subset, len(self.dataset), count("seed", seed, bits=64))
         share = self._sampling.share
         if share and rank is not None and (rank, world_size) not in (share, (0, 1)):
-            raise ValueError(f"sampler is for rank {share[0]} of {share[1]}, not for rank {rank} of {world_size}")
+            raise ValueError(
+                f"sampler is for rank {share[0]} of {share[1]}, not for rank {rank} of {world_size}"
+            )
         if share or rank is None:
             rank, world_size = share or _rank_and_world_size()
         self._share = f"rank {rank} of {world_size}"
@@ -393,13 +396,15 @@ class Loader:
     def load_state_dict(self, state: Mapping[str, int]) -> None:
         """Makes the next iterator continue from a `state_dict`.
 
-        The rest of the epoch has just the samples that no rank had yielded, with the crops and flips that they
-        would have had. The batch size and the number of ranks may have changed. If another setting differs, this
-        raises a `ValueError` that names it.
+        The rest of the epoch has just the samples that no rank had yielded, with the crops and flips that
+        they would have had. The batch size and the number of ranks may have changed. If another setting
+        differs, this raises a `ValueError` that names it.
         """
         if state.get("version") not in (1, 2):
             raise ValueError("it is not a state that this version of l3codec.Loader knows")
-        numbers = {name: count(f"the state's {name}", state[name], bits=64) for name in self._state if name in state}
+        numbers = {
+            name: count(f"the state's {name}", state[name], bits=64) for name in self._state if name in state
+        }
         before = self._indices
         try:
             self._draw(numbers.get("epoch", 0))

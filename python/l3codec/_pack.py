@@ -34,7 +34,8 @@ class Report:
         unloadable: The number of images that seem valid but that this version cannot read. `notes`
             names them.
         left_out: The number of files that `only_samples` left out.
-        awaited: The number of shards that other parts have yet to write. The set has no index until they have.
+        awaited: The number of shards that other parts have yet to write. The set has no index until they
+            have.
     """
 
     samples: int
@@ -90,8 +91,8 @@ def pack(
         class_names: The classes in the order of their numbers; see `Dataset`.
         only_samples: Whether to leave out the files that are in no sample, such as those of another split.
         part: (K, N) writes only share K of N of the shards, so that N processes can pack at once. K may count
-            from 0 or from 1. "auto" takes both numbers from torchrun or srun. The report then counts only that
-            share, and the last process to finish writes the index.
+            from 0 or from 1. "auto" takes both numbers from torchrun or srun. The report then counts only
+            that share, and the last process to finish writes the index.
         mode: "dense" gives smaller files, and "paeth" decodes faster.
         shard_bytes: A new shard starts after this many bytes of input.
         force: Whether to replace other shards that `output` holds.
@@ -104,7 +105,10 @@ def pack(
         pairing=pairing(fields, classes, class_names),
         only_samples=only_samples,
         part=None if part == "auto" else tuple(count("part", number) for number in part or (0, 1)),
-        mode=mode, shard_bytes=shard_bytes, force=force, limits=limits,
+        mode=mode,
+        shard_bytes=shard_bytes,
+        force=force,
+        limits=limits,
     )
     report = Report(**_native.pack(source, output, settings, progress))
     warn_of("unpaired", report.unpaired)

@@ -21,7 +21,7 @@ _LONGEST_UNSIZED = 2**25
 
 
 def _is_of_torch(value: object, name: str) -> bool:
-    """Tells whether a value has exactly this class of `torch.utils.data`. A subclass may behave in any way."""
+    """Tells whether a value has this class of `torch.utils.data`. A subclass may behave in any way."""
     return type(value) is getattr(sys.modules.get("torch.utils.data"), name, None)
 
 
@@ -32,7 +32,9 @@ def _checked(name: str, values: Iterable[Any], samples: int) -> Indices:
         values = values.tolist()
     listed = list(values if isinstance(values, Sized) else itertools.islice(values, _LONGEST_UNSIZED + 1))
     if not listed or (len(listed) > _LONGEST_UNSIZED and not isinstance(values, Sized)):
-        raise ValueError(f"{name} gives {'over 2**25' if listed else 'no'} indices; it must give those of one epoch")
+        raise ValueError(
+            f"{name} gives {'over 2**25' if listed else 'no'} indices; it must give those of one epoch"
+        )
     if np.ndim(listed[0]) > 0 or (indices := np.asarray(listed)).dtype.kind not in "iu":
         raise TypeError(f"{name} must give single integers, and starts with {listed[0]!r}")
     outside = indices[(indices < 0) | (indices >= samples)]
@@ -42,7 +44,7 @@ def _checked(name: str, values: Iterable[Any], samples: int) -> Indices:
 
 
 def unwrap(dataset: Any) -> tuple[Dataset, Indices | None]:
-    """Returns the `Dataset` under PyTorch's wrappers, and the samples that they take of it unless that is all."""
+    """Returns the `Dataset` under PyTorch's wrappers, and the samples that they take, or `None` for all."""
     if _is_of_torch(dataset, "Subset"):
         inner, taken = unwrap(dataset.dataset)
         indices = _checked("a Subset", dataset.indices, len(dataset.dataset))
@@ -62,7 +64,8 @@ def unwrap(dataset: Any) -> tuple[Dataset, Indices | None]:
 def _seeded(seed: int, epoch: int, own: Any) -> Iterator[None]:
     """Seeds the generators that a sampler may draw from, and then puts them back as they were.
 
-    So all ranks draw the same list, and so does a resumed run. `own` is the sampler's own generator, if it has one.
+    So all ranks draw the same list, and so does a resumed run. `own` is the sampler's own generator, if it
+    has one.
     """
     number = zlib.crc32(f"{seed} {epoch}".encode())
     with ExitStack() as stack:
@@ -93,11 +96,14 @@ class Sampling:
         self._subset, self._seed = subset, seed
         self._samples = samples if subset is None else len(subset)
         # An iterator can be read only once, so every epoch gets what it gave.
-        self._sampler = _checked("sampler", sampler, self._samples) if isinstance(sampler, Iterator) else sampler
+        self._sampler = (
+            _checked("sampler", sampler, self._samples) if isinstance(sampler, Iterator) else sampler
+        )
         self.ranks: int = getattr(sampler, "num_replicas", 0)
         self.share: tuple[int, int] | None = (getattr(sampler, "rank", 0), self.ranks) if self.ranks else None
         self.is_split = self.share is not None and not _is_of_torch(sampler, "DistributedSampler")
-        # The sampler's epoch is left alone once the user has set it, which shows as a change from this number.
+        # The sampler's epoch is left alone once the user has set it, which shows as a change from this
+        # number.
         self._epoch_given: int | None = 0
         self._drawn: tuple[object, Indices | None] = None, subset
 

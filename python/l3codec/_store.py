@@ -14,7 +14,9 @@ def is_url(folder: object) -> bool:
 class Store:
     """The native dataset calls `size` and `read` from many threads, and repeats a call that fails."""
 
-    def __init__(self, url: str, options: Mapping[str, Any] | None, in_flight: int, cache: tuple[str, int] | None) -> None:
+    def __init__(
+        self, url: str, options: Mapping[str, Any] | None, in_flight: int, cache: tuple[str, int] | None
+    ) -> None:
         self._url, self._options = url.rstrip("/"), dict(options or {})
         self.in_flight, self.cache = in_flight, cache
         # Messages show this, so it leaves out a user's name and password.
@@ -24,11 +26,11 @@ class Store:
             given = self._options.get("config_kwargs") or {}
             self._options["config_kwargs"] = {"max_pool_connections": in_flight, **given}
         self._opened: tuple[int, Any, str] | None = None
-        # fsspec would otherwise give the sizes that it saw earlier, of shards that may have been replaced since.
+        # fsspec remembers the sizes of files, and shards may have been replaced since.
         self._open()[0].invalidate_cache()
 
     def _open(self) -> tuple[Any, str]:
-        """Returns the file system and the folder's path in it. Connections cannot be shared with a forked process."""
+        """Returns the file system and the folder's path in it. A forked process gets its own connections."""
         if self._opened is None or self._opened[0] != os.getpid():
             try:
                 from fsspec.core import url_to_fs

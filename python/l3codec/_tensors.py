@@ -3,7 +3,6 @@
 import contextlib
 import io
 import json
-import os
 import sys
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping

@@ -19,11 +19,21 @@ def options_for(port):
 
 @contextmanager
 def serve(shards, folder):
-    """Starts a server that keeps its data in `folder`, with the shards at s3://data/shards. It yields the port."""
+    """Serves the shards at s3://data/shards from a copy in `folder`, and yields the port."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    settings = dict(MINIO_ROOT_USER=USER, MINIO_ROOT_PASSWORD=PASSWORD, MINIO_UPDATE="off", MINIO_BROWSER="off")
-    command = ["minio", "server", "--quiet", "--address", f"127.0.0.1:{port}", "--certs-dir", f"{folder}/certs"]
+    settings = dict(
+        MINIO_ROOT_USER=USER, MINIO_ROOT_PASSWORD=PASSWORD, MINIO_UPDATE="off", MINIO_BROWSER="off"
+    )
+    command = [
+        "minio",
+        "server",
+        "--quiet",
+        "--address",
+        f"127.0.0.1:{port}",
+        "--certs-dir",
+        f"{folder}/certs",
+    ]
     with subprocess.Popen([*command, f"{folder}/data"], env={**os.environ, **settings}) as server:
         try:
             files, deadline = s3fs.S3FileSystem(**options_for(port)), time.monotonic() + 60

@@ -1,4 +1,4 @@
-"""Files that Pillow, tifffile, GDAL and OpenEXR write: the loader gives their pixels, and `unpack` all that they hold."""
+"""Files that other programs wrote, which must come back as those programs see them."""
 
 import tarfile
 import warnings

@@ -31,7 +31,9 @@ def resized(image, size):
 
 def assert_equal(batch, at, expected):
     height, width = expected[1].shape
-    torch.testing.assert_close(batch["image"][at, :, :height, :width].cpu(), expected[0], rtol=0, atol=0.6 / 255)
+    torch.testing.assert_close(
+        batch["image"][at, :, :height, :width].cpu(), expected[0], rtol=0, atol=0.6 / 255
+    )
     assert torch.equal(batch["mask"][at, :height, :width].cpu(), expected[1])
 
 
@@ -121,7 +123,10 @@ def test_a_graph_can_be_captured_while_the_loader_works_ahead(shards, cuda):
 
 def test_a_model_that_is_compiled_to_graphs_trains(shards, cuda):
     model = torch.nn.Conv2d(3, 1, 1).to(cuda)
-    compiled, optimizer = torch.compile(model, mode="reduce-overhead"), torch.optim.SGD(model.parameters(), 0.2)
+    compiled, optimizer = (
+        torch.compile(model, mode="reduce-overhead"),
+        torch.optim.SGD(model.parameters(), 0.2),
+    )
     loader, losses = Loader(shards, 2, FIELDS, crop=32, drop_last=True, prefetch=8, device=cuda), []
     for _ in range(20):
         for batch in loader:
@@ -144,7 +149,11 @@ def run_example(name, *arguments):
 def photos(tmp_path):
     for sample in range(4):
         image = Image.fromarray(picture(sample))
-        versions = {"image": image, "mask": image.getchannel(0).point(lambda red: red % 19), "small": image.reduce(4)}
+        versions = {
+            "image": image,
+            "mask": image.getchannel(0).point(lambda red: red % 19),
+            "small": image.reduce(4),
+        }
         for field, version in versions.items():
             folder = tmp_path / "in" / field / ["cat", "dog"][sample % 2]
             folder.mkdir(parents=True, exist_ok=True)
@@ -168,4 +177,6 @@ def test_the_classification_example_trains(photos):
 
 
 def test_the_super_resolution_example_trains(photos):
-    assert "loss" in run_example("train_super_resolution.py", photos(high="image", low="small"), "--crop", "32")
+    assert "loss" in run_example(
+        "train_super_resolution.py", photos(high="image", low="small"), "--crop", "32"
+    )

@@ -62,7 +62,9 @@ def test_a_second_run_reads_from_the_cache(shards, proxy, tmp_path):
 @pytest.mark.parametrize("start", ["fork", "spawn"])
 def test_workers_read_from_the_store(proxy, start):
     dataset = remote(proxy)
-    workers = torch.utils.data.DataLoader(dataset, None, sampler=[4], num_workers=1, multiprocessing_context=start, timeout=60)
+    workers = torch.utils.data.DataLoader(
+        dataset, None, sampler=[4], num_workers=1, multiprocessing_context=start, timeout=60
+    )
     [sample] = workers
     np.testing.assert_array_equal(sample["image"], picture(4))
 

@@ -112,7 +112,10 @@ def test_pytorchs_splits_and_joins_load(shards):
     train, val = data.random_split(dataset, [15, 6])
     assert indices(Loader(val, 4, device="cpu")) == val.indices
     assert indices(Loader(train, 4, sampler=[2, 0], device="cpu")) == [train.indices[2], train.indices[0]]
-    assert indices(Loader(data.ConcatDataset([val, dataset]), 4, device="cpu")) == [*val.indices, *range(SAMPLES)]
+    assert indices(Loader(data.ConcatDataset([val, dataset]), 4, device="cpu")) == [
+        *val.indices,
+        *range(SAMPLES),
+    ]
 
 
 def test_datasets_join_and_keep_their_class_numbers(tmp_path):
@@ -120,7 +123,12 @@ def test_datasets_join_and_keep_their_class_numbers(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True)
         (tmp_path / f"{name}.l3").write_bytes(l3codec.encode(np.zeros((2, 2), np.uint8)))
     train = Dataset(tmp_path / "train", classes=True)
-    assert l3codec.pack(tmp_path, tmp_path / "shards", {"image": "val/*.l3"}, class_names=train.classes, only_samples=True).left_out == 2
+    assert (
+        l3codec.pack(
+            tmp_path, tmp_path / "shards", {"image": "val/*.l3"}, class_names=train.classes, only_samples=True
+        ).left_out
+        == 2
+    )
     both = pickle.loads(pickle.dumps(train + Dataset(tmp_path / "shards")))
     assert (both.classes, both.targets, both[2]["key"]) == (["cat", "dog"], [0, 1, 1], "dog/c")
     [batch] = Loader(both, 3, device="cpu")

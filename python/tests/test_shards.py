@@ -50,10 +50,20 @@ def test_hugging_face_reads_the_samples_and_nothing_else(tmp_path, monkeypatch, 
 
 
 def test_torchrun_packs_the_same_shards_as_one_process(shards, tmp_path):
-    program = f"import l3codec; l3codec.pack('{shards.parent}/in', '{tmp_path}', {FIELDS}, shard_bytes=100_000, part='auto')"
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=3"]
+    arguments = f"'{shards.parent}/in', '{tmp_path}', {FIELDS}, shard_bytes=100_000"
+    program = f"import l3codec; l3codec.pack({arguments}, part='auto')"
+    torchrun = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        "--nproc-per-node=3",
+    ]
     subprocess.run([*torchrun, "--no-python", sys.executable, "-c", program], check=True)
-    ours, theirs = ({path.name: path.read_bytes() for path in folder.iterdir()} for folder in (tmp_path, shards))
+    ours, theirs = (
+        {path.name: path.read_bytes() for path in folder.iterdir()} for folder in (tmp_path, shards)
+    )
     assert ours == theirs
 
 

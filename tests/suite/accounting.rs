@@ -170,7 +170,8 @@ fn pack_keeps_the_bytes_of_every_such_file_and_says_why() {
         // A lossy file is never converted, so there is nothing to say of it.
         let is_lossy = Format::from_content(file) == Ok(Format::Jpeg);
         assert!(line.map_or(is_lossy, |line| line.contains(words)), "{words}: {line:?}");
-        let loads = dataset.sample(number).unwrap().decode("image", file, &Default::default()).is_ok();
+        let loads =
+            dataset.sample(number).unwrap().decode("image", file, &Default::default()).is_ok();
         assert_eq!(loads, line.is_none_or(|line| !line.contains("will not load")), "{words}");
         unloadable += usize::from(!loads);
     }
