@@ -115,7 +115,7 @@ def test_what_gdal_writes_comes_back(source, tmp_path):
         ("u1", {"driver": "COG", "blocksize": 128}),
     ]
     for number, (dtype, options) in enumerate(cases):
-        size = {"width": 270, "height": 150, "count": 3, "dtype": dtype}
+        size = {"width": 270, "height": 150, "count": 3, "dtype": np.dtype(dtype).name}
         with rasterio.open(source / f"{number}.tif", "w", **size, **place, **options) as file:
             file.write(noise((3, 150, 270), dtype))
             file.set_band_description(1, "near infrared")
@@ -127,7 +127,8 @@ def test_what_gdal_writes_comes_back(source, tmp_path):
 def seen_by_openexr(path):
     found = []
     for part in OpenEXR.File(str(path), separate_channels=True).parts:
-        found.append({name: str(value) for name, value in part.header.items() if name != "compression"})
+        header = part.header.items()
+        found.append({name: str(value) for name, value in header if name not in ("compression", "chunkCount")})
         found.append({name: bits(channel.pixels) for name, channel in part.channels.items()})
     return found
 

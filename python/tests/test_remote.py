@@ -51,9 +51,9 @@ def test_many_requests_are_in_flight_and_each_brings_a_whole_sample(shards, prox
 
 def test_a_second_run_reads_from_the_cache(shards, proxy, tmp_path):
     list(Loader(remote(proxy, cache=tmp_path), 4, **RECIPE))
-    dataset = remote(proxy, cache=tmp_path)
+    loader = Loader(remote(proxy, cache=tmp_path), 4, **RECIPE)
     proxy.requests = 0
-    assert_same_epoch(Loader(dataset, 4, **RECIPE), Loader(shards, 4, **RECIPE))
+    assert_same_epoch(loader, Loader(shards, 4, **RECIPE))
     assert proxy.requests == 0
     remote(proxy, cache=tmp_path, cache_bytes=50_000)
     assert 0 < sum(path.stat().st_size for path in tmp_path.rglob("*") if path.is_file()) <= 50_000

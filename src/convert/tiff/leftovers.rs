@@ -1,6 +1,6 @@
 //! Accounts for the bytes of a TIFF that no directory points to.
 
-use super::directory::{Flavor, X_RESOLUTION, Y_RESOLUTION, not_supported};
+use super::directory::{Flavor, not_supported};
 use super::pages::Level;
 use super::parse;
 use crate::convert::input::Input;
@@ -9,6 +9,8 @@ use crate::error::Result;
 
 /// A shorter gap behind the pixels is not taken for a plane.
 const SMALLEST_PLANE_BYTES: u64 = 1024;
+/// Only this many of a directory's values are looked for in gaps, which bounds the time for a hostile file.
+const MOST_SHARED_VALUES: usize = 8;
 /// In a cloud-optimised GeoTIFF this follows the header, with the length of a text on how the file is laid out.
 const COG_MARK: &[u8] = b"GDAL_STRUCTURAL_METADATA_SIZE=";
 
@@ -33,22 +35,25 @@ pub(super) fn claim(
         }
     }
 
-    // tifffile writes a stack's resolution after each directory, and has them all point to the first copy.
-    let first = &levels[0].0[0];
-    let resolution =
-        [X_RESOLUTION, Y_RESOLUTION].into_iter().flat_map(|number| first.directory.get(number));
-    let mut resolution: Vec<u8> =
-        resolution.flat_map(|tag| tag.values.iter().take(8)).copied().collect();
-    flavor.reorder(&mut resolution, 4);
+    // tifffile writes the values that a stack's pages share after each directory, and has them all point to the first copy.
+    let shared = shared_values(levels, flavor);
+    let most = shared.iter().map(|value| value.len() as u64).sum::<u64>();
     for gap in inventory.unclaimed(input.length) {
-        if input.up_to(gap.start, resolution.len() as u64)? == resolution {
-            inventory.claim_at(gap.start, resolution.len() as u64);
+        let bytes = input.up_to(gap.start, most.min(gap.end - gap.start))?;
+        let mut rest = &bytes[..];
+        for _ in &shared {
+            let Some(after) = shared.iter().find_map(|value| rest.strip_prefix(&value[..])) else {
+                break;
+            };
+            rest = after;
         }
+        inventory.claim_at(gap.start, (bytes.len() - rest.len()) as u64);
         // Whenever libtiff changes a tag, it writes the directory anew and leaves the old one where it was.
         inventory.claim_at(gap.start, parse::directories_within(gap, flavor, input)?);
     }
 
     // Whatever program wrote it, a stack under one directory has its other planes right after the first.
+    let first = &levels[0].0[0];
     for gap in inventory.unclaimed(input.length) {
         if first.layout.coding.is_bare()
             && (levels.len(), levels[0].0.len(), gap.start) == (1, 1, end)
@@ -60,4 +65,18 @@ pub(super) fn claim(
         }
     }
     Ok(())
+}
+
+/// Gives the values that lie outside the last directory of each level, as the file has them, with the longest first.
+fn shared_values(levels: &[Level], flavor: Flavor) -> Vec<Vec<u8>> {
+    let mut values = Vec::new();
+    for part in levels.iter().filter_map(|level| level.0.last()) {
+        let outside =
+            part.directory.tags.values().filter(|tag| tag.values.len() > flavor.offset_bytes());
+        for tag in outside.take(MOST_SHARED_VALUES) {
+            flavor.reorder_values(values.push_mut(tag.values.clone()), tag.field_type);
+        }
+    }
+    values.sort_by_key(|value: &Vec<u8>| std::cmp::Reverse(value.len()));
+    values
 }
