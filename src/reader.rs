@@ -20,7 +20,7 @@ use std::sync::Arc;
 
 /// An open file, of which a [`View`] reads only the patches that it shows.
 ///
-/// Opening reads the header and the metadata. The parts of the index that views need are read on first use, and up
+/// Opening reads the header and the metadata, or all of an `LLL.` file. The parts of the index that views need are read on first use, and up
 /// to 64 MiB of them are kept. Clones share all that, and any number of threads may use a reader at once.
 ///
 /// ```no_run
@@ -41,7 +41,7 @@ pub struct Reader<'a> {
 
 #[derive(Clone)]
 enum Data<'a> {
-    /// Their length is checked when parts are asked for, so that a file beyond the limits is refused as that.
+    /// Their length is checked only when parts are fetched, so an oversized file is called too large and not truncated.
     Bytes(&'a [u8]),
     Ranged(Arc<RangedFile<'a>>),
 }

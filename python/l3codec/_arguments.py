@@ -26,7 +26,9 @@ def pairing(
     fields: Mapping[str, str] | None, classes: bool, class_names: Sequence[str] | None
 ) -> dict[str, Any]:
     """Gathers the arguments that say how a folder's files pair up into samples."""
-    if class_names is not None and (isinstance(class_names, str) or not isinstance(class_names, Iterable)):
-        raise TypeError(f"class_names is a list of names, not {class_names!r}")
+    if class_names is not None and (
+        isinstance(class_names, str | set | frozenset) or not isinstance(class_names, Iterable)
+    ):
+        raise TypeError(f"class_names is a list of names in a fixed order, not {class_names!r}")
     names = None if class_names is None else list(class_names)
     return {"patterns": list((fields or {}).items()), "classes": classes, "class_names": names}

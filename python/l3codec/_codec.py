@@ -106,6 +106,7 @@ class Info:
         mode: How the file is coded.
         version: The version of the file's format.
         coded_bytes: The length of the file.
+        band_names: The name of each band, if the file was made from OpenEXR.
     """
 
     width: int
@@ -118,6 +119,7 @@ class Info:
     mode: str
     version: int
     coded_bytes: int
+    band_names: list[str] | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -76,7 +76,9 @@ class Dataset:
     ) -> None:
         given = folder if isinstance(folder, list | tuple) else [folder]
         paired = pairing(fields, classes, class_names)
-        kept = None if cache is None else (os.path.abspath(cache), count("cache_bytes", cache_bytes, bits=64))
+        kept = None
+        if cache is not None:
+            kept = os.path.abspath(os.path.expanduser(cache)), count("cache_bytes", cache_bytes, bits=64)
         if (storage_options or kept) and not any(map(is_url, given)):
             raise ValueError(f"{'cache' if kept else 'storage_options'} is for a URL, and none is given")
         self._limits = limits
@@ -86,6 +88,10 @@ class Dataset:
         # These notes were shown when a part was opened.
         known: set[str] = set()
         for part in given:
+            if any(paired.values()) and (isinstance(part, Dataset) or is_url(part)):
+                raise ValueError(
+                    "fields, classes and class_names are for folders; a URL or a Dataset has its own"
+                )
             if isinstance(part, Dataset):
                 self._limits = self._limits or part._limits
                 self._sources += part._sources
@@ -98,10 +104,6 @@ class Dataset:
                 )
             if not is_url(part):
                 self._sources.append((os.path.abspath(part), paired))
-            elif any(paired.values()):
-                raise ValueError(
-                    "a URL must hold shards, which have the fields and classes that they were packed with"
-                )
             else:
                 self._sources.append(Store(str(part), storage_options, count("in_flight", in_flight), kept))
             parts.append(_open(self._sources[-1]))

@@ -43,7 +43,7 @@ class Field:
         interpolation: How images are resized. "bilinear" is antialiased, and is the default for colours.
             "nearest" never blends, and is the default if `channels` is a number. It takes the pixel under the
             new one's centre, as PyTorch's "nearest-exact" does.
-        downscale: Makes this field's tensor so many times smaller than the others, as super-resolution needs.
+        downscale: Divides this field's height and width by this factor, as super-resolution needs.
             It shows the same region. The images may be stored at the smaller size, or at the full size to be
             shrunk while they load.
 

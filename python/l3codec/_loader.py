@@ -61,8 +61,15 @@ class _EpochSetter:
         self._loader = loader
 
     def set_epoch(self, epoch: int) -> None:
-        # Unlike `Loader.set_epoch`, this never warns: a trainer may rightly end an epoch early.
-        self._loader._start_epoch(epoch)
+        # Unlike `Loader.set_epoch`, this does not mind a lost position: a trainer may end an epoch early.
+        loader = self._loader
+        loader._start_epoch(epoch)
+        if loader._resumes and loader._is_recut and "lightning_utilities" in sys.modules:
+            warnings.warn(
+                "Lightning restores its own count of this epoch's batches, which is wrong for another "
+                "batch size or number of ranks, so it may skip samples; resume from the end of an epoch",
+                stacklevel=2,
+            )
 
 
 class Loader:
@@ -89,9 +96,10 @@ class Loader:
             (so a palette mask gives its indices), and other files as bytes.
         crop: The (height, width) to crop or pad every image to, or one number for both. By default images
             are padded to the largest in their batch.
-        random_crop: Whether to crop at a random place instead of the centre. By default it does with `scale`.
+        random_crop: Whether to crop at a random place instead of the centre. The default is True if `scale`
+            is given.
         resize: The (height, width) to resize every image to, or the length of its shorter side.
-        scale: The least and the greatest factor to enlarge a sample by before it is cropped, as in (0.5, 2).
+        scale: The least and the greatest factor to rescale a sample by before it is cropped, as in (0.5, 2).
         resized_crop: Resizes a random region to `crop`, as torchvision's `RandomResizedCrop` does. It is a
             dict with the range of the region's share of the area and that of its width over its height, as in
             `dict(scale=(0.08, 1), ratio=(3 / 4, 4 / 3))`. True stands for those ranges.
@@ -99,6 +107,7 @@ class Loader:
             height) or (x, y, width, height, flip). The region is resized to `crop`, unless `resize` gives it
             another size. The loader's threads call the function, in no set order.
         same_size: Whether a sample counts as bad if its images differ in size. False needs `crop=None`.
+            Fields whose sizes differ by a factor need only a `downscale`.
         flip: Whether to flip a random half of the samples horizontally.
         vflip: Whether to flip a random half of the samples vertically.
         rot90: Whether to turn each sample by a random number of quarter turns, as `torch.rot90` counts them.
@@ -175,7 +184,7 @@ class Loader:
         self.dataset, subset = unwrap(dataset)
         self._sampling = Sampling(sampler, subset, len(self.dataset), count("seed", seed, bits=64))
         share = self._sampling.share
-        if share and rank is not None and (rank, world_size) not in (share, (0, 1)):
+        if share and rank is not None and (rank, world_size) != share:
             raise ValueError(
                 f"sampler is for rank {share[0]} of {share[1]}, not for rank {rank} of {world_size}"
             )
@@ -231,7 +240,17 @@ class Loader:
         # The position is kept here, so that a batch counts only once it has been yielded. Batches count from
         # after the first `_start` samples, which a run with another batch size or world size has used.
         self._epoch, self._start, self._batch = 0, 0, 0
-        self._use(self._sampling.of_epoch(0))
+        self._use(self._sampling.preview())
+        if self._length == 0:
+            warnings.warn("drop_last leaves no batch, as there are too few samples to fill one", stacklevel=2)
+        if self._sampling.has_generator and world_size != 1:
+            warnings.warn(
+                "the sampler's generator must have the same seed on all ranks, because they share its "
+                "indices out; give it no generator, and the loader sees to that",
+                stacklevel=2,
+            )
+        # Whether the loaded state was saved within an epoch that had other batches.
+        self._is_recut = False
         # Whether the next iterator goes on from the position, as it does after `load_state_dict`.
         self._resumes = False
         # Each iterator has a token. This is the token of the last one that was made.
@@ -300,8 +319,7 @@ class Loader:
         self._indices = indices
         self._length, self._state = self._native.batches(), self._native.save_state()
 
-    def _draw(self, epoch: int) -> None:
-        indices = self._sampling.of_epoch(epoch)
+    def _change_to(self, indices: Indices | None) -> None:
         if indices is not self._indices:
             self._use(indices)
 
@@ -317,7 +335,7 @@ class Loader:
             has_begun = self._start > 0 or self._batch > 0
             if not (self._resumes and has_begun):
                 self._move_to(self._epoch + has_begun)
-                self._draw(self._epoch)
+                self._change_to(self._sampling.of_epoch(self._epoch))
             self._resumes, self._running = False, iterator
         thread = threading.get_ident()
         try:
@@ -380,7 +398,7 @@ class Loader:
         self._start_epoch(epoch)
 
     def _start_epoch(self, epoch: int) -> None:
-        self._sampling.take_over_epoch()
+        self._sampling.choose_epoch(epoch)
         if not (self._resumes and epoch == self._epoch):
             self._move_to(epoch)
             self._resumes, self._running = False, None
@@ -397,8 +415,8 @@ class Loader:
         """Makes the next iterator continue from a `state_dict`.
 
         The rest of the epoch has just the samples that no rank had yielded, with the crops and flips that
-        they would have had. The batch size and the number of ranks may have changed. If another setting
-        differs, this raises a `ValueError` that names it.
+        they would have had. The batch size and the number of ranks may have changed, and so may
+        `crop`, `resize` and the fields. If another setting differs, this raises a `ValueError` that names it.
         """
         if state.get("version") not in (1, 2):
             raise ValueError("it is not a state that this version of l3codec.Loader knows")
@@ -407,9 +425,13 @@ class Loader:
         }
         before = self._indices
         try:
-            self._draw(numbers.get("epoch", 0))
+            self._change_to(self._sampling.resumed_epoch(numbers.get("epoch", 0)))
             if self._sampling.is_split and numbers.get("sampler") == self._sampling.ranks:
                 numbers["sampler"] = self._state["sampler"]
+            elif self._sampling.is_split and numbers.get("batch"):
+                raise ValueError(
+                    "the state has another sampler or world_size, and this sampler splits the data itself"
+                )
             self._native.load_state(numbers)
         except ValueError:
             if self._indices is not before:
@@ -419,6 +441,7 @@ class Loader:
         self._state = self._native.save_state()
         self._epoch, self._start, self._batch = (self._state[name] for name in ("epoch", "start", "batch"))
         self._resumes, self._running = True, None
+        self._is_recut = (self._start, self._batch) != (numbers.get("start", 0), numbers["batch"])
 
     def close(self) -> None:
         """Stops the threads and frees the memory, as leaving a `with` block does. Your tensors stay valid.

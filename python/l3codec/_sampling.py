@@ -36,7 +36,8 @@ def _checked(name: str, values: Iterable[Any], samples: int) -> Indices:
             f"{name} gives {'over 2**25' if listed else 'no'} indices; it must give those of one epoch"
         )
     if np.ndim(listed[0]) > 0 or (indices := np.asarray(listed)).dtype.kind not in "iu":
-        raise TypeError(f"{name} must give single integers, and starts with {listed[0]!r}")
+        wrong = next((value for value in listed if type(value) is not int), listed[0])
+        raise TypeError(f"{name} must give single integers, and gives {wrong!r}")
     outside = indices[(indices < 0) | (indices >= samples)]
     if outside.size:
         raise ValueError(f"{name} gives the index {outside[0]}, and the dataset has {samples} samples")
@@ -88,6 +89,7 @@ class Sampling:
 
     Attributes:
         ranks: The number of ranks that the sampler is for, or 0 if it does not say.
+        has_generator: Whether the sampler has a random generator of its own.
         share: The rank and the world size, if the sampler states them.
         is_split: Whether the sampler gives only this rank's samples. Otherwise the loader shares them out.
     """
@@ -102,34 +104,41 @@ class Sampling:
         self.ranks: int = getattr(sampler, "num_replicas", 0)
         self.share: tuple[int, int] | None = (getattr(sampler, "rank", 0), self.ranks) if self.ranks else None
         self.is_split = self.share is not None and not _is_of_torch(sampler, "DistributedSampler")
-        # The sampler's epoch is left alone once the user has set it, which shows as a change from this
-        # number.
+        self.has_generator = getattr(sampler, "generator", None) is not None
+        # The sampler's epoch is left alone once the user has set it to anything but this number.
         self._epoch_given: int | None = 0
-        self._drawn: tuple[object, Indices | None] = None, subset
 
-    def take_over_epoch(self) -> None:
-        """Makes the sampler follow the loader's epoch again."""
-        self._epoch_given = getattr(self._sampler, "epoch", 0)
+    def choose_epoch(self, epoch: int) -> None:
+        """Passes the user's choice on to the sampler, which then follows the loader's epochs again."""
+        if hasattr(self._sampler, "set_epoch"):
+            self._sampler.set_epoch(epoch)
+            self._epoch_given = epoch
+
+    def preview(self) -> Indices | None:
+        """Draws from a copy of the sampler, to learn its length and its faults without moving it on."""
+        return self._draw(copy.copy(self._sampler), 0)
 
     def of_epoch(self, epoch: int) -> Indices | None:
-        """Returns `None` for all samples. It returns the same object as last time if nothing has changed."""
-        sampler: Any = self._sampler
+        """Returns `None` for all samples. Without a sampler, it returns the same object every time."""
+        if self._epoch_given is not None and getattr(self._sampler, "epoch", None) == self._epoch_given:
+            self.choose_epoch(epoch)
+        else:
+            self._epoch_given = None
+        return self._draw(self._sampler, epoch)
+
+    def resumed_epoch(self, epoch: int) -> Indices | None:
+        if not hasattr(self._sampler, "epoch"):
+            self.choose_epoch(epoch)
+        return self.of_epoch(epoch)
+
+    def _draw(self, sampler: Any, epoch: int) -> Indices | None:
         if sampler is None:
             return self._subset
-        if hasattr(sampler, "set_epoch"):
-            if getattr(sampler, "epoch", self._epoch_given) == self._epoch_given:
-                sampler.set_epoch(epoch)
-                self._epoch_given = epoch
-            else:
-                self._epoch_given = None
-        occasion = epoch, getattr(sampler, "epoch", None)
-        if occasion != self._drawn[0]:
-            if self.share and not self.is_split:
-                # The list of all ranks lets a run resume with another number of them.
-                total = min(sampler.total_size, len(sampler.dataset))
-                sampler = copy.copy(sampler)
-                vars(sampler).update(num_replicas=1, rank=0, num_samples=total, total_size=total)
-            with _seeded(self._seed, epoch, getattr(sampler, "generator", None)):
-                indices = _checked("sampler", sampler, self._samples)
-            self._drawn = occasion, indices if self._subset is None else self._subset[indices]
-        return self._drawn[1]
+        if self.share and not self.is_split:
+            # The list of all ranks lets a run resume with another number of them.
+            total = min(sampler.total_size, len(sampler.dataset))
+            sampler = copy.copy(sampler)
+            vars(sampler).update(num_replicas=1, rank=0, num_samples=total, total_size=total)
+        with _seeded(self._seed, epoch, getattr(sampler, "generator", None)):
+            indices = _checked("sampler", sampler, self._samples)
+        return indices if self._subset is None else self._subset[indices]

@@ -183,6 +183,7 @@ pub struct Info {
     mode: String,
     version: u8,
     coded_bytes: u64,
+    band_names: Option<Vec<String>>,
 }
 
 #[pyfunction]
@@ -190,6 +191,18 @@ pub fn info(python: Python, file: Data, limits: Option<Limits>) -> PyResult<Info
     let info = on_pool(python, || Ok(open(&file, &limits_of(limits))?.info()))?;
     let l3_codec::Info { width, height, bands, pages, version, coded_bytes, .. } = info;
     let (dtype, depth, mode) = (info.element.to_string(), info.spec().depth, info.mode.to_string());
-    let overviews = info.overviews;
-    Ok(Info { width, height, bands, pages, dtype, depth, overviews, mode, version, coded_bytes })
+    let (band_names, overviews) = (l3_codec::convert::band_names(&info.metadata), info.overviews);
+    Ok(Info {
+        width,
+        height,
+        bands,
+        pages,
+        dtype,
+        depth,
+        overviews,
+        mode,
+        version,
+        coded_bytes,
+        band_names,
+    })
 }

@@ -82,6 +82,7 @@ def test_what_tifffile_writes_comes_back(source, tmp_path):
     ]
     cases += [
         (GRAY > 99, {"bigtiff": True}),
+        (np.dstack([noise((20, 30, 3), "u1"), np.full((20, 30), 255, "u1")]), {"compression": "webp"}),
         (GRAY, {"photometric": "palette", "colormap": noise((3, 256), "u2")}),
         (GRAY, {"photometric": "cfa"}),
         (noise((20, 30, 4), "u1"), {"photometric": "separated"}),
@@ -96,7 +97,28 @@ def test_what_tifffile_writes_comes_back(source, tmp_path):
     with tifffile.TiffWriter(source / "pyramid.ome.tif") as file:
         file.write(STACK, subifds=1, tile=(16, 16), metadata={"axes": "CYX", "PhysicalSizeX": 0.3})
         file.write(STACK[:, ::2, ::2], subfiletype=1, tile=(16, 16))
+    with tifffile.TiffWriter(source / "pyramid.tif") as file:
+        file.write(STACK, subifds=1, resolution=(300, 300))
+        file.write(STACK[:, ::2, ::2], subfiletype=1, resolution=(150, 150))
+    pages = [Image.fromarray(GRAY + page) for page in range(3)]
+    pages[0].save(source / "pillow.tif", save_all=True, append_images=pages[1:])
     assert_all_come_back(tmp_path, seen_by_tifffile)
+
+
+def test_planes_without_a_directory_are_never_dropped(source, tmp_path):
+    with tifffile.TiffWriter(source / "a.tif") as file:
+        file.write(STACK[0])
+        file.write(STACK, truncate=True)
+    np.testing.assert_array_equal(l3codec.Dataset(source)[0]["image"][..., 0], [STACK[0], *STACK])
+
+    tifffile.imwrite(source / "a.tif", STACK, imagej=True)
+    with tifffile.TiffFile(source / "a.tif") as file:
+        link = file.pages[1].offset + 2 + 12 * len(file.pages[1].tags)
+    with open(source / "a.tif", "r+b") as file:
+        file.seek(link)
+        file.write(bytes(4))
+    with pytest.raises(l3codec.DataError, match="does not list"):
+        l3codec.Dataset(source)[0]
 
 
 def seen_by_gdal(path):
@@ -128,7 +150,9 @@ def seen_by_openexr(path):
     found = []
     for part in OpenEXR.File(str(path), separate_channels=True).parts:
         header = part.header.items()
-        found.append({name: str(value) for name, value in header if name not in ("compression", "chunkCount")})
+        found.append(
+            {name: str(value) for name, value in header if name not in ("compression", "chunkCount")}
+        )
         found.append({name: bits(channel.pixels) for name, channel in part.channels.items()})
     return found
 
@@ -144,6 +168,8 @@ def test_what_openexr_writes_comes_back(source, tmp_path):
     views = [OpenEXR.Part({"view": view}, channels(Y="f4"), view) for view in ("left", "right")]
     OpenEXR.File(views).write(str(source / "stereo.exr"))
     assert_all_come_back(tmp_path, seen_by_openexr)
+    with tarfile.open(next((tmp_path / "shards").glob("*.tar"))) as shard:
+        assert l3codec.info(shard.extractfile("mixed.image.l3").read()).band_names == ["Y", "Z", "id"]
 
 
 def test_what_numpy_writes_comes_back(source, tmp_path):

@@ -72,3 +72,11 @@ def test_a_loader_also_validates_tests_and_predicts(shards):
         run(model, loader)
     keys = [key for batch in loader for key in batch["key"]]
     assert model.validated == keys[:6] + 5 * keys
+
+
+def test_changing_the_batch_size_within_an_epoch_gets_a_warning(shards):
+    saver, resumed = (Loader(shards, size, device="cpu") for size in (4, 8))
+    next(iter(saver))
+    resumed.load_state_dict(saver.state_dict())
+    with pytest.warns(UserWarning, match="Lightning restores"):
+        resumed.sampler.set_epoch(0)

@@ -35,6 +35,22 @@ def test_a_list_of_indices_gives_its_samples_in_every_epoch(shards, kind):
     assert len(draws(loader)) == 5
 
 
+def test_a_sampler_is_read_when_an_epoch_starts(shards):
+    chosen = [0, 1]
+    loader = Loader(shards, 4, sampler=chosen, **CROPPED)
+    for sample in (5, 6):
+        chosen[:] = [sample]
+        assert indices(loader) == [sample]
+
+
+def test_what_would_lose_samples_gets_a_warning(shards):
+    sampler = data.RandomSampler(range(SAMPLES), generator=torch.Generator())
+    with pytest.warns(UserWarning, match="same seed on all ranks"):
+        Loader(shards, 4, sampler=sampler, rank=0, world_size=2, **CROPPED)
+    with pytest.warns(UserWarning, match="leaves no batch"):
+        Loader(shards, SAMPLES + 1, drop_last=True, **CROPPED)
+
+
 def test_a_weighted_sampler_draws_anew_in_each_epoch_and_alike_on_each_rank(shards):
     def loader(**rank):
         sampler = data.WeightedRandomSampler([1] * 3 + [0] * (SAMPLES - 3), 40)
@@ -75,6 +91,7 @@ def test_a_sampler_that_takes_its_own_share_resumes_from_any_ranks_state(shards)
     assert indices(second) == list(range(14, 20))
 
 
+@pytest.mark.filterwarnings("ignore:the sampler's generator")
 @pytest.mark.parametrize(
     "choice",
     [

@@ -180,19 +180,25 @@ fn export(
     if !holds_overviews && !source.spec().overviews.is_empty() {
         notes.push(format!("the overviews are not written to {format}; TIFF keeps them"));
     }
-    notes.extend(notes_on(std::mem::take(left), format));
+    let suits_png = choose_type(source.spec(), Format::Png, is_plain_tiff).is_ok();
+    notes.extend(notes_on(std::mem::take(left), format, suits_png));
     Ok(notes)
 }
 
 /// Names the metadata that a writer has left.
-fn notes_on(mut left: Metadata, format: Format) -> Vec<String> {
+fn notes_on(mut left: Metadata, format: Format, suits_png: bool) -> Vec<String> {
     let mut notes = Vec::new();
     if let Some(maximum) = left.max_sample.take() {
         notes.push(format!("the samples are written unscaled, and {format} does not record their maximum of {maximum}"));
     }
     // These go where the overviews go.
     left.tiff_overview_tags.clear();
-    let tags: BTreeSet<String> = left.tiff_tags.drain(..).map(|tag| tag.meaning()).collect();
+    let tags: BTreeSet<String> = left
+        .tiff_tags
+        .drain(..)
+        .filter(|tag| !tiff::says_nothing(tag))
+        .map(|tag| tag.meaning())
+        .collect();
     if !tags.is_empty() {
         let advice = if format == Format::Tiff { "" } else { "; TIFF keeps the tags of a TIFF" };
         notes.push(format!(
@@ -210,7 +216,8 @@ fn notes_on(mut left: Metadata, format: Format) -> Vec<String> {
     }
     if (Metadata { palette_alpha: None, tiff_is_big_endian: false, ..left }) != Metadata::default()
     {
-        notes.push(format!("some metadata is not written to {format}; PNG keeps all of it"));
+        let advice = if suits_png { "; PNG keeps all of it" } else { "" };
+        notes.push(format!("some metadata, such as text, EXIF or a colour profile, is not written to {format}{advice}"));
     }
     notes
 }

@@ -51,6 +51,7 @@ mod tiff;
 mod webp;
 
 pub use export::{usual_format, write, write_rows};
+pub use exr::band_names;
 pub use format::{Format, Written};
 pub(crate) use format::{HEAD_BYTES, foreign_format};
 pub(crate) use import::raster_to_load;

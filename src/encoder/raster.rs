@@ -25,7 +25,7 @@ pub(super) fn encode(
     let front = zeroed_bytes(head.directory().end.try_into().unwrap_or(usize::MAX))?;
     sink.write_all(&front).map_err(Error::from_io)?;
     let downsampling = match options.overviews {
-        Some(downsampling) if head.spec.metadata.palette.is_none() => downsampling,
+        Some(downsampling) if !head.spec.metadata.is_indexed() => downsampling,
         _ => Downsampling::Nearest,
     };
     let mut writer = RasterWriter {

@@ -37,6 +37,12 @@ pub struct Metadata {
 }
 
 impl Metadata {
+    /// Whether the samples are indices into a palette. Those that `palette` cannot hold stay in TIFF's tag.
+    pub(crate) fn is_indexed(&self) -> bool {
+        const COLOR_MAP: u16 = 320;
+        self.palette.is_some() || self.tiff_tags.iter().any(|tag| tag.number == COLOR_MAP)
+    }
+
     /// Says what, if anything, does not suit pixels of this type. Those that an image cannot hold have no type.
     pub(crate) fn check(&self, pixel: Option<PixelType>) -> Result<(), String> {
         let channels = pixel.map_or(0, PixelType::channels);

@@ -79,7 +79,7 @@ impl Metadata {
                 change.pixel_scale = scale.cloned().flatten().filter(|scale| scale.len() >= 2);
             }
             let is_kept = change.correct_tag(tag, &mut dropped).is_some();
-            if !is_kept {
+            if !is_kept && !is_only_shape(tag) {
                 dropped.insert(tag.meaning());
             }
             tag.page = tag.page.filter(|_| part.page.is_none());
@@ -111,6 +111,15 @@ impl Metadata {
         let sentence = |what| format!("{what} may not be true of this part, and is left out");
         dropped.into_iter().map(sentence).collect()
     }
+}
+
+/// Whether a tag is tifffile's description, with nothing in it but the array's shape.
+fn is_only_shape(tag: &TiffTag) -> bool {
+    let text = tag.text();
+    tag.number == 270
+        && text
+            .strip_prefix("{\"shape\": [")
+            .is_some_and(|rest| rest.split_once(']').is_some_and(|(_, rest)| rest == "}"))
 }
 
 fn doubles(tag: &TiffTag) -> Option<Vec<f64>> {

@@ -83,7 +83,7 @@ impl TiffTag {
             305 => "the name of its software",
             306 => "its date",
             315 | 33432 => "its author and copyright",
-            320 => "its palette of 16-bit colours",
+            320 => "its colour map",
             33550 | 33922 | 34264 | 34735..=34737 => "its georeferencing",
             33628..=33631 => "its MetaMorph metadata",
             34412 => "its Zeiss LSM metadata",

@@ -195,8 +195,13 @@ fn a_stack_under_one_directory_gives_all_of_its_planes() {
         let raster = open(file.clone()).unwrap().into_raster().unwrap();
         assert_eq!((raster.spec().pages, raster.samples()), (3, &planes[..]));
         assert!(import(&file).unwrap_err().to_string().contains("several pages"));
-        assert_eq!(open(plane_with(&tags)).unwrap_err().kind(), ErrorKind::Corrupt);
+        assert_eq!(
+            open(tiff(50, 40, &planes[..3000], &tags)).unwrap_err().kind(),
+            ErrorKind::Corrupt
+        );
     }
+    let one_page = import(&plane_with(&[text(270, b"ImageJ=1.5\nimages=3\n")])).unwrap();
+    assert!(one_page.left_out[0].contains("the other 2 planes"));
 }
 
 #[test]

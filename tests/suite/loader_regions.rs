@@ -283,7 +283,7 @@ fn an_impossible_recipe_is_refused_by_the_name_of_its_option() {
         (plain().scale(2.0, 0.5), "scale"),
         (plain().scale(f64::NAN, 1.0), "scale"),
         (plain().scale(1.0, 2.0).fit(Fit::Largest), "scale"),
-        (plain().resized_crop([2.0, 3.0], [1.0, 1.0]), "resized_crop"),
+        (plain().resized_crop([0.5, 3.0], [1.0, 1.0]), "resized_crop"),
         (plain().resized_crop([0.5, 1.0], [0.0, 1.0]), "resized_crop"),
         (plain().resized_crop([0.5, 1.0], [1.0, 1.0]).scale(1.0, 2.0), "resized_crop"),
         (plain().resize(Resize::ShorterSide(0)), "resize"),

@@ -122,6 +122,15 @@ fn overviews_are_means_or_corners_of_the_level_before() {
 }
 
 #[test]
+fn the_indices_of_a_tiffs_palette_are_never_averaged() {
+    let mut spec = spec_of((2, 1), 1, 1, Element::U16);
+    spec.metadata.tiff_tags.push(l3_codec::TiffTag::new(320, 3, vec![0; 6]));
+    let raster = Raster::new(spec, vec![2, 0, 10, 0]).unwrap();
+    let file = in_strips(&raster, &EncodeOptions::default().overviews(Downsampling::Mean));
+    assert_eq!(page_of(&decode_raster(&file).unwrap(), 1, 0), [2, 0]);
+}
+
+#[test]
 fn the_mean_of_floats_leaves_out_nans() {
     let samples = [1.0, f32::NAN, 2.0, 6.0].map(f32::to_le_bytes).concat();
     let raster = Raster::new(spec_of((2, 2), 1, 1, Element::F32), samples).unwrap();

@@ -71,7 +71,7 @@ fn a_shard_within_a_shard_is_never_taken_for_its_members() {
     ];
     for (number, keep) in parts.into_iter().enumerate() {
         let (tree, shard) = with_shard_inside(keep);
-        let header = position_of(b"__other__/__backup.tar\0", &shard);
+        let header = position_of(b"__other__/backup%2Etar\0", &shard);
         // These lie in the name, the size, the checksum, the extended header, and its comment.
         for at in [header + 3, header + 131, header + 150, header - 1024 + 5, header - 512 + 22] {
             let mut damaged = shard.clone();
@@ -87,7 +87,7 @@ fn a_shard_within_a_shard_is_never_taken_for_its_members() {
 #[test]
 fn a_lost_sector_costs_only_the_member_that_it_begins() {
     let (tree, shard) = with_shard_inside(|all| all);
-    let headers = position_of(b"__other__/__backup.tar\0", &shard) - 1024;
+    let headers = position_of(b"__other__/backup%2Etar\0", &shard) - 1024;
     // The longer ones take the inner shard's manifest too, and then its first member.
     for (length, fill) in [(1536, 0), (1536, 0xff), (2560, 0), (4096, 0), (4096, 0x55)] {
         let mut damaged = shard.clone();
@@ -100,7 +100,7 @@ fn a_lost_sector_costs_only_the_member_that_it_begins() {
 fn packing_again_replaces_a_shard_whose_files_all_survive_its_damage() {
     let (tree, shard) = with_shard_inside(|all| all);
     let mut damaged = shard.clone();
-    damaged[position_of(b"__other__/__y.md\0", &shard) + 131] ^= 1;
+    damaged[position_of(b"__other__/y%2Emd\0", &shard) + 131] ^= 1;
     assert_eq!(files_lost(&tree, &damaged), 0);
     let options = PackOptions::default().fields(Fields::default().field("text", "*.txt"));
     assert_eq!(

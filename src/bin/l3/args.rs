@@ -94,7 +94,7 @@ pub struct EncodeArgs {
     /// In paeth mode, do not code red and blue as differences from green
     #[arg(long)]
     pub no_color_transform: bool,
-    /// Also store the image at half its size, a quarter and so on, for zooming out. The file grows by about a third
+    /// Also store the image at half its size, a quarter and so on, for zooming out. The file grows by about a third. Overviews that it has are kept
     #[arg(long, value_name = "HOW", num_args = 0..=1, require_equals = true, default_missing_value = "mean")]
     pub overviews: Option<DownsamplingName>,
 }

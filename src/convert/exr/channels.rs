@@ -1,7 +1,7 @@
 //! How OpenEXR's channels become bands. A file sorts them by name, and each may have a type of its own.
 
 use crate::image::Element;
-use exr::meta::attribute::{ChannelDescription, SampleType};
+use exr::meta::attribute::{ChannelDescription, ChannelList, SampleType};
 
 pub(super) fn element_of(sample_type: SampleType) -> Element {
     match sample_type {
@@ -62,4 +62,16 @@ pub(super) fn convert(bits: u64, from: Element, to: Element) -> u64 {
         Element::F64 => value.to_bits(),
         _ => to.bits_of(value as f32),
     }
+}
+
+/// Gives the name of each band, if a raster carries the channels of an OpenEXR file. They are those of its first page.
+pub fn band_names(metadata: &crate::Metadata) -> Option<Vec<String>> {
+    let attribute =
+        metadata.exr_attributes.iter().find(|attribute| attribute.name == b"channels")?;
+    let channels = ChannelList::read(&mut exr::io::PeekRead::new(&attribute.value[..])).ok()?.list;
+    let mut names = vec![String::new(); channels.len()];
+    for (channel, band) in channels.iter().zip(bands_of(&channels)) {
+        names[band] = String::from_utf8_lossy(channel.name.as_slice()).into();
+    }
+    Some(names)
 }

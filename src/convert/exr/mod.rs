@@ -4,6 +4,7 @@ mod channels;
 mod read;
 mod write;
 
+pub use channels::band_names;
 pub(super) use read::read;
 pub(super) use write::write;
 

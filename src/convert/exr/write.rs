@@ -179,7 +179,8 @@ fn write_blocks(
                         let stored = convert(bits, element, to);
                         if convert(stored, to, element) != bits {
                             let name = &channel.name;
-                            return Err(Error::unsupported(format!("the channel {name} of {to} cannot hold its samples exactly; use TIFF or .npy")));
+                            let advice = if level > 0 { "use --level 0, or encode with --overviews=nearest" } else { "use TIFF or .npy" };
+                            return Err(Error::unsupported(format!("the channel {name} of {to} cannot hold its samples exactly; {advice}")));
                         }
                         data.extend(&stored.to_le_bytes()[..to.bytes()]);
                     }

@@ -11,6 +11,7 @@ use crate::image::{Element, TiffTag};
 use crate::limits::Limits;
 use crate::memory::{check_available, zeroed_bytes};
 use image::codecs::jpeg::JpegDecoder;
+use image::codecs::webp::WebPDecoder;
 use std::io::Cursor;
 
 // These are values of `COMPRESSION`.
@@ -26,6 +27,8 @@ const ZSTANDARD: u64 = 50000;
 const WEBP: u64 = 50001;
 
 const RECOMPRESS: &str = "`tiffcp -c zip IN OUT` gives one that is";
+const WITH_TIFFFILE: &str =
+    "Python's tifffile reads it with imagecodecs, and can save it with Deflate";
 
 /// How the chunks of one directory are compressed.
 pub(super) struct Coding {
@@ -41,10 +44,7 @@ pub(super) struct Coding {
 
 /// Names the compression, and a program that reads it.
 fn unknown_compression(code: u64) -> Error {
-    let (gdal, tifffile) = (
-        "`gdal_translate -co COMPRESS=DEFLATE IN OUT` gives one that is",
-        "Python's tifffile reads it with imagecodecs, and can save it with Deflate",
-    );
+    let gdal = "`gdal_translate -co COMPRESS=DEFLATE IN OUT` gives one that is";
     let (name, advice) = match code {
         2 | 32771 => ("CCITT run-length", RECOMPRESS),
         3 => ("CCITT Group 3", RECOMPRESS),
@@ -54,11 +54,11 @@ fn unknown_compression(code: u64) -> Error {
         32909 => ("PixarLog", RECOMPRESS),
         34661 => ("JBIG", RECOMPRESS),
         34676 | 34677 => ("SGI LogLuv", gdal),
-        33003..=33005 | 34712 => ("JPEG 2000", tifffile),
+        33003..=33005 | 34712 => ("JPEG 2000", WITH_TIFFFILE),
         34887 => ("LERC", gdal),
-        34933 => ("PNG", tifffile),
-        22610 | 34934 => ("JPEG XR", tifffile),
-        50002 | 52546 => ("JPEG XL", tifffile),
+        34933 => ("PNG", WITH_TIFFFILE),
+        22610 | 34934 => ("JPEG XR", WITH_TIFFFILE),
+        50002 | 52546 => ("JPEG XL", WITH_TIFFFILE),
         _ => {
             return not_supported(
                 format_args!("the compression {code}"),
@@ -98,9 +98,10 @@ impl Coding {
         };
         let Pixel { bits, element, bands } = pixel;
         if is_picture && (bits, element) != (8, Element::U8) {
+            let name = if compression == JPEG { "JPEG" } else { "WebP" };
             return Err(not_supported(
-                format_args!("{bits}-bit JPEG or WebP compression"),
-                RECOMPRESS,
+                format_args!("{bits}-bit {name} compression"),
+                WITH_TIFFFILE,
             ));
         }
         if compression == GROUP_4
@@ -213,8 +214,8 @@ fn decode(
 ) -> Result<Vec<u8>> {
     let (coding, pixel, row_bytes) = (&layout.coding, layout.pixel, layout.chunk_row_bytes());
     let length = (row_bytes * u64::from(rows)).try_into().unwrap_or(usize::MAX);
-    if coding.is_ycbcr_jpeg {
-        return read_as_rgb(layout, &data, length, limits);
+    if coding.is_ycbcr_jpeg || compression == WEBP {
+        return read_picture(layout, &data, length, limits);
     }
     if (compression, coding.predictor) == (NONE, 1) {
         if !pixel.is_packed() {
@@ -251,23 +252,39 @@ fn decode(
     Ok(stored)
 }
 
-/// Decodes a JPEG in YCbCr, which the crate would leave so, and gives the first `length` bytes.
-fn read_as_rgb(layout: &Layout, data: &[u8], length: usize, limits: &Limits) -> Result<Vec<u8>> {
+/// Decodes a chunk as an image file of its own, and gives the first `length` bytes. The `tiff` crate would leave a JPEG
+/// in YCbCr, and would refuse a WebP whose encoder has left out an opaque alpha.
+fn read_picture(layout: &Layout, data: &[u8], length: usize, limits: &Limits) -> Result<Vec<u8>> {
     // The tables are a JPEG of their own. Their end marker and the chunk's start marker go.
-    let file = match &layout.coding.jpeg_tables {
+    let file = Cursor::new(match &layout.coding.jpeg_tables {
         Some(TiffTag { values, .. }) => {
             [&values[..values.len() - 2], data.get(2..).unwrap_or_default()].concat()
         }
         None => data.to_vec(),
+    });
+    let image = match layout.coding.compression {
+        WEBP => generic::read(WebPDecoder::new(file).map_err(generic::error)?, 3, limits)?,
+        _ => generic::read(JpegDecoder::new(file).map_err(generic::error)?, 3, limits)?,
     };
-    let image =
-        generic::read(JpegDecoder::new(Cursor::new(file)).map_err(generic::error)?, 3, limits)?;
-    let is_of_chunk =
-        image.width() == layout.chunk_width && image.pixel_type() == crate::PixelType::RGB8;
+    let (width, mut bands) = (image.width(), u32::from(image.pixel_type().channels()));
     let mut samples = image.into_pixels();
-    if !is_of_chunk || samples.len() < length {
+    if (bands, layout.pixel.bands) == (3, 4) {
+        check_available(samples.len() / 3 * 4)?;
+        (samples, bands) = (
+            samples
+                .as_chunks()
+                .0
+                .iter()
+                .flat_map(|&[red, green, blue]| [red, green, blue, 255])
+                .collect(),
+            4,
+        );
+    }
+    if (width, bands) != (layout.chunk_width, layout.pixel.bands / layout.planes)
+        || samples.len() < length
+    {
         return Err(Error::corrupt(
-            "damaged TIFF: a JPEG in it has another size than its strip or tile",
+            "damaged TIFF: a picture in it has another size than its strip or tile",
         ));
     }
     samples.truncate(length);

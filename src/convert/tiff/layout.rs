@@ -85,7 +85,7 @@ pub(super) struct Layout {
     pub chunk_height: u32,
     pub chunk_depth: u32,
     pub coding: Coding,
-    /// If it is not 0, the file lists only the first slice's chunks, and the slices are this many bytes apart.
+    /// The slices lie this many bytes apart if the directory lists only the first one's chunks. Otherwise it is 0.
     slice_stride: u64,
     offsets: Vec<u64>,
     lengths: Vec<u64>,

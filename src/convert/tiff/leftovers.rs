@@ -1,7 +1,7 @@
 //! Accounts for the bytes of a TIFF that no directory points to.
 
 use super::directory::{Flavor, not_supported};
-use super::pages::Level;
+use super::pages::{LONGEST_PADDING, Level, described_planes};
 use super::parse;
 use crate::convert::input::Input;
 use crate::convert::inventory::Inventory;
@@ -35,8 +35,8 @@ pub(super) fn claim(
         }
     }
 
-    // tifffile writes the values that a stack's pages share after each directory, and has them all point to the first copy.
-    let shared = shared_values(levels, flavor);
+    // tifffile repeats the values that pages share after each directory, yet points only to the first copy.
+    let (shared, magic) = (shared_values(levels, flavor), input.exactly(0, 4)?);
     let most = shared.iter().map(|value| value.len() as u64).sum::<u64>();
     for gap in inventory.unclaimed(input.length) {
         let bytes = input.up_to(gap.start, most.min(gap.end - gap.start))?;
@@ -48,20 +48,38 @@ pub(super) fn claim(
             rest = after;
         }
         inventory.claim_at(gap.start, (bytes.len() - rest.len()) as u64);
+        if gap.end - gap.start < 3 * LONGEST_PADDING + header_bytes {
+            // Pillow pads each page, and starts each further one with a header that nothing points to.
+            let bytes = input.up_to(gap.start, gap.end - gap.start)?;
+            let rest = &bytes[bytes.iter().take_while(|&&byte| byte == 0).count()..];
+            let rest = if rest.starts_with(&magic) {
+                rest.get(header_bytes as usize..).unwrap_or(rest)
+            } else {
+                rest
+            };
+            if rest.iter().all(|&byte| byte == 0) {
+                inventory.claim_at(gap.start, bytes.len() as u64);
+            }
+        }
         // Whenever libtiff changes a tag, it writes the directory anew and leaves the old one where it was.
         inventory.claim_at(gap.start, parse::directories_within(gap, flavor, input)?);
     }
 
     // Whatever program wrote it, a stack under one directory has its other planes right after the first.
+    // So has one whose chain of directories ends before all the planes that it counts.
     let first = &levels[0].0[0];
+    let counts_more =
+        described_planes(&first.directory, &first.layout) > Some(levels[0].pages().into());
+    let smallest = if counts_more { 1 } else { SMALLEST_PLANE_BYTES };
     for gap in inventory.unclaimed(input.length) {
         if first.layout.coding.is_bare()
-            && (levels.len(), levels[0].0.len(), gap.start) == (1, 1, end)
-            && gap.end - gap.start >= first.layout.slice_bytes().max(SMALLEST_PLANE_BYTES)
+            && (counts_more || (levels.len(), levels[0].0.len()) == (1, 1))
+            && gap.start == end
+            && gap.end - gap.start >= first.layout.slice_bytes().max(smallest)
             && !input.is_zeros(gap)?
         {
             let what = "several pages, as planes that its directory does not list,";
-            return Err(not_supported(what, "`tiffcp IN OUT` keeps only the first"));
+            return Err(not_supported(what, "`tiffcp IN OUT` keeps only the listed ones"));
         }
     }
     Ok(())

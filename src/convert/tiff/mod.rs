@@ -17,5 +17,5 @@ mod tags;
 mod write;
 
 pub(super) use read::open;
-pub(super) use tags::{foreign_bands, foreign_colors};
+pub(super) use tags::{foreign_bands, foreign_colors, says_nothing};
 pub(super) use write::write;

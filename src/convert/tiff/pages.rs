@@ -9,9 +9,12 @@ use crate::error::{Error, Result};
 use crate::limits::Limits;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 /// MetaMorph gives this tag an entry for each plane of a stack.
 const METAMORPH_PLANES: u16 = 33629;
+/// Writers align what follows the samples to at most this many bytes.
+pub(super) const LONGEST_PADDING: u64 = 16;
 
 // These are the bits of `SUBFILE_TYPE`.
 pub(super) const REDUCED: u64 = 1;
@@ -47,8 +50,8 @@ impl Level {
     }
 }
 
-/// The number of planes that a file's only directory stands for. ImageJ, tifffile and MetaMorph write such stacks.
-fn stacked_planes(directory: &Directory, layout: &Layout) -> Option<u64> {
+/// Gives the number of planes that a directory says its series has. ImageJ, tifffile and MetaMorph state one.
+pub(super) fn described_planes(directory: &Directory, layout: &Layout) -> Option<u64> {
     let description = directory.text(DESCRIPTION);
     if let Some(planes) = directory.get(METAMORPH_PLANES) {
         return Some(
@@ -63,10 +66,7 @@ fn stacked_planes(directory: &Directory, layout: &Layout) -> Option<u64> {
             .parse()
             .ok();
     }
-    let shape = description
-        .strip_prefix("{\"shape\": [")
-        .filter(|_| description.contains("\"truncated\": true"))?;
-    let mut sides = shape.split_once(']')?.0.split(',');
+    let mut sides = description.strip_prefix("{\"shape\": [")?.split_once(']')?.0.split(',');
     let samples =
         sides.try_fold(1u64, |samples, side| samples.checked_mul(side.trim().parse().ok()?))?;
     Some(
@@ -75,6 +75,39 @@ fn stacked_planes(directory: &Directory, layout: &Layout) -> Option<u64> {
             / u64::from(layout.height)
             / u64::from(layout.pixel.bands),
     )
+}
+
+/// Lets a directory stand for a whole stack, if the stack's other planes follow its own without directories.
+/// `unclaimed` lists the parts of the file that hold no directory or tag.
+fn expand_stack(
+    Part { directory, layout, .. }: &mut Part,
+    is_only: bool,
+    unclaimed: &[Range<u64>],
+    inventory: &Inventory,
+) -> Result<()> {
+    let described =
+        described_planes(directory, layout).filter(|&planes| planes != u64::from(layout.slices));
+    let Some(planes @ 2..) = described else { return Ok(()) };
+    let description = directory.text(DESCRIPTION);
+    if description.contains("\"truncated\": true")
+        || (is_only && directory.get(METAMORPH_PLANES).is_some())
+    {
+        return layout.stack(planes);
+    } else if !is_only || !description.starts_with("ImageJ=") {
+        return Ok(());
+    }
+    // Programs that take one page out of ImageJ's stack copy its description. No further samples follow then.
+    let start = layout.locate(0, 0, 0, 0).map_or(0, |(offset, _)| offset);
+    let end = start.saturating_add(layout.slice_bytes()).saturating_add(LONGEST_PADDING);
+    if layout.coding.is_bare() && unclaimed.iter().any(|gap| gap.contains(&start) && gap.end > end)
+    {
+        return layout.stack(planes);
+    }
+    inventory.leave_out(format!(
+        "the other {} planes that its description counts, which the file lacks",
+        planes - 1
+    ));
+    Ok(())
 }
 
 /// Whether one size is the other scaled down, as far as whole pixels allow.
@@ -143,11 +176,11 @@ pub(super) fn sort(
         }
     }
 
-    if let [Part { directory, layout, .. }] = &mut full.0[..]
-        && let Some(planes @ 2..) = stacked_planes(directory, layout)
-        && planes != u64::from(layout.slices)
-    {
-        layout.stack(planes)?;
+    let (parts, unclaimed) = (std::mem::take(&mut full.0), inventory.unclaimed(input.length));
+    let is_only = parts.len() == 1;
+    for mut part in parts {
+        expand_stack(&mut part, is_only, &unclaimed, inventory)?;
+        full.push(part.directory, part.layout);
     }
     let mut levels = vec![full];
     for level in smaller.into_values() {

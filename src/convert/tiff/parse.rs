@@ -83,7 +83,7 @@ pub(super) fn parse(
 
 /// Counts the bytes at the start of a range that are directories of images, with their values.
 pub(super) fn directories_within(range: Range<u64>, flavor: Flavor, input: &Input) -> Result<u64> {
-    // A value that lies within its entry is spent twice.
+    // A value within its entry counts against the budget twice, so that is doubled.
     let (mut end, mut budget) = (range.start, (range.end - range.start).saturating_mul(2));
     loop {
         let at = end.next_multiple_of(2);

@@ -16,7 +16,7 @@ use crate::memory::zeroed_bytes;
 use std::collections::HashMap;
 
 /// A chunk of more bytes than this is read in pieces, if its compression allows. Rows are then read about this
-/// many bytes at a time. A decompressor for each smaller chunk could take more memory than its samples.
+/// many bytes at a time. A smaller chunk is decoded whole, because a decompressor's state could outweigh it.
 const RUN_BYTES: usize = 2 << 20;
 
 pub(in crate::convert) fn open<'a>(

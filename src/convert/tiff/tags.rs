@@ -1,9 +1,10 @@
 //! Carries a TIFF's tags in metadata, and gives them back.
 //!
-//! A tag is carried unless a writer would make it up in the same way, or it only lays out the samples, or it
+//! A tag is carried unless our writer would write the same one anyway, or it only lays out the samples, or it
 //! points to other places in the file.
 
 use super::directory::*;
+use super::layout::Layout;
 use super::pages::{Level, Part};
 use crate::convert::generic::{XMP_KEYWORD, exif_with_orientation, put_text, take_text, xmp_chunk};
 use crate::convert::inventory::Inventory;
@@ -44,7 +45,7 @@ pub(super) fn holds_offsets(tag: &TiffTag) -> bool {
 }
 
 /// Whether a tag says what most writers say of every image: that it is upright, and has no resolution.
-fn says_nothing(tag: &TiffTag) -> bool {
+pub(in crate::convert) fn says_nothing(tag: &TiffTag) -> bool {
     match tag.number {
         SUBFILE_TYPE | PAGE_NUMBER => tag.integers().next() == Some(0),
         ORIENTATION | RESOLUTION_UNIT => tag.integers().eq([1]),
@@ -97,7 +98,7 @@ pub(super) fn implied_colors(spec: &RasterSpec, bits: u32) -> Directory {
     directory
 }
 
-/// Gives the tags of a directory that another file could have too, and names the others.
+/// Gives the tags that stay true in a rewritten file, and reports the others as left out.
 fn portable_tags(
     Part { directory, layout, .. }: &Part,
     spec: &RasterSpec,
@@ -175,10 +176,26 @@ pub(super) fn carry(
 fn overview_tags(levels: &[Level], spec: &RasterSpec, inventory: &Inventory) -> Vec<TiffTag> {
     let mut shared = None;
     for part in levels[1..].iter().flat_map(|level| &level.0) {
-        let full = &levels[0].part_of(part.first_page).directory;
+        let Part { directory: full, layout: full_layout, .. } = levels[0].part_of(part.first_page);
+        // A resolution that shrinks with the image tells nothing new.
+        let is_scaled = |tag: &TiffTag, side: fn(&Layout) -> u32| {
+            let share = full
+                .get(tag.number)
+                .and_then(ratio_in)
+                .zip(ratio_in(tag))
+                .map(|(full, own)| own / full);
+            share.is_some_and(|share| {
+                (share * f64::from(side(full_layout)) - f64::from(side(&part.layout))).abs() <= 1.0
+            })
+        };
         let is_own = |tag: &TiffTag| {
             let is_shape = tag.number == DESCRIPTION && tag.values.starts_with(b"{\"shape\"");
-            let is_made_up = is_shape || says_nothing(tag) || !suits_overviews(tag);
+            let follows_from_size = match tag.number {
+                X_RESOLUTION => is_scaled(tag, |layout| layout.width),
+                Y_RESOLUTION => is_scaled(tag, |layout| layout.height),
+                _ => is_shape,
+            };
+            let is_made_up = follows_from_size || says_nothing(tag) || !suits_overviews(tag);
             !is_made_up && full.get(tag.number) != Some(tag)
         };
         let own: Vec<_> =
@@ -190,6 +207,36 @@ fn overview_tags(levels: &[Level], spec: &RasterSpec, inventory: &Inventory) -> 
         }
     }
     shared.unwrap_or_default()
+}
+
+fn ratio_in(tag: &TiffTag) -> Option<f64> {
+    let &[above, below] = tag.values.as_chunks().0 else { return None };
+    Some(f64::from(u32::from_le_bytes(above)) / f64::from(u32::from_le_bytes(below)))
+}
+
+/// Gives an overview's description, if the full size has tifffile's. tifffile needs each level to state its shape.
+pub(super) fn shape_of_overview(
+    full: &Directory,
+    spec: &RasterSpec,
+    level: u32,
+) -> Option<TiffTag> {
+    let (description, (width, height)) = (full.text(DESCRIPTION), spec.size_of(level));
+    let mut sides: Vec<_> = description
+        .strip_prefix("{\"shape\": [")?
+        .split_once(']')?
+        .0
+        .split(", ")
+        .map(String::from)
+        .collect();
+    let at = sides
+        .windows(2)
+        .rposition(|pair| pair == [spec.height, spec.width].map(|side| side.to_string()))?;
+    (sides[at], sides[at + 1]) = (height.to_string(), width.to_string());
+    Some(TiffTag::new(
+        DESCRIPTION,
+        ASCII,
+        format!("{{\"shape\": [{}]}}\0", sides.join(", ")).into(),
+    ))
 }
 
 /// Whether overviews may have a tag that the full size lacks.
@@ -293,7 +340,7 @@ pub(in crate::convert) fn foreign_colors(spec: &RasterSpec) -> Option<&'static s
     let model = carried(spec, PHOTOMETRIC).find_map(|photometric| match photometric {
         WHITE_IS_ZERO | PALETTE if spec.metadata.palette.is_some() => None,
         WHITE_IS_ZERO => Some("gray in which 0 is white"),
-        PALETTE => Some("a palette for such samples"),
+        PALETTE => Some("a palette of over 256 colours, or one for each page"),
         5 => Some("CMYK colour"),
         YCBCR => Some("YCbCr colour"),
         8..=10 => Some("Lab colour"),

@@ -226,6 +226,7 @@ impl Plan {
         let mut directory = self.common.clone();
         self.own_tags(page).for_each(|tag| directory.insert(tag.clone()));
         if level > 0 {
+            let shape = tags::shape_of_overview(&directory, &self.spec, level);
             directory.tags.retain(|&number, _| {
                 tags::shapes_samples(number) || matches!(number, 529..=532 | NO_DATA)
             });
@@ -235,7 +236,7 @@ impl Plan {
                 .tiff_overview_tags
                 .iter()
                 .filter(|tag| tags::suits_overviews(tag));
-            own.for_each(|tag| directory.insert(tag.clone()));
+            own.cloned().chain(shape).for_each(|tag| directory.insert(tag));
             directory.set(SUBFILE_TYPE, &[REDUCED]);
         }
         let (Pixel { bands, element, bits }, (width, height)) =

@@ -134,7 +134,7 @@ impl LoaderOptions {
         self
     }
 
-    /// Enlarges each sample by a random factor from `least` to `most`, before it is cropped. It needs a [`Fit`] that crops.
+    /// Rescales each sample by a random factor from `least` to `most`, before it is cropped. It needs a [`Fit`] that crops.
     #[must_use]
     pub fn scale(mut self, least: f64, most: f64) -> Self {
         self.scale = Some([least, most]);

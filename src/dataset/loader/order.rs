@@ -93,8 +93,8 @@ impl Shares {
         }
     }
 
-    /// Counts the draws in all ranks' first batches, which must not be all of their batches. Those draws are always
-    /// the first ones, so the others can be dealt out anew.
+    /// Counts the draws in every rank's first `batches` batches, if the epoch has more batches than that. Those draws
+    /// are always the epoch's first, so the others can be dealt out anew.
     pub fn draws_in(self, batches: usize, draws: usize) -> usize {
         let dealt = batches * self.batch_size * self.world_size;
         let keeps_one_back = batches > 0

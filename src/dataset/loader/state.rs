@@ -218,13 +218,16 @@ impl Settings {
         }
         for setting in &self.list {
             let saved = number(setting.name)?;
-            if saved != setting.value && !matches!(setting.name, "batch_size" | "world_size") {
+            if saved != setting.value
+                && !matches!(setting.name, "batch_size" | "world_size" | "equal_shares")
+            {
                 return Err(setting.refuse(saved));
             }
         }
         let shares = Shares {
             batch_size: count("batch_size")?,
             world_size: count("world_size")?,
+            are_equal: number("equal_shares")? != 0,
             ..self.shares
         };
         let (start, draws) = (count("start")?, count("draws")?);
@@ -241,8 +244,14 @@ impl Settings {
         }
         let sampler = number("sampler")?;
         if (sampler, draws) != (self.sampler, self.draws) {
-            return Err(Setting { name: "sampler", kind: Kind::Checksum, value: self.sampler }
-                .refuse(sampler));
+            let setting = Setting { name: "sampler", kind: Kind::Checksum, value: self.sampler };
+            let mut error = setting
+                .refuse(sampler)
+                .followed_by("; the epoch's list of samples must stay the same");
+            if shares.world_size != self.shares.world_size {
+                error = error.followed_by(", and it may depend on world_size, which has changed");
+            }
+            return Err(error);
         }
         if shares == self.shares {
             return Ok(Position { epoch, start, batch });

@@ -34,6 +34,10 @@ pub(super) fn validate(options: &LoaderOptions) -> Result<Geometry> {
 fn check_fields(options: &LoaderOptions) -> Result<Geometry> {
     let full = options.images.iter().find(|(_, field)| field.downscale == 1);
     let crop = full.filter(|_| options.fit != Fit::Largest).map(|(_, field)| field.layout.size());
+    refuse_any([(
+        crop.is_some_and(|(width, height)| width.min(height) == 0),
+        "crop needs sides of at least 1 pixel",
+    )])?;
     let mut cell = 1;
     for (name, field) in &options.images {
         let (factor, size) = (field.downscale, field.layout.size());
@@ -88,7 +92,7 @@ fn check_regions(options: &LoaderOptions, Geometry { cell, crop }: Geometry) -> 
         ),
         (scale && !is_cropped, "scale needs a crop size"),
         (
-            !is_range(area) || area[0] > 1.0,
+            !is_range(area) || area[1] > 1.0,
             "resized_crop needs as its scale two shares of the area, above 0 and up to 1, with the smaller one first",
         ),
         (!is_range(ratio), "resized_crop needs two ratios above 0, with the smaller one first"),
@@ -119,7 +123,7 @@ fn check_regions(options: &LoaderOptions, Geometry { cell, crop }: Geometry) -> 
         ),
         (
             options.rot90 && slot.is_some_and(|[width, height]| width != height),
-            "rot90 swaps width and height, so it needs a square crop",
+            "rot90 swaps width and height, so a crop or an exact resize must be square",
         ),
         (
             !options.same_size && cell == 1 && (is_cropped || placement),

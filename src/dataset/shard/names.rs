@@ -5,10 +5,10 @@ use crate::error::{Error, Result};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
 // `webdataset` passes over a member whose first folder starts and ends with two underscores. Hugging Face's `datasets`
-// passes over one whose own name starts with two. A member that is in no sample has a name of both kinds.
-pub(super) const MANIFEST: &str = "__l3__/__manifest.json";
+// passes over one that has no extension. A member that is in no sample has a name of both kinds.
+pub(super) const MANIFEST: &str = "__l3__/manifest";
 const MANIFEST_OF_VERSION_1: &str = "__l3__/manifest.json";
-pub(crate) const CLASS_NAMES: &str = "__l3__/__classes.txt";
+pub(crate) const CLASS_NAMES: &str = "__l3__/classes";
 /// The folder of the members that are in no sample.
 const OTHERS: &str = "__other__/";
 
@@ -43,7 +43,7 @@ pub(super) fn unescape(text: &str) -> Option<String> {
 }
 
 /// Names a member of a sample. Dots are escaped because `webdataset` ends a key at the first, outer
-/// slashes because `tar` needs the relative path of a file, and underscores that would hide the member.
+/// slashes because `tar` needs the relative path of a file, and underscores that would hide the member from `datasets`.
 pub(crate) fn member_name(key: &str, suffix: &str) -> String {
     let mut key = escape(key).replace('.', "%2E").replace("/__", "/%5F_");
     if key.starts_with(['_', '/']) {
@@ -67,7 +67,7 @@ pub(super) fn parse_member_name(name: &str) -> Option<SampleField> {
 /// Names a member that is in no sample.
 pub(crate) fn other_name(path: &str) -> String {
     let (folder, name) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
-    format!("{OTHERS}{}__{}", escape(folder), escape(name))
+    format!("{OTHERS}{}{}", escape(folder), escape(name).replace('.', "%2E"))
 }
 
 pub(crate) fn file_name(shard: usize, shards: usize) -> String {

@@ -54,7 +54,7 @@ impl RemoteOptions {
         self
     }
 
-    /// Sets how often a request is tried before its failure is final. The default, 8, gives up after about ten seconds.
+    /// Sets how often a request is tried before its failure is final. With the default, 8, the pauses in between add up to about ten seconds.
     #[must_use]
     pub fn attempts(mut self, attempts: u32) -> Self {
         self.attempts = attempts;

@@ -93,6 +93,7 @@ fn describe_image(path: &Path) -> Result<Description> {
     let spec = info.spec();
     let metadata = metadata_names(&info.metadata);
     let palette_entries = info.metadata.palette.as_ref().map(Vec::len);
+    let band_names = l3_codec::convert::band_names(&info.metadata);
     let json = json!({
         "kind": "image",
         "version": info.version,
@@ -102,6 +103,7 @@ fn describe_image(path: &Path) -> Result<Description> {
         "channels": info.bands,
         "depth": spec.depth,
         "bands": info.bands,
+        "band_names": band_names,
         "dtype": info.element.to_string(),
         "pages": info.pages,
         "levels": spec.levels().count(),
@@ -125,6 +127,9 @@ fn describe_image(path: &Path) -> Result<Description> {
         _ => format!("L3 image, format version {}", info.version),
     };
     let mut lines = vec![format, format!("  pixels    {}x{}, {pixels}", info.width, info.height)];
+    if let Some(names) = band_names {
+        lines.push(format!("  bands     {}", printable(&names.join(", "))));
+    }
     if info.pages > 1 {
         lines.push(format!("  pages     {}", info.pages));
     }

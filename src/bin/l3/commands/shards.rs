@@ -52,8 +52,12 @@ pub fn pack(args: &args::PackArgs, limits: Limits) -> Result<ExitCode> {
     if let Some(path) = &args.class_names {
         let text = std::fs::read_to_string(path).with_context(|| path.display().to_string())?;
         // Editors on Windows start a file with a byte order mark.
-        let names: Vec<_> =
-            text.trim_start_matches('\u{feff}').trim_end().lines().map(str::trim).collect();
+        let names: Vec<_> = text
+            .trim_start_matches('\u{feff}')
+            .lines()
+            .map(str::trim)
+            .filter(|name| !name.is_empty())
+            .collect();
         fields = fields.class_names(&names);
     }
     let options = PackOptions::default()
@@ -71,7 +75,7 @@ pub fn pack(args: &args::PackArgs, limits: Limits) -> Result<ExitCode> {
     let report =
         with_progress(|listener| dataset::pack(&args.source, &args.output, &options, listener))?;
     let Report { samples, shards, file_bytes, shard_bytes, .. } = report;
-    let saved = 100.0 * (1.0 - shard_bytes as f64 / file_bytes.max(1) as f64);
+    let saved = 100.0 * (file_bytes as f64 - shard_bytes as f64) / file_bytes.max(1) as f64;
     let mut line = format!(
         "packed {} in {}, {} to {} ({:.0}% {})",
         counted(samples, "sample"),
