@@ -1,6 +1,6 @@
-// Writes a line of numbers to a buffer, in which it may start and end at any byte. The kernel says what a `Line` is,
-// and gives the bits of its numbers with `number_at`, which may also be asked for a few beyond the line's end.
-// #use number_at, TO_BITS
+// Writes a line of numbers to a buffer, in which it may start and end at any byte. The part `kernel` says what a `Line`
+// is, and gives the bits of its numbers with `number_at`, which may also be asked for a few beyond the line's end.
+// #use kernel, TO_BITS
 
 // The words are atomic, because one at a line's end can hold bytes of another line too.
 @group(0) @binding(3) var<storage, read_write> pixels: array<atomic<u32>>;

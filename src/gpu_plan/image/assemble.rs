@@ -5,7 +5,7 @@
 use super::dispatch::{BoundOutput, GpuSlot, SlotStart};
 use super::job::{JOBS_AT, TOKEN_AT};
 use super::numbers;
-use crate::codec::wgsl::{Library, add_files, shared_struct};
+use crate::codec::wgsl::{Library, shared_struct};
 use crate::error::{Error, Result};
 use crate::gpu_plan::device::{Binding, BufferRange, DeviceLimits};
 use crate::image::{Element, PixelType};
@@ -83,9 +83,8 @@ impl AssemblyKernel {
         }
         library.structure::<AssemblyJob>();
         library.loader::<AssemblyJob>("load_job", "plan.wgsl", "plan");
-        add_files!(library, "../../shaders/", ["assemble.wgsl"]);
-        library.define("number_at", "// #use assemble.wgsl\n");
-        (library, &["assemble.wgsl"])
+        library.define("kernel", include_str!("../../shaders/assemble.wgsl"));
+        (library, &["kernel"])
     }
 }
 

@@ -9,7 +9,7 @@ use crate::layout::Conversion;
 pub(super) const BINDINGS: [Binding; 4] =
     [Binding::ReadBuffer, Binding::ReadBuffer, Binding::WrittenBuffer, Binding::WrittenBuffer];
 
-/// Gives the shared parts of such a shader. The kernel must add `JOB_WORDS` and `number_at`.
+/// Gives the shared parts of such a shader. The caller must add `JOB_WORDS` and `kernel`.
 pub(super) fn library(conversion: Conversion) -> Library {
     let Conversion { from, to, scale, normalizes } = conversion;
     let mut library = Library::default();

@@ -6,7 +6,7 @@
 use super::dispatch::BoundOutput;
 use super::job::{JOBS_AT, TOKEN_AT};
 use super::numbers;
-use crate::codec::wgsl::{Library, add_files, shared_struct};
+use crate::codec::wgsl::{Library, shared_struct};
 use crate::error::{Error, ErrorKind, Result};
 use crate::gpu_plan::device::{ALIGNMENT, Binding, BufferId, BufferRange, DeviceLimits};
 use crate::image::Element;
@@ -92,9 +92,8 @@ impl ResampleKernel {
         library.flag("HAS_TABLE", self.conversion.has_table());
         library.structure::<ResampleJob>();
         library.loader::<ResampleJob>("load_job", "plan.wgsl", "plan");
-        add_files!(library, "../../shaders/", ["resample.wgsl"]);
-        library.define("number_at", "// #use resample.wgsl\n");
-        (library, &["resample.wgsl"])
+        library.define("kernel", include_str!("../../shaders/resample.wgsl"));
+        (library, &["kernel"])
     }
 }
 
