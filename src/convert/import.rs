@@ -48,6 +48,10 @@ pub fn read(file: &[u8], limits: &Limits) -> Result<Image> {
     let opened = open_quickly(file, limits)?;
     match opened.lost_samples {
         Some(lost @ LostSamples::Cmyk) => Err(refusal(lost)),
+        // The file may have been cut short, and this call has no way to give a note.
+        _ if opened.lacks_pages => Err(Error::unsupported(
+            "the file describes several pages and holds only one; `import` reads that one",
+        )),
         _ => into_image(opened),
     }
 }

@@ -29,6 +29,8 @@ pub(super) struct Inventory {
     claimed: RefCell<Vec<Range<u64>>>,
     left_out: RefCell<Vec<String>>,
     pub lost_samples: Cell<Option<LostSamples>>,
+    /// Whether the file describes several pages, and holds only one of them.
+    pub lacks_pages: Cell<bool>,
     /// Whether the file's compression has discarded detail, as JPEG's does.
     pub is_lossy: Cell<bool>,
 }

@@ -18,6 +18,7 @@ pub struct Opened<'a> {
     left_out: Vec<String>,
     is_lossy: bool,
     pub(super) lost_samples: Option<LostSamples>,
+    pub(super) lacks_pages: bool,
 }
 
 /// Opens a raster of any sample type, bands and pages, telling its format by its content. The file is all of
@@ -82,7 +83,14 @@ impl<'a> Opened<'a> {
         })?;
         let left_out = if is_thorough { inventory.close(&input, format)? } else { Vec::new() };
         let (is_lossy, lost_samples) = (inventory.is_lossy.get(), inventory.lost_samples.get());
-        let opened = Self { rows, format, left_out, is_lossy, lost_samples };
+        let opened = Self {
+            rows,
+            format,
+            left_out,
+            is_lossy,
+            lost_samples,
+            lacks_pages: inventory.lacks_pages.get(),
+        };
         // It is counted as an L3 file holds it, so that the file opens under the same limits.
         limits.check_metadata(opened.spec().metadata.to_sections().len() as u64)?;
         Ok(opened)

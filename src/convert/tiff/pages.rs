@@ -98,11 +98,13 @@ fn expand_stack(
     }
     // Programs that take one page out of ImageJ's stack copy its description. No further samples follow then.
     let start = layout.locate(0, 0, 0, 0).map_or(0, |(offset, _)| offset);
-    let end = start.saturating_add(layout.slice_bytes()).saturating_add(LONGEST_PADDING);
+    let padding = LONGEST_PADDING.min(layout.slice_bytes().saturating_mul(planes - 1) - 1);
+    let end = start.saturating_add(layout.slice_bytes()).saturating_add(padding);
     if layout.coding.is_bare() && unclaimed.iter().any(|gap| gap.contains(&start) && gap.end > end)
     {
         return layout.stack(planes);
     }
+    inventory.lacks_pages.set(true);
     inventory.leave_out(format!(
         "the other {} planes that its description counts, which the file lacks",
         planes - 1
