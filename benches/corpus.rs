@@ -281,7 +281,9 @@ fn main() -> Result<()> {
         && wants("transfers")
     {
         for &mode in Mode::IN_CONTAINER {
-            print("photos", bench.gpu_transfers(gpu, &EncodeOptions::default().mode(mode))?);
+            let options = EncodeOptions::default().mode(mode);
+            print("photos", bench.gpu_transfers(gpu, &options)?);
+            print("photos", [bench.gpu_into_host_memory(&options)?]);
         }
         print("photos in buffers", bench.gpu_encode(gpu, false)?);
         print("photos in textures", bench.gpu_encode(gpu, true)?);

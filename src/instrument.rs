@@ -9,7 +9,7 @@ use crate::decoder::Decoder;
 use crate::error::{Error, ErrorKind, Result};
 use crate::gpu::array::{encode, read};
 use crate::gpu::decode::buffers;
-use crate::gpu::device::context::Download;
+use crate::gpu::device::submission::Download;
 use crate::gpu::device::work::Work;
 use crate::gpu::encode::paeth::{self, header_for};
 use crate::gpu::{
@@ -66,7 +66,7 @@ pub fn download(
     gpu: &GpuDecoder,
     buffer: &wgpu::Buffer,
     bytes: Range<u64>,
-) -> Result<wgpu::BufferView> {
+) -> Result<impl std::ops::Deref<Target = [u8]> + use<>> {
     let download = Download { buffer: buffer.clone(), bytes };
     Ok(gpu.context.run(|_| Ok(vec![download]))?.remove(0))
 }

@@ -18,7 +18,7 @@
 //! formats, datasets and archives; `docs/library.md` lists them.
 
 #![cfg_attr(
-    not(all(feature = "gpu", feature = "archive")),
+    not(all(feature = "wgpu-31-bare", feature = "archive")),
     allow(
         dead_code,
         unused_imports,
@@ -43,7 +43,7 @@ mod error;
 #[cfg(feature = "dataset")]
 #[doc(hidden)]
 pub mod files;
-#[cfg(any(feature = "gpu", feature = "wgpu-30"))]
+#[cfg(any(feature = "wgpu-31-bare", feature = "wgpu-30-bare"))]
 mod gpu_plan;
 mod image;
 #[cfg(feature = "image")]
@@ -66,7 +66,7 @@ pub mod tensor;
 pub mod testing;
 
 // The same source is compiled once for each version of wgpu, which it names as `super::wgpu`.
-#[cfg(feature = "gpu")]
+#[cfg(feature = "wgpu-31-bare")]
 #[path = "."]
 mod on_wgpu_31 {
     pub use ::wgpu;
@@ -75,7 +75,7 @@ mod on_wgpu_31 {
     #[path = "dataset/on_gpu.rs"]
     mod loader;
 }
-#[cfg(all(feature = "wgpu-30", not(doctest)))]
+#[cfg(all(feature = "wgpu-30-bare", not(doctest)))]
 #[path = "."]
 #[allow(clippy::duplicate_mod, dead_code, reason = "`Decoder` and the benchmark use only `gpu`")]
 mod on_wgpu_30 {
@@ -86,12 +86,12 @@ mod on_wgpu_30 {
     mod loader;
 }
 
-#[cfg(feature = "gpu")]
+#[cfg(feature = "wgpu-31-bare")]
 #[doc(no_inline)]
 pub use gpu as gpu31;
-#[cfg(all(feature = "wgpu-30", not(doctest)))]
+#[cfg(all(feature = "wgpu-30-bare", not(doctest)))]
 pub use on_wgpu_30::gpu as gpu30;
-#[cfg(feature = "gpu")]
+#[cfg(feature = "wgpu-31-bare")]
 pub use on_wgpu_31::gpu;
 
 pub use crate::image::{

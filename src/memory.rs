@@ -59,10 +59,32 @@ pub fn check_available(bytes: usize) -> Result<()> {
 /// Allocates `length` zeros.
 pub fn zeroed_bytes(length: usize) -> Result<Vec<u8>> {
     match bytemuck::try_zeroed_vec(length) {
-        Ok(bytes) if length < LARGE || has_room(length, 0) => Ok(bytes),
+        Ok(bytes) if length < LARGE => Ok(bytes),
+        Ok(mut bytes) if has_room(length, 0) => {
+            ask_for_huge_pages(&mut bytes);
+            Ok(bytes)
+        }
         _ => Err(out_of_memory(length)),
     }
 }
+
+/// The first write to each page of new memory costs a fault, which takes longer than decoding the page does. Linux can
+/// use pages of 2 MiB instead of 4 KiB, but most systems do so only on request.
+#[cfg(target_os = "linux")]
+fn ask_for_huge_pages(bytes: &mut [u8]) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let skipped = bytes.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
+    let pages = bytes[skipped..].as_chunks_mut::<HUGE_PAGE>().0;
+    // SAFETY: the range lies within `bytes`, and this advice changes neither its content nor who may access it. If the
+    // system refuses, the pages stay small.
+    #[allow(unsafe_code)]
+    unsafe {
+        libc::madvise(pages.as_mut_ptr().cast(), size_of_val(pages), libc::MADV_HUGEPAGE);
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn ask_for_huge_pages(_: &mut [u8]) {}
 
 /// Makes room for exactly `more` further bytes, unless there is room already.
 pub fn reserve(bytes: &mut Vec<u8>, more: usize) -> Result<()> {

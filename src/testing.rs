@@ -45,7 +45,7 @@ impl CpuLevel {
 }
 
 /// What [`Backend::Auto`](crate::Backend::Auto) opens where it picks this GPU.
-#[cfg(feature = "gpu")]
+#[cfg(feature = "wgpu-31-bare")]
 pub fn auto_on(gpu: crate::gpu::GpuDecoder) -> Decoder {
     Decoder::on_gpu(gpu, true)
 }

@@ -3,11 +3,11 @@
 
 use crate::bench::gpu_clock::{WARM_UP, gpu_only, new_buffer, time_decode};
 use crate::bench::images::{ImageBench, Timing};
-use crate::bench::measurement::Measurement;
+use crate::bench::measurement::{Measurement, median_seconds};
 use anyhow::{Result, ensure};
 use l3_codec::gpu::{GpuDecoder, Status, Target};
 use l3_codec::instrument::{self, PreparedDecode};
-use l3_codec::{Backend, Channels, Decoder, Element, EncodeOptions, Layout, View};
+use l3_codec::{Backend, Channels, Decoder, Element, EncodeOptions, Image, Layout, View};
 use rayon::prelude::*;
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -237,5 +237,33 @@ impl ImageBench<'_> {
         let (timing, last) = play()?;
         destination.verify(gpu, last)?;
         self.gpu_measurement("stream+decode", &files, timing)
+    }
+}
+
+impl ImageBench<'_> {
+    /// Measures one call that decodes a batch from host memory into memory that the caller keeps. Each slot has the
+    /// size of the largest image, and its padding does not count.
+    pub fn gpu_into_host_memory(&self, options: &EncodeOptions) -> Result<Measurement> {
+        let (files, order) = (self.encode_all(options)?, self.repeated(self.batch));
+        let views: Vec<_> = order.iter().map(|&index| View::new(&files[index])).collect();
+        let largest = |side: fn(&Image) -> u32| {
+            self.images.iter().map(|input| side(&input.image)).max().unwrap_or(1)
+        };
+        let layout =
+            Layout::new(largest(Image::width), largest(Image::height), Channels::Rgb, Element::U8);
+        let decode = |decoder: &Decoder, pixels: &mut [u8]| {
+            Ok(decoder
+                .decode_batch_into(&views, &layout, pixels)?
+                .into_iter()
+                .collect::<l3_codec::Result<()>>()?)
+        };
+        let [mut pixels, mut expected] =
+            [(); 2].map(|()| vec![1; layout.bytes_for(views.len()).unwrap_or(0) as usize]);
+        let gpu = Decoder::new(Backend::Gpu)?;
+        let seconds = median_seconds(|| decode(&gpu, &mut pixels))?;
+        decode(&Decoder::new(Backend::Cpu)?, &mut expected)?;
+        ensure!(pixels == expected, "the batch came out wrong");
+        let timing = Timing { batch: views.len(), bytes: self.raw_bytes(order), seconds };
+        self.gpu_measurement("into the caller's memory", &files, timing)
     }
 }

@@ -56,9 +56,9 @@ impl Decoder {
 
     fn read_arrays(&self, reads: Vec<(&CodedArray, u64, &mut [u8])>) -> Vec<Result<()>> {
         let level = match &self.engine {
-            #[cfg(feature = "gpu")]
+            #[cfg(feature = "wgpu-31-bare")]
             Engine::Gpu { gpu, fallback: None } => return gpu.read_arrays(reads),
-            #[cfg(feature = "gpu")]
+            #[cfg(feature = "wgpu-31-bare")]
             Engine::Gpu { .. } => Level::best(),
             Engine::Cpu { level, .. } => *level,
             Engine::Reference => Level::Scalar,

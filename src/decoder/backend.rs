@@ -1,17 +1,17 @@
 //! Opens a decoder, and chooses where it runs.
 
-#[cfg(feature = "gpu")]
+#[cfg(feature = "wgpu-31-bare")]
 use super::fallback::Fallback;
 use crate::codec::simd::Level;
 use crate::error::{Error, Result};
-#[cfg(feature = "gpu")]
+#[cfg(feature = "wgpu-31-bare")]
 use crate::gpu::{self, GpuDecoder};
 use crate::limits::Limits;
 use std::fmt;
 
 /// With more threads than this, the CPU decodes sooner than a GPU can fetch the coded bytes and send
 /// back the pixels.
-#[cfg(feature = "gpu")]
+#[cfg(feature = "wgpu-31-bare")]
 const THREADS_THAT_A_GPU_BEATS: usize = 4;
 
 /// Where decoding runs.
@@ -44,7 +44,7 @@ impl fmt::Display for Backend {
 /// A backend that has been opened.
 pub(super) enum Engine {
     /// Only `Backend::Auto` has a fallback.
-    #[cfg(feature = "gpu")]
+    #[cfg(feature = "wgpu-31-bare")]
     Gpu {
         gpu: Box<GpuDecoder>,
         fallback: Option<Fallback>,
@@ -71,10 +71,10 @@ impl Decoder {
         match backend {
             Backend::Cpu => Ok(Self::on_cpu(Level::best(), None)),
             Backend::Reference => Ok(Self { engine: Engine::Reference, limits: Limits::default() }),
-            #[cfg(feature = "gpu")]
+            #[cfg(feature = "wgpu-31-bare")]
             Backend::Auto | Backend::Gpu => gpu::block_on(Self::new_async(backend))
                 .unwrap_or_else(|cause| Self::without_gpu(backend, cause)),
-            #[cfg(not(feature = "gpu"))]
+            #[cfg(not(feature = "wgpu-31-bare"))]
             Backend::Auto | Backend::Gpu => {
                 let cause = "l3-codec was built without its `gpu` feature";
                 Self::without_gpu(backend, Error::new(crate::error::ErrorKind::Gpu, cause))
@@ -84,7 +84,7 @@ impl Decoder {
 
     /// [`Self::new`] for async code.
     pub async fn new_async(backend: Backend) -> Result<Self> {
-        #[cfg(feature = "gpu")]
+        #[cfg(feature = "wgpu-31-bare")]
         if let Backend::Auto | Backend::Gpu = backend {
             let (is_auto, threads) = (backend == Backend::Auto, rayon::current_num_threads());
             if is_auto && threads > THREADS_THAT_A_GPU_BEATS {
@@ -107,7 +107,7 @@ impl Decoder {
         Self { engine: Engine::Cpu { level, why }, limits: Limits::default() }
     }
 
-    #[cfg(feature = "gpu")]
+    #[cfg(feature = "wgpu-31-bare")]
     pub(crate) fn on_gpu(gpu: GpuDecoder, falls_back: bool) -> Self {
         let fallback = falls_back.then(Fallback::default);
         Self { engine: Engine::Gpu { gpu: Box::new(gpu), fallback }, limits: Limits::default() }
@@ -125,7 +125,7 @@ impl Decoder {
     #[must_use]
     pub fn with_limits(mut self, limits: Limits) -> Self {
         self.limits = limits;
-        #[cfg(feature = "gpu")]
+        #[cfg(feature = "wgpu-31-bare")]
         if let Engine::Gpu { gpu, fallback } = self.engine {
             self.engine = Engine::Gpu { gpu: Box::new(gpu.with_limits(limits)), fallback };
         }
@@ -135,7 +135,7 @@ impl Decoder {
     /// The backend in use, which is never [`Backend::Auto`].
     pub fn backend(&self) -> Backend {
         match self.engine {
-            #[cfg(feature = "gpu")]
+            #[cfg(feature = "wgpu-31-bare")]
             Engine::Gpu { .. } => Backend::Gpu,
             Engine::Cpu { .. } => Backend::Cpu,
             Engine::Reference => Backend::Reference,
@@ -146,7 +146,7 @@ impl Decoder {
 impl fmt::Display for Decoder {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.engine {
-            #[cfg(feature = "gpu")]
+            #[cfg(feature = "wgpu-31-bare")]
             Engine::Gpu { gpu, fallback } => {
                 match fallback.as_ref().and_then(Fallback::first_cause) {
                     Some(cause) => write!(formatter, "{gpu}, or else the CPU ({cause})"),

@@ -50,9 +50,9 @@ impl Decoder {
     /// [`Self::decode_raster`] takes those too.
     pub fn decode(&self, file: &[u8]) -> Result<Image> {
         match &self.engine {
-            #[cfg(feature = "gpu")]
+            #[cfg(feature = "wgpu-31-bare")]
             Engine::Gpu { gpu, fallback: None } => gpu.decode(file),
-            #[cfg(feature = "gpu")]
+            #[cfg(feature = "wgpu-31-bare")]
             Engine::Gpu { gpu, fallback: Some(fallback) } => {
                 fallback.retry(gpu.decode(file), || self.decode_on_cpu(Level::best(), file))
             }
@@ -98,7 +98,7 @@ impl Decoder {
     /// order. A bad file does not affect the others.
     pub fn decode_batch(&self, files: &[impl AsRef<[u8]> + Sync]) -> Vec<Result<Image>> {
         match &self.engine {
-            #[cfg(feature = "gpu")]
+            #[cfg(feature = "wgpu-31-bare")]
             Engine::Gpu { gpu, .. } => self.retry_images(gpu.decode_batch(files), files),
             Engine::Cpu { .. } => files.par_iter().map(|file| self.decode(file.as_ref())).collect(),
             Engine::Reference => files.iter().map(|file| self.decode(file.as_ref())).collect(),
@@ -113,7 +113,7 @@ impl Decoder {
         &self,
         files: &[impl AsRef<[u8]> + Sync],
     ) -> Vec<Result<Image>> {
-        #[cfg(feature = "gpu")]
+        #[cfg(feature = "wgpu-31-bare")]
         if let Engine::Gpu { gpu, .. } = &self.engine {
             return self.retry_images(gpu.decode_batch_async(files).await, files);
         }
@@ -121,7 +121,7 @@ impl Decoder {
     }
 
     /// Lets the fallback, if there is one, retry the images that the GPU failed on.
-    #[cfg(feature = "gpu")]
+    #[cfg(feature = "wgpu-31-bare")]
     fn retry_images(
         &self,
         images: Vec<Result<Image>>,

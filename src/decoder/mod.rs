@@ -2,7 +2,7 @@
 
 mod arrays;
 mod backend;
-#[cfg(feature = "gpu")]
+#[cfg(feature = "wgpu-31-bare")]
 mod fallback;
 mod images;
 mod rasters;

@@ -89,7 +89,7 @@ impl Decoder {
         output: &mut [u8],
     ) -> Result<Vec<Result<()>>> {
         let level = match &self.engine {
-            #[cfg(feature = "gpu")]
+            #[cfg(feature = "wgpu-31-bare")]
             Engine::Gpu { gpu, .. } => {
                 let results = gpu.decode_batch_into(views, layout, output)?;
                 return self.retry_views(results, views, layout, output);
@@ -109,7 +109,7 @@ impl Decoder {
         layout: &Layout,
         output: &mut [u8],
     ) -> Result<Vec<Result<()>>> {
-        #[cfg(feature = "gpu")]
+        #[cfg(feature = "wgpu-31-bare")]
         if let Engine::Gpu { gpu, .. } = &self.engine {
             let results = gpu.decode_batch_into_async(views, layout, output).await?;
             return self.retry_views(results, views, layout, output);
@@ -118,7 +118,7 @@ impl Decoder {
     }
 
     /// Lets the fallback, if there is one, retry the views that the GPU failed on.
-    #[cfg(feature = "gpu")]
+    #[cfg(feature = "wgpu-31-bare")]
     fn retry_views(
         &self,
         on_gpu: Vec<Result<()>>,

@@ -3,9 +3,9 @@
 use super::array::types::{ArrayRead, ResidentArray};
 use super::decode::buffers::{self, GpuImage};
 use super::decode::host;
-use super::decode::record;
 use super::decode::resident::{self, ResidentImage};
 use super::decode::target::Target;
+use super::decode::{precompile, record};
 use super::device::adapter;
 use super::device::context::DeviceContext;
 use super::device::status::Status;
@@ -17,9 +17,10 @@ use crate::gpu_plan::array::host::HostRead;
 use crate::gpu_plan::image::host::{HostSlot, PendingImage, PendingImages};
 use crate::gpu_plan::image::open::{self, OpenedView, WholeFile};
 use crate::gpu_plan::results::per_item;
-use crate::image::Image;
+use crate::image::{Image, RasterSpec};
 use crate::layout::{Layout, View};
 use crate::limits::Limits;
+use crate::mode::Mode;
 use crate::reader::{Reader, Source};
 use rayon::prelude::*;
 use std::borrow::Borrow;
@@ -31,7 +32,8 @@ use std::fmt;
 /// result for each in order. A bad file does not affect the others. The async calls work on any
 /// executor: they yield while the GPU works, and do the checksums and copies while polled.
 ///
-/// A shader is compiled the first time that a mode and pixel type meet a kind of output.
+/// A shader is compiled the first time that a mode and pixel type meet a kind of output, unless
+/// [`Self::precompile`] has done that already.
 ///
 /// It displays as its adapter's name and API.
 pub struct GpuDecoder {
@@ -85,6 +87,18 @@ impl GpuDecoder {
     /// The device's queue.
     pub fn queue(&self) -> &wgpu::Queue {
         &self.context.queue
+    }
+
+    /// Compiles the shaders that [`Self::record`] and [`Self::record_resident`] need to decode files of this kind and
+    /// mode to this target, with any crop or flip. That can take seconds, so call it on another thread ahead of time.
+    /// It submits nothing, and holds up no call that has its shaders already.
+    ///
+    /// Only the bands, the sample type and the metadata of `like` matter: make it with [`RasterSpec::new`], or take
+    /// a file's from [`Info::spec`](crate::Info::spec). It fails if such files do not suit the target.
+    pub fn precompile(&self, like: &RasterSpec, mode: Mode, target: &Target) -> Result<()> {
+        self.context.check_compute()?;
+        target.check_slots_of(&[View::new(())])?;
+        precompile::precompile(&self.context, like, mode, target)
     }
 
     /// Frees the buffers that are kept for later calls. They are as large as the largest batch needed.

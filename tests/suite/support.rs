@@ -225,26 +225,30 @@ impl Parts {
 /// The GPU buffers that the library says it makes on this thread during `work`.
 #[cfg(any(feature = "gpu", feature = "wgpu-30"))]
 pub fn allocations_in(work: impl FnOnce()) -> usize {
-    use std::cell::Cell;
-    thread_local!(static COUNT: Cell<usize> = const { Cell::new(0) });
-    struct Counter;
-    impl log::Log for Counter {
+    logged_in("allocating", work)
+}
+
+/// Counts the lines with this first word that the library logs on this thread during `work`.
+#[cfg(any(feature = "gpu", feature = "wgpu-30"))]
+pub fn logged_in(word: &str, work: impl FnOnce()) -> usize {
+    use std::cell::RefCell;
+    thread_local!(static LINES: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) });
+    struct Keeper;
+    impl log::Log for Keeper {
         fn enabled(&self, metadata: &log::Metadata) -> bool {
             metadata.target().starts_with("l3_codec")
         }
         fn log(&self, record: &log::Record) {
-            if self.enabled(record.metadata())
-                && record.args().to_string().starts_with("allocating")
-            {
-                COUNT.set(COUNT.get() + 1);
+            if self.enabled(record.metadata()) {
+                LINES.with_borrow_mut(|lines| lines.push(record.args().to_string()));
             }
         }
         fn flush(&self) {}
     }
     // It fails only if another test has set it already.
-    log::set_logger(&Counter).ok();
+    log::set_logger(&Keeper).ok();
     log::set_max_level(log::LevelFilter::Debug);
-    let before = COUNT.get();
+    LINES.take();
     work();
-    COUNT.get() - before
+    LINES.take().iter().filter(|line| line.starts_with(word)).count()
 }

@@ -1,7 +1,8 @@
 //! Arrays that come from host memory, or go to it.
 
-use super::super::device::context::{DeviceContext, Download};
+use super::super::device::context::DeviceContext;
 use super::super::device::staging::StagingBuffer;
+use super::super::device::submission::Download;
 use super::super::device::wait::check_can_block;
 use super::read::prepare_reads;
 use super::types::{ArrayRead, GpuArray, ResidentArray};

@@ -1,6 +1,7 @@
 //! Decoding through the GPU to host memory, in rounds that each fill the scratch buffer once.
 
-use super::super::device::context::{DeviceContext, Download};
+use super::super::device::context::DeviceContext;
+use super::super::device::submission::Download;
 use super::super::device::work::{Outcome, Work};
 use super::launch::WorkBuilder;
 use super::upload::stream;
@@ -11,10 +12,16 @@ use crate::gpu_plan::results::borrowed;
 
 /// Fills the slots, and gives a result for each. It blocks this thread while the GPU works.
 pub(crate) fn decode(context: &DeviceContext, mut slots: Vec<Result<HostSlot>>) -> Vec<Result<()>> {
-    for round in plan_rounds(context.limits, &mut slots) {
-        let prepared = prepare_round(context, &round, &slots);
-        let outcome = prepared.and_then(|(work, download)| work.submit(context, vec![download]));
-        receive_round(&round, outcome, &mut slots);
+    // Each round is submitted before the last one is copied out, so that the GPU and the host work at once.
+    let (rounds, mut last) = (plan_rounds(context.limits, &mut slots), None);
+    for round in rounds.iter().map(Some).chain([None]) {
+        let start = |round: &Vec<_>| {
+            prepare_round(context, round, &slots)
+                .and_then(|(work, download)| work.start(context, vec![download]))
+        };
+        if let Some((round, started)) = std::mem::replace(&mut last, round.zip(round.map(start))) {
+            receive_round(round, started.and_then(|wait| wait()), &mut slots);
+        }
     }
     slots.into_iter().map(|slot| slot.map(drop)).collect()
 }

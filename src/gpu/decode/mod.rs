@@ -3,6 +3,7 @@
 pub(crate) mod buffers;
 pub(crate) mod host;
 mod launch;
+pub(crate) mod precompile;
 pub(crate) mod record;
 #[cfg(feature = "dataset")]
 pub(crate) mod resample;

@@ -40,6 +40,10 @@ pub async fn adapters() -> Vec<wgpu::Adapter> {
 }
 
 async fn find() -> Vec<wgpu::Adapter> {
+    // wgpu panics on making an instance if it was built without any backend.
+    if wgpu::Instance::enabled_backend_features().is_empty() {
+        return Vec::new();
+    }
     let instance =
         wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env());
     instance.enumerate_adapters(wgpu::Backends::all()).await

@@ -2,20 +2,18 @@
 
 use super::super::wgpu::{self, BufferUsages as Usage};
 use super::buffers::create_buffer;
-use super::errors::{catch_errors, device_lost, scoped};
+use super::errors::{catch_errors, scoped};
 use super::passes::BoundKernel;
 use super::pipelines::{CompiledKernel, PipelineCache};
-use super::staging::{Direction, StagingBuffer, StagingRing};
-use super::wait::{check_can_block, poll};
+use super::staging::{Direction, Downloaded, StagingBuffer, StagingRing};
+use super::submission::{Download, Submission};
+use super::wait::check_can_block;
 use crate::error::Result;
 use crate::gpu_plan::device::DeviceLimits;
 use crate::gpu_plan::kernel::Kernel;
 use crate::gpu_plan::results::gpu_error;
-use futures::channel::oneshot;
 use std::fmt;
-use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
 
 /// No binding has more bytes than this, so that offsets within one fit in 32 bits.
 const LARGEST_BINDING: u64 = 1 << 30;
@@ -26,12 +24,6 @@ const LARGEST_BINDING: u64 = 1 << 30;
 const DISCRETE_PASS_BYTES: u64 = 1 << 30;
 /// Any other GPU may be a thousand times slower than an H100, and then takes 125 ms for this many bytes.
 const INTEGRATED_PASS_BYTES: u64 = 32 << 20;
-
-/// Bytes to bring back to the host. Both ends are multiples of 4.
-pub(crate) struct Download {
-    pub buffer: wgpu::Buffer,
-    pub bytes: Range<u64>,
-}
 
 /// A device and its queue, with all that is kept from call to call. It displays as its adapter's name and API.
 pub(crate) struct DeviceContext {
@@ -44,15 +36,11 @@ pub(crate) struct DeviceContext {
     pub plans: StagingRing,
     /// This ring carries status words back.
     pub statuses: StagingRing,
+    /// This ring carries pixels and other results back. Making such a buffer takes far longer than filling it.
+    pub(super) downloads: StagingRing,
     has_compute: bool,
     pipelines: PipelineCache,
     scratch: Mutex<Vec<wgpu::Buffer>>,
-}
-
-/// Commands that have been submitted, and the buffers that will be mapped when the GPU has run them.
-struct Submission {
-    wait: wgpu::PollType,
-    downloads: Vec<(wgpu::Buffer, oneshot::Receiver<Result<(), wgpu::BufferAsyncError>>)>,
 }
 
 impl DeviceContext {
@@ -77,6 +65,7 @@ impl DeviceContext {
             ),
             plans: ring("l3 plan", Direction::Upload),
             statuses: ring("l3 status", Direction::Download),
+            downloads: ring("l3 download", Direction::CopiedDownload),
             has_compute: limits.grid_side > 0
                 && limits.storage_buffers > 0
                 && binding_bytes > 0
@@ -101,7 +90,7 @@ impl DeviceContext {
 
     /// Frees the staging and scratch buffers that are not in use.
     pub fn release_memory(&self) {
-        for ring in [&self.coded, &self.plans, &self.statuses] {
+        for ring in [&self.coded, &self.plans, &self.statuses, &self.downloads] {
             ring.clear();
         }
         self.scratch.lock().unwrap_or_else(PoisonError::into_inner).clear();
@@ -167,72 +156,30 @@ impl DeviceContext {
         Ok(BoundKernel { steps, bind_group })
     }
 
-    /// Submits what `record` encodes, and blocks this thread until the GPU has done it. Gives a host view of
+    /// Submits what `record` encodes, and blocks this thread until the GPU has done it. Gives the bytes of
     /// each download that `record` returns.
     pub fn run(
         &self,
         record: impl FnOnce(&mut wgpu::CommandEncoder) -> Result<Vec<Download>>,
-    ) -> Result<Vec<wgpu::BufferView>> {
+    ) -> Result<Vec<Downloaded>> {
         check_can_block()?;
-        let Submission { wait, downloads } = self.catch_errors(|| self.submit(record))??;
-        poll(&self.device, wait)?;
-        let mut views = Vec::new();
-        for (buffer, mut mapped) in downloads {
-            loop {
-                match mapped.try_recv().map_err(device_lost)? {
-                    Some(result) => break result.map_err(device_lost)?,
-                    // Another thread's poll has taken the callback, and is about to run it.
-                    None => std::thread::sleep(Duration::from_micros(20)),
-                }
-            }
-            views.push(buffer.get_mapped_range(..).map_err(device_lost)?);
-        }
-        Ok(views)
+        self.submit(record)?.wait()
     }
 
     /// Does what [`Self::run`] does, but yields while the GPU works.
     pub async fn run_async(
         &self,
         record: impl FnOnce(&mut wgpu::CommandEncoder) -> Result<Vec<Download>>,
-    ) -> Result<Vec<wgpu::BufferView>> {
-        let submission = self.catch_errors_async(|| self.submit(record)).await??;
-        // A browser polls the device by itself.
-        #[cfg(not(target_family = "wasm"))]
-        {
-            let device = self.device.clone();
-            blocking::unblock(move || poll(&device, submission.wait)).await?;
-        }
-        let mut views = Vec::new();
-        for (buffer, mapped) in submission.downloads {
-            mapped.await.map_err(device_lost)?.map_err(device_lost)?;
-            views.push(buffer.get_mapped_range(..).map_err(device_lost)?);
-        }
-        Ok(views)
+    ) -> Result<Vec<Downloaded>> {
+        self.catch_errors_async(|| Submission::of(self, record)).await??.wait_async().await
     }
 
-    fn submit(
+    /// Submits what `record` encodes, and the downloads that it returns.
+    pub fn submit(
         &self,
         record: impl FnOnce(&mut wgpu::CommandEncoder) -> Result<Vec<Download>>,
     ) -> Result<Submission> {
-        let mut encoder = self.device.create_command_encoder(&Default::default());
-        let mut downloads = Vec::new();
-        for Download { buffer, bytes } in record(&mut encoder)? {
-            let size = bytes.end - bytes.start;
-            let copy = self.buffer("l3 download", size, Usage::MAP_READ | Usage::COPY_DST);
-            encoder.copy_buffer_to_buffer(&buffer, bytes.start, &copy, 0, size);
-            let (sender, mapped) = oneshot::channel();
-            encoder.map_buffer_on_submit(&copy, wgpu::MapMode::Read, .., |result| {
-                // Nobody listens if the caller's future was dropped.
-                sender.send(result).ok();
-            });
-            downloads.push((copy, mapped));
-        }
-        #[allow(
-            clippy::useless_conversion,
-            reason = "wgpu 30 gives an index, and wgpu 31 an `Option`"
-        )]
-        let submission_index = self.queue.submit([encoder.finish()]).into();
-        Ok(Submission { wait: wgpu::PollType::Wait { submission_index, timeout: None }, downloads })
+        self.catch_errors(|| Submission::of(self, record))?
     }
 }
 

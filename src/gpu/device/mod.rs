@@ -8,5 +8,6 @@ pub(crate) mod passes;
 pub(crate) mod pipelines;
 pub(crate) mod staging;
 pub(crate) mod status;
+pub(crate) mod submission;
 pub(crate) mod wait;
 pub(crate) mod work;

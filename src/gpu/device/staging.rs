@@ -5,7 +5,7 @@ use super::buffers::create_buffer;
 use super::errors::{catch_errors, device_lost};
 use crate::bytes::word_at;
 use crate::error::Result;
-use std::ops::Range;
+use std::ops::{Deref, Range};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 /// Sizes are multiples of this many bytes, so that a buffer can be bound as an array of vectors.
@@ -72,6 +72,40 @@ impl StagingBuffer {
     }
 }
 
+/// Bytes that have come from the GPU. Dropping them returns their buffer to its ring.
+pub(crate) struct Downloaded {
+    device: wgpu::Device,
+    /// This is `None` only during `drop`.
+    mapped: Option<(wgpu::BufferView, StagingBuffer)>,
+}
+
+impl Downloaded {
+    /// Takes a buffer that is mapped for reading.
+    pub(super) fn of(device: &wgpu::Device, buffer: StagingBuffer) -> Result<Self> {
+        let view = buffer.host.get_mapped_range(..buffer.bytes).map_err(device_lost)?;
+        Ok(Self { device: device.clone(), mapped: Some((view, buffer)) })
+    }
+}
+
+impl Deref for Downloaded {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        self.mapped.as_ref().map_or(&[], |(view, _)| view)
+    }
+}
+
+impl Drop for Downloaded {
+    fn drop(&mut self) {
+        let Some((view, buffer)) = self.mapped.take() else { return };
+        drop(view);
+        // If the device is lost, the next call reports that.
+        if catch_errors(&self.device, || buffer.host.unmap()).is_ok() {
+            buffer.free();
+        }
+    }
+}
+
 /// Which way a ring's bytes go.
 #[derive(Clone, Copy)]
 pub(super) enum Direction {
@@ -81,6 +115,8 @@ pub(super) enum Direction {
     DirectUpload,
     /// They come from the GPU. Free buffers are kept unmapped.
     Download,
+    /// They come from the GPU as for `Download`, but from another's buffer, so there is none for shaders.
+    CopiedDownload,
 }
 
 /// A pool of staging buffers. It grows to as many as are ever in flight at once, and never waits for one.
@@ -124,6 +160,10 @@ impl StagingRing {
             Direction::Upload => (create(upload, true), create(storage, false)),
             Direction::DirectUpload => {
                 let buffer = create(upload | Usage::STORAGE, true);
+                (buffer.clone(), buffer)
+            }
+            Direction::CopiedDownload => {
+                let buffer = create(Usage::MAP_READ | Usage::COPY_DST, false);
                 (buffer.clone(), buffer)
             }
             Direction::Download => {

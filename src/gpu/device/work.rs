@@ -1,17 +1,19 @@
 //! A batch of images or arrays to decode, with all its buffers, that is ready to be recorded.
 
 use super::super::wgpu;
-use super::context::{DeviceContext, Download};
+use super::context::DeviceContext;
 use super::passes::Passes;
-use super::staging::StagingBuffer;
+use super::staging::{Downloaded, StagingBuffer};
 use super::status::Status;
+use super::submission::Download;
+use super::wait::check_can_block;
 use crate::error::Result;
 use crate::gpu_plan::results::{BatchResults, STATUS_BYTES};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
-/// A result for each image or array of a batch that has run, and a host view of each download.
-pub(crate) type Outcome = (Vec<Result<()>>, Vec<wgpu::BufferView>);
+/// A result for each image or array of a batch that has run, and the bytes of each download.
+pub(crate) type Outcome = (Vec<Result<()>>, Vec<Downloaded>);
 
 /// Its commands come in three parts, so that a benchmark can time the kernels alone: [`Self::begin`],
 /// [`Self::run`] and [`Self::finish`]. [`Self::record`] records all three.
@@ -102,12 +104,25 @@ impl Work {
 
     /// Submits the work and the downloads, and blocks this thread until they are done.
     pub fn submit(self, context: &DeviceContext, downloads: Vec<Download>) -> Result<Outcome> {
+        self.start(context, downloads)?()
+    }
+
+    /// Submits the work and the downloads, and gives a function that blocks until they are done.
+    pub fn start(
+        self,
+        context: &DeviceContext,
+        downloads: Vec<Download>,
+    ) -> Result<impl FnOnce() -> Result<Outcome> + use<>> {
+        check_can_block()?;
         let mut status = None;
-        let views = context.run(|encoder| {
+        let submission = context.submit(|encoder| {
             status = Some(self.record(encoder));
             Ok(downloads)
         })?;
-        Ok((status.expect("it was recorded").wait_within(Duration::MAX), views))
+        Ok(move || {
+            let downloaded = submission.wait()?;
+            Ok((status.expect("it was recorded").wait_within(Duration::MAX), downloaded))
+        })
     }
 
     /// Does what [`Self::submit`] does, but yields while the GPU works.

@@ -1,8 +1,9 @@
 //! Encodes `paeth` on the GPU, one band of whole rows of patches at a time.
 
 use super::super::device::buffers::bind_range;
-use super::super::device::context::{DeviceContext, Download};
+use super::super::device::context::DeviceContext;
 use super::super::device::passes::Passes;
+use super::super::device::submission::Download;
 use super::super::wgpu::{self, BufferUsages as Usage};
 use super::frame::{Frame, FrameSource};
 use crate::container::{FileWriter, Header};

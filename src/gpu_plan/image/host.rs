@@ -14,7 +14,7 @@ use crate::reader::Reader;
 use rayon::prelude::*;
 
 /// One task of a threaded copy moves at least this many bytes.
-const COPY_TASK_BYTES: usize = 1 << 20;
+const COPY_TASK_BYTES: usize = 256 << 10;
 
 /// A view, and its slot in host memory.
 pub(crate) struct HostSlot<'a> {

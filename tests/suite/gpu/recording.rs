@@ -191,6 +191,52 @@ fn threads_stream_through_one_decoder() {
 }
 
 #[test]
+fn after_precompiling_no_view_waits_for_a_compiler() {
+    let mut random = Rng::with_seed(400);
+    for (mode, width) in [(Mode::Dense, 64), (Mode::Paeth, 37)] {
+        let Some(gpu) = decoder_with(wgpu::Limits::default()) else { return };
+        let layout = Layout::new(width, 20, Channels::Rgb, Element::U8);
+        let target = Target::buffer(&marked_buffer(&gpu, 2 * 64 * 20 * 3), 0, &layout).unwrap();
+        let like = l3_codec::RasterSpec::new(1, 1, 3, Element::U8);
+        assert!(logged_in("compiling", || gpu.precompile(&like, mode, &target).unwrap()) > 0);
+        let image = random_image(&mut random, 128, 50, PixelType::RGB8);
+        let file = l3_codec::encode(&image, &EncodeOptions::default().mode(mode)).unwrap();
+        for round in 0..40 {
+            let step = [1, 16][round % 2];
+            let views = [(); 2].map(|()| {
+                let (x, shown) =
+                    (step * random.i32(-2..8), width.min(step as u32 * random.u32(1..9)));
+                View::new(&file).crop(x, random.i32(-3..9), shown, 20).flip(random.bool())
+            });
+            let decode = || {
+                assert_eq!(
+                    run(&gpu, |encoder| gpu.record(encoder, &views, &target)),
+                    [Ok(()), Ok(())]
+                )
+            };
+            assert_eq!(logged_in("compiling", decode), 0, "{views:?}");
+        }
+        let floats = l3_codec::RasterSpec::new(1, 1, 3, Element::F32);
+        assert_eq!(
+            gpu.precompile(&floats, mode, &target).unwrap_err().kind(),
+            ErrorKind::InvalidArgument
+        );
+    }
+}
+
+#[test]
+fn decoding_to_the_host_again_makes_no_buffers() {
+    let Some(gpu) = decoder_with(tiny_limits()) else { return };
+    let image = random_image(&mut Rng::with_seed(401), 300, 200, PixelType::RGB8);
+    let files = vec![l3_codec::encode(&image, &Default::default()).unwrap(); 3];
+    let decode = || {
+        assert!(gpu.decode_batch(&files).into_iter().all(|decoded| decoded.as_ref() == Ok(&image)))
+    };
+    // How many rounds are in flight varies a little, so the rings take a few calls to reach their size.
+    assert!(allocations_in(decode) > 0 && (0..10).any(|_| allocations_in(decode) == 0));
+}
+
+#[test]
 fn a_steady_stream_makes_no_buffers() {
     let Some(gpu) = decoder_with(wgpu::Limits::default()) else { return };
     let (spec, cases) = frames(20);
