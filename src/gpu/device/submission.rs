@@ -72,7 +72,7 @@ impl Submission {
         let Self { device, wait, downloads } = self;
         // A browser polls the device by itself.
         #[cfg(target_family = "wasm")]
-        drop(wait);
+        let _ = wait;
         #[cfg(not(target_family = "wasm"))]
         {
             let device = device.clone();
