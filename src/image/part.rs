@@ -2,7 +2,7 @@
 
 use super::metadata::Metadata;
 use super::spec::RasterSpec;
-use super::tags::{DOUBLE, ExrAttribute, RATIONAL, TiffTag};
+use super::tags::{DOUBLE, ExrAttribute, RATIONAL, TiffTag, split_shape};
 use std::collections::BTreeSet;
 
 /// A rectangle of one level of a raster, in that level's pixels.
@@ -115,11 +115,7 @@ impl Metadata {
 
 /// Whether a tag is tifffile's description, with nothing in it but the array's shape.
 fn is_only_shape(tag: &TiffTag) -> bool {
-    let text = tag.text();
-    tag.number == 270
-        && text
-            .strip_prefix("{\"shape\": [")
-            .is_some_and(|rest| rest.split_once(']').is_some_and(|(_, rest)| rest == "}"))
+    tag.number == 270 && split_shape(&tag.text()).is_some_and(|(_, rest)| rest == "}")
 }
 
 fn doubles(tag: &TiffTag) -> Option<Vec<f64>> {

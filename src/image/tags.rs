@@ -13,6 +13,11 @@ pub(crate) const DIRECTORY: u16 = 13;
 pub(crate) const LONG8: u16 = 16;
 pub(crate) const DIRECTORY8: u16 = 18;
 
+/// Splits a description that tifffile wrote into the array's sides, which have commas between them, and the rest.
+pub(crate) fn split_shape(description: &str) -> Option<(&str, &str)> {
+    description.strip_prefix("{\"shape\": [")?.split_once(']')
+}
+
 /// A tag of a TIFF, with its values as the file has them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]

@@ -65,8 +65,8 @@ pub(super) fn claim(
         inventory.claim_at(gap.start, parse::directories_within(gap, flavor, input)?);
     }
 
-    // Whatever program wrote it, a stack under one directory has its other planes right after the first.
-    // So has one whose chain of directories ends before all the planes that it counts.
+    // Planes without a directory lie right after the last listed one. That holds for a stack under one directory,
+    // whatever program wrote it, and for a stack whose chain of directories ends early.
     let first = &levels[0].0[0];
     let counts_more =
         described_planes(&first.directory, &first.layout) > Some(levels[0].pages().into());

@@ -6,6 +6,7 @@ use super::parse::Found;
 use crate::convert::input::Input;
 use crate::convert::inventory::Inventory;
 use crate::error::{Error, Result};
+use crate::image::tags::split_shape;
 use crate::limits::Limits;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -66,7 +67,7 @@ pub(super) fn described_planes(directory: &Directory, layout: &Layout) -> Option
             .parse()
             .ok();
     }
-    let mut sides = description.strip_prefix("{\"shape\": [")?.split_once(']')?.0.split(',');
+    let mut sides = split_shape(&description)?.0.split(',');
     let samples =
         sides.try_fold(1u64, |samples, side| samples.checked_mul(side.trim().parse().ok()?))?;
     Some(

@@ -8,7 +8,7 @@ use super::layout::Layout;
 use super::pages::{Level, Part};
 use crate::convert::generic::{XMP_KEYWORD, exif_with_orientation, put_text, take_text, xmp_chunk};
 use crate::convert::inventory::Inventory;
-use crate::image::tags::{ASCII, BYTE, DIRECTORY, DIRECTORY8, RATIONAL, UNDEFINED};
+use crate::image::tags::{ASCII, BYTE, DIRECTORY, DIRECTORY8, RATIONAL, UNDEFINED, split_shape};
 use crate::image::{Metadata, RasterSpec, TiffTag};
 
 // Two tags travel as PNG's `tEXt` chunks, which start with these keywords.
@@ -221,13 +221,7 @@ pub(super) fn shape_of_overview(
     level: u32,
 ) -> Option<TiffTag> {
     let (description, (width, height)) = (full.text(DESCRIPTION), spec.size_of(level));
-    let mut sides: Vec<_> = description
-        .strip_prefix("{\"shape\": [")?
-        .split_once(']')?
-        .0
-        .split(", ")
-        .map(String::from)
-        .collect();
+    let mut sides: Vec<_> = split_shape(&description)?.0.split(", ").map(String::from).collect();
     let at = sides
         .windows(2)
         .rposition(|pair| pair == [spec.height, spec.width].map(|side| side.to_string()))?;

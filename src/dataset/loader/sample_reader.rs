@@ -17,10 +17,11 @@ use crate::{convert, files};
 use std::io;
 use std::sync::Arc;
 
-/// A file is read whole, even for a crop, if it has fewer bytes than this. The sizes are for a local file, for a
-/// remote one, and for a remote one that can be cached. Finding a crop's patches takes several reads in a row, and a
-/// cache holds only whole files.
-const SMALLEST_RANGED: [u64; 3] = [128 << 10, 8 << 20, 64 << 20];
+// A file with fewer bytes than these is read whole, even for a crop. Finding a crop's patches takes several reads in a
+// row, which cost more over a network, and a cache holds only whole files.
+const SMALLEST_RANGED_LOCAL: u64 = 128 << 10;
+const SMALLEST_RANGED_REMOTE: u64 = 8 << 20;
+const SMALLEST_RANGED_CACHED: u64 = 64 << 20;
 /// Reading this many unwanted bytes of a local file takes about as long as another call does.
 const LARGEST_LOCAL_GAP: u64 = 16 << 10;
 
@@ -128,12 +129,12 @@ impl<'a> SampleReader<'a> {
     }
 
     fn is_large(&self, field: usize) -> bool {
-        let kind = self
-            .collection
-            .remote
-            .as_ref()
-            .map_or(0, |remote| 1 + usize::from(remote.cache.is_some()));
-        self.collection.file_bytes(self.sample, field) >= SMALLEST_RANGED[kind]
+        let smallest = match &self.collection.remote {
+            None => SMALLEST_RANGED_LOCAL,
+            Some(remote) if remote.cache.is_none() => SMALLEST_RANGED_REMOTE,
+            Some(_) => SMALLEST_RANGED_CACHED,
+        };
+        self.collection.file_bytes(self.sample, field) >= smallest
     }
 
     fn remote_file(&self, field: usize) -> Option<RemoteFile<'a>> {
@@ -202,7 +203,7 @@ impl<'a> SampleReader<'a> {
                 *bytes = file;
                 return Ok(());
             }
-            // The file failed its checksum. Reading it as a local one is read tells damage from a replaced shard.
+            // The file failed its checksum. Checking the shard's manifest below tells damage from a replaced shard.
             checksum = Checksum::OfEveryFile;
         }
         let span = index.span(sample, field);

@@ -50,10 +50,13 @@ impl PackPlan {
         shards
     }
 
-    /// Gives the numbers of the files in this part's shards.
-    pub fn own_files(&self) -> impl Iterator<Item = usize> {
+    /// Gives the numbers of the files in this part's shards, in ascending order.
+    pub fn own_files(&self) -> Vec<usize> {
         let shards = self.shards().into_iter().enumerate();
-        shards.filter(|(shard, _)| self.options.owns(*shard)).flat_map(|(_, numbers)| numbers)
+        shards
+            .filter(|(shard, _)| self.options.owns(*shard))
+            .flat_map(|(_, numbers)| numbers)
+            .collect()
     }
 
     /// Gives the class number that is stored after this file, which only a sample's last file has.

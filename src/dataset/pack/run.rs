@@ -59,8 +59,8 @@ pub fn pack(
     let left_out =
         if options.only_samples { catalog.files.drain(catalog.paired()..).count() } else { 0 };
     let plan = PackPlan { source: source.into(), catalog, options: options.clone() };
-    let catalog = &plan.catalog;
-    let file_bytes = plan.own_files().map(|number| catalog.files[number].bytes).sum();
+    let (catalog, own_files) = (&plan.catalog, plan.own_files());
+    let file_bytes = own_files.iter().map(|&number| catalog.files[number].bytes).sum();
     let mut progress = Progress::new(&mut listener, file_bytes);
     // Of several parts, only one reports what concerns the whole dataset.
     if options.owns(0) {
@@ -73,8 +73,8 @@ pub fn pack(
         progress.report.left_out = left_out;
     }
     progress.report.samples =
-        plan.own_files().filter(|&number| number < catalog.paired()).count() / catalog.fields.len();
-    progress.report.files = plan.own_files().count();
+        own_files.partition_point(|&number| number < catalog.paired()) / catalog.fields.len();
+    progress.report.files = own_files.len();
 
     let staging = StagingFolder::open(output, options.part)?;
     let packed = staging.pack(plan, &mut progress);

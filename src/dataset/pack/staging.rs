@@ -47,8 +47,8 @@ pub fn reindex(folder: impl AsRef<Path>) -> Result<()> {
         .map_err(io_error_at(path.display()))
 }
 
-/// A folder within the output, which one `pack` at a time may use. Each part has its own. It holds the shard that is being written,
-/// and the finished shards that wait to replace an earlier set.
+/// A folder within the output, which one `pack` or part at a time may use. It holds the shard that is being
+/// written, and the finished shards that wait to replace an earlier set.
 pub(super) struct StagingFolder<'a> {
     output: &'a Path,
     folder: PathBuf,

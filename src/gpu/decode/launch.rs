@@ -102,61 +102,58 @@ impl<'a> WorkBuilder<'a> {
         for Round { stages, texture, resamples, copies } in rounds {
             for Stage { decodes, assemblies, .. } in &stages {
                 for dispatch in &decodes.dispatches {
-                    for job in &dispatch.jobs {
-                        work.batch.workgroups[job.status_at as usize] += job.workgroups();
-                    }
-                    let (kernel, plan) =
-                        (Kernel::DecodeImage(dispatch.kernel), dispatch.words(token));
-                    let (output, workgroups, bytes) =
-                        (&dispatch.output, dispatch.workgroups, dispatch.bytes);
-                    self.launch(
-                        &mut work,
-                        texture,
-                        Dispatch { kernel, plan, input: dispatch.coded, output, workgroups, bytes },
-                    )?;
+                    let jobs = dispatch.jobs.iter().map(|job| (job.status_at, job.workgroups()));
+                    let dispatch = Dispatch {
+                        kernel: Kernel::DecodeImage(dispatch.kernel),
+                        plan: dispatch.words(token),
+                        input: dispatch.coded,
+                        output: &dispatch.output,
+                        workgroups: dispatch.workgroups,
+                        bytes: dispatch.bytes,
+                    };
+                    self.launch(&mut work, texture, dispatch, jobs)?;
                 }
                 for dispatch in &assemblies.dispatches {
-                    for job in &dispatch.jobs {
-                        work.batch.workgroups[job.status_at as usize] += job.workgroups();
-                    }
-                    let (kernel, plan) = (Kernel::Assemble(dispatch.kernel), dispatch.words(token));
-                    let (output, workgroups, bytes) =
-                        (&dispatch.output, dispatch.workgroups, dispatch.bytes);
-                    self.launch(
-                        &mut work,
-                        texture,
-                        Dispatch {
-                            kernel,
-                            plan,
-                            input: Some(DIGIT_BUFFER),
-                            output,
-                            workgroups,
-                            bytes,
-                        },
-                    )?;
+                    let jobs = dispatch.jobs.iter().map(|job| (job.status_at, job.workgroups()));
+                    let dispatch = Dispatch {
+                        kernel: Kernel::Assemble(dispatch.kernel),
+                        plan: dispatch.words(token),
+                        input: Some(DIGIT_BUFFER),
+                        output: &dispatch.output,
+                        workgroups: dispatch.workgroups,
+                        bytes: dispatch.bytes,
+                    };
+                    self.launch(&mut work, texture, dispatch, jobs)?;
                 }
             }
             for dispatch in &resamples {
-                for job in &dispatch.jobs {
-                    work.batch.workgroups[job.status_at as usize] += job.workgroups();
-                }
-                let (kernel, plan) = (Kernel::Resample(dispatch.kernel), dispatch.words(token));
-                let ResampleDispatch { input, ref output, workgroups, bytes, .. } = *dispatch;
-                let dispatch =
-                    Dispatch { kernel, plan, input: Some(input), output, workgroups, bytes };
-                self.launch(&mut work, None, dispatch)?;
+                let jobs = dispatch.jobs.iter().map(|job| (job.status_at, job.workgroups()));
+                let dispatch = Dispatch {
+                    kernel: Kernel::Resample(dispatch.kernel),
+                    plan: dispatch.words(token),
+                    input: Some(dispatch.input),
+                    output: &dispatch.output,
+                    workgroups: dispatch.workgroups,
+                    bytes: dispatch.bytes,
+                };
+                self.launch(&mut work, None, dispatch, jobs)?;
             }
             work.passes.copy(copies);
         }
         Ok(work)
     }
 
+    /// Each of the `jobs` is the number of a result, and how many workgroups must report to it that they finished.
     fn launch(
         &self,
         work: &mut Work,
         texture: Option<&wgpu::TextureView>,
         dispatch: Dispatch,
+        jobs: impl Iterator<Item = (u32, u32)>,
     ) -> Result<()> {
+        for (result, workgroups) in jobs {
+            work.batch.workgroups[result as usize] += workgroups;
+        }
         let context = self.context;
         let plan = &work.uploads.push_mut(context.plans.take_with(&dispatch.plan)?).device;
         // The padding kernel reads no coded bytes, but something must be bound in their place.
