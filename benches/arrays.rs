@@ -13,11 +13,12 @@ mod bench {
 use anyhow::{Result, ensure};
 use bench::arrays::{ArrayBench, blank, filled, holds};
 use bench::gpu_clock::{WARM_UP, gpu_only, time_decode};
-use bench::measurement::Measurement;
+use bench::measurement::{Measurement, median_seconds};
 use l3_codec::Backend;
 use l3_codec::gpu::{ArrayRead, GpuArray, GpuDecoder};
 use l3_codec::instrument::PreparedDecode;
 use l3_codec::tensor::DType;
+use l3_codec::testing::CpuLevel;
 use rayon::prelude::*;
 
 const BYTES: usize = 256 << 20;
@@ -130,6 +131,15 @@ fn on_gpu(gpu: &GpuDecoder) -> Result<()> {
     Ok(())
 }
 
+fn encode_on(level: CpuLevel, bench: &ArrayBench) -> Result<Measurement> {
+    let encoded = || -> l3_codec::Result<Vec<_>> {
+        bench.arrays.iter().map(|(raw, dtype)| level.encode_array(raw, *dtype)).collect()
+    };
+    let coded = bench.encoded()?;
+    ensure!(encoded()? == coded, "the levels encoded different bytes");
+    Ok(bench.measurement("encode", &coded, median_seconds(|| Ok(encoded().map(drop)?))?))
+}
+
 /// Measures 64 MiB, split into arrays of 4 MiB as an archive stores them.
 fn on_cpu() -> Result<()> {
     let one_core = rayon::ThreadPoolBuilder::new().num_threads(1).build()?;
@@ -140,6 +150,9 @@ fn on_cpu() -> Result<()> {
         print(name, one_core.install(|| bench.cpu(Backend::Cpu))?);
         print(name, one_core.install(|| bench.zstd(1))?);
         if name == "bf16" {
+            if let Some(level) = l3_codec::testing::cpu_level("Avx2") {
+                print("bf16 with AVX2", [one_core.install(|| encode_on(level, &bench))?]);
+            }
             print(name, bench.cpu(Backend::Cpu)?.into_iter().chain(bench.zstd(1)?));
         }
     }

@@ -1,12 +1,14 @@
 //! Makes the tables and the chart in docs/benchmarks.md: `L3_CORPUS=folder cargo bench [-- SECTION...]`.
 //!
-//! The sections are `kernels`, `patches`, `outputs`, `stream`, `crops`, `transfers`, `cpu`, `sizes`, `rasters`,
-//! `tiles`, `paper`, `stages` and `chart`; all run by default. `chart` writes `chart.svg` to the current folder.
-//! GPU figures need a hardware adapter, or `L3_REQUIRE_GPU=1` to take a software one.
+//! The sections are `kernels`, `patches`, `outputs`, `stream`, `crops`, `transfers`, `encoding`, `cpu`, `avx2`,
+//! `sizes`, `rasters`, `tiles`, `paper`, `stages` and `chart`; all run by default. `chart` writes `chart.svg` to the
+//! current folder. GPU figures need a hardware adapter, or `L3_REQUIRE_GPU=1` to take a software one.
 
 #[path = "../src/bin/l3/bench/mod.rs"]
 #[allow(dead_code, reason = "some of it serves only the `l3` program")]
 mod bench;
+#[path = "support/capture.rs"]
+mod capture;
 #[path = "support/common.rs"]
 mod common;
 #[path = "support/paper.rs"]
@@ -166,6 +168,24 @@ fn crops(gpu: &GpuDecoder, photo: &Image) -> Result<()> {
     Ok(())
 }
 
+/// Measures one core without AVX-512, which most laptops lack, beside PNG.
+fn avx2(bench: &ImageBench) -> Result<()> {
+    let Some(level) = l3_codec::testing::cpu_level("Avx2") else {
+        println!("avx2                 skipped: the CPU lacks it");
+        return Ok(());
+    };
+    rayon::ThreadPoolBuilder::new().num_threads(1).build()?.install(|| {
+        for &mode in Mode::IN_CONTAINER {
+            let options = EncodeOptions::default().mode(mode);
+            let encode = |image: &Image| level.encode(image, &options);
+            print("photos with AVX2", bench.cpu_with(&level.decoder(), encode, &options)?);
+        }
+        print("photos", bench.peer_decode(Peer::Png)?);
+        print("photos", bench.peer_encode(Peer::FastestPng)?);
+        Ok(())
+    })
+}
+
 fn sizes() -> Result<()> {
     let paeth = EncodeOptions::default().mode(Mode::Paeth);
     let settings = [
@@ -193,6 +213,9 @@ fn sizes() -> Result<()> {
             }
             print!("  {name} {:.4}", coded as f64 / raw);
         }
+        let files =
+            ImageBench { images: &images, batch: 1 }.encode_as_on_gpu(&Default::default())?;
+        print!("  dense with no value table {:.4}", files.concat().len() as f64 / raw);
         println!();
     }
     Ok(())
@@ -285,13 +308,28 @@ fn main() -> Result<()> {
             print("photos", bench.gpu_transfers(gpu, &options)?);
             print("photos", [bench.gpu_into_host_memory(&options)?]);
         }
-        print("photos in buffers", bench.gpu_encode(gpu, false)?);
-        print("photos in textures", bench.gpu_encode(gpu, true)?);
+    }
+    if let Some(gpu) = &gpu
+        && wants("encoding")
+    {
+        for options in [Mode::Dense, Mode::Paeth].map(|mode| EncodeOptions::default().mode(mode)) {
+            print("photos in buffers", bench.gpu_encode(gpu, &options, false)?);
+            print("photos in textures", bench.gpu_encode(gpu, &options, true)?);
+        }
+        let screens = corpus_folder("screen")?;
+        if !screens.is_empty() {
+            let bench = ImageBench { images: &screens, batch: PHOTO_BATCH };
+            print("screen in buffers", bench.gpu_encode(gpu, &Default::default(), false)?);
+        }
+        capture::run(gpu, &photos[0].image)?;
     }
     if wants("cpu") {
         let one_core = rayon::ThreadPoolBuilder::new().num_threads(1).build()?;
         print("photos", one_core.install(|| bench.run(None, Some(Backend::Cpu)))?);
         print("photos", bench.run(None, Some(Backend::Cpu))?);
+    }
+    if wants("avx2") {
+        avx2(&bench)?;
     }
     if wants("rasters") {
         rasters::run(gpu.as_ref(), corpus_files("rasters")?)?;

@@ -4,14 +4,14 @@
 
 use crate::archive::Archive;
 use crate::codec::simd::Level;
-use crate::container::{FileWriter, Header};
+use crate::container::Header;
 use crate::decoder::Decoder;
 use crate::error::{Error, ErrorKind, Result};
 use crate::gpu::array::{encode, read};
 use crate::gpu::decode::buffers;
 use crate::gpu::device::submission::Download;
 use crate::gpu::device::work::Work;
-use crate::gpu::encode::paeth::{self, header_for};
+use crate::gpu::encode::bands::PreparedFrame;
 use crate::gpu::{
     ArrayRead, Frame, GpuArray, GpuDecoder, GpuEncoder, GpuImage, ResidentArray, Status, Target,
 };
@@ -143,14 +143,10 @@ pub fn prepare_frame_encode<'a>(
     frame: &Frame<'a>,
     options: &EncodeOptions,
 ) -> Result<Vec<RecordKernels<'a>>> {
-    let header = header_for(frame, options)?;
-    let view = paeth::view_of(&encoder.context, frame);
     let mut bands: Vec<RecordKernels> = Vec::new();
-    for rows in paeth::bands(&encoder.context, frame, &header)? {
-        let band = catch_errors(gpu, || {
-            paeth::prepare(&encoder.context, frame, view.as_ref(), &header, rows)
-        })??;
-        bands.push(Box::new(move |commands, timestamps| band.record(commands, timestamps)));
+    for band in PreparedFrame::new(&encoder.context, frame, options)?.bands {
+        submit(gpu, |commands| band.begin(commands))?;
+        bands.push(Box::new(move |commands, timestamps| band.run(commands, timestamps)));
     }
     Ok(bands)
 }
@@ -270,19 +266,19 @@ impl StagedRun {
         let size = (like.width(), like.height());
         let frame = Frame::from_buffer(&buffer, 0, stride, size, like.pixel_type())?
             .with_metadata(like.metadata().clone());
-        let header = header_for(&frame, options)?;
-        let mut file = FileWriter::new(&header, like.metadata())?;
-        for rows in paeth::bands(&encoder.context, &frame, &header)? {
-            let plan = || paeth::prepare(&encoder.context, &frame, None, &header, rows);
-            let band = self.time(Stage::Plan, || catch_errors(gpu, plan))??;
-            self.time(Stage::Kernel, || submit(gpu, |commands| band.record(commands, None)))?;
-            let downloaded =
-                self.time(Stage::Readback, || band.append(&encoder.context, |_| (), &mut file))?;
-            self.downloaded_bytes += downloaded;
-            // The frame counts twice, because wgpu stages it in a buffer of its own.
-            self.gpu_bytes =
-                self.gpu_bytes.max(2 * buffer.size() + band.buffer_bytes() + downloaded);
+        let prepared =
+            self.time(Stage::Plan, || PreparedFrame::new(&encoder.context, &frame, options))?;
+        for band in &prepared.bands {
+            self.time(Stage::Upload, || submit(gpu, |commands| band.begin(commands)))?;
+            self.time(Stage::Kernel, || submit(gpu, |commands| band.run(commands, None)))?;
+            self.time(Stage::Readback, || submit(gpu, |commands| band.end(commands)))?;
+            self.downloaded_bytes += band.download.bytes;
         }
-        self.time(Stage::Checksum, || cpu::finish(file))
+        // The frame counts twice, because wgpu stages it in a buffer of its own. So do a band's packed patches.
+        self.gpu_bytes =
+            2 * buffer.size() + 2 * prepared.bands[0].download.bytes + self.downloaded_bytes;
+        let file =
+            self.time(Stage::Readback, || submit(gpu, |commands| prepared.finish(commands)))?;
+        self.time(Stage::Checksum, || file.wait())
     }
 }

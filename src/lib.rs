@@ -74,6 +74,15 @@ mod on_wgpu_31 {
     #[cfg(feature = "dataset")]
     #[path = "dataset/on_gpu.rs"]
     mod loader;
+    #[cfg_attr(
+        all(feature = "gpu", any(windows, target_os = "linux")),
+        path = "gpu/device/recycler/vulkan.rs"
+    )]
+    #[cfg_attr(
+        not(all(feature = "gpu", any(windows, target_os = "linux"))),
+        path = "gpu/device/recycler/plain.rs"
+    )]
+    mod recycler;
 }
 #[cfg(all(feature = "wgpu-30-bare", not(doctest)))]
 #[path = "."]
@@ -84,6 +93,8 @@ mod on_wgpu_30 {
     #[cfg(feature = "dataset")]
     #[path = "dataset/on_gpu.rs"]
     mod loader;
+    #[path = "gpu/device/recycler/plain.rs"]
+    mod recycler;
 }
 
 #[cfg(feature = "wgpu-31-bare")]

@@ -1,6 +1,8 @@
 //! Lets the tests and the fuzzers reach what a user cannot choose. Not part of the public API.
 
 use crate::codec::simd::Level;
+use crate::container::Header;
+use crate::cpu;
 use crate::decoder::Decoder;
 use crate::error::Result;
 use crate::image::{Image, RowSource};
@@ -15,6 +17,11 @@ pub fn cpu_levels() -> Vec<CpuLevel> {
     Level::available().map(CpuLevel).collect()
 }
 
+/// The level whose name starts with `name`, such as `Avx2`, if this CPU has it.
+pub fn cpu_level(name: &str) -> Option<CpuLevel> {
+    Level::available().find(|level| format!("{level:?}").starts_with(name)).map(CpuLevel)
+}
+
 impl CpuLevel {
     /// A CPU decoder that uses this level.
     pub fn decoder(self) -> Decoder {
@@ -24,6 +31,13 @@ impl CpuLevel {
     /// [`crate::encode`] with this level.
     pub fn encode(self, image: &Image, options: &EncodeOptions) -> Result<Vec<u8>> {
         crate::encoder::encode_on(self.0, &image.lent(), options)
+    }
+
+    /// [`Self::encode`] without a look through the image first, so with no value table. A GPU gives these bytes.
+    pub fn encode_in_one_pass(self, image: &Image, options: &EncodeOptions) -> Result<Vec<u8>> {
+        let header = Header::new(options, image.width(), image.height(), image.pixel_type())?;
+        let encoder = header.codec().encoder(self.0, header.grid, header.flags, None)?;
+        cpu::finish(cpu::encode_patches_with(encoder, &image.lent(), &header)?)
     }
 
     /// [`crate::encode_raster`] with this level, holding about `strip_bytes` of rows at once.
@@ -40,7 +54,7 @@ impl CpuLevel {
 
     /// [`crate::tensor::encode`] with this level.
     pub fn encode_array(self, raw: &[u8], dtype: crate::tensor::DType) -> Result<Vec<u8>> {
-        crate::cpu::array::encode(self.0, dtype, raw)
+        cpu::array::encode(self.0, dtype, raw)
     }
 }
 
@@ -49,6 +63,9 @@ impl CpuLevel {
 pub fn auto_on(gpu: crate::gpu::GpuDecoder) -> Decoder {
     Decoder::on_gpu(gpu, true)
 }
+
+#[cfg(feature = "cli")]
+pub use crate::gpu_plan::catalog::{KernelSource, kernel_sources};
 
 /// Parses an index of shards, and reads every part of it.
 #[cfg(feature = "dataset")]

@@ -34,17 +34,20 @@ pub enum Output {
     CropsF16,
     /// The kernel writes straight to an RGBA8 texture.
     Texture,
+    /// The kernel writes straight to an RGBA8 texture that can be sampled as sRGB.
+    SrgbView,
     /// The pixels are copied to an sRGB texture, which a kernel cannot write.
     SrgbTexture,
 }
 
 impl Output {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::Rgb8,
         Self::PlanarF16,
         Self::PlanarF32,
         Self::CropsF16,
         Self::Texture,
+        Self::SrgbView,
         Self::SrgbTexture,
     ];
 
@@ -57,7 +60,7 @@ impl Output {
             Self::Rgb8 => Layout::new(width, height, Channels::Rgb, Element::U8),
             Self::PlanarF16 | Self::CropsF16 => tensor(Element::F16),
             Self::PlanarF32 => tensor(Element::F32),
-            Self::Texture | Self::SrgbTexture => {
+            Self::Texture | Self::SrgbView | Self::SrgbTexture => {
                 Layout::new(width, height, Channels::Rgba, Element::U8)
                     .row_stride(texture_stride(width).into())
             }
@@ -85,7 +88,9 @@ impl BatchOutput {
         let usage = Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST;
         let buffer = new_buffer(gpu, bytes, usage)?;
         let (format, usage) = match output {
-            Output::Texture => (TextureFormat::Rgba8Unorm, TextureUsages::STORAGE_BINDING),
+            Output::Texture | Output::SrgbView => {
+                (TextureFormat::Rgba8Unorm, TextureUsages::STORAGE_BINDING)
+            }
             Output::SrgbTexture => (TextureFormat::Rgba8UnormSrgb, TextureUsages::COPY_DST),
             _ => {
                 let target = Target::buffer(&buffer, 0, &layout)?;
@@ -104,7 +109,11 @@ impl BatchOutput {
             dimension: wgpu::TextureDimension::D2,
             format,
             usage: usage | TextureUsages::COPY_SRC | TextureUsages::TEXTURE_BINDING,
-            view_formats: &[],
+            view_formats: if output == Output::SrgbView {
+                &[TextureFormat::Rgba8UnormSrgb]
+            } else {
+                &[]
+            },
             texture_binding_view_dimension: None,
         };
         let texture = instrument::catch_errors(gpu, || gpu.device().create_texture(&descriptor))?;

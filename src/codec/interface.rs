@@ -130,6 +130,9 @@ pub(crate) trait ImageCodec: Sync {
     /// among them, with the entry point `main`.
     fn shader_parts(&self, library: &mut Library);
 
+    /// Gives the mode's encoder for the GPU, if it has one.
+    fn shader_encoder(&self) -> Option<&dyn ShaderEncoder>;
+
     /// A number about the whole image that the shader needs. Its meaning is the codec's.
     fn shader_parameter(&self, payload: &Payload) -> u32;
 
@@ -142,6 +145,22 @@ pub(crate) trait ImageCodec: Sync {
         at: usize,
         entries: &mut Vec<ShaderEntry>,
     );
+}
+
+/// Encodes a mode on the GPU. A shader *packs* each patch into whole words, and the host makes pieces of those.
+pub(crate) trait ShaderEncoder: Sync {
+    /// Adds the mode's WGSL files and constants to those of `src/shaders/encoder/`. The file `encode.wgsl` must be
+    /// among them, with the entry point `pack`.
+    fn shader_parts(&self, library: &mut Library);
+
+    /// The most bytes that a packed patch takes.
+    fn longest_patch(&self, grid: &Grid) -> usize;
+
+    /// Appends the pieces that come before the first row.
+    fn write_shared(&self, pieces: &mut Pieces);
+
+    /// Appends the pieces of a row of packed patches. They take no more bytes than those patches do.
+    fn write_row(&self, patches: &[&[u8]], pieces: &mut Pieces);
 }
 
 /// Does what [`ImageCodec::decode`] must at `Level::Scalar`, by way of the codec's reference.

@@ -3,7 +3,7 @@
 use super::header::{
     CHECKSUM_BLOCK, HEAD_CHECKSUM_AT, Header, PAYLOAD_WORDS_AT, Version, head_checksum,
 };
-use crate::codec::payload::Index;
+use crate::codec::payload::{Index, Pieces};
 use crate::error::{Error, Result};
 use crate::image::Metadata;
 use crate::limits::Limits;
@@ -50,6 +50,17 @@ impl FileWriter {
         }
         self.file.extend_from_slice(bytes);
         Ok(())
+    }
+
+    /// Adds the pieces that `write` pushes, which take at most `bytes`. It writes straight into the file.
+    pub fn append_with(&mut self, bytes: usize, write: impl FnOnce(&mut Pieces)) -> Result<()> {
+        // There is room for the checksums too, so that `finish` need not move the file.
+        let checksum_bytes = 4 * (self.file.len() + bytes).div_ceil(CHECKSUM_BLOCK);
+        memory::reserve(&mut self.file, bytes + checksum_bytes)?;
+        let mut pieces = Pieces { bytes: std::mem::take(&mut self.file), lengths: Vec::new() };
+        write(&mut pieces);
+        self.file = pieces.bytes;
+        self.add_to_index(pieces.lengths)
     }
 
     fn add_to_index(&mut self, lengths: impl IntoIterator<Item = usize>) -> Result<()> {

@@ -23,13 +23,20 @@ pub(crate) fn encode_patches(
     image: &Image<&[u8]>,
     header: &Header,
 ) -> Result<FileWriter> {
+    let encoder =
+        header.codec().encoder(level, header.grid, header.flags, Some(&mut image.pixels()))?;
+    encode_patches_with(encoder, image, header)
+}
+
+pub(crate) fn encode_patches_with(
+    RowEncoder { shared, encode_row }: RowEncoder,
+    image: &Image<&[u8]>,
+    header: &Header,
+) -> Result<FileWriter> {
     let mut file = FileWriter::new(header, image.metadata())?;
-    let mut pixels = image.pixels();
-    let RowEncoder { shared, encode_row } =
-        header.codec().encoder(level, header.grid, header.flags, Some(&mut pixels))?;
     file.append(&shared.bytes, shared.lengths)?;
     let write = &mut |pieces: Pieces| file.append(&pieces.bytes, pieces.lengths);
-    encode_rows(header, &encode_row, 0..header.patch_rows(), pixels, write)?;
+    encode_rows(header, &encode_row, 0..header.patch_rows(), image.pixels(), write)?;
     Ok(file)
 }
 

@@ -160,6 +160,9 @@ impl GpuDecoder {
     /// Decodes to new buffers, and returns when the pixels are there. The images share as few
     /// buffers as the device's `max_buffer_size` allows, and each must fit in one. A raster gives all its pages,
     /// without overviews.
+    ///
+    /// Allocating a large buffer can take longer than decoding into it. On Vulkan with the feature `gpu`, the decoder
+    /// therefore keeps the memory of the last batch whose buffers you have dropped, and makes the next from it.
     pub fn decode_to_buffers(&self, files: &[impl AsRef<[u8]> + Sync]) -> Vec<Result<GpuImage>> {
         let decode = || {
             check_can_block()?;

@@ -1,29 +1,38 @@
-//! The public encoder. Its methods choose the codec, and hand the rest to `encode` and `array`.
+//! The public encoder. Its methods hand the work to `encode` and `array`.
 
 use super::array::types::{GpuArray, ResidentArray};
 use super::device::context::DeviceContext;
 use super::device::status::Status;
+use super::device::submission::Submission;
 use super::device::wait::check_can_block;
+use super::encode::bands::PreparedFrame;
 use super::encode::frame::Frame;
-use super::encode::paeth;
+use super::encode::pending::PendingFile;
 use super::{array, wgpu};
-use crate::error::{Error, Result};
-use crate::mode::Mode;
+use crate::error::Result;
 use crate::options::EncodeOptions;
 use std::fmt;
+use std::time::Duration;
 
-/// Encodes frames that are already on the GPU, such as captured or rendered ones, in
-/// [`Mode::Paeth`]. It gives the same bytes as [`encode`](crate::encode), and only those cross to
-/// the host, which adds the checksums. It also encodes [arrays](Self::record_arrays).
+/// Encodes frames that are already on the GPU, such as captured or rendered ones. It also encodes
+/// [arrays](Self::record_arrays).
+///
+/// It gives the same bytes as [`encode`](crate::encode), with one exception. In `dense` mode the CPU gives a value
+/// table to an image that uses few of the possible samples, and the GPU does not, so that file is larger. Options
+/// that ask for overviews are refused.
 ///
 /// ```no_run
 /// # fn save(device: wgpu::Device, queue: wgpu::Queue, texture: &wgpu::Texture) -> l3_codec::Result<()> {
 /// use l3_codec::gpu::{Frame, GpuEncoder};
-/// use l3_codec::{EncodeOptions, Mode};
 ///
-/// let encoder = GpuEncoder::from_device(device, queue);
+/// let gpu = GpuEncoder::from_device(device.clone(), queue.clone());
 /// let frame = Frame::from_texture(texture, 0)?.without_alpha();
-/// let file = encoder.encode(&frame, &EncodeOptions::default().mode(Mode::Paeth))?;
+///
+/// let mut encoder = device.create_command_encoder(&Default::default());
+/// // The file shows what the passes that are recorded here have drawn.
+/// let pending = gpu.record(&mut encoder, &frame, &Default::default())?;
+/// queue.submit([encoder.finish()]);
+/// let file = pending.wait()?;
 /// # Ok(()) }
 /// ```
 pub struct GpuEncoder {
@@ -36,33 +45,59 @@ impl GpuEncoder {
         Self { context: DeviceContext::new(device, queue) }
     }
 
-    /// Frees the buffers that are kept for later calls on arrays.
+    /// Frees the buffers that are kept for later calls.
     pub fn release_memory(&self) {
         self.context.release_memory();
     }
 
-    /// Encodes a frame as it stands after the work submitted so far, and waits for the result.
-    /// `options` must name [`Mode::Paeth`].
-    pub fn encode(&self, frame: &Frame, options: &EncodeOptions) -> Result<Vec<u8>> {
-        check_can_block()?;
-        self.context.check_compute()?;
-        match options.mode {
-            Mode::Paeth => paeth::encode(&self.context, frame, options),
-            Mode::Dense | Mode::Lll => Err(no_encoder_for(options.mode)),
-        }
+    /// Compiles the shaders and makes the buffers that one frame like this needs, so that the first
+    /// [`Self::record`] does not stall. That can take seconds, so call it on another thread ahead of time. It submits
+    /// nothing, and does not read the frame.
+    pub fn precompile(&self, like: &Frame, options: &EncodeOptions) -> Result<()> {
+        let prepared = PreparedFrame::new(&self.context, like, options)?;
+        prepared.bands.into_iter().for_each(|band| band.download.free());
+        Ok(())
     }
 
-    /// [`Self::encode`] for async code. The frame must not change until it returns.
-    pub async fn encode_async(
+    /// Adds commands that encode the frame as it stands at this point of the encoder. Later commands may change it.
+    /// Nothing is submitted or waited for, and no thread is started. If it fails, nothing was recorded.
+    ///
+    /// Each frame in flight holds a download buffer of a little more than its raw size. The encoder uses that buffer
+    /// again once the [`PendingFile`] is gone, so a steady stream of frames creates no buffer.
+    pub fn record(
+        &self,
+        encoder: &mut wgpu::CommandEncoder,
+        frame: &Frame,
+        options: &EncodeOptions,
+    ) -> Result<PendingFile> {
+        Ok(PreparedFrame::new(&self.context, frame, options)?.record(encoder))
+    }
+
+    /// Encodes a frame as it stands after the work submitted so far, and waits for the result.
+    pub fn encode(&self, frame: &Frame, options: &EncodeOptions) -> Result<Vec<u8>> {
+        check_can_block()?;
+        let (submission, file) = self.submit(frame, options)?;
+        submission.wait()?;
+        file.wait_within(Duration::MAX)
+    }
+
+    /// [`Self::encode`] for async code. The frame is captured by this call, and not when the future is polled.
+    pub fn encode_async(
         &self,
         frame: &Frame<'_>,
         options: &EncodeOptions,
-    ) -> Result<Vec<u8>> {
-        self.context.check_compute()?;
-        match options.mode {
-            Mode::Paeth => paeth::encode_async(&self.context, frame, options).await,
-            Mode::Dense | Mode::Lll => Err(no_encoder_for(options.mode)),
-        }
+    ) -> impl Future<Output = Result<Vec<u8>>> + use<> {
+        let file = self.submit(frame, options).map(|(_, file)| file);
+        async { file?.wait_async().await }
+    }
+
+    fn submit(&self, frame: &Frame, options: &EncodeOptions) -> Result<(Submission, PendingFile)> {
+        let mut file = None;
+        let submission = self.context.submit(|encoder| {
+            file = Some(self.record(encoder, frame, options)?);
+            Ok(Vec::new())
+        })?;
+        Ok((submission, file.expect("it was recorded")))
     }
 
     /// Adds commands that encode each array into its room, with the same bytes as
@@ -100,10 +135,6 @@ impl GpuEncoder {
     ) -> Result<Status> {
         array::encode::record(&self.context, encoder, arrays, sizes, offset)
     }
-}
-
-fn no_encoder_for(mode: Mode) -> Error {
-    Error::unsupported(format!("the GPU encodes only paeth mode, not {mode}"))
 }
 
 impl fmt::Debug for GpuEncoder {

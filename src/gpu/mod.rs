@@ -17,8 +17,8 @@
 //! # Ok(()) }
 //! ```
 //!
-//! Whole programs are in `examples/`: `embed` for textures, `batch` for tensors of pixels, and `matvec`
-//! for arrays.
+//! Whole programs are in `examples/`: `embed` for textures, `batch` for tensors of pixels, `capture` for
+//! encoding, and `matvec` for arrays.
 
 pub(crate) mod array;
 pub(crate) mod decode;
@@ -41,4 +41,5 @@ pub use device::status::Status;
 #[allow(unused_imports, reason = "`Decoder` uses only `gpu`")]
 pub(crate) use device::wait::block_on;
 pub use encode::frame::Frame;
+pub use encode::pending::PendingFile;
 pub use encoder::GpuEncoder;

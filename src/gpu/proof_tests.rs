@@ -112,7 +112,9 @@ fn any_step_of_the_image_encoder_that_stops_is_an_error() {
         let Some((gpu, encoder)) = open(Some((step, CONDITIONS[condition]))) else { return };
         let buffer = buffer_of(&gpu, gradient().pixels());
         let frame = Frame::from_buffer(&buffer, 0, 600, (600, 100), PixelType::GRAY8).unwrap();
-        assert_unfinished(encoder.encode(&frame, &EncodeOptions::default().mode(Mode::Paeth)));
+        for mode in [Mode::Dense, Mode::Paeth] {
+            assert_unfinished(encoder.encode(&frame, &EncodeOptions::default().mode(mode)));
+        }
     }
 }
 

@@ -2,10 +2,10 @@
 
 use super::array::kernel::{ArrayKernel, ArrayTask};
 use super::device::Binding;
+use super::frame::FrameKernel;
 use super::image::assemble::AssemblyKernel;
 use super::image::kernel::DecodeKernel;
 use super::image::resample::ResampleKernel;
-use super::paeth_encoder::PaethKernel;
 use crate::codec::wgsl::Library;
 
 /// One shader, with all that is fixed when it is compiled.
@@ -14,7 +14,7 @@ pub(crate) enum Kernel {
     DecodeImage(DecodeKernel),
     Assemble(AssemblyKernel),
     Resample(ResampleKernel),
-    EncodePaeth(PaethKernel),
+    EncodeFrame(FrameKernel),
     Array(ArrayKernel),
 }
 
@@ -25,7 +25,7 @@ impl Kernel {
             Self::DecodeImage(kernel) => kernel.library(),
             Self::Assemble(kernel) => kernel.library(),
             Self::Resample(kernel) => kernel.library(),
-            Self::EncodePaeth(kernel) => kernel.library(),
+            Self::EncodeFrame(kernel) => kernel.library(),
             Self::Array(kernel) => kernel.library(),
         }
     }
@@ -41,7 +41,7 @@ impl Kernel {
             Self::DecodeImage(kernel) => kernel.bindings(),
             Self::Assemble(kernel) => kernel.bindings(),
             Self::Resample(kernel) => kernel.bindings(),
-            Self::EncodePaeth(kernel) => kernel.bindings(),
+            Self::EncodeFrame(kernel) => kernel.bindings(),
             Self::Array(kernel) => kernel.bindings(),
         }
     }
@@ -49,7 +49,7 @@ impl Kernel {
     /// Gives the shader's entry points, in the order in which they run. They share one bind group.
     pub fn steps(self) -> &'static [&'static str] {
         match self {
-            Self::EncodePaeth(_) => &["pack", "sum", "gather"],
+            Self::EncodeFrame(_) => &["pack", "sum", "gather"],
             Self::Array(kernel) if kernel.task == ArrayTask::Encode => {
                 &["count", "choose", "code", "sum", "pack"]
             }

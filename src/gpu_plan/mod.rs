@@ -4,10 +4,12 @@
 //! [`device::BufferId`] and respects a [`device::DeviceLimits`]; `src/gpu/` turns it into wgpu's commands.
 
 pub(crate) mod array;
+#[cfg(any(test, feature = "cli"))]
+pub(crate) mod catalog;
 pub(crate) mod device;
+pub(crate) mod frame;
 pub(crate) mod image;
 pub(crate) mod kernel;
-pub(crate) mod paeth_encoder;
 pub(crate) mod results;
 #[cfg(test)]
 pub(crate) mod sabotage;

@@ -1,110 +1,11 @@
 //! Checks on the shaders that need no adapter.
 
-use super::array::kernel::{ArrayKernel, ArrayTask};
-use super::device::{StorageFormat, StorageTexture};
-use super::image::assemble::AssemblyKernel;
-use super::image::kernel::{DecodeKernel, Store};
-use super::image::resample::ResampleKernel;
+use super::catalog::kernels;
 use super::kernel::Kernel;
-use super::paeth_encoder::{PaethKernel, PixelInput};
 use crate::codec::rans::wgsl::application_library;
 use crate::codec::wgsl::listed_names;
-use crate::image::Element;
-use crate::layout::{Conversion, Filter, OutputPixel};
-use crate::mode::Mode;
 use naga::back::{glsl, hlsl, msl, spv};
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
-
-/// Gives every kernel for stored samples, and one for every kind of output, with the other choices taken in turn.
-fn image_decoders() -> Vec<DecodeKernel> {
-    let mut outputs = Vec::new();
-    for (channels, element_bytes) in (1..=4).flat_map(|count| [1, 2, 4].map(|bytes| (count, bytes)))
-    {
-        for (planar, store) in [false, true]
-            .map(|planar| [Store::Vectors, Store::Words].map(|store| (planar, store)))
-            .concat()
-        {
-            outputs.push((
-                OutputPixel { channels, element_bytes, planar: planar && channels > 1 },
-                store,
-            ));
-        }
-    }
-    for (format, channels, element_bytes) in [
-        (StorageFormat::Rgba8Unorm, 4, 1),
-        (StorageFormat::Rgba8Uint, 4, 1),
-        (StorageFormat::Rgba16Uint, 4, 2),
-        (StorageFormat::Rgba16Float, 4, 2),
-        (StorageFormat::Rgba32Float, 4, 4),
-        (StorageFormat::R32Float, 1, 4),
-    ] {
-        let pixel = OutputPixel { channels, element_bytes, planar: false };
-        outputs.extend(
-            [false, true]
-                .map(|is_array| (pixel, Store::Texels(StorageTexture { format, is_array }))),
-        );
-    }
-    let mut kernels = Vec::new();
-    for (turn, (pixel, store)) in outputs.into_iter().enumerate() {
-        let padding = DecodeKernel::for_padding(pixel, false, store);
-        let bits = 8 * u32::from(pixel.element_bytes).min(2);
-        let stored =
-            DecodeKernel { channels: pixel.channels as u8, bits, is_tabled: false, ..padding };
-        if !pixel.planar && pixel.element_bytes < 4 && turn % 4 < 2 {
-            kernels.extend(
-                Mode::IN_CONTAINER.iter().map(|&mode| DecodeKernel { mode: Some(mode), ..stored }),
-            );
-        }
-        // The turn after the last mode's is that of the padding kernel.
-        let mode = Mode::IN_CONTAINER.get(turn % (Mode::IN_CONTAINER.len() + 1)).copied();
-        let channels = 1 + turn as u8 / 3 % pixel.channels as u8;
-        let is_bgr = pixel.channels == 4 && turn % 2 == 0;
-        kernels.push(DecodeKernel {
-            mode,
-            channels,
-            is_tabled: true,
-            flips: true,
-            is_bgr,
-            ..stored
-        });
-    }
-    kernels
-}
-
-fn kernels() -> Vec<Kernel> {
-    let mut kernels: Vec<_> = image_decoders().into_iter().map(Kernel::DecodeImage).collect();
-    // Each type is the source of one conversion and the result of another, with the other choices taken in turn.
-    for (turn, from) in Element::ALL.into_iter().enumerate() {
-        let to = Element::ALL[(turn + 7) % Element::ALL.len()];
-        let conversion =
-            Conversion { from, to, scale: [1, 255][turn % 2], normalizes: turn % 3 == 1 };
-        kernels.push(Kernel::Assemble(AssemblyKernel { conversion, interleaved: turn as u32 % 5 }));
-    }
-    for (from, to, filter, is_down) in [
-        (Element::U8, Element::U16, Filter::Integers, true),
-        (Element::U8, Element::F16, Filter::Integers, false),
-        (Element::F32, Element::F32, Filter::Floats, true),
-        (Element::I64, Element::F64, Filter::Nearest, false),
-    ] {
-        let conversion = Conversion { from, to, scale: 1, normalizes: false };
-        kernels.push(Kernel::Resample(ResampleKernel { conversion, filter, is_down }));
-    }
-    for input in [PixelInput::Buffer, PixelInput::UnormTexture, PixelInput::UintTexture] {
-        for channels in 1..=4 {
-            kernels.extend(
-                [8, 16].map(|bits| Kernel::EncodePaeth(PaethKernel { channels, bits, input })),
-            );
-        }
-    }
-    for task in
-        [ArrayTask::DecodeVectors, ArrayTask::DecodeBytes, ArrayTask::Verify, ArrayTask::Encode]
-    {
-        kernels.extend(
-            [1, 2, 4, 8].map(|element_bytes| Kernel::Array(ArrayKernel { task, element_bytes })),
-        );
-    }
-    kernels
-}
 
 fn sources() -> impl Iterator<Item = (Kernel, String)> {
     kernels().into_iter().map(|kernel| (kernel, kernel.source()))

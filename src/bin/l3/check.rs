@@ -41,7 +41,9 @@ pub fn run(gpu: &GpuDecoder) -> Result<()> {
         }
         result.context(mode)?;
     }
-    check_encoder(gpu).context("encoding")?;
+    for mode in [Mode::Dense, Mode::Paeth] {
+        check_encoder(gpu, mode).with_context(|| format!("encoding {mode}"))?;
+    }
     check_arrays(gpu).context("arrays")
 }
 
@@ -128,8 +130,8 @@ fn compare(
     Ok(())
 }
 
-fn check_encoder(gpu: &GpuDecoder) -> Result<()> {
-    let options = EncodeOptions::default().mode(Mode::Paeth);
+fn check_encoder(gpu: &GpuDecoder, mode: Mode) -> Result<()> {
+    let options = EncodeOptions::default().mode(mode);
     let file = l3_codec::encode(&picture(PixelType::RGB8)?, &options)?;
     let image = gpu.decode_to_buffers(&[&file]).remove(0)?;
     let (size, stride) = ((WIDTH, HEIGHT), 3 * u64::from(WIDTH));

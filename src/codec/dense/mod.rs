@@ -2,6 +2,7 @@
 //! the value table, and each later piece is a row of patches.
 
 mod excerpt;
+mod packed;
 mod painted;
 mod plain;
 mod reference;
@@ -12,7 +13,8 @@ mod value_table;
 
 use super::grid::Grid;
 use super::interface::{
-    Choices, ImageCodec, PatchRun, Preview, RowBytes, RowEncoder, ShaderEntry, decode_by_reference,
+    Choices, ImageCodec, PatchRun, Preview, RowBytes, RowEncoder, ShaderEncoder, ShaderEntry,
+    decode_by_reference,
 };
 use super::payload::{Payload, Pieces, RangedPayload};
 use super::simd::depth::{Eight, Sixteen};
@@ -64,6 +66,12 @@ fn entries_of(
 /// Here the stream is counted from byte `origin` of its row.
 fn shader_entry(entry: &Entry, origin: usize) -> ShaderEntry {
     [(entry.stream.start - origin) as u32, 4 * entry.stream.len() as u32 + entry.kind as u32]
+}
+
+fn define_kinds(library: &mut Library) {
+    for (name, kind) in ["FLAT", "RAW", "PREDICTED", "PAINTED"].into_iter().zip(Kind::ALL) {
+        library.number(name, kind as u32);
+    }
 }
 
 impl ImageCodec for Dense {
@@ -181,10 +189,11 @@ impl ImageCodec for Dense {
     fn shader_parts(&self, library: &mut Library) {
         add_files!(library, "shaders/", ["bits.wgsl", "canvas.wgsl", "decode.wgsl"]);
         add_files!(library, "shaders/", ["painted.wgsl", "predicted.wgsl"]);
-        library.number("FLAT", Kind::Flat as u32);
-        library.number("RAW", Kind::Raw as u32);
-        library.number("PREDICTED", Kind::Predicted as u32);
-        library.number("PAINTED", Kind::Painted as u32);
+        define_kinds(library);
+    }
+
+    fn shader_encoder(&self) -> Option<&dyn ShaderEncoder> {
+        Some(self)
     }
 
     /// It is the bits of a sample that is written out in full.

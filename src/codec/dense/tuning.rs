@@ -1,13 +1,16 @@
 //! The encoder's choices that the format leaves open. Every encoder here shares them, so all write
-//! the same bytes.
+//! the same bytes. They use only integers of 32 bits, which every GPU has.
 
 use super::syntax::{Header, Kind, LOWEST_WEIGHTS, PATCH_WIDTH, raw_bytes};
 use crate::codec::bits::bit_length;
 use crate::codec::grid::Rect;
 
+/// A patch with no more strokes than this is painted, without a try at predicting it.
+pub(crate) const FEW_STROKES: usize = 12;
+
 /// `fresh` counts the pixels that equal neither neighbour before them: each takes a stroke.
 pub(crate) fn is_worth_predicting(fresh: usize) -> bool {
-    fresh > 12
+    fresh > FEW_STROKES
 }
 
 /// Picks the better of a predicted and a painted stream. It gives nothing if neither is shorter than the raw one.
@@ -39,41 +42,58 @@ pub(crate) const LARGEST_TERM: i32 = 2047;
 /// predicted, which is the sample minus north.
 pub(crate) type Moments = [[i32; 5]; 4];
 
+/// The fit scales the moments so that the largest has this many bits.
+pub(crate) const MOMENT_BITS: u32 = 18;
+/// A factor of the elimination has this many bits after the point. Times a moment, it then fits 31 bits in all but
+/// contrived cases. In those it wraps, which only gives poor weights.
+pub(crate) const FACTOR_BITS: u32 = 12;
+
 /// Fits the weights by least squares. Each weight is rounded before the next is solved for, which can then make up for
-/// it. Only exactly rounded float operations are used, so every machine gets the same weights.
+/// it.
 pub(crate) fn fit_weights(moments: &Moments) -> [i32; 4] {
-    let mut rows = moments.map(|row| row.map(f64::from));
-    let mut inverses = [0.0; 4];
-    for i in 0..4 {
-        // The 1 keeps a term that is always 0 from dividing by 0.
-        inverses[i] = 1.0 / (rows[i][i] + 1.0);
+    let mut rows = *moments;
+    // The 1 draws the weight of a term that is nearly always 0 towards 0.
+    (0..4).for_each(|i| rows[i][i] += 1);
+    let largest = rows.as_flattened().iter().fold(0, |bits, moment| bits | moment.unsigned_abs());
+    for moment in rows.as_flattened_mut() {
+        *moment = *moment << (largest.leading_zeros() - 1) >> (31 - MOMENT_BITS);
+    }
+    for i in 0..3 {
         let pivot = rows[i];
         for j in i + 1..4 {
-            let factor = pivot[j] * inverses[i];
+            let magnitude = (pivot[j].unsigned_abs() << FACTOR_BITS) / pivot[i].max(1) as u32;
+            let factor = pivot[j].signum().wrapping_mul(magnitude as i32);
             for k in j..5 {
-                rows[j][k] -= factor * pivot[k];
+                rows[j][k] -= factor.wrapping_mul(pivot[k]) >> FACTOR_BITS;
             }
         }
     }
     let mut weights = [0; 4];
     for i in (0..4).rev() {
-        let known: f64 = (i + 1..4).map(|j| rows[i][j] * f64::from(weights[j])).sum();
-        let weight = (8.0 * rows[i][4] - known) * inverses[i];
-        let above_lowest = (weight + (0.5 - f64::from(LOWEST_WEIGHTS[i]))) as i32;
-        weights[i] = LOWEST_WEIGHTS[i] + above_lowest.clamp(0, 15);
+        let known: i32 = (i + 1..4).map(|j| rows[i][j] * weights[j]).sum();
+        let (divisor, lowest) = (rows[i][i].max(1), LOWEST_WEIGHTS[i]);
+        let halves = (2 * (8 * rows[i][4] - known) + (1 - 2 * lowest) * divisor).max(0);
+        weights[i] = lowest + (halves as u32 / divisor as u32 / 2).min(15) as i32;
     }
     weights
 }
 
-/// Decides by the sums of the zigzagged residuals. The weights cost 16 bits.
+/// The weights of a linear predictor take this many bits.
+pub(crate) const WEIGHT_BITS: u32 = 16;
+
+/// Decides by the sums of the zigzagged residuals.
 pub(crate) fn prefers_linear(median_sum: u32, linear_sum: u32) -> bool {
-    linear_sum + 16 < median_sum
+    linear_sum + WEIGHT_BITS < median_sum
 }
+
+/// A sum of residuals times these, in 1024ths, gives the lowest and the highest code that suit it.
+pub(crate) const CODE_SCALES: [u32; 2] = [28, 33];
 
 /// Guesses the best code for 16 zigzagged residuals with this sum. Near the boundary between two codes it keeps
 /// the previous one, since a change costs bits.
 #[inline]
 pub(crate) fn likely_code(sum: u32, previous: u32, bits: u32) -> u32 {
-    let code_at = |scale: u32| (1 + bit_length(((sum + 8) * scale) >> 10)).min(bits - 1);
-    if sum == 0 { 0 } else { previous.max(code_at(28)).min(code_at(33)) }
+    let [lowest, highest] =
+        CODE_SCALES.map(|scale| (1 + bit_length(((sum + 8) * scale) >> 10)).min(bits - 1));
+    if sum == 0 { 0 } else { previous.max(lowest).min(highest) }
 }

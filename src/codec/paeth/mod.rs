@@ -8,7 +8,8 @@ pub(crate) mod syntax;
 use super::bits::Damaged;
 use super::grid::Grid;
 use super::interface::{
-    Choices, ImageCodec, PatchRun, Preview, RowBytes, RowEncoder, ShaderEntry, decode_by_reference,
+    Choices, ImageCodec, PatchRun, Preview, RowBytes, RowEncoder, ShaderEncoder, ShaderEntry,
+    decode_by_reference,
 };
 use super::payload::{FLAG_SUBTRACT_GREEN, Payload, Pieces, RangedPayload};
 use super::simd::depth::{Eight, Sixteen};
@@ -130,13 +131,13 @@ impl ImageCodec for Paeth {
     }
 
     fn shader_parts(&self, library: &mut Library) {
-        add_files!(
-            library,
-            "shaders/",
-            ["format.wgsl", "decode.wgsl", "encode.wgsl", "encode_band.wgsl"]
-        );
+        add_files!(library, "shaders/", ["format.wgsl", "decode.wgsl", "encode.wgsl"]);
         library.number("BLOCK_ROWS", syntax::BLOCK_ROWS as u32);
         library.number("RUN", syntax::RUN as u32);
+    }
+
+    fn shader_encoder(&self) -> Option<&dyn ShaderEncoder> {
+        Some(self)
     }
 
     /// It is 1 if green is to be added back to red and blue.
@@ -157,6 +158,25 @@ impl ImageCodec for Paeth {
         for number in payload.grid.patches_at(patches.row, patches.columns) {
             let stream = payload.index.bytes_of(number..number + 1);
             entries.push([word_of(stream.start), word_of(stream.end)]);
+        }
+    }
+}
+
+/// A packed patch is the patch's piece as it is.
+impl ShaderEncoder for Paeth {
+    fn shader_parts(&self, library: &mut Library) {
+        ImageCodec::shader_parts(self, library);
+    }
+
+    fn longest_patch(&self, grid: &Grid) -> usize {
+        Header::new(*grid, 0).longest_patch()
+    }
+
+    fn write_shared(&self, _: &mut Pieces) {}
+
+    fn write_row(&self, patches: &[&[u8]], pieces: &mut Pieces) {
+        for patch in patches {
+            pieces.push(|piece| piece.extend_from_slice(patch));
         }
     }
 }

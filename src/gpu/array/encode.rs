@@ -28,7 +28,7 @@ pub(crate) fn record(
     let size_bytes = 4 * arrays.len() as u64;
     check_within(traits_of(sizes), offset, size_bytes)?;
     if arrays.is_empty() {
-        return Ok(Status::ready(context.device.clone(), new_batch(0)));
+        return Ok(Status::ready(new_batch(0)));
     }
     let prepared = prepare(context, arrays)?;
     let status = context.statuses.take(STATUS_BYTES * arrays.len() as u64)?;
@@ -36,7 +36,7 @@ pub(crate) fn record(
     encoder.copy_buffer_to_buffer(&prepared.records, 0, sizes, offset, size_bytes);
     encoder.copy_buffer_to_buffer(&prepared.records, size_bytes, &status.host, 0, status.bytes);
     prepared.plans.free_after(encoder);
-    Ok(Status::after(encoder, context.device.clone(), status, prepared.batch))
+    Ok(Status::after(encoder, &context.device, status, prepared.batch))
 }
 
 /// The encoding kernels report no faults, so only their count of finished workgroups can fail an array.

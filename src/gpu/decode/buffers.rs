@@ -96,8 +96,9 @@ pub(crate) fn place_in_buffers(
             borrowed(uploaded).and_then(|_| stored_bytes(&borrowed(file)?.head.spec, largest));
         places.push(bytes.map(|bytes| packer.place(bytes)));
     }
-    let create = |&size| context.buffer("l3 pixels", size, Usage::STORAGE | Usage::COPY_SRC);
-    let buffers: Vec<_> = context.catch_errors(|| packer.sizes.iter().map(create).collect())?;
+    let usage = Usage::STORAGE | Usage::COPY_SRC;
+    let buffers =
+        context.catch_errors(|| context.outputs.buffers(context, &packer.sizes, usage))?;
 
     let mut builder = WorkBuilder::new(context);
     let add = |number: usize| {

@@ -1,5 +1,6 @@
 //! The device context, through which decoders and encoders get their buffers and pipelines and submit commands.
 
+use super::super::super::recycler::Recycler;
 use super::super::wgpu::{self, BufferUsages as Usage};
 use super::buffers::create_buffer;
 use super::errors::{catch_errors, scoped};
@@ -37,7 +38,9 @@ pub(crate) struct DeviceContext {
     /// This ring carries status words back.
     pub statuses: StagingRing,
     /// This ring carries pixels and other results back. Making such a buffer takes far longer than filling it.
-    pub(super) downloads: StagingRing,
+    pub downloads: StagingRing,
+    /// This makes the buffers that are handed to the application.
+    pub outputs: Recycler,
     has_compute: bool,
     pipelines: PipelineCache,
     scratch: Mutex<Vec<wgpu::Buffer>>,
@@ -66,6 +69,7 @@ impl DeviceContext {
             plans: ring("l3 plan", Direction::Upload),
             statuses: ring("l3 status", Direction::Download),
             downloads: ring("l3 download", Direction::CopiedDownload),
+            outputs: Recycler::default(),
             has_compute: limits.grid_side > 0
                 && limits.storage_buffers > 0
                 && binding_bytes > 0
@@ -93,6 +97,7 @@ impl DeviceContext {
         for ring in [&self.coded, &self.plans, &self.statuses, &self.downloads] {
             ring.clear();
         }
+        self.outputs.clear();
         self.scratch.lock().unwrap_or_else(PoisonError::into_inner).clear();
     }
 

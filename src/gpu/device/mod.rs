@@ -1,6 +1,7 @@
 //! What decoding and encoding share: the device, its buffers and pipelines, and running commands on it.
 
 pub(crate) mod adapter;
+pub(crate) mod arrival;
 pub(crate) mod buffers;
 pub(crate) mod context;
 mod errors;

@@ -3,7 +3,6 @@
 use super::super::wgpu::{self, BufferUsages as Usage, MapMode};
 use super::buffers::create_buffer;
 use super::errors::{catch_errors, device_lost};
-use crate::bytes::word_at;
 use crate::error::Result;
 use std::ops::{Deref, Range};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
@@ -53,16 +52,6 @@ impl StagingBuffer {
                 self.free();
             }
         });
-    }
-
-    /// Reads a mapped download buffer, and returns it to its ring.
-    pub fn read_and_free(self) -> Result<Vec<u32>> {
-        let view = self.host.get_mapped_range(..self.bytes).map_err(device_lost)?;
-        let words = (0..view.len() / 4).map(|at| word_at(&view, 4 * at)).collect();
-        drop(view);
-        self.host.unmap();
-        self.free();
-        Ok(words)
     }
 
     pub fn free(self) {
@@ -155,7 +144,7 @@ impl StagingRing {
         let create =
             |usage, is_mapped| create_buffer(&self.device, self.label, size, usage, is_mapped);
         let upload = Usage::MAP_WRITE | Usage::COPY_SRC;
-        let storage = Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST;
+        let storage = Usage::STORAGE | Usage::UNIFORM | Usage::COPY_SRC | Usage::COPY_DST;
         let (host, device) = catch_errors(&self.device, || match self.direction {
             Direction::Upload => (create(upload, true), create(storage, false)),
             Direction::DirectUpload => {

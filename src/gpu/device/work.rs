@@ -92,14 +92,14 @@ impl Work {
         }
         if passes.is_empty() {
             status.free();
-            return Status::ready(device, batch);
+            return Status::ready(batch);
         }
         encoder.copy_buffer_to_buffer(&status.device, 0, &status.host, 0, status.bytes);
         let runs = runs.into_inner();
         for count in &mut batch.workgroups {
             *count = count.wrapping_mul(runs);
         }
-        Status::after(encoder, device, status, batch)
+        Status::after(encoder, &device, status, batch)
     }
 
     /// Submits the work and the downloads, and blocks this thread until they are done.

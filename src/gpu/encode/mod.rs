@@ -1,4 +1,5 @@
 //! Encoding images that are on the GPU.
 
+pub(crate) mod bands;
 pub(crate) mod frame;
-pub(crate) mod paeth;
+pub(crate) mod pending;

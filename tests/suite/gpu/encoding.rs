@@ -2,18 +2,18 @@
 
 use super::api::wgpu::util::{BufferInitDescriptor, DeviceExt};
 use super::api::wgpu::{BufferUsages, TextureFormat as Format, TextureUsages};
-use super::api::{Frame, GpuDecoder, GpuEncoder, wgpu};
+use super::api::{Frame, GpuDecoder, GpuEncoder, PendingFile, wgpu};
 use super::device::{decoder_with, tiny_limits};
 use crate::support::*;
 use fastrand::Rng;
-use l3_codec::{EncodeOptions, ErrorKind, Image, Metadata, Mode, PixelType, encode};
+use l3_codec::{Downsampling, EncodeOptions, ErrorKind, Image, Metadata, Mode, PixelType};
 
 fn encoder_on(gpu: &GpuDecoder) -> GpuEncoder {
     GpuEncoder::from_device(gpu.device().clone(), gpu.queue().clone())
 }
 
-fn random_paeth(random: &mut Rng) -> EncodeOptions {
-    random.choice(all_options().split_off(1)).unwrap()
+fn encode(image: &Image, options: &EncodeOptions) -> l3_codec::Result<Vec<u8>> {
+    l3_codec::testing::cpu_levels().pop().unwrap().encode_in_one_pass(image, options)
 }
 
 fn buffer(gpu: &GpuDecoder, contents: &[u8], usage: BufferUsages) -> wgpu::Buffer {
@@ -43,7 +43,7 @@ fn texture(
 fn buffers_at_any_offset_and_stride_in_one_band_or_many() {
     let Some(gpu) = decoder_with(tiny_limits()) else { return };
     let (encoder, mut random) = (encoder_on(&gpu), Rng::with_seed(60));
-    for case in 0..240 {
+    for case in 0..480 {
         let pixel = pixel_types()[case % 8];
         let size = if case < 16 {
             (259, 700)
@@ -63,7 +63,7 @@ fn buffers_at_any_offset_and_stride_in_one_band_or_many() {
         let frame =
             Frame::from_buffer(&buffer, offset as u64, (row_bytes + gap) as u64, size, pixel)
                 .unwrap();
-        let options = random_paeth(&mut random);
+        let options = random_options(&mut random);
         let file = encoder.encode(&frame.with_metadata(metadata), &options).unwrap();
         assert!(file == encode(&image, &options).unwrap(), "{image:?} {options:?}");
     }
@@ -102,7 +102,7 @@ fn textures_of_each_format_with_and_without_alpha() {
         for access in [(copied, &[][..]), (bound, &[view]), (copied | bound, &[])] {
             let texture = texture(&gpu, (width, height), format, access, &stored);
             let (frame, options) =
-                (Frame::from_texture(&texture, 1).unwrap(), random_paeth(&mut random));
+                (Frame::from_texture(&texture, 1).unwrap(), random_options(&mut random));
             if access.0 == bound && is_gl {
                 assert!(
                     encoder.encode(&frame, &options).unwrap_err().to_string().contains("OpenGL")
@@ -117,6 +117,71 @@ fn textures_of_each_format_with_and_without_alpha() {
             assert!(file == encode(&opaque, &options), "{format:?} {access:?}");
         }
     }
+}
+
+/// Records copying each image to one buffer and encoding it from there, all in one submission.
+fn record_all(gpu: &GpuDecoder, encoder: &GpuEncoder, images: &[Image]) -> Vec<PendingFile> {
+    let shown = buffer(gpu, images[0].pixels(), BufferUsages::STORAGE | BufferUsages::COPY_DST);
+    let (width, height) = (images[0].width(), images[0].height());
+    let frame =
+        Frame::from_buffer(&shown, 0, 3 * u64::from(width), (width, height), PixelType::RGB8)
+            .unwrap();
+    let mut commands = gpu.device().create_command_encoder(&Default::default());
+    let record = |image: &Image| {
+        commands.copy_buffer_to_buffer(
+            &buffer(gpu, image.pixels(), BufferUsages::COPY_SRC),
+            0,
+            &shown,
+            0,
+            None,
+        );
+        encoder.record(&mut commands, &frame, &Default::default()).unwrap()
+    };
+    let files = images.iter().map(record).collect();
+    gpu.queue().submit([commands.finish()]);
+    files
+}
+
+#[test]
+fn recording_captures_each_frame_at_its_point_and_then_makes_no_buffer() {
+    let Some(gpu) = decoder_with(tiny_limits()) else { return };
+    let (encoder, mut random) = (encoder_on(&gpu), Rng::with_seed(62));
+    let images = [(); 3].map(|()| random_image(&mut random, 260, 700, PixelType::RGB8));
+    let check = || {
+        let mut files = record_all(&gpu, &encoder, &images);
+        while !files[2].is_ready() {}
+        let first = files.remove(0);
+        let files = [
+            std::thread::spawn(|| first.wait()).join().unwrap(),
+            pollster::block_on(files.remove(0).wait_async()),
+            files.remove(0).wait(),
+        ];
+        assert!(files == images.each_ref().map(|image| encode(image, &Default::default())));
+    };
+    check();
+    // Files that nobody waits for give their buffers back too.
+    drop(record_all(&gpu, &encoder, &images));
+    gpu.device().poll(wgpu::PollType::wait_indefinitely()).unwrap();
+    assert_eq!(allocations_in(check), 0);
+}
+
+#[test]
+fn a_precompiled_encoder_captures_an_async_frame_when_it_is_called() {
+    let Some(gpu) = decoder_with(wgpu::Limits::default()) else { return };
+    let (encoder, options) = (encoder_on(&gpu), EncodeOptions::default());
+    let pixels = buffer(&gpu, &[7; 16], BufferUsages::STORAGE | BufferUsages::COPY_DST);
+    let frame = Frame::from_buffer(&pixels, 0, 4, (4, 4), PixelType::GRAY8).unwrap();
+    encoder.precompile(&frame, &options).unwrap();
+    let mut file = None;
+    assert_eq!(logged_in("compiling", || file = Some(encoder.encode_async(&frame, &options))), 0);
+    gpu.queue().write_buffer(&pixels, 0, &[9; 16]);
+    let file = pollster::block_on(file.unwrap()).unwrap();
+    assert_eq!(l3_codec::decode(&file).unwrap().pixels(), [7; 16]);
+
+    let mut commands = gpu.device().create_command_encoder(&Default::default());
+    let file = encoder.record(&mut commands, &frame, &options).unwrap();
+    drop(commands);
+    assert!(file.wait().unwrap_err().to_string().contains("not submitted"));
 }
 
 #[test]
@@ -140,10 +205,10 @@ fn frames_that_cannot_be_encoded_are_refused() {
     assert_eq!(kind(Frame::from_texture(&floats, 0)), ErrorKind::Unsupported);
 
     let (encoder, frame) = (encoder_on(&gpu), gray(&storage, 0, 4).unwrap());
-    assert_eq!(
-        encoder.encode(&frame, &Default::default()).unwrap_err().kind(),
-        ErrorKind::Unsupported
-    );
+    let options = EncodeOptions::default();
+    for options in [options.clone().mode(Mode::Lll), options.overviews(Downsampling::Mean)] {
+        assert_eq!(encoder.encode(&frame, &options).unwrap_err().kind(), ErrorKind::Unsupported);
+    }
     let paeth = EncodeOptions::default().mode(Mode::Paeth);
     let srgb = texture(
         &gpu,

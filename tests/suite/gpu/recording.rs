@@ -1,6 +1,6 @@
 //! Recording into the application's encoder: buffers, resident images, statuses and streams.
 
-use super::api::{GpuDecoder, ResidentImage, Status, Target, wgpu};
+use super::api::{GpuDecoder, PendingFile, ResidentImage, Status, Target, wgpu};
 use super::device::*;
 use crate::oracle::*;
 use crate::support::*;
@@ -166,7 +166,16 @@ fn a_target_that_cannot_serve_is_refused() {
 #[test]
 fn threads_stream_through_one_decoder() {
     fn is_shared<T: Send + Sync>() {}
-    is_shared::<(Decoder, GpuDecoder, Layout, Target, Status, ResidentImage, View<Vec<u8>>)>();
+    is_shared::<(
+        Decoder,
+        GpuDecoder,
+        Layout,
+        Target,
+        Status,
+        PendingFile,
+        ResidentImage,
+        View<Vec<u8>>,
+    )>();
 
     let (spec, cases) = frames(48);
     for features in [wgpu::Features::empty(), wgpu::Features::MAPPABLE_PRIMARY_BUFFERS] {

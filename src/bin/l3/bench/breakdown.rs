@@ -53,14 +53,17 @@ type Operation<'a> = &'a dyn Fn(&mut StagedRun, Vec<u8>, &Image) -> l3_codec::Re
 
 impl ImageBench<'_> {
     /// Breaks down every mode on the CPU if `on_cpu`, and on the GPU if there is one. The GPU encodes
-    /// only `paeth`, and only images of 8 or 16 bits.
+    /// only images of 8 or 16 bits.
     pub fn breakdown(&self, gpu: Option<&GpuDecoder>, on_cpu: bool) -> Result<Vec<Breakdown>> {
         let mut breakdowns = Vec::new();
         for &mode in Mode::IN_CONTAINER {
             let options = &EncodeOptions::default().mode(mode);
             let files = self.encode_all(options)?;
+            let gpu_files = self.encode_as_on_gpu(options)?;
             let mut add = |name, backend, operation: Operation| {
-                breakdowns.push(self.time_stages(mode, name, backend, &files, operation)?);
+                let files =
+                    if (name, backend) == ("encode", Backend::Gpu) { &gpu_files } else { &files };
+                breakdowns.push(self.time_stages(mode, name, backend, files, operation)?);
                 anyhow::Ok(())
             };
             if on_cpu {
@@ -74,9 +77,7 @@ impl ImageBench<'_> {
             // Buffers that earlier batches have left would count as this image's.
             gpu.release_memory();
             add("decode", Backend::Gpu, &|run, file, _| run.decode_on_gpu(gpu, &file))?;
-            if mode == Mode::Paeth
-                && self.images.iter().all(|input| input.image.pixel_type().depth() >= 8)
-            {
+            if self.images.iter().all(|input| input.image.pixel_type().depth() >= 8) {
                 let encoder = GpuEncoder::from_device(gpu.device().clone(), gpu.queue().clone());
                 add("encode", Backend::Gpu, &|run, pixels, like| {
                     run.encode_on_gpu(gpu, &encoder, pixels, like, options)

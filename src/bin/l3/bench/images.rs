@@ -36,9 +36,23 @@ pub struct ImageBench<'a> {
 impl ImageBench<'_> {
     /// Measures decoding on a CPU backend, and then encoding.
     pub fn cpu(&self, backend: Backend, options: &EncodeOptions) -> Result<[Measurement; 2]> {
+        let [decode, encode] = self.cpu_with(
+            &Decoder::new(backend)?,
+            |image| l3_codec::encode(image, options),
+            options,
+        )?;
+        Ok([Measurement { backend, ..decode }, encode])
+    }
+
+    /// Does what [`Self::cpu`] does, with this decoder and this encoder.
+    pub fn cpu_with(
+        &self,
+        decoder: &Decoder,
+        encode: impl Fn(&Image) -> l3_codec::Result<Vec<u8>> + Sync,
+        options: &EncodeOptions,
+    ) -> Result<[Measurement; 2]> {
         let files = self.encode_all(options)?;
         let codec = l3_codec::info(&files[0])?.mode.to_string();
-        let decoder = Decoder::new(backend)?;
         let decode = self.decode_on_threads(
             |index, pixels| {
                 let stride = pixels.len() / self.images[index].image.height() as usize;
@@ -47,11 +61,13 @@ impl ImageBench<'_> {
             |pixels, image| pixels == image.pixels(),
         )?;
         let encode = self.on_threads(
-            |index| Ok(l3_codec::encode(&self.images[index].image, options)?),
+            |index| Ok(encode(&self.images[index].image)?),
             |index, file| Ok(file == files[index]),
         )?;
-        let decode = Measurement { backend, ..self.measurement(&codec, "decode", &files, decode) };
-        Ok([decode, self.measurement(&codec, "encode", &files, encode)])
+        Ok([
+            self.measurement(&codec, "decode", &files, decode),
+            self.measurement(&codec, "encode", &files, encode),
+        ])
     }
 
     pub fn encode_all(&self, options: &EncodeOptions) -> l3_codec::Result<Vec<Vec<u8>>> {

@@ -6,7 +6,7 @@ use super::measurement::{Measurement, median_seconds};
 use anyhow::{Result, ensure};
 use l3_codec::gpu::{Frame, GpuDecoder, GpuEncoder, GpuImage};
 use l3_codec::instrument::{self, PreparedDecode};
-use l3_codec::{Backend, EncodeOptions, Image, Mode, PixelType};
+use l3_codec::{Backend, EncodeOptions, Image, PixelType};
 use wgpu::util::DeviceExt;
 use wgpu::{BufferUsages as Usage, ComputePassTimestampWrites as Timestamps};
 
@@ -25,10 +25,15 @@ impl ImageBench<'_> {
         Ok(gpu_only(gpu, measurement))
     }
 
-    /// Measures encoding `paeth` from buffers, or from RGBA8 textures whose alpha is ignored. The first
+    /// Measures encoding from buffers, or from RGBA8 textures whose alpha is ignored. The first
     /// result is the kernels alone, and the second is whole calls, which end with a file in host memory.
     /// There are no results if the GPU cannot encode these images.
-    pub fn gpu_encode(&self, gpu: &GpuDecoder, from_textures: bool) -> Result<Vec<Measurement>> {
+    pub fn gpu_encode(
+        &self,
+        gpu: &GpuDecoder,
+        options: &EncodeOptions,
+        from_textures: bool,
+    ) -> Result<Vec<Measurement>> {
         let can_encode = |image: &Image| {
             if from_textures {
                 image.pixel_type() == PixelType::RGB8
@@ -39,8 +44,7 @@ impl ImageBench<'_> {
         if !self.images.iter().all(|input| can_encode(&input.image)) {
             return Ok(Vec::new());
         }
-        let options = &EncodeOptions::default().mode(Mode::Paeth);
-        let files = self.encode_all(options)?;
+        let files = self.encode_as_on_gpu(options)?;
         let encoder = GpuEncoder::from_device(gpu.device().clone(), gpu.queue().clone());
         let mut measurements = Vec::new();
         for operation in ["encode", "encode+download"] {
@@ -72,6 +76,12 @@ impl ImageBench<'_> {
             measurements.push(if is_gpu_only { gpu_only(gpu, measurement) } else { measurement });
         }
         Ok(measurements)
+    }
+
+    /// Makes the files that the GPU must match, on the CPU.
+    pub fn encode_as_on_gpu(&self, options: &EncodeOptions) -> l3_codec::Result<Vec<Vec<u8>>> {
+        let level = l3_codec::testing::cpu_levels()[0];
+        self.images.iter().map(|input| level.encode_in_one_pass(&input.image, options)).collect()
     }
 
     /// Measures decoding from host memory, checksums included: first to GPU memory, then back to the host.
@@ -146,13 +156,14 @@ fn all_decoded<T>(results: Vec<l3_codec::Result<T>>) -> Result<()> {
     Ok(results.into_iter().try_for_each(|result| result.map(drop))?)
 }
 
-enum UploadedImage {
+/// An image on the GPU, for the encoder. Only an RGB8 image can be in a texture.
+pub enum UploadedImage {
     Buffer(wgpu::Buffer),
     Texture(wgpu::Texture),
 }
 
 impl UploadedImage {
-    fn new(gpu: &GpuDecoder, image: &Image, as_texture: bool) -> Self {
+    pub fn new(gpu: &GpuDecoder, image: &Image, as_texture: bool) -> Self {
         if !as_texture {
             let descriptor = wgpu::util::BufferInitDescriptor {
                 label: None,
@@ -186,7 +197,7 @@ impl UploadedImage {
         ))
     }
 
-    fn frame(&self, image: &Image) -> Result<Frame<'_>> {
+    pub fn frame(&self, image: &Image) -> Result<Frame<'_>> {
         let stride = (image.pixels().len() / image.height() as usize) as u64;
         let frame = match self {
             Self::Buffer(buffer) => Frame::from_buffer(

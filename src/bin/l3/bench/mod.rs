@@ -8,7 +8,7 @@ pub mod breakdown;
 pub mod charts;
 pub mod gpu_clock;
 pub mod images;
-mod images_on_gpu;
+pub mod images_on_gpu;
 pub mod measurement;
 pub mod peers;
 mod suite;

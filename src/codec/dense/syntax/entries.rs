@@ -18,6 +18,11 @@ pub(crate) enum Kind {
     Painted = 3,
 }
 
+impl Kind {
+    /// They are in the order of their numbers.
+    pub const ALL: [Self; 4] = [Self::Flat, Self::Raw, Self::Predicted, Self::Painted];
+}
+
 /// The entry of a patch that has the kind and stream of the one before it.
 const REPEAT: usize = 0;
 const FLAT: usize = 1;
@@ -127,6 +132,11 @@ pub(crate) struct RowWriter {
 }
 
 impl RowWriter {
+    /// Makes a writer with room for streams of this many bytes in all.
+    pub fn with_capacity(bytes: usize) -> Self {
+        Self { streams: Vec::with_capacity(bytes), ..Self::default() }
+    }
+
     /// Adds a patch. A stream is never longer than the raw one, so its entry fits two bytes.
     pub fn push(&mut self, kind: Kind, stream: &[u8]) {
         let is_repeat =

@@ -1,22 +1,10 @@
 // Encodes a band of `paeth` patches. The scalar twin is `encode` in src/codec/paeth/reference.rs.
-//
-// `pack` writes each patch to a place in `scratch` that has room for the longest. `sum` turns their lengths
-// into the index, and `gather` closes the gaps. The part `input` declares binding 1 and `read_pixel`: it is
-// read_buffer.wgsl, read_unorm.wgsl or read_uint.wgsl.
-// #use encode_band.wgsl, format.wgsl
+// #use band.wgsl, format.wgsl
 // #use input, BITS, BLOCK_ROWS, CHANNELS, RUN
 
-const LANES = 64u;
-const HALF_RANGE = 1u << (BITS - 1u);
 // A line is one channel's row of a patch, and a quad four samples of it.
 const LINES = BLOCK_ROWS * CHANNELS;
 const MOST_QUADS = 32u;
-
-@group(0) @binding(2) var<storage, read_write> scratch: array<u32>;
-// It holds the index, which has a word for each patch and one more, and then the payload.
-@group(0) @binding(3) var<storage, read_write> body: array<u32>;
-// It starts as 0, and each workgroup of each step adds 1 as its last act. That proves that they all ran.
-@group(0) @binding(4) var<storage, read_write> finished: atomic<u32>;
 
 // These are a block's residuals, two to a word. Half the range is added to each, which makes their unsigned
 // order the same as their signed order.
@@ -24,14 +12,6 @@ var<workgroup> quads: array<vec2<u32>, LINES * MOST_QUADS>;
 var<workgroup> lowest: array<atomic<u32>, LINES>;
 var<workgroup> highest: array<atomic<u32>, LINES>;
 var<workgroup> widths: array<u32, LINES>;
-var<workgroup> totals: array<u32, 256>;
-
-fn report_finished(lane: u32) {
-    workgroupBarrier();
-    if lane == 0u {
-        atomicAdd(&finished, 1u);
-    }
-}
 
 // Gives a pixel as it is coded, with green subtracted if the band asks for that.
 fn load_pixel(x: u32, y: u32) -> vec4<u32> {
@@ -118,11 +98,11 @@ fn head_word(channel: u32, word: u32, rows: u32) -> u32 {
 
 @compute @workgroup_size(LANES)
 fn pack(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-    let number = id.y * ((band.width + band.side - 1u) / band.side) + id.x;
-    let left = id.x * band.side;
-    let top = id.y * band.side;
-    let runs = (min(band.width - left, band.side) + RUN - 1u) / RUN;
-    let height = min(band.height - top, band.side);
+    let number = patch_number(id);
+    let left = id.x * band.patch_height;
+    let top = id.y * band.patch_height;
+    let runs = (min(band.width - left, band.patch_height) + RUN - 1u) / RUN;
+    let height = min(band.height - top, band.patch_height);
     var at = number * band.patch_words;
     for (var first_row = 0u; first_row < height; first_row += BLOCK_ROWS) {
         let rows = min(height - first_row, BLOCK_ROWS);
@@ -169,49 +149,5 @@ fn pack(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) l
         at += CHANNELS * HEAD_WORDS + total * runs;
         workgroupBarrier();
     }
-    if lane == 0u {
-        body[number + 1u] = at - number * band.patch_words;
-    }
-    report_finished(lane);
-}
-
-// This step has a single workgroup, in which each lane sums a share of the lengths.
-@compute @workgroup_size(256)
-fn sum(@builtin(local_invocation_index) lane: u32) {
-    let share = (band.patches + 255u) / 256u;
-    let first = lane * share + 1u;
-    let end = min(first + share, band.patches + 1u);
-    var total = 0u;
-    for (var at = first; at < end; at++) {
-        total += body[at];
-    }
-    var offset = total;
-    for (var step = 1u; step < 256u; step *= 2u) {
-        totals[lane] = offset;
-        workgroupBarrier();
-        if lane >= step {
-            offset += totals[lane - step];
-        }
-        workgroupBarrier();
-    }
-    offset -= total;
-    for (var at = first; at < end; at++) {
-        offset += body[at];
-        body[at] = offset;
-    }
-    if lane == 0u {
-        body[0] = 0u;
-    }
-    report_finished(lane);
-}
-
-@compute @workgroup_size(LANES)
-fn gather(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-    let number = id.y * ((band.width + band.side - 1u) / band.side) + id.x;
-    let start = body[number];
-    let length = body[number + 1u] - start;
-    for (var word = lane; word < length; word += LANES) {
-        body[band.patches + 1u + start + word] = scratch[number * band.patch_words + word];
-    }
-    report_finished(lane);
+    report_packed(number, at - number * band.patch_words, lane);
 }

@@ -1,5 +1,5 @@
 // Reads the encoder's input from a texture of a `Unorm` format. Rounding gives back the stored bits.
-// #use encode_band.wgsl
+// #use band.wgsl
 // #use input
 
 @group(0) @binding(1) var source: texture_2d<f32>;

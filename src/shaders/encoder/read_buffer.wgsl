@@ -1,5 +1,5 @@
 // Reads the encoder's input from interleaved pixels in a buffer, at any alignment.
-// #use encode_band.wgsl
+// #use band.wgsl
 // #use BITS, CHANNELS
 
 @group(0) @binding(1) var<storage, read> source: array<u32>;

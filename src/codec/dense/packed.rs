@@ -1,0 +1,51 @@
+//! The host's share of encoding `dense` on a GPU, which `shaders/encode/encode.wgsl` describes.
+
+use super::syntax::{FIRST_CODE, GROUP, Kind, PATCH_HEIGHT, PATCH_WIDTH, ROUNDING, RowWriter};
+use super::{Dense, tuning};
+use crate::bytes::word_at;
+use crate::codec::grid::Grid;
+use crate::codec::interface::ShaderEncoder;
+use crate::codec::payload::Pieces;
+use crate::codec::wgsl::{Library, add_files};
+
+impl ShaderEncoder for Dense {
+    fn shader_parts(&self, library: &mut Library) {
+        add_files!(library, "shaders/encode/", ["encode.wgsl", "fit.wgsl", "patch.wgsl"]);
+        add_files!(library, "shaders/encode/", ["rice.wgsl", "stream.wgsl", "strokes.wgsl"]);
+        super::define_kinds(library);
+        for (name, value) in [
+            ("PATCH_WIDTH", PATCH_WIDTH as u32),
+            ("PATCH_HEIGHT", PATCH_HEIGHT as u32),
+            ("GROUP", GROUP as u32),
+            ("FIRST_CODE", FIRST_CODE),
+            ("ROUNDING", ROUNDING as u32),
+            ("FEW_STROKES", tuning::FEW_STROKES as u32),
+            ("LARGEST_TERM", tuning::LARGEST_TERM as u32),
+            ("MOMENT_BITS", tuning::MOMENT_BITS),
+            ("FACTOR_BITS", tuning::FACTOR_BITS),
+            ("WEIGHT_BITS", tuning::WEIGHT_BITS),
+            ("CODE_SCALE_LOW", tuning::CODE_SCALES[0]),
+            ("CODE_SCALE_HIGH", tuning::CODE_SCALES[1]),
+        ] {
+            library.number(name, value);
+        }
+    }
+
+    fn longest_patch(&self, grid: &Grid) -> usize {
+        4 + PATCH_WIDTH * PATCH_HEIGHT * grid.pixel_type.bytes_per_pixel()
+    }
+
+    /// The value table is empty, because choosing one would take another pass over the image.
+    fn write_shared(&self, pieces: &mut Pieces) {
+        pieces.push(|_| ());
+    }
+
+    fn write_row(&self, patches: &[&[u8]], pieces: &mut Pieces) {
+        let mut writer = RowWriter::with_capacity(patches.iter().map(|patch| patch.len()).sum());
+        for patch in patches {
+            let head = word_at(patch, 0) as usize;
+            writer.push(Kind::ALL[head % 4], &patch[4..][..head / 4]);
+        }
+        pieces.push(|piece| writer.finish(piece));
+    }
+}

@@ -1,0 +1,222 @@
+//! Turns the plan for a frame into commands, one band at a time. All buffers come from the context, which keeps them.
+
+use super::super::device::arrival::Arrival;
+use super::super::device::buffers::bind_range;
+use super::super::device::context::DeviceContext;
+use super::super::device::passes::Passes;
+use super::super::device::staging::StagingBuffer;
+use super::super::wgpu;
+use super::frame::{Frame, FrameSource};
+use super::pending::PendingFile;
+use crate::error::{Error, Result};
+use crate::gpu_plan::device::ALIGNMENT;
+use crate::gpu_plan::frame::{COUNTER_BYTES, EncodeBand, FrameKernel, FramePlan, PixelInput};
+use crate::gpu_plan::kernel::Kernel;
+use crate::options::EncodeOptions;
+
+/// A frame with all its buffers. Its commands come in three parts, so that a benchmark can time the kernels alone.
+pub(crate) struct PreparedFrame<'a> {
+    device: wgpu::Device,
+    plan: FramePlan,
+    pub bands: Vec<PreparedBand<'a>>,
+}
+
+pub(crate) struct PreparedBand<'a> {
+    uniform: StagingBuffer,
+    copy: Option<FrameCopy<'a>>,
+    passes: Passes,
+    /// All bands share this scratch buffer, so each is copied to its `download` before the next one runs.
+    output: wgpu::Buffer,
+    pub download: StagingBuffer,
+}
+
+/// The copy to a buffer that a texture needs if a shader cannot read it as it is stored.
+struct FrameCopy<'a> {
+    from: wgpu::TexelCopyTextureInfo<'a>,
+    to: wgpu::Buffer,
+    bytes_per_row: u32,
+    size: wgpu::Extent3d,
+}
+
+impl<'a> PreparedFrame<'a> {
+    pub fn new(
+        context: &DeviceContext,
+        frame: &Frame<'a>,
+        options: &EncodeOptions,
+    ) -> Result<Self> {
+        context.check_compute()?;
+        let image = (frame.width, frame.height, frame.pixel_type);
+        let plan =
+            FramePlan::new(&context.limits, options, image, &frame.metadata, frame.row_stride())?;
+        let view = view_of(context, frame)?;
+        let rows = plan.bands[0].height;
+        let prepare = |(number, band)| {
+            PreparedBand::new(context, frame, view.as_ref(), &plan, band, number * rows)
+        };
+        let bands = (0..).zip(&plan.bands).map(prepare).collect::<Result<_>>()?;
+        Ok(Self { device: context.device.clone(), plan, bands })
+    }
+
+    pub fn record(self, encoder: &mut wgpu::CommandEncoder) -> PendingFile {
+        for band in &self.bands {
+            band.begin(encoder);
+            band.run(encoder, None);
+            band.end(encoder);
+        }
+        self.finish(encoder)
+    }
+
+    /// Has the staging buffers mapped again when the encoder's work is done.
+    pub fn finish(self, encoder: &wgpu::CommandEncoder) -> PendingFile {
+        let arrival = |PreparedBand { uniform, download, .. }| {
+            StagingBuffer::free_after(uniform, encoder);
+            Arrival::after(encoder, &self.device, download)
+        };
+        PendingFile { plan: self.plan, bands: self.bands.into_iter().map(arrival).collect() }
+    }
+}
+
+/// Gives a view through which a shader reads the stored bits of a frame's texture, unless it must be copied.
+fn view_of(context: &DeviceContext, frame: &Frame) -> Result<Option<wgpu::TextureView>> {
+    let FrameSource::Texture { texture, layer } = frame.source else { return Ok(None) };
+    let can_copy = texture.usage().contains(wgpu::TextureUsages::COPY_SRC);
+    let plain_format = texture.format().remove_srgb_suffix();
+    let can_view = texture.usage().contains(wgpu::TextureUsages::TEXTURE_BINDING)
+        && match context.device.adapter_info().backend {
+            // OpenGL has no view of a single layer.
+            wgpu::Backend::Gl => texture.depth_or_array_layers() == 1,
+            // wgpu tells a texture's view formats only by refusing a view, and a browser does so too late.
+            wgpu::Backend::BrowserWebGpu => !can_copy || texture.format() == plain_format,
+            _ => true,
+        };
+    let descriptor = wgpu::TextureViewDescriptor {
+        format: Some(plain_format),
+        dimension: Some(wgpu::TextureViewDimension::D2),
+        usage: Some(wgpu::TextureUsages::TEXTURE_BINDING),
+        base_array_layer: layer,
+        array_layer_count: Some(1),
+        ..Default::default()
+    };
+    let view = context.catch_errors(|| can_view.then(|| texture.create_view(&descriptor)));
+    match view.unwrap_or(None) {
+        None if !can_copy => Err(Error::invalid(
+            "the texture needs the usage COPY_SRC: reading it in place takes TEXTURE_BINDING, \
+             a view format without sRGB and, on OpenGL, a single layer",
+        )),
+        view => Ok(view),
+    }
+}
+
+impl<'a> PreparedBand<'a> {
+    /// The band starts at row `top` of the frame.
+    fn new(
+        context: &DeviceContext,
+        frame: &Frame<'a>,
+        view: Option<&wgpu::TextureView>,
+        plan: &FramePlan,
+        band: &EncodeBand,
+        top: u32,
+    ) -> Result<Self> {
+        let stride = frame.row_stride();
+        let pixel_bytes = u64::from(band.height - 1) * stride + frame.row_bytes();
+        let mut sizes = vec![band.scratch_bytes(), band.output_bytes()];
+        if matches!(frame.source, FrameSource::Texture { .. }) && view.is_none() {
+            sizes.push(pixel_bytes.next_multiple_of(4));
+        }
+        let scratch = context.scratch_buffers(&sizes)?;
+
+        let in_buffer = |buffer, start: u64| {
+            let bytes = start - start % ALIGNMENT..(start + pixel_bytes).next_multiple_of(4);
+            (PixelInput::Buffer, bind_range(buffer, &bytes), (start % ALIGNMENT) as u32)
+        };
+        let mut copy = None;
+        let (input, pixels, source_at) = match (frame.source, view) {
+            (FrameSource::Buffer { buffer, offset, .. }, _) => {
+                in_buffer(buffer, offset + u64::from(top) * stride)
+            }
+            (FrameSource::Texture { texture, .. }, Some(view)) => {
+                let is_uint =
+                    texture.format().sample_type(None, None) == Some(wgpu::TextureSampleType::Uint);
+                let input =
+                    if is_uint { PixelInput::UintTexture } else { PixelInput::UnormTexture };
+                (input, wgpu::BindingResource::TextureView(view), top)
+            }
+            (FrameSource::Texture { texture, layer }, None) => {
+                let origin = wgpu::Origin3d { x: 0, y: top, z: layer };
+                copy = Some(FrameCopy {
+                    from: wgpu::TexelCopyTextureInfo { origin, ..texture.as_image_copy() },
+                    to: scratch[2].clone(),
+                    bytes_per_row: stride as u32,
+                    size: wgpu::Extent3d {
+                        width: band.width,
+                        height: band.height,
+                        depth_or_array_layers: 1,
+                    },
+                });
+                in_buffer(&scratch[2], 0)
+            }
+        };
+        let band = EncodeBand {
+            source_at,
+            row_stride: stride as u32,
+            pixel_stride: frame.pixel_stride,
+            is_bgr: frame.is_bgr.into(),
+            ..*band
+        };
+        let uniform = context.plans.take_with(bytemuck::cast_slice(&[band]))?;
+
+        let kernel = FrameKernel {
+            mode: plan.header.mode,
+            channels: frame.pixel_type.channels(),
+            bits: frame.pixel_type.coded_bits(),
+            input,
+        };
+        let resources = [
+            bind_range(&uniform.device, &(0..uniform.bytes)),
+            pixels,
+            bind_range(&scratch[0], &(0..sizes[0])),
+            bind_range(&scratch[1], &(COUNTER_BYTES..sizes[1])),
+            bind_range(&scratch[1], &(0..COUNTER_BYTES)),
+        ];
+        let kernel = context.bind(Kernel::EncodeFrame(kernel), resources)?;
+        let mut passes = Passes::default();
+        for (step, grid) in band.grids().into_iter().enumerate() {
+            // Only the first step reads the pixels.
+            let bytes = if step == 0 { band.scratch_bytes() } else { 0 };
+            passes.launch(&context.limits, kernel.launch(step, grid, bytes));
+        }
+        let download = context.downloads.take(band.output_bytes())?;
+        Ok(Self { uniform, copy, passes, output: scratch[1].clone(), download })
+    }
+
+    /// Records the upload of the band's description.
+    pub fn begin(&self, encoder: &mut wgpu::CommandEncoder) {
+        self.uniform.send(encoder);
+    }
+
+    /// Records the kernels, which may be done any number of times.
+    pub fn run(
+        &self,
+        encoder: &mut wgpu::CommandEncoder,
+        timestamps: Option<wgpu::ComputePassTimestampWrites>,
+    ) {
+        if let Some(FrameCopy { from, to, bytes_per_row, size }) = &self.copy {
+            let layout = wgpu::TexelCopyBufferLayout {
+                bytes_per_row: Some(*bytes_per_row),
+                ..Default::default()
+            };
+            encoder.copy_texture_to_buffer(
+                *from,
+                wgpu::TexelCopyBufferInfo { buffer: to, layout },
+                *size,
+            );
+        }
+        encoder.clear_buffer(&self.output, 0, Some(4));
+        self.passes.record(encoder, timestamps);
+    }
+
+    /// Records the download. It takes the room for the longest patches, because the host cannot know their lengths yet.
+    pub fn end(&self, encoder: &mut wgpu::CommandEncoder) {
+        encoder.copy_buffer_to_buffer(&self.output, 0, &self.download.host, 0, self.download.bytes);
+    }
+}

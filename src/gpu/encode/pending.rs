@@ -1,0 +1,62 @@
+//! A frame whose encoding has been recorded.
+
+use super::super::device::arrival::Arrival;
+use crate::error::Result;
+use crate::gpu_plan::frame::FramePlan;
+use std::fmt;
+use std::time::Duration;
+
+/// The file that [`GpuEncoder::record`](super::super::GpuEncoder::record) gives, once the GPU has run its commands.
+///
+/// Waiting for it also copies the coded bytes into a new `Vec`, and computes their checksums on the current rayon
+/// pool. To keep that work out of a frame, send this to another thread. Dropping it discards the file.
+///
+/// Its calls poll the device, which runs the application's wgpu callbacks too. A panic in one of those reaches
+/// the caller.
+#[must_use = "the file is given only here"]
+pub struct PendingFile {
+    pub(super) plan: FramePlan,
+    pub(super) bands: Vec<Arrival>,
+}
+
+impl PendingFile {
+    /// Tells whether the GPU has finished or failed, so that waiting would not block. It polls the device, and never
+    /// blocks itself.
+    pub fn is_ready(&mut self) -> bool {
+        self.bands.iter_mut().all(Arrival::has_arrived)
+    }
+
+    /// Blocks until the GPU has encoded the frame, and gives the bytes of its `.l3` file. It does not wait for work
+    /// that was submitted later. It fails if the encoder has not been submitted after the queue has stood idle for
+    /// five seconds.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn wait(self) -> Result<Vec<u8>> {
+        self.wait_within(super::super::device::arrival::LONGEST_IDLE)
+    }
+
+    pub(crate) fn wait_within(self, longest_idle: Duration) -> Result<Vec<u8>> {
+        let outputs = self.bands.into_iter().map(|band| band.wait_within(longest_idle));
+        self.plan.finish(&outputs.collect::<Result<Vec<_>>>()?)
+    }
+
+    /// [`Self::wait`] for async code, on any executor and in a browser. It has no time limit. Outside a
+    /// browser, a background thread polls the device.
+    pub async fn wait_async(self) -> Result<Vec<u8>> {
+        let mut outputs = Vec::new();
+        for band in self.bands {
+            outputs.push(band.wait_async().await?);
+        }
+        self.plan.finish(&outputs)
+    }
+}
+
+impl fmt::Debug for PendingFile {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("PendingFile")
+            .field("width", &self.plan.header.width)
+            .field("height", &self.plan.header.height)
+            .field("mode", &self.plan.header.mode)
+            .finish_non_exhaustive()
+    }
+}
