@@ -30,6 +30,10 @@ pub(crate) struct BitWriter {
 }
 
 impl BitWriter {
+    pub fn with_capacity(bytes: usize) -> Self {
+        Self { bytes: Vec::with_capacity(bytes), ..Self::default() }
+    }
+
     /// Appends `value`, which fits in `bits` bits: 32 at most.
     #[inline]
     pub fn put(&mut self, value: u32, bits: u32) {
@@ -46,11 +50,6 @@ impl BitWriter {
     #[inline]
     pub fn put_unary(&mut self, zeros: u32) {
         self.put(1 << zeros, zeros + 1);
-    }
-
-    /// The bits so far.
-    pub fn len(&self) -> usize {
-        8 * self.bytes.len() + self.pending_bits as usize
     }
 
     /// The stream, with zeros up to a whole byte.

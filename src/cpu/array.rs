@@ -4,8 +4,9 @@
 use super::tasks::{BLOCKS_PER_TASK, first_error};
 use crate::codec::payload::Pieces;
 use crate::codec::rans::reference;
-use crate::codec::rans::simd::{decode, encode};
-use crate::codec::rans::syntax::{CodedArray, Coding, Counts, DType, Model, assemble};
+use crate::codec::rans::simd::encode_sparse::SparseEncoder;
+use crate::codec::rans::simd::{count, decode, encode};
+use crate::codec::rans::syntax::{ArrayWriter, CodedArray, Coding, Counts, DType, Model};
 use crate::codec::simd::{Level, on_level};
 use crate::error::{Error, Result};
 use rayon::prelude::*;
@@ -31,13 +32,13 @@ const RUN: usize = 16;
 
 pub(crate) fn encode(level: Level, dtype: DType, raw: &[u8]) -> Result<Vec<u8>> {
     if dtype.elements_in(raw.len())? == 0 {
-        return assemble(&Model::stored(dtype), raw, &[]);
+        return ArrayWriter::new(&Model::stored(dtype), raw)?.finish();
     }
     let size = dtype.block_bytes();
     let is_fast = |block: &[u8]| block.len() == size && !matches!(level, Level::Scalar);
     let count = |block: &[u8]| {
         if is_fast(block) {
-            on_size!(dtype, SIZE => encode::count::<SIZE>(block))
+            on_size!(dtype, SIZE => count::count::<SIZE>(block))
         } else {
             reference::count(dtype, block)
         }
@@ -45,24 +46,40 @@ pub(crate) fn encode(level: Level, dtype: DType, raw: &[u8]) -> Result<Vec<u8>> 
     let blocks = raw.par_chunks(size).with_min_len(RUN);
     let model = &Model::choose(dtype, blocks.map(count).reduce(|| Counts::NONE, Counts::add));
 
-    let encode_run = |run: &[u8]| {
-        let (mut pieces, mut encoder) = (Pieces::default(), None);
-        for block in run.chunks(size) {
-            pieces.push(|output| {
-                if is_fast(block) {
-                    let encoder = encoder.get_or_insert_with(|| encode::Encoder::new(model));
-                    on_size!(dtype, SIZE => encoder.block::<SIZE>(block, output))
-                } else {
-                    reference::encode_block(model, block, output)
-                }
+    let encode_run = |((lanes, pieces), run): (&mut (encode::Lanes, Pieces), &[u8])| {
+        pieces.bytes.clear();
+        pieces.lengths.clear();
+        let scalar = |blocks: &[u8], pieces: &mut Pieces| {
+            for block in blocks.chunks(size) {
+                pieces.push(|output| reference::encode_block(model, block, output));
+            }
+        };
+        let (whole, rest) =
+            run.split_at(if matches!(level, Level::Scalar) { 0 } else { run.len() / size * size });
+        if model.coding == Coding::Sparse && !whole.is_empty() {
+            let mut encoder = SparseEncoder::new(model);
+            for block in whole.chunks(size) {
+                pieces.push(|output| on_size!(dtype, SIZE => encoder.block::<SIZE>(block, output)));
+            }
+        } else if !whole.is_empty() {
+            on_size!(dtype, SIZE => {
+                on_level!(level, simd => lanes.encode::<_, SIZE>(simd, model, whole, pieces), scalar(whole, pieces))
             });
         }
-        pieces
+        scalar(rest, pieces);
     };
-    // Each run grows by doubling, to at most about twice its input.
-    crate::memory::check_available(raw.len().saturating_mul(2))?;
-    let runs: Vec<_> = raw.par_chunks(RUN * size).map(encode_run).collect();
-    assemble(model, raw, &runs.iter().flat_map(Pieces::iter).collect::<Vec<_>>())
+    // The runs are coded in rounds that use the same memory again, since new pages cost as much as coding them does.
+    let runs = raw.len().div_ceil(RUN * size).min(2 * rayon::current_num_threads());
+    let mut writer = ArrayWriter::new(model, raw)?;
+    // A run grows by doubling, to at most about twice its input.
+    crate::memory::check_available(2 * raw.len().min(runs * RUN * size))?;
+    let mut tasks: Vec<_> = std::iter::repeat_with(Default::default).take(runs).collect();
+    for round in raw.chunks(runs * RUN * size) {
+        tasks.truncate(round.len().div_ceil(RUN * size));
+        tasks.par_iter_mut().zip(round.par_chunks(RUN * size)).for_each(encode_run);
+        tasks.iter().flat_map(|(_, pieces)| pieces.iter()).for_each(|block| writer.push(block));
+    }
+    writer.finish()
 }
 
 /// Verifies the checksums of all blocks.

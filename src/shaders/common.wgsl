@@ -88,14 +88,16 @@ fn locate(job: DecodeJob, workgroup: u32, lane: u32) -> Place {
     return place;
 }
 
-fn report_damage(job: DecodeJob, place: Place) {
-    if place.has_patch {
-        atomicMax(&status[2u * job.status_at], ~place.patch_number);
+// Reports a damaged patch, and proves to the host that this workgroup ran to its end. The whole workgroup calls it, as
+// its last act. It finds the job again, so that no register holds these fields while the patch is decoded.
+fn report_outcome(workgroup: u32, lane: u32, is_damaged: bool) {
+    let job = find_job(workgroup);
+    if is_damaged {
+        let place = locate(job, workgroup, lane);
+        if place.has_patch {
+            atomicMax(&status[2u * job.status_at], ~place.patch_number);
+        }
     }
-}
-
-// Proves to the host that this workgroup ran to its end. The whole workgroup calls it, as its last act.
-fn report_finished(job: DecodeJob, workgroup: u32, lane: u32) {
     workgroupBarrier();
     // A grid of several rows may end in workgroups that belong to no job.
     if lane == 0u && workgroup_rows(job, workgroup) > 0u {

@@ -53,16 +53,33 @@ fn convert(job: DecodeJob, samples: Samples, position: u32) -> Numbers {
     }
     let low = vec4(0xffffu);
     let high = vec4(16u);
-    let near = Row(look_up(job, channel, row.front & low), look_up(job, channel, row.back & low));
-    let far = Row(look_up(job, channel, row.front >> high), look_up(job, channel, row.back >> high));
     if ELEMENT_BYTES == 4u {
-        return Numbers(near, far);
+        let near = Row(look_up(job, channel, row.front & low), look_up(job, channel, row.back & low));
+        return Numbers(near, Row(look_up(job, channel, row.front >> high), look_up(job, channel, row.back >> high)));
     }
-    return Numbers(Row(near.front + far.front * 0x10000u, near.back + far.back * 0x10000u), far);
+    let front = look_up(job, channel, row.front & low) + look_up(job, channel, row.front >> high) * 0x10000u;
+    let back = look_up(job, channel, row.back & low) + look_up(job, channel, row.back >> high) * 0x10000u;
+    return Numbers(Row(front, back), Row());
+}
+
+fn stage_plane(job: DecodeJob, at: u32, samples: Samples, plane: u32) {
+    // The branch keeps a compiler from looking up all planes at once, which would take too many registers.
+    if plane < OUTPUTS && ((job.planes >> plane) & 1u) != 0u {
+        let numbers = convert(job, samples, plane);
+        stage_pixels(at + plane * PLANE_VECTORS, numbers, numbers, numbers, numbers);
+    }
 }
 
 // Puts the lane's row `y` in workgroup memory. Channels past CHANNELS are ignored.
 fn stage_row(job: DecodeJob, lane: u32, y: u32, samples: Samples) {
+    let at = ((lane % STAGED_LANES) ^ select(0u, STRIP_LANES - 1u, is_flipped(job))) * STEP + y % STAGED_ROWS * ROW_VECTORS;
+    if PLANAR {
+        stage_plane(job, at, samples, 0u);
+        stage_plane(job, at, samples, 1u);
+        stage_plane(job, at, samples, 2u);
+        stage_plane(job, at, samples, 3u);
+        return;
+    }
     let first = convert(job, samples, 0u);
     var second = first;
     var third = first;
@@ -70,12 +87,5 @@ fn stage_row(job: DecodeJob, lane: u32, y: u32, samples: Samples) {
     if OUTPUTS > 1u { second = convert(job, samples, 1u); }
     if OUTPUTS > 2u { third = convert(job, samples, 2u); }
     if OUTPUTS > 3u { fourth = convert(job, samples, 3u); }
-
-    let at = (lane ^ select(0u, STRIP_LANES - 1u, is_flipped(job))) * STEP + y % STAGED_ROWS * ROW_VECTORS;
     stage_pixels(at, first, second, third, fourth);
-    if PLANAR {
-        stage_pixels(at + PLANE_VECTORS, second, second, second, second);
-        if OUTPUTS > 2u { stage_pixels(at + 2u * PLANE_VECTORS, third, third, third, third); }
-        if OUTPUTS > 3u { stage_pixels(at + 3u * PLANE_VECTORS, fourth, fourth, fourth, fourth); }
-    }
 }

@@ -1,5 +1,5 @@
 // Writes padding: it decodes nothing, and every pixel is entry 0 of the job's tables.
-// #use common.wgsl, convert.wgsl, store.wgsl
+// #use common.wgsl, convert.wgsl, stage.wgsl, store.wgsl
 // #use WORKGROUP_LANES
 
 @compute @workgroup_size(WORKGROUP_LANES)
@@ -11,10 +11,12 @@ fn main(
     let workgroup = id.y * grid.x + id.x;
     let job = find_job(workgroup);
     let place = locate(job, workgroup, lane);
-    stage_row(job, lane, 0u, Samples());
+    if has_turn(lane, 0u) {
+        stage_row(job, lane, 0u, Samples());
+    }
     workgroupBarrier();
     for (var y = 0u; y < place.rows; y++) {
         store_row(job, place, y);
     }
-    report_finished(job, workgroup, lane);
+    report_outcome(workgroup, lane, false);
 }

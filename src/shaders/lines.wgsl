@@ -7,7 +7,7 @@ const ROW_LANES = STRIP_LANES / STAGED_ROWS;
 
 // Gives the vector of workgroup memory at which a plane of the strip's row starts.
 fn staged_line(place: Place, plane: u32) -> u32 {
-    return plane * PLANE_VECTORS + (place.lane - place.lane % STRIP_LANES) * STEP;
+    return plane * PLANE_VECTORS + (place.lane % STAGED_LANES - place.lane % STRIP_LANES) * STEP;
 }
 
 // Gives the byte of the output buffer at which the shown pixels of that plane and row start.

@@ -7,17 +7,25 @@ const OUTPUT_BYTES = OUTPUTS * ELEMENT_BYTES;
 // Within one plane a pixel has INTERLEAVED numbers and STEP bytes, so a lane's 16 pixels take STEP vectors.
 const INTERLEAVED = select(OUTPUTS, 1u, PLANAR);
 const STEP = INTERLEAVED * ELEMENT_BYTES;
-const PLANE_VECTORS = WORKGROUP_LANES * STEP;
+// The widest pixels of all lanes would not fit in workgroup memory, so then the two halves of a workgroup take turns.
+const TURNS = select(1u, 2u, OUTPUT_BYTES > 12u);
+const STAGED_LANES = WORKGROUP_LANES / TURNS;
+const PLANE_VECTORS = STAGED_LANES * STEP;
 
 // Workgroup memory holds STAGED_ROWS rows at once, which is 1 or 2. The second is offset by a few words, so that
 // lanes which read the same columns of different rows use different banks.
-const ROW_VECTORS = WORKGROUP_LANES * OUTPUT_BYTES + (STAGED_ROWS - 1u) * STEP / 2u;
+const ROW_VECTORS = STAGED_LANES * OUTPUT_BYTES + (STAGED_ROWS - 1u) * STEP / 2u;
 
 // With an even step, lanes would write to the same banks. A gap after every 8 vectors spreads them.
 const GAPS = 1u - STEP % 2u;
 // One more vector lets the last word's neighbour be read.
 const LAST_STAGED = STAGED_ROWS * ROW_VECTORS * (8u + GAPS) / 8u;
 var<workgroup> staged: array<vec4<u32>, LAST_STAGED + 1u>;
+
+// A decoder's loop has TURNS steps for each row. This tells whether a lane stages and stores in a step.
+fn has_turn(lane: u32, step: u32) -> bool {
+    return TURNS == 1u || lane / STAGED_LANES == step % TURNS;
+}
 
 fn spaced(vector: u32) -> u32 {
     return vector + GAPS * (vector / 8u);

@@ -1,26 +1,28 @@
-// Copies a strip's staged row to the output, in pieces. The part `output` says what a piece is: it is
-// store_vectors.wgsl, store_words.wgsl or store_texels.wgsl.
+// Copies a strip's staged row to the output, line by line and in pieces. The part `output` says what a `Line` and a
+// piece are: it is store_vectors.wgsl, store_words.wgsl or store_texels.wgsl.
+//
+// Four stores at a time are written out, because wgpu's loop bounding keeps drivers from unrolling a loop. Writing out
+// all of them would make FXC take several times as long.
 // #use common.wgsl, lines.wgsl, stage.wgsl
-// #use DecodeJob, output, PLANAR, STAGED_ROWS
+// #use DecodeJob, output, OUTPUTS, PLANAR, STAGED_ROWS
 
-fn store_if_wanted(job: DecodeJob, place: Place, row: u32, piece: u32) {
-    if piece < PIECES && (!PLANAR || ((job.planes >> (piece / STEP)) & 1u) != 0u) {
-        store_piece(job, place, row, piece);
+fn store_four(line: Line, first: u32) {
+    store_piece(line, first);
+    if PIECES % 4u == 0u || first + 1u < PIECES { store_piece(line, first + 1u); }
+    if PIECES % 4u == 0u || first + 2u < PIECES { store_piece(line, first + 2u); }
+    if PIECES % 4u == 0u || first + 3u < PIECES { store_piece(line, first + 3u); }
+}
+
+fn store_plane(job: DecodeJob, place: Place, row: u32, plane: u32) {
+    let line = find_line(job, place, row, plane);
+    if PIECES <= 4u {
+        store_four(line, 0u);
+    } else {
+        for (var four = 0u; 4u * four < PIECES; four++) {
+            store_four(line, 4u * four);
+        }
     }
-}
-
-fn store_four(job: DecodeJob, place: Place, row: u32, first: u32) {
-    store_if_wanted(job, place, row, first);
-    store_if_wanted(job, place, row, first + 1u);
-    store_if_wanted(job, place, row, first + 2u);
-    store_if_wanted(job, place, row, first + 3u);
-}
-
-fn store_sixteen(job: DecodeJob, place: Place, row: u32, first: u32) {
-    store_four(job, place, row, first);
-    store_four(job, place, row, first + 4u);
-    store_four(job, place, row, first + 8u);
-    store_four(job, place, row, first + 12u);
+    store_ends(line);
 }
 
 // Stores the staged rows of the strip's patches, if `y` is the last of them. A barrier must separate
@@ -30,8 +32,14 @@ fn store_row(job: DecodeJob, place: Place, y: u32) {
     let row = place.output_row + own;
     let is_due = (y + 1u) % STAGED_ROWS == 0u || y + 1u == place.rows;
     if is_due && row < job.rows {
-        // The stores are written out, because wgpu's loop bounding keeps drivers from unrolling a loop.
-        store_sixteen(job, place, row, 0u);
-        if STAGED_ROWS > 1u { store_sixteen(job, place, row, 16u); }
+        if !PLANAR {
+            store_plane(job, place, row, 0u);
+            return;
+        }
+        for (var plane = 0u; plane < OUTPUTS; plane++) {
+            if ((job.planes >> plane) & 1u) != 0u {
+                store_plane(job, place, row, plane);
+            }
+        }
     }
 }

@@ -6,7 +6,7 @@
 @group(0) @binding(3) var<storage, read_write> pixels: array<atomic<u32>>;
 
 // A piece is four words for each lane.
-const PIECES = OUTPUT_BYTES;
+const PIECES = STEP;
 
 // Gives the four staged bytes that lie `vectors` vectors after a byte.
 fn staged_bytes(byte: u32, vectors: u32) -> u32 {
@@ -15,20 +15,36 @@ fn staged_bytes(byte: u32, vectors: u32) -> u32 {
     return funnel(vec4(low), vec4(high), 8u * (byte % 4u)).x;
 }
 
-// A `Copy` is a lane's share of a copy of whole words. The lane takes every STRIP_LANES-th word, starting at
-// the staged byte `source` and the output word `destination`.
-struct Copy {
+// A line is a head up to the first word boundary, whole words, and a tail.
+struct Line {
+    // The lane takes every STRIP_LANES-th word, starting at this staged byte and this output word.
     source: u32,
     destination: u32,
-    // This many words lie between the lane's first and the end of the copy.
+    // This many words lie between the lane's first and the tail.
     remaining: i32,
+    // A strip's first lane takes the head, and its second the tail. These are that end's staged byte, its byte of the
+    // output, and its length, which is 0 for the other lanes.
+    end: vec3<u32>,
 }
 
-fn copy_word(copy: Copy, step: u32) {
+fn find_line(job: DecodeJob, place: Place, row: u32, plane: u32) -> Line {
+    let strip_lane = place.lane % STRIP_LANES;
+    let source = 16u * staged_line(place, plane) + place.first_shown * STEP;
+    let start = output_line(job, place, row, plane);
+    let bytes = place.shown * STEP;
+    let head = min((0u - start) % 4u, bytes);
+    let tail = (bytes - head) % 4u;
+    let first = head + 4u * strip_lane;
+    let end = select(vec2(bytes - tail, select(0u, tail, strip_lane == 1u)), vec2(0u, head), strip_lane == 0u);
+    let remaining = i32((bytes - head) / 4u) - i32(strip_lane);
+    return Line(source + first, (start + first) / 4u, remaining, vec3(source + end.x, start + end.x, end.y));
+}
+
+fn copy_word(line: Line, step: u32) {
     let offset = step * STRIP_LANES;
-    let word = staged_bytes(copy.source, offset / 4u);
-    if i32(offset) < copy.remaining {
-        atomicStore(&pixels[copy.destination + offset], word);
+    let word = staged_bytes(line.source, offset / 4u);
+    if i32(offset) < line.remaining {
+        atomicStore(&pixels[line.destination + offset], word);
     }
 }
 
@@ -40,28 +56,15 @@ fn store_bytes(byte_at: u32, count: u32, value: u32) {
     atomicOr(&pixels[byte_at / 4u], (value << shift) & mask);
 }
 
-fn store_piece(job: DecodeJob, place: Place, row: u32, piece: u32) {
-    let plane = piece / STEP;
-    let strip_lane = place.lane % STRIP_LANES;
-    let source = 16u * staged_line(place, plane) + place.first_shown * STEP;
-    let start = output_line(job, place, row, plane);
-    let bytes = place.shown * STEP;
+fn store_piece(line: Line, piece: u32) {
+    copy_word(line, 4u * piece);
+    copy_word(line, 4u * piece + 1u);
+    copy_word(line, 4u * piece + 2u);
+    copy_word(line, 4u * piece + 3u);
+}
 
-    // A line is a head up to the first word boundary, whole words, and a tail.
-    let head = min((0u - start) % 4u, bytes);
-    let words = (bytes - head) / 4u;
-    let tail = (bytes - head) % 4u;
-    let first = head + 4u * strip_lane;
-    let copy = Copy(source + first, (start + first) / 4u, i32(words) - i32(strip_lane));
-    let step = piece % STEP * 4u;
-    copy_word(copy, step);
-    copy_word(copy, step + 1u);
-    copy_word(copy, step + 2u);
-    copy_word(copy, step + 3u);
-
-    let loose = select(tail, head, strip_lane == 0u);
-    if piece % STEP == STEP - 1u && strip_lane < 2u && loose != 0u {
-        let offset = select(bytes - tail, 0u, strip_lane == 0u);
-        store_bytes(start + offset, loose, staged_bytes(source + offset, 0u));
+fn store_ends(line: Line) {
+    if line.end.z != 0u {
+        store_bytes(line.end.y, line.end.z, staged_bytes(line.end.x, 0u));
     }
 }

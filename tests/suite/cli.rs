@@ -348,7 +348,7 @@ fn a_breakdown_accounts_for_its_time_and_a_report_keeps_names_as_text() {
         let figures: Vec<Value> = serde_json::from_str(&folder.succeed(&line)).unwrap();
         let breakdowns: Vec<_> =
             figures.iter().filter(|figure| figure["stages"].is_object()).collect();
-        assert_eq!(breakdowns.len(), if backend == "cpu" { 4 } else { 3 });
+        assert_eq!(breakdowns.len(), 4);
         for breakdown in breakdowns {
             let shares = breakdown["stages"]
                 .as_object()

@@ -20,6 +20,8 @@ impl ShaderEncoder for Dense {
             ("FIRST_CODE", FIRST_CODE),
             ("ROUNDING", ROUNDING as u32),
             ("FEW_STROKES", tuning::FEW_STROKES as u32),
+            ("GRAY_STROKE_BITS", tuning::STROKE_BITS[0] as u32),
+            ("COLOR_STROKE_BITS", tuning::STROKE_BITS[1] as u32),
             ("LARGEST_TERM", tuning::LARGEST_TERM as u32),
             ("MOMENT_BITS", tuning::MOMENT_BITS),
             ("FACTOR_BITS", tuning::FACTOR_BITS),

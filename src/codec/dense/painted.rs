@@ -125,7 +125,8 @@ pub(crate) fn encode(header: &Header, opening: Opening, pixels: &[ColorRow]) -> 
     let channels = header.channels();
     let strokes = find_strokes(header, opening.above(header), pixels);
     let orders = [best_order(&strokes, 0..1), best_order(&strokes, 1..channels)];
-    let mut stream = opening.put(header);
+    let mut stream = BitWriter::default();
+    opening.put(&mut stream, header);
     for &order in &orders[..channels.min(2)] {
         stream.put(order, ORDER_BITS);
     }

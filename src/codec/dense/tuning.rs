@@ -13,6 +13,10 @@ pub(crate) fn is_worth_predicting(fresh: usize) -> bool {
     fresh > FEW_STROKES
 }
 
+/// Painting is not tried if it would win only with fewer bits than this for each stroke, which is rare.
+/// The first is for gray, and the second for colour.
+pub(crate) const STROKE_BITS: [usize; 2] = [8, 14];
+
 /// Picks the better of a predicted and a painted stream. It gives nothing if neither is shorter than the raw one.
 pub(crate) fn choose_stream(
     header: &Header,
@@ -26,7 +30,7 @@ pub(crate) fn choose_stream(
     let to_beat =
         best.as_ref().map_or(usize::MAX, |(_, stream)| stream.len().saturating_sub(fresh / 2));
     let is_sparse = 4 * fresh <= 3 * PATCH_WIDTH * rect.height;
-    if best.is_none() || (is_sparse && fresh < to_beat) {
+    if best.is_none() || (is_sparse && fresh * STROKE_BITS[header.channels() / 3] / 8 < to_beat) {
         let stream = paint();
         if stream.len() <= to_beat {
             best = Some((Kind::Painted, stream));

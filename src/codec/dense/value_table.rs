@@ -21,14 +21,15 @@ fn used_values(grid: &Grid, preview: &mut dyn Preview) -> Result<Option<Vec<u16>
     let mut is_used = [false; 1 << 16];
     let possible = 1 << grid.pixel_type.depth();
     let mut are_few = true;
-    let mut note = |bytes: &[u8]| {
+    let mut note = |bytes: &[u8], step: usize| {
         if grid.pixel_type.depth() == 16 {
-            let samples = bytes.as_chunks().0.iter().map(|sample| u16::from_le_bytes(*sample));
+            let samples =
+                bytes.as_chunks().0.iter().step_by(step).map(|sample| u16::from_le_bytes(*sample));
             for sample in samples {
                 is_used[usize::from(sample)] = true;
             }
         } else {
-            for &sample in bytes {
+            for &sample in bytes.iter().step_by(step) {
                 is_used[usize::from(sample)] = true;
             }
         }
@@ -36,7 +37,10 @@ fn used_values(grid: &Grid, preview: &mut dyn Preview) -> Result<Option<Vec<u16>
         are_few = count as usize <= possible * 7 / 8;
         are_few
     };
-    preview.show(grid, &mut |_, pixels| pixels.chunks(1 << 16).all(&mut note))?;
+    // A photograph shows enough values in a few samples from all over it.
+    let mut look =
+        |_, pixels: &[u8]| note(pixels, 1021) && pixels.chunks(1 << 16).all(|bytes| note(bytes, 1));
+    preview.show(grid, &mut look)?;
     let values = (0..possible).filter(|&value| is_used[value]).map(|value| value as u16);
     Ok(are_few.then(|| values.collect()))
 }

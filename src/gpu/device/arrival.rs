@@ -2,7 +2,7 @@
 
 use super::super::wgpu;
 use super::errors::device_lost;
-use super::staging::{Downloaded, StagingBuffer};
+use super::staging::{Filled, StagingBuffer};
 use super::wait::poll;
 use crate::error::{Error, Result};
 use crate::gpu_plan::results::gpu_error;
@@ -17,8 +17,8 @@ pub(crate) const LONGEST_IDLE: Duration = Duration::from_secs(5);
 /// The content of a download buffer, on its way to the host.
 pub(crate) struct Arrival {
     device: wgpu::Device,
-    coming: oneshot::Receiver<Result<Downloaded>>,
-    arrived: Option<Result<Downloaded>>,
+    coming: oneshot::Receiver<Result<Filled>>,
+    arrived: Option<Result<Filled>>,
 }
 
 impl Arrival {
@@ -29,12 +29,10 @@ impl Arrival {
         staging: StagingBuffer,
     ) -> Self {
         let (sender, coming) = oneshot::channel();
-        let (host, bytes, owner) = (staging.host.clone(), staging.bytes, device.clone());
+        let (host, bytes) = (staging.host.clone(), staging.bytes);
         encoder.map_buffer_on_submit(&host, wgpu::MapMode::Read, ..bytes, move |mapped| {
             // Nobody listens if the arrival was dropped.
-            sender
-                .send(mapped.map_err(device_lost).and_then(|()| Downloaded::of(&owner, staging)))
-                .ok();
+            sender.send(mapped.map_err(device_lost).map(|()| Filled::new(staging))).ok();
         });
         Self { device: device.clone(), coming, arrived: None }
     }
@@ -47,7 +45,7 @@ impl Arrival {
 
     /// Blocks until the bytes arrive, or until the queue has stood idle for `longest_idle`. After
     /// [`Self::has_arrived`] it returns at once, even in a browser.
-    pub fn wait_within(mut self, longest_idle: Duration) -> Result<Downloaded> {
+    pub fn wait_within(mut self, longest_idle: Duration) -> Result<Filled> {
         let mut idle_since = None;
         loop {
             if self.poll() {
@@ -68,7 +66,7 @@ impl Arrival {
     }
 
     /// Waits with no time limit. Outside a browser, a background thread polls the device.
-    pub async fn wait_async(mut self) -> Result<Downloaded> {
+    pub async fn wait_async(mut self) -> Result<Filled> {
         #[cfg(not(target_family = "wasm"))]
         if !self.has_arrived() {
             return blocking::unblock(|| self.wait_within(Duration::MAX)).await;

@@ -61,37 +61,45 @@ impl StagingBuffer {
     }
 }
 
-/// Bytes that have come from the GPU. Dropping them returns their buffer to its ring.
-pub(crate) struct Downloaded {
-    device: wgpu::Device,
-    /// This is `None` only during `drop`.
-    mapped: Option<(wgpu::BufferView, StagingBuffer)>,
+/// A download buffer that the GPU has filled, and that is mapped for reading. Dropping it returns it to its ring.
+pub(crate) struct Filled(Option<StagingBuffer>);
+
+impl Filled {
+    pub(super) fn new(buffer: StagingBuffer) -> Self {
+        Self(Some(buffer))
+    }
+
+    /// Do not keep the result for long: wgpu panics if the application destroys its device meanwhile.
+    pub fn read(self) -> Result<Downloaded> {
+        let buffer = self.0.as_ref().expect("only `drop` takes it");
+        let view = buffer.host.get_mapped_range(..buffer.bytes).map_err(device_lost)?;
+        Ok(Downloaded { view, _buffer: self })
+    }
 }
 
-impl Downloaded {
-    /// Takes a buffer that is mapped for reading.
-    pub(super) fn of(device: &wgpu::Device, buffer: StagingBuffer) -> Result<Self> {
-        let view = buffer.host.get_mapped_range(..buffer.bytes).map_err(device_lost)?;
-        Ok(Self { device: device.clone(), mapped: Some((view, buffer)) })
+impl Drop for Filled {
+    fn drop(&mut self) {
+        // On a lost device it is no longer mapped, and unmapping it would raise an error.
+        if let Some(buffer) = self.0.take()
+            && buffer.host.get_mapped_range(..buffer.bytes).is_ok()
+        {
+            buffer.host.unmap();
+            buffer.free();
+        }
     }
+}
+
+/// Bytes that have come from the GPU. The view is dropped before its buffer.
+pub(crate) struct Downloaded {
+    view: wgpu::BufferView,
+    _buffer: Filled,
 }
 
 impl Deref for Downloaded {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        self.mapped.as_ref().map_or(&[], |(view, _)| view)
-    }
-}
-
-impl Drop for Downloaded {
-    fn drop(&mut self) {
-        let Some((view, buffer)) = self.mapped.take() else { return };
-        drop(view);
-        // If the device is lost, the next call reports that.
-        if catch_errors(&self.device, || buffer.host.unmap()).is_ok() {
-            buffer.free();
-        }
+        &self.view
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::super::wgpu;
 use super::arrival::Arrival;
-use super::staging::StagingBuffer;
+use super::staging::{Filled, StagingBuffer};
 use crate::error::Result;
 use crate::gpu_plan::results::BatchResults;
 use std::fmt;
@@ -43,7 +43,7 @@ impl Status {
     /// The results, if they have arrived. It polls the device, and never blocks.
     pub fn try_results(&mut self) -> Option<&[Result<()>]> {
         if let Some(words) = self.words.take_if(Arrival::has_arrived) {
-            self.batch.check(words.wait_within(Duration::ZERO));
+            self.batch.check(words.wait_within(Duration::ZERO).and_then(Filled::read));
         }
         if self.words.is_none() { Some(&self.batch.results) } else { None }
     }
@@ -58,7 +58,7 @@ impl Status {
     /// Blocks until the results arrive, or until the queue has stood idle for `longest_idle`.
     pub(super) fn wait_within(mut self, longest_idle: Duration) -> Vec<Result<()>> {
         if let Some(words) = self.words {
-            self.batch.check(words.wait_within(longest_idle));
+            self.batch.check(words.wait_within(longest_idle).and_then(Filled::read));
         }
         self.batch.results
     }
@@ -67,7 +67,7 @@ impl Status {
     /// browser, a background thread polls the device.
     pub async fn wait_async(mut self) -> Vec<Result<()>> {
         if let Some(words) = self.words {
-            self.batch.check(words.wait_async().await);
+            self.batch.check(words.wait_async().await.and_then(Filled::read));
         }
         self.batch.results
     }

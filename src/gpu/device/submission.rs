@@ -3,7 +3,7 @@
 use super::super::wgpu;
 use super::context::DeviceContext;
 use super::errors::device_lost;
-use super::staging::{Downloaded, StagingBuffer};
+use super::staging::{Downloaded, Filled, StagingBuffer};
 use super::wait::poll;
 use crate::error::Result;
 use futures::channel::oneshot;
@@ -62,7 +62,7 @@ impl Submission {
                     None => std::thread::sleep(Duration::from_micros(20)),
                 }
             }
-            downloaded.push(Downloaded::of(&self.device, buffer)?);
+            downloaded.push(Filled::new(buffer).read()?);
         }
         Ok(downloaded)
     }
@@ -72,16 +72,13 @@ impl Submission {
         let Self { device, wait, downloads } = self;
         // A browser polls the device by itself.
         #[cfg(target_family = "wasm")]
-        let _ = wait;
+        let _ = (device, wait);
         #[cfg(not(target_family = "wasm"))]
-        {
-            let device = device.clone();
-            blocking::unblock(move || poll(&device, wait)).await?;
-        }
+        blocking::unblock(move || poll(&device, wait)).await?;
         let mut downloaded = Vec::new();
         for (buffer, mapped) in downloads {
             mapped.await.map_err(device_lost)?.map_err(device_lost)?;
-            downloaded.push(Downloaded::of(&device, buffer)?);
+            downloaded.push(Filled::new(buffer).read()?);
         }
         Ok(downloaded)
     }

@@ -1,6 +1,7 @@
 //! A frame whose encoding has been recorded.
 
 use super::super::device::arrival::Arrival;
+use super::super::device::staging::Filled;
 use crate::error::Result;
 use crate::gpu_plan::frame::FramePlan;
 use std::fmt;
@@ -36,7 +37,7 @@ impl PendingFile {
 
     pub(crate) fn wait_within(self, longest_idle: Duration) -> Result<Vec<u8>> {
         let outputs = self.bands.into_iter().map(|band| band.wait_within(longest_idle));
-        self.plan.finish(&outputs.collect::<Result<Vec<_>>>()?)
+        finish(self.plan, outputs.collect::<Result<_>>()?)
     }
 
     /// [`Self::wait`] for async code, on any executor and in a browser. It has no time limit. Outside a
@@ -46,8 +47,12 @@ impl PendingFile {
         for band in self.bands {
             outputs.push(band.wait_async().await?);
         }
-        self.plan.finish(&outputs)
+        finish(self.plan, outputs)
     }
+}
+
+fn finish(plan: FramePlan, outputs: Vec<Filled>) -> Result<Vec<u8>> {
+    plan.finish(&outputs.into_iter().map(Filled::read).collect::<Result<Vec<_>>>()?)
 }
 
 impl fmt::Debug for PendingFile {

@@ -8,7 +8,8 @@ use crate::layout::{Area, VisibleArea};
 // `src/shaders/common.wgsl` explains lanes and strips.
 pub(super) const LANE_COLUMNS: u32 = 16;
 pub(super) const STRIP_LANES: u32 = 16;
-pub(super) const WORKGROUP_LANES: u32 = 32;
+/// A wave on AMD has 64 lanes, so fewer would leave part of it idle.
+pub(super) const WORKGROUP_LANES: u32 = 64;
 
 /// A dispatch's plan starts with the number of its jobs, and has the batch's token at this word.
 pub(super) const TOKEN_AT: u32 = 1;

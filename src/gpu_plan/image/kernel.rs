@@ -83,7 +83,7 @@ impl DecodeKernel {
     /// much workgroup memory that few workgroups could run at once.
     fn staged_rows(self) -> u32 {
         let is_texture = self.mode.is_some() && matches!(self.store, Store::Texels(_));
-        if is_texture && self.pixel.step() <= 8 { 2 } else { 1 }
+        if is_texture && self.pixel.step() <= 4 { 2 } else { 1 }
     }
 
     pub fn bindings(self) -> Vec<Binding> {

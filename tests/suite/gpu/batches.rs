@@ -138,3 +138,31 @@ fn a_destroyed_device_gives_errors() {
         super::api::GpuEncoder::from_device(device, queue).encode(&frame, &paeth).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Gpu);
 }
+
+#[test]
+fn the_memory_of_a_large_batch_is_reused_only_after_its_last_holder_lets_go() {
+    let Some(gpu) = decoder_with(wgpu::Limits::default()) else { return };
+    let files = [3, 4].map(|value| {
+        let image = Image::new(8192, 8192, PixelType::GRAY8, vec![value; 1 << 26]).unwrap();
+        l3_codec::encode(&image, &Default::default()).unwrap()
+    });
+    let decode = |file: usize| gpu.decode_to_buffers(&files[file..=file]).remove(0).unwrap();
+    let holds = |buffer: &wgpu::Buffer, value| {
+        read_buffer(&gpu, buffer, 0, 1 << 26) == vec![value; 1 << 26]
+    };
+
+    let kept = decode(0).buffer().clone();
+    let other = decode(1);
+    assert!(holds(&kept, 3) && holds(other.buffer(), 4));
+    drop(kept);
+    gpu.device().poll(wgpu::PollType::wait_indefinitely()).unwrap();
+    let mut third = None;
+    let made = allocations_in(|| third = Some(decode(0)));
+    assert!(holds(third.unwrap().buffer(), 3) && holds(other.buffer(), 4));
+    let is_vulkan = gpu.device().adapter_info().backend == wgpu::Backend::Vulkan;
+    let recycles =
+        is_vulkan && cfg!(any(windows, target_os = "linux")) && module_path!().contains("wgpu_31");
+    assert_eq!(made, usize::from(!recycles));
+    // The last buffer outlives its decoder.
+    drop((gpu, other));
+}

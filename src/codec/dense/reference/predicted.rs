@@ -116,7 +116,8 @@ pub(super) fn encode(header: &Header, opening: Opening, patch: &Patch) -> Vec<u8
         }
     }
     let low = low.finish();
-    let mut stream = Head { opening, low_bytes: low.len(), predictors }.put(header);
+    let mut stream = BitWriter::default();
+    Head { opening, low_bytes: low.len(), predictors }.put(&mut stream, header);
     for zeros in unary {
         stream.put_unary(zeros);
     }

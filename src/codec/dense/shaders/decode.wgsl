@@ -1,20 +1,17 @@
 // Decodes `dense` patches, one in each lane. The scalar twin is src/codec/dense/reference/mod.rs. An image's
 // value table reaches the kernel as part of the output's tables, and a job's `codec_parameter` is the number
 // of bits in a sample that is written out in full.
-// #use bits.wgsl, canvas.wgsl, common.wgsl, convert.wgsl, painted.wgsl, predicted.wgsl, row.wgsl, store.wgsl
+// #use bits.wgsl, canvas.wgsl, common.wgsl, convert.wgsl, painted.wgsl, predicted.wgsl, row.wgsl, stage.wgsl, store.wgsl
 // #use BITS, CHANNELS, FLAT, LANE_COLUMNS, PAINTED, PREDICTED, RAW, WORKGROUP_LANES
 
-fn flat_row(sample: u32) -> Row {
-    return Row(vec4(sample * BOTH), vec4(sample * BOTH));
-}
-
 fn decoded_samples(subtract_green: u32) -> Samples {
+    let first = unfold(canvas[0]);
     if CHANNELS > 2u {
-        let red = add_green(canvas[1], canvas[0], subtract_green);
-        let blue = add_green(canvas[2], canvas[0], subtract_green);
-        return Samples(red, canvas[0], blue, canvas[3]);
+        let red = add_green(unfold(canvas[1]), first, subtract_green);
+        let blue = add_green(unfold(canvas[2]), first, subtract_green);
+        return Samples(red, first, blue, unfold(canvas[3]));
     }
-    return Samples(canvas[0], canvas[1], Row(), Row());
+    return Samples(first, unfold(canvas[1]), Row(), Row());
 }
 
 @compute @workgroup_size(WORKGROUP_LANES)
@@ -58,8 +55,9 @@ fn main(
     }
     let low_start = low_position;
 
-    for (var y = 0u; y < rows; y++) {
-        let task = select(FLAT, kind, y < place.rows);
+    for (var step = 0u; step < rows * TURNS; step++) {
+        let y = step / TURNS;
+        let task = select(FLAT, kind, y < place.rows && step % TURNS == 0u);
         if task == PREDICTED {
             predict_row(y);
         }
@@ -70,13 +68,15 @@ fn main(
             copy_row(min(job.width - place.left, LANE_COLUMNS), job.codec_parameter);
         }
         workgroupBarrier();
-        stage_row(job, lane, y, decoded_samples(subtract_green));
+        if has_turn(lane, step) {
+            stage_row(job, lane, y, decoded_samples(subtract_green));
+        }
         workgroupBarrier();
-        store_row(job, place, y);
+        if has_turn(lane, step) {
+            store_row(job, place, y);
+        }
     }
     // Each part of the stream must have ended in its last byte.
-    if ((faults >> BITS) | overflows) != 0u || low_start - position >= 8u || end - low_position >= 8u {
-        report_damage(job, place);
-    }
-    report_finished(job, workgroup, lane);
+    let has_ended = low_start - position < 8u && end - low_position < 8u;
+    report_outcome(workgroup, lane, ((faults >> BITS) | overflows) != 0u || !has_ended);
 }

@@ -5,17 +5,8 @@
 // At most this many bits follow the unary part of an Exp-Golomb number.
 const LONGEST_TAIL = 16u;
 
-// Colours take two words, to spare registers.
-struct Colors {
-    first: vec2<u32>,
-    second: vec2<u32>,
-    third: vec2<u32>,
-    fourth: vec2<u32>,
-    newest: vec2<u32>,
-}
-var<private> colors: Colors;
-// This holds the first plane's Exp-Golomb order in its low 4 bits, and the other planes' order above them.
-var<private> orders: u32;
+// Colours take two words, to spare registers. `state.front` has the first two recent colours, and `state.back` the
+// others. `state.settings` has the newest colour, and then the Exp-Golomb orders of the first plane and of the others.
 
 fn pack_color(color: vec4<u32>) -> vec2<u32> {
     if CHANNELS < 3u {
@@ -33,8 +24,8 @@ fn unpack_color(color: vec2<u32>) -> vec4<u32> {
 
 fn start_painting(window: ptr<function, vec4<u32>>, color: vec4<u32>) {
     let c = pack_color(color);
-    colors = Colors(c, c, c, c, c);
-    orders = take(window, 4u * min(CHANNELS, 2u));
+    let orders = take(window, 4u * min(CHANNELS, 2u));
+    state = State(c.xyxy, c.xyxy, vec4(c, orders % 16u, orders / 16u));
 }
 
 // Takes an Exp-Golomb number, which has at most 32 bits. Only a new colour has such numbers, so `position`
@@ -56,38 +47,38 @@ fn take_difference(window: ptr<function, vec4<u32>>, order: u32, is_new: bool) -
 // nearly always takes each side.
 fn take_paint(window: ptr<function, vec4<u32>>, choice: u32) -> vec4<u32> {
     let is_new = choice == 0u;
-    var differences = vec4(take_difference(window, orders % 16u, is_new), 0u, 0u, 0u);
-    if CHANNELS > 1u { differences.y = take_difference(window, orders / 16u, is_new); }
-    if CHANNELS > 2u { differences.z = take_difference(window, orders / 16u, is_new); }
+    var differences = vec4(take_difference(window, state.settings.z, is_new), 0u, 0u, 0u);
+    if CHANNELS > 1u { differences.y = take_difference(window, state.settings.w, is_new); }
+    if CHANNELS > 2u { differences.z = take_difference(window, state.settings.w, is_new); }
     if CHANNELS > 3u {
         *window = window_at(position);
-        differences.w = take_difference(window, orders / 16u, is_new);
+        differences.w = take_difference(window, state.settings.w, is_new);
     }
-    let old = colors;
-    let fresh = pack_color((unpack_color(old.newest) + differences) & vec4((1u << BITS) - 1u));
-    let recent = select(select(old.first, old.second, choice == 2u), select(old.third, old.fourth, choice == 4u), choice > 2u);
-    colors = Colors(
-        select(recent, old.first, is_new),
-        select(select(old.first, old.second, choice == 1u), fresh, is_new),
-        select(old.second, old.third, choice - 1u < 2u),
-        select(old.third, old.fourth, choice - 1u < 3u),
-        select(old.newest, fresh, is_new),
+    let first = state.front.xy;
+    let second = state.front.zw;
+    let third = state.back.xy;
+    let fourth = state.back.zw;
+    let newest = state.settings.xy;
+    let fresh = pack_color((unpack_color(newest) + differences) & vec4((1u << BITS) - 1u));
+    let recent = select(select(first, second, choice == 2u), select(third, fourth, choice == 4u), choice > 2u);
+    state = State(
+        vec4(select(recent, first, is_new), select(select(first, second, choice == 1u), fresh, is_new)),
+        vec4(select(second, third, choice - 1u < 2u), select(third, fourth, choice - 1u < 3u)),
+        vec4(select(newest, fresh, is_new), state.settings.zw),
     );
     return unpack_color(select(recent, fresh, is_new));
 }
 
 fn paint_plane(row: Row, sample: u32, mask: Row) -> Row {
-    let both = vec4(sample * BOTH);
-    return Row(blend(row.front, both, mask.front), blend(row.back, both, mask.back));
+    let flat = flat_row(sample);
+    return Row(blend(row.front, flat.front, mask.front), blend(row.back, flat.back, mask.back));
 }
 
 fn paint(first: u32, last: u32, color: vec4<u32>) {
     let columns = (2u << last) - (1u << first);
     let halves = vec4((columns & 0xffu) | ((columns & 0xff00u) << 8u));
-    let mask = Row(
-        ((halves >> vec4(0u, 1u, 2u, 3u)) & vec4(BOTH)) * 0xffffu,
-        ((halves >> vec4(4u, 5u, 6u, 7u)) & vec4(BOTH)) * 0xffffu,
-    );
+    let ones = fold(Row((halves >> vec4(0u, 1u, 2u, 3u)) & vec4(BOTH), (halves >> vec4(4u, 5u, 6u, 7u)) & vec4(BOTH)));
+    let mask = Row(ones.front * ((1u << BITS) - 1u), ones.back * ((1u << BITS) - 1u));
     canvas = array(
         paint_plane(canvas[0], color.x, mask),
         paint_plane(canvas[1], color.y, mask),

@@ -12,13 +12,12 @@ const ROUNDING = 5;
 const LINEAR = 1u << 20u;
 const MEDIAN = 8u | (24u << 5u);
 
-// This has a word for each plane, starting with the one that is decoded next. A word holds the plane's
+// `state.front` and `state.back` are windows on the stream's two parts: the unary numbers and the low bits.
+// `state.settings` has a word for each plane, starting with the one that is decoded next. A word holds the plane's
 // predictor, and from bit 24 the codes of its left and right groups.
-var<private> planes: vec4<u32>;
-// These are the position in the stream's second part, and the windows on both parts.
+
+// This is the position in the stream's second part.
 var<private> low_position: u32;
-var<private> unary_window: vec4<u32>;
-var<private> low_window: vec4<u32>;
 // It is not 0 if a quotient was too large for an 8-bit residual.
 var<private> overflows: u32;
 
@@ -30,8 +29,8 @@ struct Residuals {
 }
 
 fn load_windows() {
-    unary_window = window_at(position);
-    low_window = window_at(low_position);
+    state.front = window_at(position);
+    state.back = window_at(low_position);
 }
 
 fn take_predictor(window: ptr<function, vec4<u32>>) -> u32 {
@@ -45,19 +44,19 @@ fn take_predictor(window: ptr<function, vec4<u32>>) -> u32 {
 fn start_predicting(window: ptr<function, vec4<u32>>, stream_bytes: u32) {
     low_position -= 8u * min(take(window, 10u + firstLeadingBit(PIXEL_BYTES)), stream_bytes);
     *window = window_at(position);
-    planes.x = take_predictor(window);
-    if CHANNELS > 1u { planes.y = take_predictor(window); }
-    if CHANNELS > 2u { planes.z = take_predictor(window); }
-    if CHANNELS > 3u { planes.w = take_predictor(window); }
-    planes |= vec4(FIRST_CODE * 0x11000000u);
+    state.settings.x = take_predictor(window);
+    if CHANNELS > 1u { state.settings.y = take_predictor(window); }
+    if CHANNELS > 2u { state.settings.z = take_predictor(window); }
+    if CHANNELS > 3u { state.settings.w = take_predictor(window); }
+    state.settings |= vec4(FIRST_CODE * 0x11000000u);
     load_windows();
 }
 
 fn take_codes(plane: u32) -> u32 {
-    let left = low_zeros(unary_window.x, BITS);
-    let right = low_zeros(unary_window.x >> (left + 1u), BITS);
+    let left = low_zeros(state.front.x, BITS);
+    let right = low_zeros(state.front.x >> (left + 1u), BITS);
     position += left + right + 2u;
-    unary_window = after(after(unary_window, 2u), left + right);
+    state.front = after(after(state.front, 2u), left + right);
     faults |= BITS - 1u - (left | right);
     let left_code = (plane + (unzigzag(left) << 24u)) & ((BITS - 1u) << 24u);
     let right_code = (plane + (unzigzag(right) << 28u)) & ((BITS - 1u) << 28u);
@@ -105,25 +104,25 @@ fn long_after(window: vec4<u32>, count: u32) -> vec4<u32> {
 fn take_group(code: u32) -> vec4<u32> {
     let is_rice = code - 1u < BITS - 2u;
     let k = select(select(BITS, 0u, code == 0u), code - 1u, is_rice);
-    var stops = select(255u, unary_window.x, is_rice);
+    var stops = select(255u, state.front.x, is_rice);
     let start = countOneBits(stops) - 1u;
     let front = count_stops(&stops);
     let back = count_stops(&stops);
     faults |= start - 7u;
     if is_rice {
         position += back.w - start + 8u;
-        unary_window = after(after(unary_window, 8u), back.w - start);
+        state.front = after(after(state.front, 8u), back.w - start);
     }
 
-    let low = low_window;
+    let low = state.back;
     var second: vec4<u32>;
     low_position += 8u * k;
     if BITS == 8u {
         second = select(after(low, 4u * k), low.yzww, k == 8u);
-        low_window = long_after(low, 8u * k);
+        state.back = long_after(low, 8u * k);
     } else {
         second = long_after(low, 4u * k);
-        low_window = window_at(low_position);
+        state.back = window_at(low_position);
     }
     return vec4(join_residuals(k, start, front, low), join_residuals(k, front.w, back, second));
 }
@@ -173,14 +172,21 @@ fn rebuild(
     return vec4(a, b, c, rebuild_sample(p, c, north.w, sums.w, residuals.w));
 }
 
+// Gives a quarter of a folded row.
+fn four_samples(row: Row, quarter: u32) -> vec4<i32> {
+    let words = select(row.front, row.back, BITS == 16u && quarter % 2u == 1u);
+    let shift = quarter / 2u * 16u + quarter % 2u * (16u - BITS);
+    return vec4<i32>((words >> vec4(shift)) & vec4((1u << BITS) - 1u));
+}
+
 // Decodes row `y` of the next plane from the row above. `residuals` come in as the plane before's,
 // and go out as this one's.
 fn predict_plane(above: Row, residuals: ptr<function, Residuals>, y: u32) -> Row {
-    var plane = planes.x;
+    var plane = state.settings.x;
     if y % 2u == 0u {
         plane = take_codes(plane);
     }
-    planes = select(planes.yzww, vec4(plane), vec4(1u, 2u, 3u, 4u) == vec4(CHANNELS));
+    state.settings = select(state.settings.yzww, vec4(plane), vec4(1u, 2u, 3u, 4u) == vec4(CHANNELS));
     let earlier = *residuals;
     let left = take_group((plane >> 24u) % 16u);
     let right = take_group(plane >> 28u);
@@ -191,15 +197,15 @@ fn predict_plane(above: Row, residuals: ptr<function, Residuals>, y: u32) -> Row
     let predictor = bitcast<i32>(select(plane, MEDIAN, y == 0u));
     let weights = (vec4(predictor) << vec4(27u, 22u, 17u, 12u)) >> vec4(27u);
     let p = Predictor(weights.x, weights.y, -weights.y - weights.z, weights.z, weights.w, -(predictor & i32(LINEAR)));
-    let north0 = vec4<i32>(above.front & vec4(0xffffu));
-    let north1 = vec4<i32>(above.back & vec4(0xffffu));
-    let north2 = vec4<i32>(above.front >> vec4(16u));
-    let north3 = vec4<i32>(above.back >> vec4(16u));
+    let north0 = four_samples(above, 0u);
+    let north1 = four_samples(above, 1u);
+    let north2 = four_samples(above, 2u);
+    let north3 = four_samples(above, 3u);
     let row0 = rebuild(p, north0.x, north0, vec2(north0.x, north1.x), earlier.left.xy, left.xy);
     let row1 = rebuild(p, row0.w, north1, vec2(north0.w, north2.x), earlier.left.zw, left.zw);
     let row2 = rebuild(p, row1.w, north2, vec2(north1.w, north3.x), earlier.right.xy, right.xy);
     let row3 = rebuild(p, row2.w, north3, vec2(north2.w, north3.w), earlier.right.zw, right.zw);
-    return Row(vec4<u32>(row0) + vec4<u32>(row2) * 0x10000u, vec4<u32>(row1) + vec4<u32>(row3) * 0x10000u);
+    return fold(Row(vec4<u32>(row0) + vec4<u32>(row2) * 0x10000u, vec4<u32>(row1) + vec4<u32>(row3) * 0x10000u));
 }
 
 fn predict_row(y: u32) {

@@ -8,10 +8,10 @@ use crate::codec::dense::syntax::{
 use crate::codec::dense::{painted, plain, tuning};
 use crate::codec::grid::Rect;
 use crate::codec::payload::Pieces;
-use crate::codec::simd::depth::{Depth, SampleBytes};
+use crate::codec::simd::depth::Depth;
 use crate::codec::simd::pixels::{self, Rows, with_channels};
-use fearless_simd::i32x8;
 use fearless_simd::prelude::*;
+use fearless_simd::{i32x8, u8x32};
 
 /// A plane's rows. One that is cut to an odd height has a spare row.
 type Plane<S, D> = [<D as Depth>::Wide<S>; PATCH_HEIGHT];
@@ -27,7 +27,7 @@ pub(crate) fn encode_row<S: Simd, D: Depth>(
     rows: &[u8],
 ) -> Pieces {
     let pixel_bytes = header.pixel_type.bytes_per_pixel();
-    let mut writer = RowWriter::default();
+    let mut writer = RowWriter::with_capacity(rows.len() / 2);
     let mut copy = Vec::new();
     let mut patch = PatchEncoder::<S, D>::new(simd);
     for number in header.patches_in(patch_row..patch_row + 1) {
@@ -45,8 +45,9 @@ pub(crate) fn encode_row<S: Simd, D: Depth>(
             }
             Rows { bytes, stride: PATCH_WIDTH * pixel_bytes }
         };
-        patch.load(simd, header.channels(), rect.height, source);
-        let (kind, stream) = patch.encode(simd, header, rect);
+        let fresh =
+            with_channels!(header.channels(), C => patch.load::<C>(simd, rect.height, source));
+        let (kind, stream) = patch.encode(simd, header, rect, fresh);
         writer.push(kind, &stream);
     }
     let mut pieces = Pieces::default();
@@ -58,11 +59,6 @@ pub(crate) fn encode_row<S: Simd, D: Depth>(
 #[inline(always)]
 fn left_of<S: Simd, D: Depth>(row: D::Wide<S>) -> D::Wide<S> {
     row.reverse().slide::<{ PATCH_WIDTH - 1 }>(row)
-}
-
-#[inline(always)]
-fn right_of<S: Simd, D: Depth>(row: D::Wide<S>) -> D::Wide<S> {
-    row.slide::<1>(row.reverse())
 }
 
 /// A difference modulo 2^BITS, as a signed number.
@@ -85,7 +81,7 @@ struct PatchEncoder<S: Simd, D: Depth> {
     terms: [[D::Wide<S>; 4]; PATCH_HEIGHT],
     /// These are the residuals of the previous plane, of the median predictor, and of the linear one.
     residuals: [Plane<S, D>; 3],
-    numbers: emit::Numbers,
+    coded: emit::CodedPlanes,
     buffers: emit::Buffers,
 }
 
@@ -99,39 +95,36 @@ impl<S: Simd, D: Depth> PatchEncoder<S, D> {
             planes: [[zero; PATCH_HEIGHT]; 4],
             terms: [[zero; 4]; PATCH_HEIGHT],
             residuals: [[zero; PATCH_HEIGHT]; 3],
-            numbers: Default::default(),
+            coded: Default::default(),
             buffers: Default::default(),
         }
     }
 
+    /// Fills in the planes, and counts the pixels that differ from both the one above and the one to the left.
     #[inline(always)]
-    fn load(&mut self, simd: S, channels: usize, height: usize, source: Rows) {
-        (self.channels, self.height) = (channels.min(4), height.min(PATCH_HEIGHT));
+    fn load<const CHANNELS: usize>(&mut self, simd: S, height: usize, source: Rows) -> usize {
+        (self.channels, self.height) = (CHANNELS, height.min(PATCH_HEIGHT));
+        let zero = u8x32::splat(simd, 0);
+        let first_column = u8x32::from_fn(simd, |at| u8::from(at % PATCH_WIDTH == 0));
+        let (mut fresh, mut before) = (zero, [[zero; 2]; CHANNELS]);
+        let mut up = u8x32::from_fn(simd, |at| u8::from(at < PATCH_WIDTH));
         for y in (0..self.height).step_by(2) {
+            // A spare row repeats the last, so none of its pixels is fresh.
             let row = |y: usize| &source.bytes[y.min(height - 1) * source.stride..];
-            let samples =
-                with_channels!(channels, C => pixels::load::<S, D, C>(simd, [row(y), row(y + 1)]));
-            for (plane, bytes) in self.planes[..self.channels].iter_mut().zip(samples) {
+            let samples = pixels::load::<S, D, CHANNELS>(simd, [row(y), row(y + 1)]);
+            let mut left = first_column;
+            for ((plane, before), bytes) in self.planes.iter_mut().zip(&mut before).zip(samples) {
                 [plane[y], plane[y + 1]] = D::to_wide(bytes);
+                for byte in 0..D::BYTES {
+                    up |= bytes[byte] ^ before[byte].slide::<PATCH_WIDTH>(bytes[byte]);
+                    left |= bytes[byte] ^ pixels::shuffle(bytes[byte], |x| x.saturating_sub(1));
+                }
+                *before = bytes;
             }
+            fresh += up.min(left).min(1);
+            up = zero;
         }
-    }
-
-    /// Counts the pixels that differ from both the one above and the one to the left.
-    #[inline(always)]
-    fn fresh_pixels(&self, simd: S) -> usize {
-        let zero = D::splat_wide(simd, 0);
-        let first_column = D::wide_from_fn(simd, |x| i32::from(x == 0));
-        let mut stale = zero;
-        for y in 0..self.height {
-            let (mut up, mut left) = (D::splat_wide(simd, i32::from(y == 0)), first_column);
-            for plane in &self.planes[..self.channels] {
-                up |= plane[y] ^ plane[y.saturating_sub(1)];
-                left |= plane[y] ^ zero.slide::<{ PATCH_WIDTH - 1 }>(plane[y]);
-            }
-            stale += (up.simd_eq(zero) | left.simd_eq(zero)).select(D::splat_wide(simd, 1), zero);
-        }
-        PATCH_WIDTH * self.height - D::total(stale) as usize
+        usize::from(fresh.pairwise_widening_add().reduce_sum())
     }
 
     #[inline(always)]
@@ -177,13 +170,12 @@ impl<S: Simd, D: Depth> PatchEncoder<S, D> {
     }
 
     #[inline(always)]
-    fn encode(&mut self, simd: S, header: &Header, rect: Rect) -> (Kind, Vec<u8>) {
+    fn encode(&mut self, simd: S, header: &Header, rect: Rect, fresh: usize) -> (Kind, Vec<u8>) {
         let mut color = [0; 4];
         for (sample, plane) in color.iter_mut().zip(&self.planes[..self.channels]) {
             *sample = Into::<i32>::into(plane[0][0]) as u16;
         }
         // The first pixel is always fresh, and it is the only fresh one if all the others equal it.
-        let fresh = self.fresh_pixels(simd);
         if fresh == 1 {
             return (Kind::Flat, plain::encode_plain(header, [color]));
         }
@@ -218,25 +210,22 @@ impl<S: Simd, D: Depth> PatchEncoder<S, D> {
             if tuning::prefers_linear(median_sum, self.try_weights(simd, weights)) {
                 (predictors[plane], chosen) = (Predictor::Linear(weights), 2);
             }
+            let mut numbers = [[u8x32::splat(simd, 0); 2]; PATCH_HEIGHT / 2];
             for y in (0..self.height).step_by(2) {
-                let pair = [self.residuals[chosen][y], self.residuals[chosen][y + 1]];
+                let pair = [
+                    self.residuals[chosen][y],
+                    self.residuals[chosen][(y + 1).min(self.height - 1)],
+                ];
                 [self.residuals[0][y], self.residuals[0][y + 1]] = pair;
-                let bytes: SampleBytes<S> =
-                    D::from_wide([zigzag::<S, D>(pair[0]), zigzag::<S, D>(pair[1])]);
-                for (output, bytes) in self.numbers[plane][y / 2].iter_mut().zip(&bytes[..D::BYTES])
-                {
-                    bytes.store_slice(bytemuck::cast_slice_mut(output));
-                }
+                numbers[y / 2] = D::from_wide([zigzag::<S, D>(pair[0]), zigzag::<S, D>(pair[1])]);
             }
+            emit::code_plane::<S, D>(
+                simd,
+                &numbers[..self.height.div_ceil(2)],
+                &mut self.coded[plane],
+            );
         }
-        emit::stream::<D>(
-            header,
-            opening,
-            predictors,
-            &self.numbers,
-            self.height,
-            &mut self.buffers,
-        )
+        emit::stream::<D>(header, opening, predictors, &self.coded, self.height, &mut self.buffers)
     }
 
     /// Fills in a channel's terms and the median's residuals, and gives their zigzagged sum.
@@ -244,15 +233,18 @@ impl<S: Simd, D: Depth> PatchEncoder<S, D> {
     fn try_median(&mut self, simd: S, channel: usize, above: u16) -> u32 {
         let zero = D::splat_wide(simd, 0);
         let (mut north, mut sum) = (D::splat_wide(simd, above.into()), zero);
+        let has_west = D::wide_from_fn(simd, |x| -i32::from(x > 0));
+        let has_east = D::wide_from_fn(simd, |x| -i32::from(x < PATCH_WIDTH - 1));
+        let mut left_above = north;
         for (y, &row) in self.planes[channel][..self.height].iter().enumerate() {
-            let corner = north.reverse();
-            let west = corner.slide::<{ PATCH_WIDTH - 1 }>(row) - north;
-            let north_west = corner.slide::<{ PATCH_WIDTH - 1 }>(north) - north;
-            self.terms[y] = [west, north_west, right_of::<S, D>(north) - north, row - north];
+            let left = zero.slide::<{ PATCH_WIDTH - 1 }>(row);
+            let (west, north_west) = ((left - north) & has_west, (left_above - north) & has_west);
+            self.terms[y] =
+                [west, north_west, (north.slide::<1>(zero) - north) & has_east, row - north];
             let median = (west - north_west).max(west.min(zero)).min(west.max(zero));
             self.residuals[1][y] = signed::<S, D>(row - north - median);
             sum += zigzag::<S, D>(self.residuals[1][y]);
-            north = row;
+            (north, left_above) = (row, left);
         }
         D::total(sum)
     }

@@ -1,29 +1,26 @@
 //! Turns a predicted patch's stream into its residuals.
 
-use super::emit::EACH_BYTE;
+use super::emit::sum_of_bytes;
 use super::rebuild::{PatchLanes, Tile};
-use crate::codec::bits::{BitReader, Damaged};
+use crate::codec::bits::{self, BitReader, Damaged};
 use crate::codec::dense::syntax::{FIRST_CODE, GROUP, Head, Header, meaning};
 use crate::codec::grid::Rect;
 use crate::codec::simd::depth::{Depth, Sixteen};
 use fearless_simd::prelude::*;
-use fearless_simd::{u8x16, u8x32, u16x16, u32x8, u64x4};
+use fearless_simd::{u8x16, u8x32, u16x16, u32x8};
 use std::sync::LazyLock;
 
 /// A valid patch has fewer unary numbers than this, and fewer bytes in either part of its stream. It is a
 /// power of two, which turns a check of bounds into a mask.
 const CAPACITY: usize = 8192;
 
-/// `ONES[n][value]` lists where a word's one bits lie if its byte `n` has that value. Each place takes a byte.
-static ONES: [[u64; 256]; 4] = {
-    let mut table = [[0; 256]; 4];
-    let mut at = 0;
-    while at < 32 * 256 {
-        let (place, value) = (31 - at % 32, at / 32);
-        if value >> (place % 8) & 1 == 1 {
-            table[place / 8][value] = table[place / 8][value] << 8 | place as u64;
-        }
-        at += 1;
+/// This lists the unary numbers that end in a byte, a byte each, as if the first of them also began there.
+static UNARY: [u64; 256] = {
+    let (mut table, mut value) = ([0; 256], 1);
+    while value < 256 {
+        let zeros = (value as u32).trailing_zeros();
+        table[value] = zeros as u64 | table[value >> (zeros + 1)] << 8;
+        value += 1;
     }
     table
 };
@@ -45,10 +42,12 @@ struct RowPlan {
     quotient_sources: [u8; 32],
     quotient_masks: [u8; 32],
     overflow_masks: [u8; 32],
-    /// A row consumes this many unary numbers, and this many bytes of low bits.
-    quotients: usize,
+    /// A row consumes this many bytes of low bits.
     low_bytes: usize,
     left_low_bytes: usize,
+    /// For each group, bit 3 + n is set if the unary number n changes its code to one with quotients. Each row's place
+    /// depends on the row before, and this shortens that chain by two look-ups.
+    next_quotients: [u32; 2],
 }
 
 impl RowPlan {
@@ -75,9 +74,13 @@ impl RowPlan {
             quotient_sources: from_fn(|x| (x % if left_is_rice { 16 } else { GROUP }) as u8),
             quotient_masks: from_fn(|x| if is_rice(x) { 0xff } else { 0 }),
             overflow_masks: from_fn(|x| (0xff_u32 << (bits as usize - k(x))) as u8),
-            quotients: GROUP * (usize::from(left_is_rice) + usize::from(right_is_rice)),
             low_bytes: (left_k + right_k) as usize,
             left_low_bytes: left_k as usize,
+            next_quotients: codes.map(|code| {
+                let is_rice =
+                    |&n: &u32| meaning(code.wrapping_add_signed(bits::unzigzag(n)) % bits, bits).0;
+                (0..bits).filter(is_rice).map(|n| (GROUP as u32) << n).sum()
+            }),
         }
     }
 
@@ -124,8 +127,8 @@ struct Place {
 
 impl Place {
     #[inline(always)]
-    fn pass(&mut self, row: &RowPlan) {
-        self.unary += row.quotients;
+    fn pass(&mut self, row: &RowPlan, quotients: usize) {
+        self.unary += quotients;
         self.low += row.low_bytes;
     }
 }
@@ -164,43 +167,35 @@ impl Expander {
     /// Reads all the unary numbers in `bytes`, with a 0 for each of the `skipped` first bits. It returns how
     /// many numbers a valid patch may consume, given that it must end in the last byte.
     #[inline(always)]
-    fn read_unary<S: Simd>(
+    fn read_unary(
         &mut self,
-        simd: S,
         bytes: &[u8],
         skipped: usize,
     ) -> Result<std::ops::Range<usize>, Damaged> {
-        // No valid number spans a whole word. Refusing that keeps them under 64, so the places of
-        // the ones need only be known modulo 64.
-        let has_gap =
-            bytes.as_chunks::<4>().0.iter().fold(false, |gap, word| gap | (*word == [0; 4]));
-        if bytes.is_empty() || bytes.len() > CAPACITY || has_gap {
+        if bytes.is_empty() || bytes.len() > CAPACITY {
             return Err(Damaged);
         }
-        let padded = &mut self.low[..bytes.len() + 8];
-        padded[..bytes.len()].copy_from_slice(bytes);
-        padded[bytes.len()..].fill(0);
-        padded[0] |= (1 << skipped) - 1;
+        // The copy has a word of ones before it, and zeros after it.
+        let padded = &mut self.low[..bytes.len() + 16];
+        padded[..8].fill(0xff);
+        padded[8..][..bytes.len()].copy_from_slice(bytes);
+        padded[8 + bytes.len()..][..8].fill(0);
+        padded[8] |= (1 << skipped) - 1;
 
         let mut count = 0;
-        self.unary[0] = 63;
-        for eight in padded.as_chunks::<8>().0 {
-            let places: &mut [u8; 72] = self.unary[1 + count..].first_chunk_mut().ok_or(Damaged)?;
+        for window in padded.array_windows::<16>().step_by(8) {
+            let numbers: &mut [u8; 72] = self.unary[count..].first_chunk_mut().ok_or(Damaged)?;
             let mut at = 0;
-            for (number, &byte) in eight.iter().enumerate() {
-                let ones = ONES[number % 4][usize::from(byte)] + number as u64 / 4 * 32 * EACH_BYTE;
-                places[at..at + 8].copy_from_slice(&ones.to_le_bytes());
+            for &[ref before @ .., byte] in window.array_windows::<9>() {
+                // A number that began over 64 bits ago is cut to that, which is still too long to be valid.
+                let begun = u64::from_le_bytes(*before).leading_zeros();
+                let ended = UNARY[usize::from(byte)] + u64::from(begun);
+                numbers[at..at + 8].copy_from_slice(&ended.to_le_bytes());
                 at += u32::from(byte).count_ones() as usize;
             }
             count += at;
         }
-        for at in (0..count.min(CAPACITY)).step_by(32) {
-            let places = &mut self.unary[at..at + 33];
-            let steps =
-                u8x32::from_slice(simd, &places[1..]) - u8x32::from_slice(simd, &places[..32]);
-            ((steps - 1) & 63).store_slice(&mut places[..32]);
-        }
-        let in_last_byte = padded[bytes.len() - 1].count_ones() as usize;
+        let in_last_byte = padded[7 + bytes.len()].count_ones() as usize;
         Ok(count + 1 - in_last_byte..count.min(CAPACITY) + 1)
     }
 
@@ -218,8 +213,7 @@ impl Expander {
             .swizzle_dyn_within_blocks(u8x32::simd_from(simd, plan.quotient_sources))
             & u8x32::simd_from(simd, plan.quotient_masks);
         faults.overflows |= quotients & u8x32::simd_from(simd, plan.overflow_masks);
-        let fours: u64x4<S> = quotients.pairwise_widening_add().pairwise_widening_add().bitcast();
-        faults.sums = faults.sums.max((fours + (fours >> 32u32)).bitcast::<u32x8<S>>());
+        faults.sums = faults.sums.max(sum_of_bytes(quotients.bitcast()).bitcast::<u32x8<S>>());
         if D::BYTES == 1 {
             let low = load_blocks(simd, &self.low, [upper.low, lower.low]);
             unzigzag(plan.numbers(quotients.bitcast(), low).to_bytes())
@@ -249,7 +243,7 @@ impl Expander {
         let head = Head::take(&mut reader, header);
         let low_at = stream.len().checked_sub(head.low_bytes).ok_or(Damaged)?;
         let unary = stream.get(reader.position / 8..low_at).ok_or(Damaged)?;
-        let valid_ends = self.read_unary(simd, unary, reader.position % 8)?;
+        let valid_ends = self.read_unary(unary, reader.position % 8)?;
         self.low[..head.low_bytes].copy_from_slice(&stream[low_at..]);
 
         let (lane, residuals) = lanes.add(header, rect, &head);
@@ -258,10 +252,16 @@ impl Expander {
         let mut place = Place { unary: reader.position % 8, low: 0 };
         // A plane's two codes are the nibbles of a byte.
         let (mut codes, mut changes) = ([FIRST_CODE as u8 * 17; CHANNELS], 0);
+        let mut plans = [&all_plans[usize::from(codes[0])]; CHANNELS];
         for (pair, tiles) in residuals.chunks_exact_mut(CHANNELS * D::BYTES).enumerate() {
-            let mut uppers = [(place, &all_plans[0]); CHANNELS];
-            for (codes, upper) in codes.iter_mut().zip(&mut uppers) {
-                let two = *self.unary[place.unary % CAPACITY..].first_chunk().expect("room");
+            let mut uppers = [(place, 0); CHANNELS];
+            for ((codes, plan), upper) in codes.iter_mut().zip(&mut plans).zip(&mut uppers) {
+                let two: [u8; 2] =
+                    *self.unary[place.unary % CAPACITY..].first_chunk().expect("room");
+                let count = |group: usize| {
+                    plan.next_quotients[group].wrapping_shr(two[group].into()) as usize & GROUP
+                };
+                let quotients = count(0) + count(1);
                 let two = u16::from_le_bytes(two);
                 changes |= two;
                 let change = CHANGES[usize::from((two | two >> 4) as u8)];
@@ -272,15 +272,17 @@ impl Expander {
                     }
                 };
                 place.unary += 2;
-                *upper = (place, &all_plans[usize::from(*codes)]);
-                place.pass(upper.1);
+                (*plan, *upper) = (&all_plans[usize::from(*codes)], (place, quotients));
+                place.pass(plan, quotients);
             }
             let has_lower = 2 * pair + 1 < rect.height;
-            for ((upper, plan), tiles) in uppers.into_iter().zip(tiles.chunks_exact_mut(D::BYTES)) {
+            for (((upper, quotients), plan), tiles) in
+                uppers.into_iter().zip(plans).zip(tiles.chunks_exact_mut(D::BYTES))
+            {
                 let mut lower = upper;
                 if has_lower {
                     lower = place;
-                    place.pass(plan);
+                    place.pass(plan, quotients);
                 }
                 self.read_rows::<S, D>(&mut faults, plan, [upper, lower], (tiles, lane));
             }

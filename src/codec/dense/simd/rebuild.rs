@@ -28,6 +28,7 @@ struct Lane {
 }
 
 /// Patches whose residuals are known, and which wait to be predicted together.
+#[derive(Default)]
 pub(super) struct PatchLanes {
     lanes: Vec<Lane>,
     /// They are ordered by pair of rows, then by plane, then by byte of a sample.
@@ -134,9 +135,11 @@ fn rebuild_rows<S: Simd, D: Depth>(
 }
 
 impl PatchLanes {
-    pub fn new(header: &Header, height: usize) -> Self {
-        let tiles = height.div_ceil(2) * header.pixel_type.bytes_per_pixel();
-        Self { lanes: Vec::with_capacity(LANES), residuals: vec![Tile::default(); tiles] }
+    /// Frees all lanes, and makes room for patches of this height.
+    pub fn reset(&mut self, header: &Header, height: usize) {
+        self.lanes.clear();
+        self.residuals
+            .resize(height.div_ceil(2) * header.pixel_type.bytes_per_pixel(), Tile::default());
     }
 
     pub fn is_full(&self) -> bool {
@@ -169,7 +172,8 @@ impl PatchLanes {
         for (weights, lane) in lanes.iter_mut().zip(&self.lanes) {
             if let Some(Predictor::Linear([a, b, c, d])) = plane.map(|plane| lane.predictors[plane])
             {
-                *weights = [a, b, c, d, -16 << D::BITS];
+                // The first plane has none before it, and must ignore the residuals that the last one leaves.
+                *weights = [a, b, c, if plane == Some(0) { 0 } else { d }, -16 << D::BITS];
             }
         }
         Weights {
@@ -214,8 +218,9 @@ impl PatchLanes {
         let (channels, order) = (header.channels(), plane_order(header.channels()));
         let zero = D::splat_wide(simd, 0);
         let green_mask = self.gather::<S, D>(simd, |lane| -i32::from(lane.subtract_green));
-        let half = D::splat_wide(simd, 1 << (D::BITS - 1));
-        let largest = D::splat_wide(simd, header.pixel_type.max_sample() as i32);
+        let green_mask = D::to_run(D::from_wide([green_mask; 2]));
+        let half = D::splat_run(simd, 1 << (D::BITS - 1));
+        let largest = D::splat_run(simd, header.pixel_type.max_sample());
         let first_weights = self.weights::<S, D>(simd, None);
         let mut planes = Vec::with_capacity(channels);
         for (plane, &channel) in order.iter().enumerate() {
@@ -225,9 +230,8 @@ impl PatchLanes {
 
         let blank = [u8x32::splat(simd, 0); 16];
         let (mut scratch, mut vectors, mut samples) = (blank, [blank; 2], [[blank; 2]; 4]);
-        let [mut greens, mut earlier] = [[[zero; PATCH_WIDTH]; 2]; 2];
+        let (mut greens, mut earlier) = ([half; PATCH_WIDTH], [[zero; PATCH_WIDTH]; 2]);
         for (pair, tiles) in self.residuals.chunks_exact(channels * D::BYTES).enumerate() {
-            earlier.as_flattened_mut().fill(zero);
             for (plane, (weights, rows)) in planes.iter_mut().enumerate() {
                 for (byte, vectors) in vectors[..D::BYTES].iter_mut().enumerate() {
                     let tile = &tiles[plane * D::BYTES + byte];
@@ -235,18 +239,16 @@ impl PatchLanes {
                 }
                 let upper_weights = if pair == 0 { &first_weights } else { &*weights };
                 rebuild_rows::<S, D>([upper_weights, weights], &vectors, rows, &mut earlier);
-                // Only red and blue get green added.
-                let mask = if plane == 1 || plane == 2 { green_mask } else { zero };
-                for x in 0..PATCH_WIDTH {
-                    let upper = (rows[0][x] + (greens[0][x] & mask)) & largest;
-                    let lower = (rows[1][x] + (greens[1][x] & mask)) & largest;
-                    [vectors[0][x], vectors[1][x]] = D::from_wide([upper, lower]);
-                }
-                if plane == 0 && channels >= 3 {
-                    for (green, &sample) in
-                        greens.as_flattened_mut().iter_mut().zip(rows.as_flattened())
-                    {
-                        *green = sample ^ half;
+                for (x, green) in greens.iter_mut().enumerate() {
+                    let mut run = D::to_run(D::from_wide([rows[0][x], rows[1][x]]));
+                    match plane {
+                        0 => (*green, run) = ((run ^ half) & green_mask, run & largest),
+                        // These are red and blue. Without colours, the mask is 0.
+                        1 | 2 => run += *green,
+                        _ => {}
+                    }
+                    for (vectors, bytes) in vectors[..D::BYTES].iter_mut().zip(D::from_run(run)) {
+                        vectors[x] = bytes;
                     }
                 }
                 for byte in 0..D::BYTES {

@@ -34,13 +34,11 @@ pub(crate) struct Opening {
 }
 
 impl Opening {
-    pub fn put(self, header: &Header) -> BitWriter {
-        let mut stream = BitWriter::default();
-        put_color(&mut stream, header, self.color);
+    pub fn put(self, stream: &mut BitWriter, header: &Header) {
+        put_color(stream, header, self.color);
         if header.channels() >= 3 {
             stream.put(self.subtract_green.into(), 1);
         }
-        stream
     }
 
     pub fn take(stream: &mut BitReader, header: &Header) -> Self {

@@ -48,8 +48,17 @@ impl Head {
         10 + header.pixel_type.bytes_per_pixel().ilog2()
     }
 
-    pub fn put(&self, header: &Header) -> BitWriter {
-        let mut stream = self.opening.put(header);
+    /// The bits that [`Self::put`] writes.
+    pub fn bits(&self, header: &Header) -> usize {
+        let channels = header.channels();
+        let linear =
+            self.predictors[..channels].iter().filter(|&&predictor| predictor != Predictor::Median);
+        let opening = channels * header.sample_bits() as usize + usize::from(channels >= 3);
+        opening + Self::low_bytes_bits(header) as usize + channels + 16 * linear.count()
+    }
+
+    pub fn put(&self, stream: &mut BitWriter, header: &Header) {
+        self.opening.put(stream, header);
         stream.put(self.low_bytes as u32, Self::low_bytes_bits(header));
         for predictor in &self.predictors[..header.channels()] {
             stream.put((*predictor != Predictor::Median).into(), 1);
@@ -59,7 +68,6 @@ impl Head {
                 }
             }
         }
-        stream
     }
 
     pub fn take(stream: &mut BitReader, header: &Header) -> Self {
@@ -68,7 +76,8 @@ impl Head {
         let mut predictors = [Predictor::Median; 4];
         for predictor in &mut predictors[..header.channels()] {
             if stream.take_flag() {
-                let weights = LOWEST_WEIGHTS.map(|lowest| lowest + stream.take(4) as i32);
+                let stored = stream.take(16) as i32;
+                let weights = std::array::from_fn(|i| LOWEST_WEIGHTS[i] + (stored >> (4 * i) & 15));
                 *predictor = Predictor::Linear(weights);
             }
         }

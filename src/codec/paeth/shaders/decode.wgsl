@@ -1,7 +1,7 @@
 // Decodes `paeth` patches: base-delta unpacking, then the custom Paeth filter.
 // The scalar twin is src/codec/paeth/reference.rs. A job's `codec_parameter` is 1 if green is to be added
 // back to red and blue.
-// #use common.wgsl, convert.wgsl, format.wgsl, row.wgsl, store.wgsl
+// #use common.wgsl, convert.wgsl, format.wgsl, row.wgsl, stage.wgsl, store.wgsl
 // #use BITS, BLOCK_ROWS, CHANNELS, LANE_COLUMNS, RUN, WORKGROUP_LANES
 
 @group(0) @binding(1) var<storage, read> coded: array<u32>;
@@ -149,8 +149,9 @@ fn main(
     var blue = red;
     var alpha = red;
     var beside = vec4(HALF_RANGE);
-    for (var y = 0u; y < rows; y++) {
-        if y < place.rows {
+    for (var step = 0u; step < rows * TURNS; step++) {
+        let y = step / TURNS;
+        if y < place.rows && step % TURNS == 0u {
             if y % BLOCK_ROWS == 0u {
                 read_head(&red);
                 if CHANNELS > 1u { read_head(&green); }
@@ -169,19 +170,19 @@ fn main(
             outer_samples(blue.above),
             outer_samples(alpha.above),
         );
+        var samples = Samples(red.above, green.above, blue.above, alpha.above);
         if CHANNELS > 2u {
-            let true_red = add_green(red.above, green.above, job.codec_parameter);
-            let true_blue = add_green(blue.above, green.above, job.codec_parameter);
-            stage_row(job, lane, y, Samples(true_red, green.above, true_blue, alpha.above));
-        } else {
-            stage_row(job, lane, y, Samples(red.above, green.above, blue.above, alpha.above));
+            samples.red = add_green(red.above, green.above, job.codec_parameter);
+            samples.blue = add_green(blue.above, green.above, job.codec_parameter);
+        }
+        if has_turn(lane, step) {
+            stage_row(job, lane, y, samples);
         }
         workgroupBarrier();
         beside = blend(edges[right_lane] << right_shift, edges[left_lane] >> left_shift, vec4(0xffffu));
-        store_row(job, place, y);
+        if has_turn(lane, step) {
+            store_row(job, place, y);
+        }
     }
-    if reader.at != stream.y || reader.widest > BITS {
-        report_damage(job, place);
-    }
-    report_finished(job, workgroup, lane);
+    report_outcome(workgroup, lane, reader.at != stream.y || reader.widest > BITS);
 }

@@ -58,9 +58,14 @@ fn group_record(job: EncodeJob, group: u32) -> u32 {
     return block_record(job, blocks_of(job)) + group;
 }
 
+// Gives the word at which a block's first row starts in `scratch`.
+fn scratch_start(job: EncodeJob, block: u32) -> u32 {
+    return job.scratch_at - plan.origins[1] + (block - job.first_block) * job.scratch_rows * L3_STREAMS;
+}
+
 // Gives the word after a block's last row in `scratch`.
 fn scratch_end(job: EncodeJob, block: u32) -> u32 {
-    return job.scratch_at - plan.origins[1] + (block - job.first_block + 1u) * job.scratch_rows * L3_STREAMS;
+    return scratch_start(job, block + 1u);
 }
 
 // Tells whether the job stands for its array in the steps that take each array once.

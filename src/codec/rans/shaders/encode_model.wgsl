@@ -26,6 +26,18 @@ fn count_word(word: u32) {
     }
 }
 
+// Tells whether any of eight 16-bit floats is a zero. Only a zero's magnitude does not carry into its sign.
+fn has_zero(words: vec4<u32>) -> bool {
+    let carried = (words & vec4(0x7fff7fffu)) + 0x7fff7fffu;
+    return (~(carried.x & carried.y & carried.z & carried.w) & 0x80008000u) != 0u;
+}
+
+// Counts two 16-bit floats that are not zeros.
+fn count_pair(word: u32) {
+    atomicAdd(&tally[(word >> 7u) & 255u], 1u);
+    atomicAdd(&tally[(word >> 23u) & 255u], 1u);
+}
+
 // A workgroup takes TEAMS blocks.
 fn count_symbols(job: EncodeJob, workgroup: u32, lane: u32) {
     let block = job.first_block + workgroup * TEAMS - job.first_workgroup * GROUP_BLOCKS;
@@ -36,10 +48,18 @@ fn count_symbols(job: EncodeJob, workgroup: u32, lane: u32) {
         atomicStore(&tally[at], 0u);
     }
     workgroupBarrier();
+    // This has every bit that is set in the elements that took the quick way.
+    var seen = 0u;
     let end = min((block + TEAMS) * L3_BLOCK_VECTORS, vectors_of(job));
     for (var vector = block * L3_BLOCK_VECTORS + lane; vector < end; vector += LANES) {
         let words = raw_vector(job, vector);
-        if L3_ELEMENT_BYTES == 8u {
+        if L3_ELEMENT_BYTES == 2u && !has_zero(words) {
+            seen |= words.x | words.y | words.z | words.w;
+            count_pair(words.x);
+            count_pair(words.y);
+            count_pair(words.z);
+            count_pair(words.w);
+        } else if L3_ELEMENT_BYTES == 8u {
             count_float(words.x, words.y);
             count_float(words.z, words.w);
         } else {
@@ -48,6 +68,9 @@ fn count_symbols(job: EncodeJob, workgroup: u32, lane: u32) {
             count_word(words.z);
             count_word(words.w);
         }
+    }
+    if L3_ELEMENT_BYTES == 2u {
+        mantissas |= parts_of(0u, (seen | (seen >> 16u)) & 0xffffu).mantissa;
     }
     atomicOr(&tally[MANTISSAS], mantissas.x);
     atomicOr(&tally[MANTISSAS + 1u], mantissas.y);

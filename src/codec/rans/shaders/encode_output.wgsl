@@ -1,4 +1,4 @@
-// The steps `sum` and `pack` write the coded array, as `assemble` and `write_block` do in
+// The steps `sum` and `pack` write the coded array, as `ArrayWriter` and `write_block` do in
 // src/codec/rans/syntax/.
 // #use crc.wgsl, encode.wgsl, encode_model.wgsl, encode_streams.wgsl, format.wgsl, plan.wgsl
 // #use EncodeJob, GROUP_BLOCKS, L3_BLOCK_VECTORS, L3_ELEMENT_BYTES, L3_HEADER_WORDS, L3_MAGIC, L3_SLOTS
@@ -122,14 +122,8 @@ fn whole_field_words(job: EncodeJob, block: u32, at: vec4<u32>) -> vec4<u32> {
         return (mantissas_of(raw_words(job, elements)) >> skipped)
             | (mantissas_of(raw_words(job, elements + 1u)) << (24u - skipped));
     }
-    let low = raw_words(job, first + 2u * at);
-    let high = raw_words(job, first + 2u * at + 1u);
-    return two_mantissas(low) | (two_mantissas(high) << vec4(16u));
-}
-
-fn two_mantissas(pairs: vec4<u32>) -> vec4<u32> {
-    let mantissas = (pairs & vec4(0x7f007fu)) | ((pairs >> vec4(8u)) & vec4(0x800080u));
-    return (mantissas | (mantissas >> vec4(8u))) & vec4(0xffffu);
+    let kept = scratch_start(job, block) + at;
+    return vec4(scratch[kept.x], scratch[kept.y], scratch[kept.z], scratch[kept.w]);
 }
 
 fn mantissa_of(job: EncodeJob, element: u32) -> vec2<u32> {
@@ -167,6 +161,9 @@ fn pack_streams(job: EncodeJob, model: Model, packer: ptr<function, Packer>) -> 
         while (*packer).at + FOUR.w < rows_at {
             pack_four(job, packer, whole_field_words(job, block, (*packer).at - L3_LENGTH_WORDS + FOUR));
         }
+    }
+    while keeps_fields(model) && (*packer).at < rows_at {
+        pack_word(job, packer, scratch[scratch_start(job, block) + (*packer).at - L3_LENGTH_WORDS]);
     }
     while L3_ELEMENT_BYTES > 1u && (*packer).at < rows_at {
         pack_word(job, packer, field_word(job, model, block, (*packer).at - L3_LENGTH_WORDS));

@@ -52,16 +52,20 @@ impl<'a> Block<'a> {
 pub(crate) fn write_block(fields: &[u8], streams: [&[u16]; STREAMS], output: &mut Vec<u8>) {
     output.extend(streams.iter().flat_map(|halves| (halves.len() as u16).to_le_bytes()));
     output.extend(fields);
-    let word = |halves: &[u16], at: usize| {
-        let high = 2 * at + 1 - halves.len() % 2;
-        let low = high.checked_sub(1).map_or(0, |low| halves[low]);
-        (u32::from(low) | u32::from(halves[high]) << 16).to_le_bytes()
-    };
     let rows = streams.iter().map(|halves| halves.len().div_ceil(2)).min().unwrap_or(0);
-    for row in 0..rows {
-        output.extend(streams.map(|halves| word(halves, row)).as_flattened());
-    }
-    for halves in streams {
-        output.extend((rows..halves.len().div_ceil(2)).flat_map(|at| word(halves, at)));
+    let rows_at = output.len();
+    output.resize(rows_at + 4 * STREAMS * rows, 0);
+    for (stream, halves) in streams.into_iter().enumerate() {
+        let (odd, pairs) = halves.as_rchunks::<2>();
+        let word = |low: u16, high: u16| (u32::from(low) | u32::from(high) << 16).to_le_bytes();
+        let mut words = odd
+            .iter()
+            .map(|&high| word(0, high))
+            .chain(pairs.iter().map(|&[low, high]| word(low, high)));
+        let all_rows = &mut output[rows_at..].as_chunks_mut::<{ 4 * STREAMS }>().0[..rows];
+        for (row, word) in all_rows.iter_mut().zip(&mut words) {
+            row[4 * stream..][..4].copy_from_slice(&word);
+        }
+        output.extend(words.flatten());
     }
 }

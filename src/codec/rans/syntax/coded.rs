@@ -45,7 +45,7 @@ pub(crate) struct CodedArray<'a> {
 }
 
 /// The words of such an array in the stored coding, which no coded array that we write exceeds.
-fn stored_words(dtype: DType, elements: u64) -> u64 {
+pub(super) fn stored_words(dtype: DType, elements: u64) -> u64 {
     let vectors = elements.div_ceil((VECTOR_BYTES / dtype.bytes()) as u64);
     (vectors.saturating_mul(4))
         .saturating_add(HEADER_WORDS as u64 + 1 + elements.div_ceil(BLOCK_ELEMENTS as u64))
@@ -59,7 +59,7 @@ pub fn max_coded_bytes(dtype: DType, elements: u64) -> u64 {
 }
 
 /// The checksum is seeded with the piece's number, so that a valid block in the wrong place fails it.
-fn checksum(piece: usize, bytes: &[u8]) -> [u8; 4] {
+pub(super) fn checksum(piece: usize, bytes: &[u8]) -> [u8; 4] {
     let mut checksum = crc32fast::Hasher::new_with_initial(piece as u32);
     checksum.update(bytes);
     checksum.finalize().to_le_bytes()
@@ -182,7 +182,7 @@ impl<'a> CodedArray<'a> {
     }
 }
 
-fn write_head(model: &Model, elements: u64, words: u32, bytes: &mut Vec<u8>) {
+pub(super) fn write_head(model: &Model, elements: u64, words: u32, bytes: &mut Vec<u8>) {
     bytes.extend(
         [FileKind::Array.magic(), [VERSION, model.dtype as u8, model.coding as u8, 0]]
             .as_flattened(),
@@ -202,37 +202,4 @@ fn write_index(blocks: &[&[u8]], bytes: &mut Vec<u8>) {
         bytes.extend((start as u32).to_le_bytes());
         start += block.len() / 4 + 1;
     }
-}
-
-/// Builds the coded array of `raw` from its coded blocks. If those save nothing, it stores `raw` as it is.
-pub(crate) fn assemble(model: &Model, raw: &[u8], blocks: &[&[u8]]) -> Result<Vec<u8>> {
-    let (dtype, elements) = (model.dtype, (raw.len() / model.dtype.bytes()) as u64);
-    let blocks_at = HEADER_WORDS + model.table().count() + 1 + blocks.len();
-    let words =
-        blocks.iter().map(|block| block.len() as u64 / 4 + 1).sum::<u64>() + blocks_at as u64;
-    let is_stored = words >= stored_words(dtype, elements);
-    let model = if is_stored { &Model::stored(dtype) } else { model };
-    let words = u32::try_from(words.min(stored_words(dtype, elements)))
-        .map_err(|_| Error::too_large("the coded array exceeds the format's 16 GiB"))?;
-
-    let mut bytes = Vec::new();
-    crate::memory::reserve(&mut bytes, (words as usize).saturating_mul(4))?;
-    write_head(model, elements, words, &mut bytes);
-    let stored: Vec<_>;
-    let blocks = if is_stored {
-        stored = raw.chunks(dtype.block_bytes()).collect();
-        &stored
-    } else {
-        write_index(blocks, &mut bytes);
-        blocks
-    };
-    for (number, &block) in blocks.iter().enumerate() {
-        let start = bytes.len();
-        bytes.extend(block);
-        if is_stored {
-            bytes.resize(start + block.len().next_multiple_of(VECTOR_BYTES), 0);
-        }
-        bytes.extend(checksum(number + 1, &bytes[start..]));
-    }
-    Ok(bytes)
 }

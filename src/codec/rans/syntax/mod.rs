@@ -7,11 +7,13 @@ mod coded;
 mod constants;
 mod dtype;
 mod model;
+mod writer;
 
 pub(crate) use block::{Block, write_block};
 pub use coded::{ArrayInfo, max_coded_bytes};
-pub(crate) use coded::{CodedArray, HEADER_WORDS, assemble};
+pub(crate) use coded::{CodedArray, HEADER_WORDS};
 pub(crate) use constants::*;
 pub use dtype::DType;
 pub(crate) use dtype::{Parts, join, split};
 pub(crate) use model::{COUNT_BITS, Coding, Counts, Model, SPARSE_FROM, Span};
+pub(crate) use writer::ArrayWriter;

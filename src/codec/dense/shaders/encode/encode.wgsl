@@ -3,7 +3,8 @@
 // A packed patch starts with a word that has its kind in the low two bits, and its stream's length in bytes above
 // them. The stream follows. No barrier depends on the pixels, as some compilers cannot prove such a branch uniform.
 // #use band.wgsl, fit.wgsl, patch.wgsl, rice.wgsl, stream.wgsl, strokes.wgsl
-// #use FEW_STROKES, FLAT, GROUP, PAINTED, PATCH_HEIGHT, PATCH_WIDTH, PREDICTED, RAW
+// #use CHANNELS, COLOR_STROKE_BITS, FEW_STROKES, FLAT, GRAY_STROKE_BITS, GROUP, PAINTED, PATCH_HEIGHT, PATCH_WIDTH
+// #use PREDICTED, RAW
 
 // A kind that has not been tried has this length.
 const UNTRIED = 1u << 30u;
@@ -43,7 +44,8 @@ fn pack(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) l
     // The rest chooses as `choose_stream` in src/codec/dense/tuning.rs does. Only the first pixel of a flat patch is fresh.
     let to_beat = predicted.bytes - min(fresh / 2u, predicted.bytes);
     let is_sparse = 4u * fresh <= 3u * PATCH_WIDTH * size.y;
-    let paints = fresh > 1u && (!predicts || (is_sparse && fresh < to_beat));
+    let least_painted = fresh * select(GRAY_STROKE_BITS, COLOR_STROKE_BITS, CHANNELS > 2u) / 8u;
+    let paints = fresh > 1u && (!predicts || (is_sparse && least_painted < to_beat));
     var colors: Colors;
     if paints && lane < PATCH_HEIGHT {
         colors = follow_strokes(lane);
