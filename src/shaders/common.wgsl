@@ -5,7 +5,7 @@
 // bottom. A strip is STRIP_LANES lanes side by side, so a whole number of patches, and a workgroup
 // is one or more strips.
 // #use plan.wgsl
-// #use DecodeJob, load_job, BITS, CHANNELS, FLIPS, LANE_COLUMNS, STRIP_LANES, TOKEN_AT, WORKGROUP_LANES
+// #use DecodeJob, load_job, BITS, CHANNELS, FLIPS, LANE_COLUMNS, STRIP_LANES, TABLED, TOKEN_AT, WORKGROUP_LANES
 
 const STRIP_COLUMNS = STRIP_LANES * LANE_COLUMNS;
 
@@ -45,6 +45,16 @@ fn funnel(low: vec4<u32>, high: vec4<u32>, shift: u32) -> vec4<u32> {
 
 fn find_job(workgroup: u32) -> DecodeJob {
     return load_job(job_at(workgroup));
+}
+
+// Gives the job for the output of row `y`. With four channels and tables, registers are so scarce that reading the job again
+// beats keeping it. `at` is the result of `job_at`.
+fn job_for_row(job: DecodeJob, at: u32, y: u32) -> DecodeJob {
+    if CHANNELS == 4u && TABLED {
+        // No patch has 256 rows. But a compiler cannot know that, so it leaves the loads within the loop.
+        return load_job(at + y / 256u);
+    }
+    return job;
 }
 
 fn is_flipped(job: DecodeJob) -> bool {

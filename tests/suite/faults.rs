@@ -1,10 +1,9 @@
 //! The `l3` program under a shell's limits: little memory, a full disk, a kill and a closed pipe.
 
 use crate::cli::Folder;
-use crate::support::{Parts, image_from};
+use crate::support::image_from;
 use l3_codec::PixelType;
 use l3_codec::convert::{self, Format};
-use l3_codec::tensor::{self, DType};
 use std::process::{Command, Output, Stdio};
 
 /// Runs `l3 {line}` after the shell's commands `setting`.
@@ -64,7 +63,8 @@ fn a_tiny_file_that_claims_much_is_refused_within_200_mb() {
     let folder = with_noise();
     let image = image_from(8, 8, PixelType::RGB8, |x, y, _| x + y);
     for side in [30_000u32, 1 << 20] {
-        let mut parts = Parts::of(&l3_codec::encode(&image, &Default::default()).unwrap());
+        let mut parts =
+            crate::support::Parts::of(&l3_codec::encode(&image, &Default::default()).unwrap());
         parts.header[8..16].copy_from_slice([side.to_le_bytes(); 2].as_flattened());
         folder.write("plain.l3", &parts.sealed());
         // With an index for all of its rows of patches, which hold nothing.
@@ -81,7 +81,7 @@ fn a_tiny_file_that_claims_much_is_refused_within_200_mb() {
         let checksum = crc32fast::hash(&png[12..29]);
         png[29..33].copy_from_slice(&checksum.to_be_bytes());
         folder.write("claim.png", &png);
-        let mut array = tensor::encode(&[], DType::F32).unwrap();
+        let mut array = l3_codec::tensor::encode(&[], l3_codec::tensor::DType::F32).unwrap();
         array[8..16].copy_from_slice(&u64::from(side).pow(2).to_le_bytes());
         let checksum = crc32fast::hash(&array[..24]);
         array[24..].copy_from_slice(&checksum.to_le_bytes());

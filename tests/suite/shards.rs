@@ -7,7 +7,6 @@ use l3_codec::dataset::{self, Dataset, Event, Fields, PackOptions, Report, Unpac
 use l3_codec::{ErrorKind, PixelType};
 use std::fs;
 use std::ops::ControlFlow;
-use std::path::Path;
 
 fn keys(dataset: &Dataset) -> Vec<&str> {
     (0..dataset.len()).map(|sample| dataset.key(sample).unwrap()).collect()
@@ -316,7 +315,8 @@ fn a_damaged_class_number_is_found_and_mended() {
 }
 
 /// A shard of other files with any paths, following docs/shards.md.
-fn forged_shard(folder: &Path, paths: &[&str]) {
+#[cfg(unix)]
+fn forged_shard(folder: &std::path::Path, paths: &[&str]) {
     let mut builder = tar::Builder::new(Vec::new());
     let manifest = format!(
         r#"{{"version":1,"shard":0,"fields":["image"],"classes":false,"files":{},"source":0,"previous":0}}"#,

@@ -118,8 +118,10 @@ impl Cache {
             ledger.write_all(&used.to_le_bytes())
         };
         let outcome = update();
-        // Closing the file would not unlock it if the process has forked meanwhile.
-        ledger.unlock().and(outcome)
+        // Closing the file would not unlock it if the process has forked meanwhile. Wine reports a failure here even
+        // though it has unlocked the file, and after a real failure closing is all that is left to do.
+        ledger.unlock().ok();
+        outcome
     }
 
     /// Deletes files that are unused since the cache was opened, oldest first, until `wanted` bytes are left or no

@@ -1,8 +1,8 @@
 // Decodes `dense` patches, one in each lane. The scalar twin is src/codec/dense/reference/mod.rs. An image's
 // value table reaches the kernel as part of the output's tables, and a job's `codec_parameter` is the number
 // of bits in a sample that is written out in full.
-// #use bits.wgsl, canvas.wgsl, common.wgsl, convert.wgsl, painted.wgsl, predicted.wgsl, row.wgsl, stage.wgsl, store.wgsl
-// #use BITS, CHANNELS, FLAT, LANE_COLUMNS, PAINTED, PREDICTED, RAW, WORKGROUP_LANES
+// #use bits.wgsl, canvas.wgsl, common.wgsl, convert.wgsl, painted.wgsl, predicted.wgsl, plan.wgsl, row.wgsl, stage.wgsl
+// #use store.wgsl, load_job, BITS, CHANNELS, FLAT, LANE_COLUMNS, PAINTED, PREDICTED, RAW, WORKGROUP_LANES
 
 fn decoded_samples(subtract_green: u32) -> Samples {
     let first = unfold(canvas[0]);
@@ -21,7 +21,8 @@ fn main(
     @builtin(local_invocation_index) lane: u32,
 ) {
     let workgroup = id.y * grid.x + id.x;
-    let job = find_job(workgroup);
+    let at = job_at(workgroup);
+    let job = load_job(at);
     let rows = workgroup_rows(job, workgroup);
     let place = locate(job, workgroup, lane);
 
@@ -69,11 +70,11 @@ fn main(
         }
         workgroupBarrier();
         if has_turn(lane, step) {
-            stage_row(job, lane, y, decoded_samples(subtract_green));
+            stage_row(job_for_row(job, at, y), lane, y, decoded_samples(subtract_green));
         }
         workgroupBarrier();
         if has_turn(lane, step) {
-            store_row(job, place, y);
+            store_row(job_for_row(job, at, y), place, y);
         }
     }
     // Each part of the stream must have ended in its last byte.

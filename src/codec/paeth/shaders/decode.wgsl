@@ -1,8 +1,8 @@
 // Decodes `paeth` patches: base-delta unpacking, then the custom Paeth filter.
 // The scalar twin is src/codec/paeth/reference.rs. A job's `codec_parameter` is 1 if green is to be added
 // back to red and blue.
-// #use common.wgsl, convert.wgsl, format.wgsl, row.wgsl, stage.wgsl, store.wgsl
-// #use BITS, BLOCK_ROWS, CHANNELS, LANE_COLUMNS, RUN, WORKGROUP_LANES
+// #use common.wgsl, convert.wgsl, format.wgsl, plan.wgsl, row.wgsl, stage.wgsl
+// #use store.wgsl, load_job, BITS, BLOCK_ROWS, CHANNELS, LANE_COLUMNS, RUN, WORKGROUP_LANES
 
 @group(0) @binding(1) var<storage, read> coded: array<u32>;
 
@@ -127,7 +127,8 @@ fn main(
     @builtin(local_invocation_index) lane: u32,
 ) {
     let workgroup = id.y * grid.x + id.x;
-    let job = find_job(workgroup);
+    let at = job_at(workgroup);
+    let job = load_job(at);
     let rows = workgroup_rows(job, workgroup);
     let place = locate(job, workgroup, lane);
     // The patch starts and ends at these words of `coded`.
@@ -176,12 +177,12 @@ fn main(
             samples.blue = add_green(blue.above, green.above, job.codec_parameter);
         }
         if has_turn(lane, step) {
-            stage_row(job, lane, y, samples);
+            stage_row(job_for_row(job, at, y), lane, y, samples);
         }
         workgroupBarrier();
         beside = blend(edges[right_lane] << right_shift, edges[left_lane] >> left_shift, vec4(0xffffu));
         if has_turn(lane, step) {
-            store_row(job, place, y);
+            store_row(job_for_row(job, at, y), place, y);
         }
     }
     report_outcome(workgroup, lane, reader.at != stream.y || reader.widest > BITS);
