@@ -312,7 +312,7 @@ fn main() -> Result<()> {
     if let Some(gpu) = &gpu
         && wants("encoding")
     {
-        for options in [Mode::Dense, Mode::Paeth].map(|mode| EncodeOptions::default().mode(mode)) {
+        for options in Mode::with_gpu_encoder().map(|mode| EncodeOptions::default().mode(mode)) {
             print("photos in buffers", bench.gpu_encode(gpu, &options, false)?);
             print("photos in textures", bench.gpu_encode(gpu, &options, true)?);
         }

@@ -33,9 +33,14 @@ fn pixel(at: Corner) -> @location(0) vec4<f32> {
     return vec4(0.5 + 0.45 * sin(phase + vec3(0.0, 2.0, 4.0)), 1.0);
 }";
 
+#[derive(clap::Parser)]
+struct Arguments {
+    /// A new folder for the frames.
+    folder: PathBuf,
+}
+
 fn main() -> Result<()> {
-    let folder =
-        PathBuf::from(std::env::args_os().nth(1).context("name a new folder for the frames")?);
+    let Arguments { folder } = clap::Parser::parse();
     std::fs::create_dir(&folder).with_context(|| folder.display().to_string())?;
     let instance =
         wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env());

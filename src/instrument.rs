@@ -11,7 +11,7 @@ use crate::gpu::array::{encode, read};
 use crate::gpu::decode::buffers;
 use crate::gpu::device::submission::Download;
 use crate::gpu::device::work::Work;
-use crate::gpu::encode::bands::PreparedFrame;
+use crate::gpu::encode::bands;
 use crate::gpu::{
     ArrayRead, Frame, GpuArray, GpuDecoder, GpuEncoder, GpuImage, ResidentArray, Status, Target,
 };
@@ -26,7 +26,7 @@ use crate::{convert, cpu, memory};
 use std::borrow::Cow;
 use std::io::{Read, Seek};
 use std::ops::Range;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use wgpu::{BufferUsages, CommandEncoder, ComputePassTimestampWrites as Timestamps};
 
 /// Lays out a row's samples as PNG does.
@@ -143,12 +143,13 @@ pub fn prepare_frame_encode<'a>(
     frame: &Frame<'a>,
     options: &EncodeOptions,
 ) -> Result<Vec<RecordKernels<'a>>> {
-    let mut bands: Vec<RecordKernels> = Vec::new();
-    for band in PreparedFrame::new(&encoder.context, frame, options)?.bands {
+    let (plan, mut kernels) =
+        (bands::plan(&encoder.context, frame, options)?, Vec::<RecordKernels>::new());
+    for band in bands::prepare(&encoder.context, frame, &plan, 0..plan.bands.len())? {
         submit(gpu, |commands| band.begin(commands))?;
-        bands.push(Box::new(move |commands, timestamps| band.run(commands, timestamps)));
+        kernels.push(Box::new(move |commands, timestamps| band.run(commands, timestamps)));
     }
-    Ok(bands)
+    Ok(kernels)
 }
 
 /// A step of one decode or encode.
@@ -266,19 +267,22 @@ impl StagedRun {
         let size = (like.width(), like.height());
         let frame = Frame::from_buffer(&buffer, 0, stride, size, like.pixel_type())?
             .with_metadata(like.metadata().clone());
-        let prepared =
-            self.time(Stage::Plan, || PreparedFrame::new(&encoder.context, &frame, options))?;
-        for band in &prepared.bands {
+        let context = &encoder.context;
+        let mut plan = self.time(Stage::Plan, || bands::plan(context, &frame, options))?;
+        for number in 0..plan.bands.len() {
+            let band = self
+                .time(Stage::Plan, || bands::prepare(context, &frame, &plan, number..number + 1))?
+                .remove(0);
+            self.downloaded_bytes += band.download.bytes;
+            // The frame counts twice, because wgpu stages it. A band has two scratch buffers besides its download.
+            self.gpu_bytes = self.gpu_bytes.max(2 * buffer.size() + 3 * band.download.bytes);
             self.time(Stage::Upload, || submit(gpu, |commands| band.begin(commands)))?;
             self.time(Stage::Kernel, || submit(gpu, |commands| band.run(commands, None)))?;
-            self.time(Stage::Readback, || submit(gpu, |commands| band.end(commands)))?;
-            self.downloaded_bytes += band.download.bytes;
+            self.time(Stage::Readback, || {
+                let output = submit(gpu, |commands| band.finish(context, commands))?;
+                plan.append(&[output.wait_within(Duration::MAX)?.read()?])
+            })?;
         }
-        // The frame counts twice, because wgpu stages it in a buffer of its own. So do a band's packed patches.
-        self.gpu_bytes =
-            2 * buffer.size() + 2 * prepared.bands[0].download.bytes + self.downloaded_bytes;
-        let file =
-            self.time(Stage::Readback, || submit(gpu, |commands| prepared.finish(commands)))?;
-        self.time(Stage::Checksum, || file.wait())
+        self.time(Stage::Checksum, || plan.finish())
     }
 }

@@ -13,7 +13,7 @@ use std::time::Instant;
 
 pub fn run(gpu: &GpuDecoder, photo: &Image) -> Result<()> {
     let bench = ImageBench { images: &[tiled(photo, (0, 0), (3840, 2160))?], batch: 1 };
-    for mode in [Mode::Dense, Mode::Paeth] {
+    for mode in Mode::with_gpu_encoder() {
         for waiters in [1, 4] {
             let measurement = capture(gpu, &bench, &EncodeOptions::default().mode(mode), waiters)?;
             print(&format!("4K, {waiters} waiting"), [measurement]);

@@ -161,8 +161,9 @@ impl GpuDecoder {
     /// buffers as the device's `max_buffer_size` allows, and each must fit in one. A raster gives all its pages,
     /// without overviews.
     ///
-    /// Allocating a large buffer can take longer than decoding into it. On Vulkan with the feature `gpu`, the decoder
-    /// therefore keeps the memory of the last batch whose buffers you have dropped, and makes the next from it.
+    /// Allocating a large buffer can take longer than decoding into it. So once you have dropped a buffer of 64 MiB or
+    /// more, the decoder keeps its memory for the next call, or until [`Self::release_memory`]. It does that on Vulkan
+    /// under Linux and Windows, with the feature `gpu`.
     pub fn decode_to_buffers(&self, files: &[impl AsRef<[u8]> + Sync]) -> Vec<Result<GpuImage>> {
         let decode = || {
             check_can_block()?;

@@ -3,23 +3,21 @@
 use super::array::types::{GpuArray, ResidentArray};
 use super::device::context::DeviceContext;
 use super::device::status::Status;
-use super::device::submission::Submission;
 use super::device::wait::check_can_block;
-use super::encode::bands::PreparedFrame;
+use super::encode::bands;
 use super::encode::frame::Frame;
 use super::encode::pending::PendingFile;
 use super::{array, wgpu};
 use crate::error::Result;
 use crate::options::EncodeOptions;
 use std::fmt;
-use std::time::Duration;
 
 /// Encodes frames that are already on the GPU, such as captured or rendered ones. It also encodes
 /// [arrays](Self::record_arrays).
 ///
-/// It gives the same bytes as [`encode`](crate::encode), with one exception. In `dense` mode the CPU gives a value
-/// table to an image that uses few of the possible samples, and the GPU does not, so that file is larger. Options
-/// that ask for overviews are refused.
+/// It gives the same bytes as [`encode`](crate::encode), with one exception: it writes no value table in `dense` mode.
+/// So an image that uses few distinct values, such as 8-bit data that is scaled to 16 bits, can be three times as large
+/// as on the CPU. Options that ask for overviews are refused.
 ///
 /// ```no_run
 /// # fn save(device: wgpu::Device, queue: wgpu::Queue, texture: &wgpu::Texture) -> l3_codec::Result<()> {
@@ -29,7 +27,7 @@ use std::time::Duration;
 /// let frame = Frame::from_texture(texture, 0)?.without_alpha();
 ///
 /// let mut encoder = device.create_command_encoder(&Default::default());
-/// // The file shows what the passes that are recorded here have drawn.
+/// // Record your drawing here; the file captures its result.
 /// let pending = gpu.record(&mut encoder, &frame, &Default::default())?;
 /// queue.submit([encoder.finish()]);
 /// let file = pending.wait()?;
@@ -50,19 +48,21 @@ impl GpuEncoder {
         self.context.release_memory();
     }
 
-    /// Compiles the shaders and makes the buffers that one frame like this needs, so that the first
+    /// Compiles the shaders and makes the large buffers that one frame like this needs, so that the first
     /// [`Self::record`] does not stall. That can take seconds, so call it on another thread ahead of time. It submits
     /// nothing, and does not read the frame.
     pub fn precompile(&self, like: &Frame, options: &EncodeOptions) -> Result<()> {
-        let prepared = PreparedFrame::new(&self.context, like, options)?;
-        prepared.bands.into_iter().for_each(|band| band.download.free());
+        let plan = bands::plan(&self.context, like, options)?;
+        for band in bands::prepare(&self.context, like, &plan, 0..plan.bands.len())? {
+            band.download.free();
+        }
         Ok(())
     }
 
     /// Adds commands that encode the frame as it stands at this point of the encoder. Later commands may change it.
     /// Nothing is submitted or waited for, and no thread is started. If it fails, nothing was recorded.
     ///
-    /// Each frame in flight holds a download buffer of a little more than its raw size. The encoder uses that buffer
+    /// Each frame in flight holds a download buffer of about 1.25 times its raw size. The encoder uses that buffer
     /// again once the [`PendingFile`] is gone, so a steady stream of frames creates no buffer.
     pub fn record(
         &self,
@@ -70,34 +70,32 @@ impl GpuEncoder {
         frame: &Frame,
         options: &EncodeOptions,
     ) -> Result<PendingFile> {
-        Ok(PreparedFrame::new(&self.context, frame, options)?.record(encoder))
+        let plan = bands::plan(&self.context, frame, options)?;
+        let bands = bands::prepare(&self.context, frame, &plan, 0..plan.bands.len())?;
+        let bands = bands.into_iter().map(|band| band.record(&self.context, encoder)).collect();
+        Ok(PendingFile { plan, bands })
     }
 
     /// Encodes a frame as it stands after the work submitted so far, and waits for the result.
     pub fn encode(&self, frame: &Frame, options: &EncodeOptions) -> Result<Vec<u8>> {
         check_can_block()?;
-        let (submission, file) = self.submit(frame, options)?;
-        submission.wait()?;
-        file.wait_within(Duration::MAX)
+        bands::encode(&self.context, frame, options)
     }
 
-    /// [`Self::encode`] for async code. The frame is captured by this call, and not when the future is polled.
+    /// [`Self::encode`] for async code. The frame is captured by this call, and not when the future is polled. So
+    /// unlike that call, it needs a download buffer for the whole frame at once.
     pub fn encode_async(
         &self,
         frame: &Frame<'_>,
         options: &EncodeOptions,
     ) -> impl Future<Output = Result<Vec<u8>>> + use<> {
-        let file = self.submit(frame, options).map(|(_, file)| file);
-        async { file?.wait_async().await }
-    }
-
-    fn submit(&self, frame: &Frame, options: &EncodeOptions) -> Result<(Submission, PendingFile)> {
         let mut file = None;
-        let submission = self.context.submit(|encoder| {
+        let submitted = self.context.submit(|encoder| {
             file = Some(self.record(encoder, frame, options)?);
             Ok(Vec::new())
-        })?;
-        Ok((submission, file.expect("it was recorded")))
+        });
+        let file = submitted.map(|_| file.expect("it was recorded"));
+        async { file?.wait_async().await }
     }
 
     /// Adds commands that encode each array into its room, with the same bytes as

@@ -116,9 +116,8 @@ pub(super) fn kernels() -> Vec<Kernel> {
         kernels.push(Kernel::Resample(ResampleKernel { conversion, filter, is_down }));
     }
     for input in [PixelInput::Buffer, PixelInput::UnormTexture, PixelInput::UintTexture] {
-        for (mode, channels) in [Mode::Dense, Mode::Paeth]
-            .into_iter()
-            .flat_map(|mode| (1..=4).map(move |channels| (mode, channels)))
+        for (mode, channels) in
+            Mode::with_gpu_encoder().flat_map(|mode| (1..=4).map(move |channels| (mode, channels)))
         {
             kernels.extend(
                 [8, 16]

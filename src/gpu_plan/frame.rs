@@ -12,6 +12,7 @@ use crate::error::{Error, Result};
 use crate::image::{Metadata, PixelType};
 use crate::mode::Mode;
 use crate::options::EncodeOptions;
+use std::ops::{Deref, Range};
 
 /// A band binds at most this many bytes. That bounds the scratch buffers, and each loop's length.
 const LARGEST_BINDING: u64 = 128 << 20;
@@ -86,6 +87,14 @@ impl EncodeBand {
     }
 }
 
+impl Mode {
+    /// The modes that a GPU can encode. Not part of the public API.
+    #[doc(hidden)]
+    pub fn with_gpu_encoder() -> impl DoubleEndedIterator<Item = Self> {
+        Self::IN_CONTAINER.iter().copied().filter(|&mode| encoder_for(mode).is_ok())
+    }
+}
+
 fn encoder_for(mode: Mode) -> Result<&'static dyn ShaderEncoder> {
     let encoder = mode.in_container().and_then(|(_, codec)| codec.shader_encoder());
     encoder.ok_or_else(|| Error::unsupported(format!("the GPU cannot encode {mode} mode")))
@@ -98,6 +107,8 @@ pub(crate) struct FramePlan {
     pub bands: Vec<EncodeBand>,
     encoder: &'static dyn ShaderEncoder,
     file: FileWriter,
+    /// The file has this many of the bands so far.
+    appended: usize,
 }
 
 impl FramePlan {
@@ -142,21 +153,34 @@ impl FramePlan {
             ..EncodeBand::default()
         };
         let bands = (0..height).step_by(rows as usize).map(band_at).collect();
-        Ok(Self { bands, encoder, file: FileWriter::new(&header, metadata)?, header })
+        let mut file = FileWriter::new(&header, metadata)?;
+        file.append_with(0, |pieces| encoder.write_shared(pieces))?;
+        Ok(Self { header, bands, encoder, file, appended: 0 })
     }
 
-    /// Makes the file from the output of each band.
-    pub fn finish(mut self, outputs: &[impl std::ops::Deref<Target = [u8]>]) -> Result<Vec<u8>> {
+    /// Groups the bands so that a group's outputs are together no larger than one binding.
+    pub fn rounds(&self) -> impl Iterator<Item = Range<usize>> + use<> {
+        let (count, step) =
+            (self.bands.len(), (LARGEST_BINDING / self.bands[0].output_bytes()) as usize);
+        (0..count).step_by(step).map(move |first| first..count.min(first + step))
+    }
+
+    /// Adds the outputs of the next bands to the file.
+    pub fn append(&mut self, outputs: &[impl Deref<Target = [u8]>]) -> Result<()> {
         let mut patches = Vec::new();
-        for (band, output) in self.bands.iter().zip(outputs) {
+        for (band, output) in self.bands[self.appended..].iter().zip(outputs) {
             patches.append(&mut band.patches_in(output)?);
         }
+        self.appended += outputs.len();
         self.file.append_with(patches.iter().map(|patch| patch.len()).sum(), |pieces| {
-            self.encoder.write_shared(pieces);
             for row in patches.chunks(self.header.patches_across()) {
                 self.encoder.write_row(row, pieces);
             }
-        })?;
+        })
+    }
+
+    /// Ends a file that has all of its bands.
+    pub fn finish(self) -> Result<Vec<u8>> {
         cpu::finish(self.file)
     }
 }

@@ -16,16 +16,19 @@ use std::process::Command;
 use translate::Step;
 
 /// The sample has each kind of shader, and each way of storing.
-const SAMPLE: [&str; 10] = [
+const SAMPLE: [&str; 13] = [
     "decode-dense-3x8-to-3x8-vectors",
     "decode-dense-4x8-to-4x8-rgba8unorm",
     "decode-paeth-3x8-to-3x16-words-planar-tabled-flips",
     "decode-paeth-4x16-to-4x16-vectors",
     "encode-dense-3x8-from-unormtexture",
     "encode-paeth-4x8-from-buffer",
+    "fill-",
     "assemble-f32",
     "resample-u8-to-f16",
     "array-decodevectors-16",
+    "array-decodebytes-32",
+    "array-verify-8",
     "array-encode-16",
 ];
 

@@ -41,7 +41,7 @@ pub fn run(gpu: &GpuDecoder) -> Result<()> {
         }
         result.context(mode)?;
     }
-    for mode in [Mode::Dense, Mode::Paeth] {
+    for mode in Mode::with_gpu_encoder() {
         check_encoder(gpu, mode).with_context(|| format!("encoding {mode}"))?;
     }
     check_arrays(gpu).context("arrays")

@@ -1,7 +1,10 @@
 //! The host's share of encoding `dense` on a GPU, which `shaders/encode/encode.wgsl` describes.
 
-use super::syntax::{FIRST_CODE, GROUP, Kind, PATCH_HEIGHT, PATCH_WIDTH, ROUNDING, RowWriter};
-use super::{Dense, tuning};
+use super::syntax::{
+    FIRST_CODE, GROUP, Kind, LOWEST_WEIGHTS, PATCH_HEIGHT, PATCH_WIDTH, ROUNDING, RowWriter,
+    WEIGHT_BITS,
+};
+use super::{Dense, painted, tuning};
 use crate::bytes::word_at;
 use crate::codec::grid::Grid;
 use crate::codec::interface::ShaderEncoder;
@@ -13,6 +16,11 @@ impl ShaderEncoder for Dense {
         add_files!(library, "shaders/encode/", ["encode.wgsl", "fit.wgsl", "patch.wgsl"]);
         add_files!(library, "shaders/encode/", ["rice.wgsl", "stream.wgsl", "strokes.wgsl"]);
         super::define_kinds(library);
+        let [a, b, c, d] = LOWEST_WEIGHTS;
+        library.define(
+            "LOWEST_WEIGHTS",
+            format!("const LOWEST_WEIGHTS = vec4({a}, {b}, {c}, {d});\n"),
+        );
         for (name, value) in [
             ("PATCH_WIDTH", PATCH_WIDTH as u32),
             ("PATCH_HEIGHT", PATCH_HEIGHT as u32),
@@ -25,7 +33,8 @@ impl ShaderEncoder for Dense {
             ("LARGEST_TERM", tuning::LARGEST_TERM as u32),
             ("MOMENT_BITS", tuning::MOMENT_BITS),
             ("FACTOR_BITS", tuning::FACTOR_BITS),
-            ("WEIGHT_BITS", tuning::WEIGHT_BITS),
+            ("WEIGHT_BITS", WEIGHT_BITS),
+            ("ORDER_BITS", painted::ORDER_BITS),
             ("CODE_SCALE_LOW", tuning::CODE_SCALES[0]),
             ("CODE_SCALE_HIGH", tuning::CODE_SCALES[1]),
         ] {

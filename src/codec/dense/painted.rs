@@ -6,7 +6,7 @@ use crate::codec::bits::{BitReader, BitWriter, Damaged, bit_length, signed, unzi
 use std::ops::Range;
 
 const COLUMN_BITS: u32 = 4;
-const ORDER_BITS: u32 = 4;
+pub(super) const ORDER_BITS: u32 = 4;
 /// The most bits that follow the unary part of an Exp-Golomb number. At order 0 it is one less, so
 /// that a whole number never passes 32 bits.
 const LONGEST_TAIL: u32 = 16;

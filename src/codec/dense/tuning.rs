@@ -1,7 +1,7 @@
 //! The encoder's choices that the format leaves open. Every encoder here shares them, so all write
 //! the same bytes. They use only integers of 32 bits, which every GPU has.
 
-use super::syntax::{Header, Kind, LOWEST_WEIGHTS, PATCH_WIDTH, raw_bytes};
+use super::syntax::{Header, Kind, LOWEST_WEIGHTS, PATCH_WIDTH, WEIGHT_BITS, raw_bytes};
 use crate::codec::bits::bit_length;
 use crate::codec::grid::Rect;
 
@@ -81,9 +81,6 @@ pub(crate) fn fit_weights(moments: &Moments) -> [i32; 4] {
     }
     weights
 }
-
-/// The weights of a linear predictor take this many bits.
-pub(crate) const WEIGHT_BITS: u32 = 16;
 
 /// Decides by the sums of the zigzagged residuals.
 pub(crate) fn prefers_linear(median_sum: u32, linear_sum: u32) -> bool {

@@ -118,8 +118,8 @@ impl Cache {
             ledger.write_all(&used.to_le_bytes())
         };
         let outcome = update();
-        // Closing the file would not unlock it if the process has forked meanwhile. Wine reports a failure here even
-        // though it has unlocked the file, and after a real failure closing is all that is left to do.
+        // Closing the file would not unlock it if the process has forked meanwhile.
+        // A failure is ignored: Wine reports a false one, and nothing else could be done.
         ledger.unlock().ok();
         outcome
     }

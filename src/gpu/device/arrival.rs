@@ -14,25 +14,26 @@ use std::time::{Duration, Instant};
 #[cfg(not(target_family = "wasm"))]
 pub(crate) const LONGEST_IDLE: Duration = Duration::from_secs(5);
 
-/// The content of a download buffer, on its way to the host.
-pub(crate) struct Arrival {
+/// What is read from a download buffer, on its way to the host.
+pub(crate) struct Arrival<T> {
     device: wgpu::Device,
-    coming: oneshot::Receiver<Result<Filled>>,
-    arrived: Option<Result<Filled>>,
+    coming: oneshot::Receiver<Result<T>>,
+    arrived: Option<Result<T>>,
 }
 
-impl Arrival {
-    /// Maps `staging` when the encoder's work is done. That work must fill its host buffer.
+impl<T: Send + 'static> Arrival<T> {
+    /// Maps `staging` when the encoder's work is done, and hands it to `read`. That work must fill its host buffer.
     pub fn after(
         encoder: &wgpu::CommandEncoder,
         device: &wgpu::Device,
         staging: StagingBuffer,
+        read: fn(Filled) -> Result<T>,
     ) -> Self {
         let (sender, coming) = oneshot::channel();
         let (host, bytes) = (staging.host.clone(), staging.bytes);
         encoder.map_buffer_on_submit(&host, wgpu::MapMode::Read, ..bytes, move |mapped| {
             // Nobody listens if the arrival was dropped.
-            sender.send(mapped.map_err(device_lost).map(|()| Filled::new(staging))).ok();
+            sender.send(mapped.map_err(device_lost).and_then(|()| read(Filled::new(staging)))).ok();
         });
         Self { device: device.clone(), coming, arrived: None }
     }
@@ -45,7 +46,7 @@ impl Arrival {
 
     /// Blocks until the bytes arrive, or until the queue has stood idle for `longest_idle`. After
     /// [`Self::has_arrived`] it returns at once, even in a browser.
-    pub fn wait_within(mut self, longest_idle: Duration) -> Result<Filled> {
+    pub fn wait_within(mut self, longest_idle: Duration) -> Result<T> {
         let mut idle_since = None;
         loop {
             if self.poll() {
@@ -66,7 +67,7 @@ impl Arrival {
     }
 
     /// Waits with no time limit. Outside a browser, a background thread polls the device.
-    pub async fn wait_async(mut self) -> Result<Filled> {
+    pub async fn wait_async(mut self) -> Result<T> {
         #[cfg(not(target_family = "wasm"))]
         if !self.has_arrived() {
             return blocking::unblock(|| self.wait_within(Duration::MAX)).await;

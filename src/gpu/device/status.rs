@@ -2,7 +2,7 @@
 
 use super::super::wgpu;
 use super::arrival::Arrival;
-use super::staging::{Filled, StagingBuffer};
+use super::staging::StagingBuffer;
 use crate::error::Result;
 use crate::gpu_plan::results::BatchResults;
 use std::fmt;
@@ -20,7 +20,7 @@ use std::time::Duration;
 pub struct Status {
     batch: BatchResults,
     /// This is `None` once the results are final.
-    words: Option<Arrival>,
+    words: Option<Arrival<Vec<u8>>>,
 }
 
 impl Status {
@@ -37,13 +37,18 @@ impl Status {
         staging: StagingBuffer,
         batch: BatchResults,
     ) -> Self {
-        Self { batch, words: Some(Arrival::after(encoder, device, staging)) }
+        Self {
+            batch,
+            words: Some(Arrival::after(encoder, device, staging, |words| {
+                Ok(words.read()?.to_vec())
+            })),
+        }
     }
 
     /// The results, if they have arrived. It polls the device, and never blocks.
     pub fn try_results(&mut self) -> Option<&[Result<()>]> {
         if let Some(words) = self.words.take_if(Arrival::has_arrived) {
-            self.batch.check(words.wait_within(Duration::ZERO).and_then(Filled::read));
+            self.batch.check(words.wait_within(Duration::ZERO));
         }
         if self.words.is_none() { Some(&self.batch.results) } else { None }
     }
@@ -58,7 +63,7 @@ impl Status {
     /// Blocks until the results arrive, or until the queue has stood idle for `longest_idle`.
     pub(super) fn wait_within(mut self, longest_idle: Duration) -> Vec<Result<()>> {
         if let Some(words) = self.words {
-            self.batch.check(words.wait_within(longest_idle).and_then(Filled::read));
+            self.batch.check(words.wait_within(longest_idle));
         }
         self.batch.results
     }
@@ -67,7 +72,7 @@ impl Status {
     /// browser, a background thread polls the device.
     pub async fn wait_async(mut self) -> Vec<Result<()>> {
         if let Some(words) = self.words {
-            self.batch.check(words.wait_async().await.and_then(Filled::read));
+            self.batch.check(words.wait_async().await);
         }
         self.batch.results
     }

@@ -4,23 +4,60 @@ use super::super::device::arrival::Arrival;
 use super::super::device::buffers::bind_range;
 use super::super::device::context::DeviceContext;
 use super::super::device::passes::Passes;
-use super::super::device::staging::StagingBuffer;
+use super::super::device::staging::{Filled, StagingBuffer};
 use super::super::wgpu;
 use super::frame::{Frame, FrameSource};
-use super::pending::PendingFile;
 use crate::error::{Error, Result};
 use crate::gpu_plan::device::ALIGNMENT;
 use crate::gpu_plan::frame::{COUNTER_BYTES, EncodeBand, FrameKernel, FramePlan, PixelInput};
 use crate::gpu_plan::kernel::Kernel;
 use crate::options::EncodeOptions;
+use std::ops::Range;
+use std::time::Duration;
 
-/// A frame with all its buffers. Its commands come in three parts, so that a benchmark can time the kernels alone.
-pub(crate) struct PreparedFrame<'a> {
-    device: wgpu::Device,
-    plan: FramePlan,
-    pub bands: Vec<PreparedBand<'a>>,
+/// Plans a frame's bands.
+pub(crate) fn plan(
+    context: &DeviceContext,
+    frame: &Frame,
+    options: &EncodeOptions,
+) -> Result<FramePlan> {
+    context.check_compute()?;
+    let image = (frame.width, frame.height, frame.pixel_type);
+    FramePlan::new(&context.limits, options, image, &frame.metadata, frame.row_stride())
 }
 
+/// Gives some of a frame's bands their buffers.
+pub(crate) fn prepare<'a>(
+    context: &DeviceContext,
+    frame: &Frame<'a>,
+    plan: &FramePlan,
+    numbers: Range<usize>,
+) -> Result<Vec<PreparedBand<'a>>> {
+    let view = view_of(context, frame)?;
+    numbers.map(|number| PreparedBand::new(context, frame, view.as_ref(), plan, number)).collect()
+}
+
+/// Encodes a frame in rounds, so that its memory does not grow with the frame. It blocks this thread while the GPU works.
+pub(crate) fn encode(
+    context: &DeviceContext,
+    frame: &Frame,
+    options: &EncodeOptions,
+) -> Result<Vec<u8>> {
+    let mut plan = plan(context, frame, options)?;
+    for round in plan.rounds() {
+        let (bands, mut arrivals) = (prepare(context, frame, &plan, round)?, Vec::new());
+        let submission = context.submit(|encoder| {
+            arrivals.extend(bands.into_iter().map(|band| band.record(context, encoder)));
+            Ok(Vec::new())
+        })?;
+        submission.wait()?;
+        let outputs = arrivals.into_iter().map(|band| band.wait_within(Duration::MAX)?.read());
+        plan.append(&outputs.collect::<Result<Vec<_>>>()?)?;
+    }
+    plan.finish()
+}
+
+/// A band with all its buffers. Its commands come in parts, so that a benchmark can time the kernels alone.
 pub(crate) struct PreparedBand<'a> {
     uniform: StagingBuffer,
     copy: Option<FrameCopy<'a>>,
@@ -36,44 +73,6 @@ struct FrameCopy<'a> {
     to: wgpu::Buffer,
     bytes_per_row: u32,
     size: wgpu::Extent3d,
-}
-
-impl<'a> PreparedFrame<'a> {
-    pub fn new(
-        context: &DeviceContext,
-        frame: &Frame<'a>,
-        options: &EncodeOptions,
-    ) -> Result<Self> {
-        context.check_compute()?;
-        let image = (frame.width, frame.height, frame.pixel_type);
-        let plan =
-            FramePlan::new(&context.limits, options, image, &frame.metadata, frame.row_stride())?;
-        let view = view_of(context, frame)?;
-        let rows = plan.bands[0].height;
-        let prepare = |(number, band)| {
-            PreparedBand::new(context, frame, view.as_ref(), &plan, band, number * rows)
-        };
-        let bands = (0..).zip(&plan.bands).map(prepare).collect::<Result<_>>()?;
-        Ok(Self { device: context.device.clone(), plan, bands })
-    }
-
-    pub fn record(self, encoder: &mut wgpu::CommandEncoder) -> PendingFile {
-        for band in &self.bands {
-            band.begin(encoder);
-            band.run(encoder, None);
-            band.end(encoder);
-        }
-        self.finish(encoder)
-    }
-
-    /// Has the staging buffers mapped again when the encoder's work is done.
-    pub fn finish(self, encoder: &wgpu::CommandEncoder) -> PendingFile {
-        let arrival = |PreparedBand { uniform, download, .. }| {
-            StagingBuffer::free_after(uniform, encoder);
-            Arrival::after(encoder, &self.device, download)
-        };
-        PendingFile { plan: self.plan, bands: self.bands.into_iter().map(arrival).collect() }
-    }
 }
 
 /// Gives a view through which a shader reads the stored bits of a frame's texture, unless it must be copied.
@@ -108,15 +107,14 @@ fn view_of(context: &DeviceContext, frame: &Frame) -> Result<Option<wgpu::Textur
 }
 
 impl<'a> PreparedBand<'a> {
-    /// The band starts at row `top` of the frame.
     fn new(
         context: &DeviceContext,
         frame: &Frame<'a>,
         view: Option<&wgpu::TextureView>,
         plan: &FramePlan,
-        band: &EncodeBand,
-        top: u32,
+        number: usize,
     ) -> Result<Self> {
+        let (band, top) = (&plan.bands[number], number as u32 * plan.bands[0].height);
         let stride = frame.row_stride();
         let pixel_bytes = u64::from(band.height - 1) * stride + frame.row_bytes();
         let mut sizes = vec![band.scratch_bytes(), band.output_bytes()];
@@ -189,6 +187,16 @@ impl<'a> PreparedBand<'a> {
         Ok(Self { uniform, copy, passes, output: scratch[1].clone(), download })
     }
 
+    pub fn record(
+        self,
+        context: &DeviceContext,
+        encoder: &mut wgpu::CommandEncoder,
+    ) -> Arrival<Filled> {
+        self.begin(encoder);
+        self.run(encoder, None);
+        self.finish(context, encoder)
+    }
+
     /// Records the upload of the band's description.
     pub fn begin(&self, encoder: &mut wgpu::CommandEncoder) {
         self.uniform.send(encoder);
@@ -216,7 +224,13 @@ impl<'a> PreparedBand<'a> {
     }
 
     /// Records the download. It takes the room for the longest patches, because the host cannot know their lengths yet.
-    pub fn end(&self, encoder: &mut wgpu::CommandEncoder) {
+    pub fn finish(
+        self,
+        context: &DeviceContext,
+        encoder: &mut wgpu::CommandEncoder,
+    ) -> Arrival<Filled> {
         encoder.copy_buffer_to_buffer(&self.output, 0, &self.download.host, 0, self.download.bytes);
+        self.uniform.free_after(encoder);
+        Arrival::after(encoder, &context.device, self.download, Ok)
     }
 }

@@ -5,7 +5,6 @@ use super::super::device::staging::Filled;
 use crate::error::Result;
 use crate::gpu_plan::frame::FramePlan;
 use std::fmt;
-use std::time::Duration;
 
 /// The file that [`GpuEncoder::record`](super::super::GpuEncoder::record) gives, once the GPU has run its commands.
 ///
@@ -16,8 +15,8 @@ use std::time::Duration;
 /// the caller.
 #[must_use = "the file is given only here"]
 pub struct PendingFile {
-    pub(super) plan: FramePlan,
-    pub(super) bands: Vec<Arrival>,
+    pub(in super::super) plan: FramePlan,
+    pub(in super::super) bands: Vec<Arrival<Filled>>,
 }
 
 impl PendingFile {
@@ -28,14 +27,11 @@ impl PendingFile {
     }
 
     /// Blocks until the GPU has encoded the frame, and gives the bytes of its `.l3` file. It does not wait for work
-    /// that was submitted later. It fails if the encoder has not been submitted after the queue has stood idle for
-    /// five seconds.
+    /// that was submitted later. It fails if the queue stays idle for five seconds and the commands have still not been
+    /// submitted.
     #[cfg(not(target_family = "wasm"))]
     pub fn wait(self) -> Result<Vec<u8>> {
-        self.wait_within(super::super::device::arrival::LONGEST_IDLE)
-    }
-
-    pub(crate) fn wait_within(self, longest_idle: Duration) -> Result<Vec<u8>> {
+        let longest_idle = super::super::device::arrival::LONGEST_IDLE;
         let outputs = self.bands.into_iter().map(|band| band.wait_within(longest_idle));
         finish(self.plan, outputs.collect::<Result<_>>()?)
     }
@@ -51,8 +47,9 @@ impl PendingFile {
     }
 }
 
-fn finish(plan: FramePlan, outputs: Vec<Filled>) -> Result<Vec<u8>> {
-    plan.finish(&outputs.into_iter().map(Filled::read).collect::<Result<Vec<_>>>()?)
+fn finish(mut plan: FramePlan, outputs: Vec<Filled>) -> Result<Vec<u8>> {
+    plan.append(&outputs.into_iter().map(Filled::read).collect::<Result<Vec<_>>>()?)?;
+    plan.finish()
 }
 
 impl fmt::Debug for PendingFile {

@@ -22,13 +22,14 @@ impl ImageBench<'_> {
             }
         }
         // `paeth` comes first, for scripts that take the first row of this kind.
-        for (gpu, mode) in gpu.into_iter().flat_map(|gpu| [(gpu, Mode::Paeth), (gpu, Mode::Dense)])
-        {
-            measurements.extend(self.gpu_encode(
-                gpu,
-                &EncodeOptions::default().mode(mode),
-                false,
-            )?);
+        for mode in Mode::with_gpu_encoder().rev() {
+            if let Some(gpu) = gpu {
+                measurements.extend(self.gpu_encode(
+                    gpu,
+                    &EncodeOptions::default().mode(mode),
+                    false,
+                )?);
+            }
         }
         for peer in Peer::ALL {
             measurements.extend(self.peer_decode(peer)?);

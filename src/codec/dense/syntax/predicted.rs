@@ -14,6 +14,8 @@ pub(crate) const FIRST_CODE: u32 = 2;
 pub(crate) const ROUNDING: i32 = 5;
 /// The lowest value of each weight, which is stored as 4 bits above it.
 pub(crate) const LOWEST_WEIGHTS: [i32; 4] = [-4, -8, -8, -8];
+/// The four weights take this many bits together.
+pub(crate) const WEIGHT_BITS: u32 = 16;
 
 /// How a plane's samples are predicted from their neighbours.
 #[derive(Clone, Copy, PartialEq)]
@@ -54,7 +56,10 @@ impl Head {
         let linear =
             self.predictors[..channels].iter().filter(|&&predictor| predictor != Predictor::Median);
         let opening = channels * header.sample_bits() as usize + usize::from(channels >= 3);
-        opening + Self::low_bytes_bits(header) as usize + channels + 16 * linear.count()
+        opening
+            + Self::low_bytes_bits(header) as usize
+            + channels
+            + WEIGHT_BITS as usize * linear.count()
     }
 
     pub fn put(&self, stream: &mut BitWriter, header: &Header) {
@@ -76,7 +81,7 @@ impl Head {
         let mut predictors = [Predictor::Median; 4];
         for predictor in &mut predictors[..header.channels()] {
             if stream.take_flag() {
-                let stored = stream.take(16) as i32;
+                let stored = stream.take(WEIGHT_BITS) as i32;
                 let weights = std::array::from_fn(|i| LOWEST_WEIGHTS[i] + (stored >> (4 * i) & 15));
                 *predictor = Predictor::Linear(weights);
             }

@@ -115,7 +115,7 @@ fn put_vector(model: Model, is_sparse: bool, words: vec4<u32>) {
 }
 
 // Tells whether `code` also leaves a block's fields in `scratch`, so that `pack` has half as many bytes to read. They
-// lie in the first rows, which only the sparse coding's streams can reach.
+// take the first rows, which the streams of the split coding never fill.
 fn keeps_fields(model: Model) -> bool {
     return L3_ELEMENT_BYTES == 2u && model.width == 8u;
 }

@@ -41,7 +41,7 @@ fn pack(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) l
         predicted = lay_out_predicted();
     }
 
-    // The rest chooses as `choose_stream` in src/codec/dense/tuning.rs does. Only the first pixel of a flat patch is fresh.
+    // The rest chooses as `choose_stream` in src/codec/dense/tuning.rs does.
     let to_beat = predicted.bytes - min(fresh / 2u, predicted.bytes);
     let is_sparse = 4u * fresh <= 3u * PATCH_WIDTH * size.y;
     let least_painted = fresh * select(GRAY_STROKE_BITS, COLOR_STROKE_BITS, CHANNELS > 2u) / 8u;
@@ -66,6 +66,7 @@ fn pack(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) l
             bytes = (bits.y + 7u) / 8u;
         }
     }
+    // A patch is flat if only its first pixel is fresh.
     let plain_bytes = select(size.x * size.y, 1u, fresh == 1u) * PIXEL_BITS / 8u;
     if plain_bytes <= bytes {
         kind = select(RAW, FLAT, fresh == 1u);

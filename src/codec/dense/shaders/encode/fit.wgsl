@@ -1,9 +1,8 @@
 // Chooses each plane's predictor, and finds its residuals. The scalar twins are `predict_plane` in
 // src/codec/dense/reference/predicted.rs and `fit_weights` in src/codec/dense/tuning.rs.
 // #use band.wgsl, patch.wgsl, stream.wgsl
-// #use BITS, CHANNELS, FACTOR_BITS, GROUP, LARGEST_TERM, MOMENT_BITS, PATCH_WIDTH, ROUNDING, WEIGHT_BITS
-
-const LOWEST_WEIGHTS = vec4(-4, -8, -8, -8);
+// #use BITS, CHANNELS, FACTOR_BITS, GROUP, LARGEST_TERM, LOWEST_WEIGHTS, MOMENT_BITS, PATCH_WIDTH, ROUNDING
+// #use WEIGHT_BITS
 
 // Each plane has 16 sums. The first 14 are its moments, row by row, and the others its zigzagged residuals.
 var<workgroup> sums: array<atomic<i32>, 16u * CHANNELS>;
@@ -106,7 +105,7 @@ fn nearest_weight(eighths: i32, pivot: i32, lowest: i32) -> i32 {
     return lowest + i32(min(u32(halves) / u32(divisor) / 2u, 15u));
 }
 
-// Each row holds the last four of its five columns, and `corner` the first row's first.
+// `a` to `d` are the matrix's rows without their first column, and `corner` is the entry at its top left.
 fn fit_weights(at: u32) -> vec4<i32> {
     var corner = atomicLoad(&sums[at]) + 1;
     var a = four_sums(at + MOMENT_ROWS.x + vec4(1u, 2u, 3u, 4u));

@@ -14,6 +14,7 @@ var<workgroup> pixels: array<u32, COLOR_WORDS * GROUP * PLACE_STRIDE>;
 // For each lane, the low half marks its columns that differ from the pixel above, and the high half those that differ
 // from the pixel to the left. Above the first row lies the opening colour, and the first column always differs.
 var<workgroup> changes: array<u32, LANES>;
+// A pixel is fresh if it equals neither the one above nor the one to its left. The first pixel always is.
 var<workgroup> fresh_pixels: atomic<u32>;
 // This is how much smoother red and blue are with green subtracted.
 var<workgroup> green_gain: atomic<i32>;

@@ -4,10 +4,9 @@
 // The recent colours depend on all strokes before. So each of those lanes first follows the strokes of the whole patch,
 // and notes the colours with which its own row starts. On the way, it adds up what one order would cost.
 // #use band.wgsl, patch.wgsl, stream.wgsl
-// #use BITS, CHANNELS, PATCH_WIDTH
+// #use BITS, CHANNELS, ORDER_BITS, PATCH_WIDTH
 
-const ORDERS = 16u;
-const ORDER_BITS = 4u;
+const ORDERS = 1u << ORDER_BITS;
 const PAINTED_HEAD_BITS = OPENING_BITS + ORDER_BITS * min(CHANNELS, 2u);
 
 // These are the costs in bits of each order for the first plane, and then those for the other planes.
