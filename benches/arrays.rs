@@ -13,7 +13,7 @@ mod bench {
 use anyhow::{Result, ensure};
 use bench::arrays::{ArrayBench, blank, filled, holds};
 use bench::gpu_clock::{WARM_UP, gpu_only, time_decode};
-use bench::measurement::{Measurement, median_seconds};
+use bench::measurement::{Measurement, median_of_rounds, median_seconds};
 use l3_codec::Backend;
 use l3_codec::gpu::{ArrayRead, GpuArray, GpuDecoder};
 use l3_codec::instrument::PreparedDecode;
@@ -151,7 +151,9 @@ fn on_cpu() -> Result<()> {
         print(name, one_core.install(|| bench.zstd(1))?);
         if name == "bf16" {
             if let Some(level) = l3_codec::testing::cpu_level("Avx2") {
-                print("bf16 with AVX2", [one_core.install(|| encode_on(level, &bench))?]);
+                let round =
+                    || Ok([encode_on(level, &bench)?].into_iter().chain(bench.zstd(1)?).collect());
+                print("bf16 with AVX2", one_core.install(|| median_of_rounds(round))?);
             }
             print(name, bench.cpu(Backend::Cpu)?.into_iter().chain(bench.zstd(1)?));
         }

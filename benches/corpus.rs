@@ -26,7 +26,7 @@ use anyhow::{Context, Result};
 use bench::breakdown::STAGES;
 use bench::charts::size_against_speed;
 use bench::images::{BenchImage, ImageBench};
-use bench::measurement::Measurement;
+use bench::measurement::{Measurement, median_of_rounds};
 use bench::peers::Peer;
 use common::{print, raw_bytes, tiled};
 use l3_codec::gpu::GpuDecoder;
@@ -174,16 +174,23 @@ fn avx2(bench: &ImageBench) -> Result<()> {
         println!("avx2                 skipped: the CPU lacks it");
         return Ok(());
     };
-    rayon::ThreadPoolBuilder::new().num_threads(1).build()?.install(|| {
+    let round = || {
+        let mut round = Vec::new();
         for &mode in Mode::IN_CONTAINER {
             let options = EncodeOptions::default().mode(mode);
-            let encode = |image: &Image| level.encode(image, &options);
-            print("photos with AVX2", bench.cpu_with(&level.decoder(), encode, &options)?);
+            round.extend(bench.cpu_with(
+                &level.decoder(),
+                |image| level.encode(image, &options),
+                &options,
+            )?);
         }
-        print("photos", bench.peer_decode(Peer::Png)?);
-        print("photos", bench.peer_encode(Peer::FastestPng)?);
-        Ok(())
-    })
+        round.extend(bench.peer_decode(Peer::Png)?);
+        round.extend(bench.peer_encode(Peer::FastestPng)?);
+        Ok(round)
+    };
+    let one_core = rayon::ThreadPoolBuilder::new().num_threads(1).build()?;
+    print("photos with AVX2", one_core.install(|| median_of_rounds(round))?);
+    Ok(())
 }
 
 fn sizes() -> Result<()> {

@@ -66,3 +66,17 @@ pub fn median_seconds(mut work: impl FnMut() -> Result<()>) -> Result<f64> {
     }
     Ok(median(times))
 }
+
+/// Takes the same measurements in turn several times, and gives the median of each. On a machine that is shared, that
+/// keeps a slow spell from favouring one of them.
+#[allow(dead_code, reason = "only `cargo bench` has the time for it")]
+pub fn median_of_rounds(round: impl Fn() -> Result<Vec<Measurement>>) -> Result<Vec<Measurement>> {
+    let rounds = (0..9).map(|_| round()).collect::<Result<Vec<_>>>()?;
+    let seconds_of = |row: usize| median(rounds.iter().map(|round| round[row].seconds).collect());
+    let with_median = |(row, first): (usize, &Measurement)| Measurement {
+        seconds: seconds_of(row),
+        codec: first.codec.clone(),
+        ..*first
+    };
+    Ok(rounds[0].iter().enumerate().map(with_median).collect())
+}
