@@ -1,8 +1,11 @@
 //! Makes the tables and the chart in docs/benchmarks.md: `L3_CORPUS=folder cargo bench [-- SECTION...]`.
 //!
 //! The sections are `kernels`, `patches`, `outputs`, `stream`, `crops`, `transfers`, `encoding`, `cpu`, `avx2`,
-//! `sizes`, `rasters`, `tiles`, `paper`, `stages` and `chart`; all run by default. `chart` writes `chart.svg` to the
-//! current folder. GPU figures need a hardware adapter, or `L3_REQUIRE_GPU=1` to take a software one.
+//! `sizes`, `rasters`, `tiles`, `paper`, `stages`, `chart`, `learned-gpu`, `learned-reuse` and `learned-cpu`; all run by
+//! default. `learned-sizes` and `learned-efforts` run only when they are named. `chart` writes `chart.svg` to the current
+//! folder.
+//!
+//! GPU figures need a hardware adapter, or `L3_REQUIRE_GPU=1` to take a software one.
 
 #[path = "../src/bin/l3/bench/mod.rs"]
 #[allow(dead_code, reason = "some of it serves only the `l3` program")]
@@ -11,6 +14,8 @@ mod bench;
 mod capture;
 #[path = "support/common.rs"]
 mod common;
+#[path = "support/learned.rs"]
+mod learned;
 #[path = "support/paper.rs"]
 mod paper;
 #[path = "support/rasters.rs"]
@@ -25,24 +30,30 @@ mod tiles;
 use anyhow::{Context, Result};
 use bench::breakdown::STAGES;
 use bench::charts::size_against_speed;
-use bench::images::{BenchImage, ImageBench};
+use bench::images::{BenchImage, ImageBench, QUICK_MODES};
 use bench::measurement::{Measurement, median_of_rounds};
 use bench::peers::Peer;
 use common::{print, raw_bytes, tiled};
 use l3_codec::gpu::GpuDecoder;
-use l3_codec::{Backend, EncodeOptions, Image, Mode, PixelType};
+use l3_codec::{Backend, Decoder, EncodeOptions, Image, Mode, PixelType};
 use std::path::PathBuf;
 use targets::Output;
 
 const PHOTO_BATCH: usize = 64;
 
-/// Gives the name and the bytes of each file in a folder of the corpus.
-fn corpus_files(name: &str) -> Result<Vec<(String, Vec<u8>)>> {
+/// Lists the files in a folder of the corpus.
+fn corpus_paths(name: &str) -> Result<Vec<PathBuf>> {
     let Some(corpus) = std::env::var_os("L3_CORPUS") else { return Ok(Vec::new()) };
     let folder = PathBuf::from(corpus).join(name);
     let entries = std::fs::read_dir(&folder).with_context(|| folder.display().to_string())?;
     let mut paths = entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
     paths.sort();
+    Ok(paths)
+}
+
+/// Gives the name and the bytes of each file in a folder of the corpus.
+fn corpus_files(name: &str) -> Result<Vec<(String, Vec<u8>)>> {
+    let paths = corpus_paths(name)?;
     let name_of = |path: &PathBuf| path.file_name().unwrap_or_default().display().to_string();
     paths.iter().map(|path| Ok((name_of(path), std::fs::read(path)?))).collect()
 }
@@ -83,9 +94,10 @@ fn kernels(gpu: &GpuDecoder, photos: &[BenchImage]) -> Result<()> {
             return Ok(());
         }
         let batch = batch.unwrap_or(batch_bytes * images.len() / raw_bytes(images));
-        for &mode in Mode::IN_CONTAINER {
-            let measurement = ImageBench { images, batch }
-                .gpu_resident(gpu, &EncodeOptions::default().mode(mode))?;
+        for mode in QUICK_MODES {
+            let bench = ImageBench { images, batch };
+            let measurement = bench
+                .gpu_resident(gpu, &bench.encode_all(&EncodeOptions::default().mode(mode))?)?;
             println!("{name:<20} {measurement}");
         }
         Ok(())
@@ -109,18 +121,18 @@ fn patches(gpu: &GpuDecoder, images: &[BenchImage]) -> Result<()> {
         let options = EncodeOptions::default().mode(Mode::Paeth).patch_size(side);
         for batch in [PHOTO_BATCH, 1] {
             let name = format!("patch {side}");
-            println!("{name:<20} {}", ImageBench { images, batch }.gpu_resident(gpu, &options)?);
+            let bench = ImageBench { images, batch };
+            print(&name, [bench.gpu_resident(gpu, &bench.encode_all(&options)?)?]);
         }
     }
     Ok(())
 }
 
 fn outputs(gpu: &GpuDecoder, bench: &ImageBench) -> Result<()> {
-    for &mode in Mode::IN_CONTAINER {
+    for mode in QUICK_MODES {
+        let files = bench.encode_all(&EncodeOptions::default().mode(mode))?;
         for output in Output::ALL {
-            let measurement =
-                bench.gpu_output(gpu, &EncodeOptions::default().mode(mode), output)?;
-            print(&format!("{output:?}"), [measurement]);
+            print(&format!("{output:?}"), [bench.gpu_output(gpu, &files, output)?]);
         }
     }
     Ok(())
@@ -145,7 +157,8 @@ fn stream(images: &[BenchImage]) -> Result<()> {
             [(Mode::Dense, PHOTO_BATCH), (Mode::Dense, 8), (Mode::Paeth, PHOTO_BATCH)]
         {
             let options = EncodeOptions::default().mode(mode);
-            print(name, [ImageBench { images, batch }.gpu_stream(&gpu, &options, false)?]);
+            let bench = ImageBench { images, batch };
+            print(name, [bench.gpu_stream(&gpu, &bench.encode_all(&options)?, false)?]);
         }
     }
     print("photos", ImageBench { images, batch: 1 }.peer_decode(Peer::Png)?);
@@ -159,10 +172,11 @@ fn crops(gpu: &GpuDecoder, photo: &Image) -> Result<()> {
     let large = vec![tiled(photo, (0, 0), (7680, 4320))?];
     for (name, images, crop) in [("512x512 of 8K", &large, true), ("512x512", &small, false)] {
         for (mode, batch) in
-            Mode::IN_CONTAINER.iter().flat_map(|&mode| [(mode, 1), (mode, PHOTO_BATCH)])
+            QUICK_MODES.into_iter().flat_map(|mode| [(mode, 1), (mode, PHOTO_BATCH)])
         {
             let options = EncodeOptions::default().mode(mode);
-            print(name, [ImageBench { images, batch }.gpu_stream(gpu, &options, crop)?]);
+            let bench = ImageBench { images, batch };
+            print(name, [bench.gpu_stream(gpu, &bench.encode_all(&options)?, crop)?]);
         }
     }
     Ok(())
@@ -176,7 +190,7 @@ fn avx2(bench: &ImageBench) -> Result<()> {
     };
     let round = || {
         let mut round = Vec::new();
-        for &mode in Mode::IN_CONTAINER {
+        for mode in QUICK_MODES {
             let options = EncodeOptions::default().mode(mode);
             round.extend(bench.cpu_with(
                 &level.decoder(),
@@ -245,12 +259,19 @@ fn stages(gpu: Option<&GpuDecoder>, bench: &ImageBench) -> Result<()> {
 /// Draws the chart that the README shows.
 fn chart(gpu: &GpuDecoder, bench: &ImageBench) -> Result<()> {
     let mut measurements = Vec::new();
-    for &mode in Mode::IN_CONTAINER {
+    for mode in QUICK_MODES {
         let options = EncodeOptions::default().mode(mode);
+        let files = bench.encode_all(&options)?;
         measurements
-            .extend([bench.gpu_resident(gpu, &options)?, bench.gpu_stream(gpu, &options, false)?]);
+            .extend([bench.gpu_resident(gpu, &files)?, bench.gpu_stream(gpu, &files, false)?]);
         measurements.extend(bench.cpu(Backend::Cpu, &options)?);
     }
+    let files = bench.encode_all(&EncodeOptions::default().mode(Mode::Learned))?;
+    measurements.extend([
+        bench.gpu_resident(gpu, &files)?,
+        bench.cpu_decode(&Decoder::new(Backend::Cpu)?, &files)?,
+    ]);
+    measurements.extend(learned::jxl("photos", bench.images)?.pop());
     for peer in [Peer::Png, Peer::WebP, Peer::Qoi] {
         measurements.extend(bench.peer_decode(peer)?);
     }
@@ -265,7 +286,8 @@ fn main() -> Result<()> {
     env_logger::init();
     let wanted: Vec<String> =
         std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
-    let wants = |section: &str| wanted.is_empty() || wanted.iter().any(|name| name == section);
+    let is_named = |section: &str| wanted.iter().any(|name| name == section);
+    let wants = |section: &str| wanted.is_empty() || is_named(section);
 
     let mut photos = corpus_folder("photos")?;
     if photos.is_empty() {
@@ -310,16 +332,16 @@ fn main() -> Result<()> {
     if let Some(gpu) = &gpu
         && wants("transfers")
     {
-        for &mode in Mode::IN_CONTAINER {
+        for mode in QUICK_MODES {
             let options = EncodeOptions::default().mode(mode);
-            print("photos", bench.gpu_transfers(gpu, &options)?);
+            print("photos", bench.gpu_transfers(gpu, &bench.encode_all(&options)?)?);
             print("photos", [bench.gpu_into_host_memory(&options)?]);
         }
     }
     if let Some(gpu) = &gpu
         && wants("encoding")
     {
-        for options in Mode::with_gpu_encoder().map(|mode| EncodeOptions::default().mode(mode)) {
+        for options in QUICK_MODES.map(|mode| EncodeOptions::default().mode(mode)) {
             print("photos in buffers", bench.gpu_encode(gpu, &options, false)?);
             print("photos in textures", bench.gpu_encode(gpu, &options, true)?);
         }
@@ -357,6 +379,28 @@ fn main() -> Result<()> {
     }
     if wants("sizes") {
         sizes()?;
+    }
+    if let Some(gpu) = &gpu
+        && wants("learned-gpu")
+    {
+        learned::on_gpu(gpu, &photos)?;
+    }
+    if wants("learned-reuse") {
+        learned::reused(gpu.as_ref(), &photos[0])?;
+    }
+    if wants("learned-cpu") {
+        print("photos", learned::on_cpu(&photos)?);
+    }
+    // These two take about half an hour on two cores.
+    if is_named("learned-sizes") {
+        learned::sizes(
+            &[5, 9],
+            &["photos", "kodak", "kitti", "gray", "depth", "masks", "screen"],
+            true,
+        )?;
+    }
+    if is_named("learned-efforts") {
+        learned::sizes(&[1, 2, 3, 4, 5, 6, 7, 8], &["photos"], false)?;
     }
     Ok(())
 }

@@ -37,10 +37,11 @@ fn sealed_image(data: &[u8]) -> Option<Vec<u8>> {
     let body_at = 32 + word(data, 20)?;
     let patches =
         |side: usize, patch: usize| Some(word(data, side)?.div_ceil(data[patch].max(1).into()));
-    let pieces = if data[5] == 0 {
-        patches(8, 16)?.checked_mul(patches(12, 17)?)?
-    } else {
-        1 + patches(12, 17)?
+    let all = patches(8, 16)?.checked_mul(patches(12, 17)?);
+    let pieces = match data[5] {
+        0 => all?,
+        1 => 1 + patches(12, 17)?,
+        _ => all?.checked_add(2)?,
     };
     let end = (pieces.checked_add(1 + word(data, 24)?)?.checked_mul(4)?).checked_add(body_at)?;
     let mut file = Some(data).filter(|_| end <= data.len() + 4096)?.to_vec();
@@ -323,6 +324,7 @@ pub fn round_trip(data: &[u8], decoders: &[Decoder]) -> bool {
             .mode(Mode::Paeth)
             .patch_size(32 << (choice % 8))
             .color_transform(choice < 128),
+        3 => testing::with_arbitrary_network(EncodeOptions::default(), repeats.into()),
         _ => EncodeOptions::default(),
     };
     let file = same_bytes(levels.iter().map(|level| level.encode(&image, &options)).collect());

@@ -204,7 +204,7 @@ impl StagedRun {
     pub fn encode_on_cpu(&mut self, image: &Image, options: &EncodeOptions) -> Result<Vec<u8>> {
         let plan = || Header::new(options, image.width(), image.height(), image.pixel_type());
         let header = self.time(Stage::Plan, plan)?;
-        let encode = || cpu::encode_patches(Level::best(), &image.lent(), &header);
+        let encode = || cpu::encode_patches(Level::best(), &image.lent(), &header, options);
         let file = self.time(Stage::Kernel, encode)?;
         self.time(Stage::Checksum, || cpu::finish(file))
     }

@@ -111,7 +111,7 @@ pub use crate::image::{
 };
 pub use container::ReadAt;
 pub use decoder::{Backend, DecodedRows, Decoder, decode, decode_raster, info, info_from_header};
-pub use encoder::{encode, encode_raster, encode_rows};
+pub use encoder::{Fit, encode, encode_raster, encode_rows};
 pub use error::{Error, ErrorKind, Result};
 pub use info::Info;
 pub use layout::{Channels, Layout, View};

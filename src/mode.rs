@@ -15,6 +15,9 @@ pub enum Mode {
     /// The `LLL.` files of the L3 paper's CUDA prototype, on the CPU only. They hold RGB8 images
     /// whose sides are multiples of 64, with no checksum, and writing one leaves out all metadata.
     Lll,
+    /// The smallest, and the slowest to encode and decode. Each file carries a small neural network that was fitted to
+    /// it. Where [`Mode::Dense`] is smaller, as it is for masks and tiny images, the encoder writes that instead.
+    Learned,
 }
 
 impl fmt::Display for Mode {
@@ -23,6 +26,7 @@ impl fmt::Display for Mode {
             Self::Dense => "dense",
             Self::Paeth => "paeth",
             Self::Lll => "lll",
+            Self::Learned => "learned",
         })
     }
 }

@@ -1,6 +1,14 @@
 //! What an image encoder is asked for.
 
+use crate::codec::learned::Network;
+use crate::encoder::{DEFAULT_EFFORT, EFFORTS, Fit};
+use crate::error::{Error, ErrorKind, Result};
+use crate::image::PixelType;
 use crate::mode::Mode;
+use std::fmt;
+use std::ops::ControlFlow;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 
 /// How to encode. Every choice keeps every sample.
 ///
@@ -19,6 +27,31 @@ pub struct EncodeOptions {
     pub(crate) patch_size: u32,
     pub(crate) color_transform: bool,
     pub(crate) overviews: Option<Downsampling>,
+    pub(crate) effort: u8,
+    pub(crate) fit: Option<Fit>,
+    /// If it is set, `learned` mode makes up a network from it, and fits none.
+    pub(crate) network_seed: Option<u64>,
+    pub(crate) listener: Option<Listener>,
+}
+
+/// The function that [`EncodeOptions::progress`] was given. Two are equal if one is a clone of the other.
+#[derive(Clone)]
+pub(crate) struct Listener(
+    Arc<AssertUnwindSafe<Box<dyn Fn(u64) -> ControlFlow<()> + Send + Sync>>>,
+);
+
+impl PartialEq for Listener {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Listener {}
+
+impl fmt::Debug for Listener {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("Listener")
+    }
 }
 
 /// How a pixel of an overview is made from the 2x2 pixels under it.
@@ -34,7 +67,16 @@ pub enum Downsampling {
 
 impl Default for EncodeOptions {
     fn default() -> Self {
-        Self { mode: Mode::default(), patch_size: 32, color_transform: true, overviews: None }
+        Self {
+            mode: Mode::default(),
+            patch_size: 32,
+            color_transform: true,
+            overviews: None,
+            effort: DEFAULT_EFFORT,
+            fit: None,
+            network_seed: None,
+            listener: None,
+        }
     }
 }
 
@@ -68,5 +110,71 @@ impl EncodeOptions {
     pub fn overviews(mut self, downsampling: Downsampling) -> Self {
         self.overviews = Some(downsampling);
         self
+    }
+
+    /// Sets how long [`Mode::Learned`] fits its network: from 1 to 9, and 5 by default. Each step takes about twice as long
+    /// as the one before. Efforts 6 and 7 fit a larger network, and 8 and 9 a still larger one. Those decode more slowly.
+    #[must_use]
+    pub fn effort(mut self, effort: u8) -> Self {
+        self.effort = effort;
+        self
+    }
+
+    /// Makes [`Mode::Learned`] try the networks of a fit first. An image that they do not suit still gets its own.
+    #[must_use]
+    pub fn reuse(mut self, fit: &Fit) -> Self {
+        self.fit = Some(fit.clone());
+        self
+    }
+
+    /// Sets a function that [`Mode::Learned`] calls many times a second, from any thread. The other modes never call it.
+    ///
+    /// It gets the work that was done since the last call, as a number of bytes. These add up to about the image's
+    /// decoded size, and are all 0 during [`Fit::new`]. Returning `Break` stops the work with [`ErrorKind::Stopped`].
+    #[must_use]
+    pub fn progress(
+        mut self,
+        listener: impl Fn(u64) -> ControlFlow<()> + Send + Sync + 'static,
+    ) -> Self {
+        self.listener = Some(Listener(Arc::new(AssertUnwindSafe(Box::new(listener)))));
+        self
+    }
+
+    /// Asks for `learned` mode with a network that is made up, for when only the kind of file matters and not its size.
+    pub(crate) fn arbitrary_network(self, seed: u64) -> Self {
+        Self { mode: Mode::Learned, network_seed: Some(seed), ..self }
+    }
+
+    pub(crate) fn check_effort(&self) -> Result<()> {
+        if !EFFORTS.contains(&self.effort) {
+            let (least, most) = EFFORTS.into_inner();
+            return Err(Error::invalid(format!(
+                "the effort is {least} to {most}, not {}",
+                self.effort
+            )));
+        }
+        Ok(())
+    }
+
+    /// Gives the network for an encoder that cannot fit one.
+    pub(crate) fn given_network(&self, pixel_type: PixelType) -> Result<Arc<Network>> {
+        match (self.network_seed, self.fit.as_ref().map(|fit| fit.network_for(pixel_type))) {
+            (Some(seed), _) => Ok(Arc::new(Network::arbitrary(pixel_type.channels().into(), seed))),
+            (_, Some(Some(reused))) => Ok(reused.network.clone()),
+            (_, Some(None)) => Err(Error::invalid(format!(
+                "the fit has no network for {pixel_type} images; use dense mode"
+            ))),
+            (_, None) => Err(Error::unsupported(
+                "the GPU cannot fit a network for learned mode; give the options a `Fit` to reuse",
+            )),
+        }
+    }
+
+    /// Tells the listener of work that was done, and fails if it asks to stop.
+    pub(crate) fn report(&self, bytes: u64) -> Result<()> {
+        match self.listener.as_ref().map(|listener| (listener.0.0)(bytes)) {
+            Some(ControlFlow::Break(())) => Err(Error::new(ErrorKind::Stopped, "stopped")),
+            _ => Ok(()),
+        }
     }
 }

@@ -167,17 +167,19 @@ impl<'a> Reader<'a> {
                 unclaimed.checked_sub(body.file_end() - body.at).ok_or_else(parts_overlap)?;
             match &self.data {
                 Data::Bytes(file) => CodedImage::parse(file, &body),
-                Data::Ranged(file) => file.excerpt(&body, &visible.window(&body.header)),
+                Data::Ranged(file) => {
+                    // All excerpts of a slice start at the same pixel, even if some parts have smaller patches.
+                    let (x, y) = visible.corner_in(&self.head.coding);
+                    let mut window = visible.window(&body.header);
+                    window.columns.start = (x / body.header.patch_width) as usize;
+                    window.rows.start = (y / body.header.patch_height) as usize;
+                    file.excerpt(&body, &window)
+                }
             }
         })?;
         if let Data::Ranged(_) = self.data {
-            let grid = &self.head.coding;
             for slice in &mut fetched.slices {
-                let window = slice.visible.window(grid);
-                let (x, y) = (
-                    window.columns.start as u32 * grid.patch_width,
-                    window.rows.start as u32 * grid.patch_height,
-                );
+                let (x, y) = slice.visible.corner_in(&self.head.coding);
                 slice.visible = slice.visible.counted_from(x, y);
             }
         }

@@ -36,8 +36,8 @@ impl CpuLevel {
     /// [`Self::encode`] without a look through the image first, so with no value table. A GPU gives these bytes.
     pub fn encode_in_one_pass(self, image: &Image, options: &EncodeOptions) -> Result<Vec<u8>> {
         let header = Header::new(options, image.width(), image.height(), image.pixel_type())?;
-        let encoder = header.codec().encoder(self.0, header.grid, header.flags, None)?;
-        cpu::finish(cpu::encode_patches_with(encoder, &image.lent(), &header)?)
+        let encoder = header.codec().encoder(self.0, header.grid, options, None)?;
+        cpu::finish(cpu::encode_patches_with(encoder, &image.lent(), &header, None)?)
     }
 
     /// [`crate::encode_raster`] with this level, holding about `strip_bytes` of rows at once.
@@ -56,6 +56,11 @@ impl CpuLevel {
     pub fn encode_array(self, raw: &[u8], dtype: crate::tensor::DType) -> Result<Vec<u8>> {
         cpu::array::encode(self.0, dtype, raw)
     }
+}
+
+/// Makes the options code every image in `learned` mode, with a network that is made up from the seed and not fitted.
+pub fn with_arbitrary_network(options: EncodeOptions, seed: u64) -> EncodeOptions {
+    options.arbitrary_network(seed)
 }
 
 /// What [`Backend::Auto`](crate::Backend::Auto) opens where it picks this GPU.

@@ -1,19 +1,19 @@
 //! Measures capturing 4K frames: from a texture to files in host memory, with several frames in flight.
 
 use crate::bench::gpu_clock::WARM_UP;
-use crate::bench::images::{ImageBench, Timing};
+use crate::bench::images::{ImageBench, QUICK_MODES, Timing};
 use crate::bench::images_on_gpu::UploadedImage;
 use crate::bench::measurement::Measurement;
 use crate::common::{print, tiled};
 use anyhow::{Result, ensure};
 use l3_codec::gpu::{GpuDecoder, GpuEncoder, PendingFile};
-use l3_codec::{EncodeOptions, Image, Mode};
+use l3_codec::{EncodeOptions, Image};
 use std::sync::mpsc;
 use std::time::Instant;
 
 pub fn run(gpu: &GpuDecoder, photo: &Image) -> Result<()> {
     let bench = ImageBench { images: &[tiled(photo, (0, 0), (3840, 2160))?], batch: 1 };
-    for mode in Mode::with_gpu_encoder() {
+    for mode in QUICK_MODES {
         for waiters in [1, 4] {
             let measurement = capture(gpu, &bench, &EncodeOptions::default().mode(mode), waiters)?;
             print(&format!("4K, {waiters} waiting"), [measurement]);

@@ -1,6 +1,6 @@
 //! Repeats the comparisons that the L3 paper makes.
 
-use crate::bench::images::{BenchImage, ImageBench};
+use crate::bench::images::{BenchImage, ImageBench, QUICK_MODES};
 use crate::bench::peers::Peer;
 use crate::common::{print, raw_bytes, tiled};
 use anyhow::{Result, ensure};
@@ -21,8 +21,15 @@ pub fn run(gpu: Option<&GpuDecoder>, photos: &[BenchImage]) -> Result<()> {
         let bench = ImageBench { images: &images, batch: 16 };
         print(name, bench.peer_decode(Peer::Png)?);
         let Some(gpu) = gpu else { continue };
-        for &mode in Mode::IN_CONTAINER {
-            print(name, [bench.gpu_stream(gpu, &EncodeOptions::default().mode(mode), false)?]);
+        for mode in QUICK_MODES {
+            print(
+                name,
+                [bench.gpu_stream(
+                    gpu,
+                    &bench.encode_all(&EncodeOptions::default().mode(mode))?,
+                    false,
+                )?],
+            );
         }
     }
 
@@ -35,7 +42,7 @@ pub fn run(gpu: Option<&GpuDecoder>, photos: &[BenchImage]) -> Result<()> {
                 print("by cores", bench.cpu(backend, paeth)?.into_iter().take(1));
             }
             if let Some(gpu) = gpu {
-                print("by cores", [bench.gpu_stream(gpu, paeth, false)?]);
+                print("by cores", [bench.gpu_stream(gpu, &bench.encode_all(paeth)?, false)?]);
             }
             anyhow::Ok(())
         })?;
@@ -49,7 +56,7 @@ pub fn run(gpu: Option<&GpuDecoder>, photos: &[BenchImage]) -> Result<()> {
             "{name:<20} png {:.4}",
             convert::write(&image, Format::Png)?.bytes.len() as f64 / raw
         );
-        for &mode in Mode::IN_CONTAINER {
+        for mode in QUICK_MODES {
             let file = l3_codec::encode(&image, &EncodeOptions::default().mode(mode))?;
             ensure!(l3_codec::decode(&file)? == image, "an image came out wrong");
             print!("  {mode} {:.4}", file.len() as f64 / raw);

@@ -1,12 +1,13 @@
 //! Measures rasters that are not plain images: their sizes beside TIFF's, and the speed of decoding them.
 
 use crate::bench::gpu_clock::{WARM_UP, time_decode};
+use crate::bench::images::QUICK_MODES;
 use crate::bench::measurement::median_seconds;
 use anyhow::{Result, ensure};
 use l3_codec::convert::{self, Format};
 use l3_codec::gpu::GpuDecoder;
 use l3_codec::instrument::{self, PreparedDecode};
-use l3_codec::{EncodeOptions, Limits, Mode, Raster, RasterSpec, decode_raster, encode_raster};
+use l3_codec::{EncodeOptions, Limits, Raster, RasterSpec, decode_raster, encode_raster};
 use rayon::prelude::*;
 use std::io::Cursor;
 
@@ -61,7 +62,7 @@ pub fn run(gpu: Option<&GpuDecoder>, files: Vec<(String, Vec<u8>)>) -> Result<()
         let tiff = tiff.into_inner();
         let speed = on_threads(&raster, || samples_of(&tiff))?;
         println!("  {:<6} size {:.3}, CPU {speed:.2} GB/s", "tiff", tiff.len() as f64 / raw);
-        for &mode in Mode::IN_CONTAINER {
+        for mode in QUICK_MODES {
             let file = encode_raster(&mut raster.rows(), &EncodeOptions::default().mode(mode))?;
             let speed = on_threads(&raster, || Ok(decode_raster(&file)?))?;
             print!("  {mode:<6} size {:.3}, CPU {speed:.2} GB/s", file.len() as f64 / raw);

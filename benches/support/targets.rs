@@ -161,10 +161,9 @@ impl ImageBench<'_> {
     pub fn gpu_output(
         &self,
         gpu: &GpuDecoder,
-        options: &EncodeOptions,
+        files: &[Vec<u8>],
         output: Output,
     ) -> Result<Measurement> {
-        let files = self.encode_all(options)?;
         let sizes = self.images.iter().map(|input| (input.image.width(), input.image.height()));
         let (width, height) = sizes.fold((u32::MAX, u32::MAX), |a, b| (a.0.min(b.0), a.1.min(b.1)));
         let is_cropped = output == Output::CropsF16;
@@ -185,7 +184,7 @@ impl ImageBench<'_> {
         destination.verify(gpu, &views)?;
         let bytes = rgb8_bytes(size) * batch as f64;
         let measurement =
-            self.gpu_measurement("decode", &files, Timing { batch, bytes, seconds })?;
+            self.gpu_measurement("decode", files, Timing { batch, bytes, seconds })?;
         Ok(gpu_only(gpu, measurement))
     }
 
@@ -194,10 +193,9 @@ impl ImageBench<'_> {
     pub fn gpu_stream(
         &self,
         gpu: &GpuDecoder,
-        options: &EncodeOptions,
+        files: &[Vec<u8>],
         crops: bool,
     ) -> Result<Measurement> {
-        let files = self.encode_all(options)?;
         let sizes = self.images.iter().map(|input| (input.image.width(), input.image.height()));
         let largest = sizes.fold((0, 0), |a, b| (a.0.max(b.0), a.1.max(b.1)));
         let destination = BatchOutput::new(
@@ -245,7 +243,7 @@ impl ImageBench<'_> {
         play()?;
         let (timing, last) = play()?;
         destination.verify(gpu, last)?;
-        self.gpu_measurement("stream+decode", &files, timing)
+        self.gpu_measurement("stream+decode", files, timing)
     }
 }
 

@@ -1,11 +1,12 @@
 //! Measures what tiles cost in a huge file, beside what they cost in a small one.
 
 use crate::bench::gpu_clock::new_buffer;
+use crate::bench::images::QUICK_MODES;
 use crate::bench::measurement::median;
 use anyhow::{Result, ensure};
 use l3_codec::gpu::{GpuDecoder, Target};
 use l3_codec::{
-    Backend, Channels, Decoder, Element, EncodeOptions, Image, Layout, Mode, RasterSpec, Reader,
+    Backend, Channels, Decoder, Element, EncodeOptions, Image, Layout, RasterSpec, Reader,
     RowPosition, RowSource, View, instrument,
 };
 use std::fs::File;
@@ -90,7 +91,7 @@ fn time_batch(
 
 pub fn run(gpu: Option<&GpuDecoder>, photo: &Image) -> Result<()> {
     println!("{TILES} tiles of {TILE}x{TILE}, in ms, from {SMALL}x{SMALL} and from {HUGE}x{HUGE}:");
-    for &mode in Mode::IN_CONTAINER {
+    for mode in QUICK_MODES {
         let mut files = Vec::<File>::new();
         for side in [SMALL, HUGE] {
             let mut source = Repeated { photo, spec: RasterSpec::new(side, side, 3, Element::U8) };

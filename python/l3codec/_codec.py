@@ -12,11 +12,20 @@ from . import _native
 from ._files import File, native_file
 from ._limits import Limits
 
-Mode = Literal["dense", "paeth"]
+Mode = Literal["dense", "paeth", "learned"]
+
+
+def checked_effort(mode: Mode, effort: int | None, reuse_fit: bool = False) -> int | None:
+    """Refuses the arguments of "learned" mode where they would do nothing, or are out of range."""
+    if mode != "learned" and (effort is not None or reuse_fit):
+        raise ValueError(f'{"reuse_fit" if reuse_fit else "effort"} is for the mode "learned", not {mode!r}')
+    if effort is not None and effort not in range(1, 10):
+        raise ValueError(f"the effort is 1 to 9, not {effort!r}")
+    return effort
 
 
 def encode(
-    image: npt.ArrayLike, mode: Mode = "dense", *, overviews: bool | Literal["mean", "nearest"] = False
+    image: npt.ArrayLike, mode: Mode = "dense", *, overviews: bool | Literal["mean", "nearest"] = False, effort: int | None = None,
 ) -> bytes:
     """Compresses an image without loss, and returns the bytes of an `.l3` file.
 
@@ -24,10 +33,13 @@ def encode(
         image: An array of integers or floats, of shape [height, width], [height, width, bands] or
             [pages, height, width, bands]. The bands come last, so transpose an array from rasterio, and give
             a stack of gray slices a last axis of 1.
-        mode: "dense" gives smaller files, and "paeth" decodes faster.
+        mode: "dense" is small and quick. "paeth" decodes faster. "learned" is the smallest, but takes about a second
+            for each image, because it fits a small network to it.
         overviews: Whether to also store copies of half the size, a quarter of the size, and so on. With True
             or "mean", each of their pixels is the mean of four. "nearest" keeps one of the four, as labels
             need.
+        effort: How long "learned" fits each network, from 1 to 9, where each step takes about twice as long.
+            The default is 5.
 
     >>> image = np.arange(12, dtype=np.uint16).reshape(3, 4)
     >>> decode(encode(image), crop=(1, 2, 2, 1))
@@ -46,7 +58,7 @@ def encode(
     shape = {2: (1, *array.shape, 1), 3: (1, *array.shape), 4: array.shape}[array.ndim]
     samples = np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1).view(np.uint8)
     downsampling = "mean" if overviews is True else overviews or None
-    return _native.encode(samples, shape, array.dtype.name, mode, downsampling)
+    return _native.encode(samples, shape, array.dtype.name, mode, downsampling, checked_effort(mode, effort))
 
 
 def decode(

@@ -7,7 +7,7 @@ from typing import Literal
 
 from . import _native
 from ._arguments import count, pairing
-from ._codec import Mode
+from ._codec import Mode, checked_effort
 from ._dataset import Path, warn_of
 from ._limits import Limits
 
@@ -71,6 +71,8 @@ def pack(
     only_samples: bool = False,
     part: tuple[int, int] | Literal["auto"] | None = None,
     mode: Mode = "dense",
+    effort: int | None = None,
+    reuse_fit: bool = False,
     shard_bytes: int = 256 << 20,
     force: bool = False,
     limits: Limits | None = None,
@@ -93,7 +95,12 @@ def pack(
         part: (K, N) writes only share K of N of the shards, so that N processes can pack at once. K may count
             from 0 or from 1. "auto" takes both numbers from torchrun or srun. The report then counts only
             that share, and the last process to finish writes the index.
-        mode: "dense" gives smaller files, and "paeth" decodes faster.
+        mode: "dense" is small and quick. "paeth" decodes faster. "learned" is the smallest, but takes about a second
+            for each image, because it fits a small network to it.
+        effort: How long "learned" fits each network, from 1 to 9, where each step takes about twice as long.
+            The default is 5.
+        reuse_fit: Whether "learned" fits one network to some of the images, and uses it for all that it suits.
+            That is far faster, and runs on a GPU if there is one.
         shard_bytes: A new shard starts after this many bytes of input.
         force: Whether to replace other shards that `output` holds.
         limits: Bounds on the size of an image. A larger one is stored unchanged.
@@ -106,6 +113,8 @@ def pack(
         only_samples=only_samples,
         part=None if part == "auto" else tuple(count("part", number) for number in part or (0, 1)),
         mode=mode,
+        effort=checked_effort(mode, effort, reuse_fit),
+        reuse_fit=reuse_fit,
         shard_bytes=shard_bytes,
         force=force,
         limits=limits,

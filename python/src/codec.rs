@@ -4,7 +4,7 @@ use crate::bytes::{Bytes, Data, copy_of};
 use crate::limits::{Limits, cpu_decoder, limits_of};
 use crate::settings::{choose, element_named};
 use crate::tensor::Tensor;
-use crate::threads::on_pool;
+use crate::threads::{interruptibly, on_pool};
 use l3_codec::{
     Channels, Decoder, Downsampling, Element, EncodeOptions, Error, Layout, Mode, Raster,
     RasterSpec, Reader, RowSource, View, memory,
@@ -14,7 +14,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use std::fs::File;
 
-pub fn encode_options(mode: &str) -> PyResult<EncodeOptions> {
+pub fn encode_options(mode: &str, effort: Option<u8>) -> PyResult<EncodeOptions> {
     let Some(&mode) = Mode::IN_CONTAINER.iter().find(|known| known.to_string() == mode) else {
         let mut names: Vec<_> = Mode::IN_CONTAINER.iter().map(|mode| format!("'{mode}'")).collect();
         names.sort();
@@ -23,7 +23,11 @@ pub fn encode_options(mode: &str) -> PyResult<EncodeOptions> {
             names.join(" or ")
         )));
     };
-    Ok(EncodeOptions::default().mode(mode))
+    let options = EncodeOptions::default().mode(mode);
+    Ok(match effort {
+        Some(effort) => options.effort(effort),
+        None => options,
+    })
 }
 
 #[pyfunction]
@@ -34,17 +38,18 @@ pub fn encode(
     dtype: &str,
     mode: &str,
     overviews: Option<&str>,
+    effort: Option<u8>,
 ) -> PyResult<Bytes> {
     let [pages, height, width, bands] = shape;
     let mut spec = RasterSpec::new(width, height, bands, element_named(dtype)?);
     spec.pages = pages;
-    let mut options = encode_options(mode)?;
+    let mut options = encode_options(mode, effort)?;
     if let Some(name) = overviews {
         let choices = [("mean", Downsampling::Mean), ("nearest", Downsampling::Nearest)];
         options = options.overviews(choose("overviews", name, &choices)?);
     }
     let samples = copy_of(python, &samples)?;
-    on_pool(python, || {
+    let encode = |options: EncodeOptions| {
         let is_image = spec.pixel_type().is_some() && pages == 1;
         let raster = Raster::new(spec, samples)?;
         // An image is coded where it lies, and a raster is copied a strip at a time.
@@ -54,7 +59,12 @@ pub fn encode(
             l3_codec::encode_raster(&mut raster.rows(), &options)
         };
         file.map(Bytes)
-    })
+    };
+    if mode == "learned" {
+        interruptibly(python, options, encode)
+    } else {
+        on_pool(python, || encode(options))
+    }
 }
 
 /// Converts a raster's full size to a tensor. With `colors`, palettes, colour keys and depths below 8 are expanded.

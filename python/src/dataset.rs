@@ -236,6 +236,8 @@ pub struct PackSettings {
     /// `None` takes the part from the environment.
     part: Option<(usize, usize)>,
     mode: String,
+    effort: Option<u8>,
+    reuse_fit: bool,
     shard_bytes: u64,
     force: bool,
     limits: Option<Limits>,
@@ -251,11 +253,13 @@ pub fn pack(
 ) -> PyResult<Outcome> {
     let options = PackOptions::default()
         .fields(settings.pairing.fields())
-        .encode(encode_options(&settings.mode)?)
+        .encode(encode_options(&settings.mode, settings.effort)?)
         .shard_bytes(settings.shard_bytes)
         .limits(limits_of(settings.limits))
         .only_samples(settings.only_samples)
         .force(settings.force);
+    let options =
+        if settings.reuse_fit { options.reuse_fit(l3_codec::Backend::Auto) } else { options };
     let options = match settings.part {
         Some((part, parts)) => options.part(part, parts),
         None => options.part_of_this_task().map_err(to_exception)?,

@@ -1,20 +1,24 @@
 //! The thread pool on which everything but the loader and packing runs.
 
 use crate::error::to_exception;
+use l3_codec::EncodeOptions;
 use pyo3::exceptions::PyOSError;
 use pyo3::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::ops::ControlFlow;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
+use std::time::Duration;
 
 /// The ID of the process that imported the module.
 pub static FIRST_PROCESS: LazyLock<u32> = LazyLock::new(std::process::id);
 
-/// Runs `work` without the GIL, on a pool that this process started, because threads do not survive a fork.
-/// A forked process is usually one of many workers, so its pool has one thread.
-pub fn on_pool<T: Send>(
-    python: Python,
-    work: impl FnOnce() -> l3_codec::Result<T> + Send,
-) -> PyResult<T> {
+/// A long call looks for Ctrl-C this often.
+const SIGNAL_PERIOD: Duration = Duration::from_millis(50);
+
+/// Gives a pool that this process started, because threads do not survive a fork. A forked process is usually one of many
+/// workers, so its pool has one thread.
+fn pool(_: Python) -> PyResult<Arc<ThreadPool>> {
     // This is locked only while the GIL is held, so no fork can copy it in the locked state.
     static POOL: Mutex<Option<(u32, Arc<ThreadPool>)>> = Mutex::new(None);
     let mut kept = POOL.lock().unwrap_or_else(PoisonError::into_inner);
@@ -31,6 +35,48 @@ pub fn on_pool<T: Send>(
             pool
         }
     };
-    drop(kept);
+    Ok(pool)
+}
+
+/// Runs `work` on the pool, without the GIL.
+pub fn on_pool<T: Send>(
+    python: Python,
+    work: impl FnOnce() -> l3_codec::Result<T> + Send,
+) -> PyResult<T> {
+    let pool = pool(python)?;
     python.detach(|| pool.install(work)).map_err(to_exception)
+}
+
+/// Does what [`on_pool`] does, but gives `work` options through which a signal, such as Ctrl-C, stops it. Only the
+/// calling thread can see signals, so it waits for them while the pool works.
+pub fn interruptibly<T: Send>(
+    python: Python,
+    options: EncodeOptions,
+    work: impl FnOnce(EncodeOptions) -> l3_codec::Result<T> + Send,
+) -> PyResult<T> {
+    let (pool, raised) = (pool(python)?, Arc::new(OnceLock::new()));
+    let seen = raised.clone();
+    let options = options.progress(move |_| {
+        seen.get().map_or(ControlFlow::Continue(()), |_| ControlFlow::Break(()))
+    });
+    let result = python.detach(|| {
+        let (sender, results) = mpsc::channel();
+        pool.in_place_scope(|scope| {
+            scope.spawn(move |_| drop(sender.send(work(options))));
+            loop {
+                match results.recv_timeout(SIGNAL_PERIOD) {
+                    Err(RecvTimeoutError::Timeout) => {}
+                    // Without a result the work has panicked, and the scope passes that on.
+                    result => return result.ok(),
+                }
+                if let Err(exception) = Python::attach(|python| python.check_signals()) {
+                    raised.get_or_init(|| exception);
+                }
+            }
+        })
+    });
+    match raised.get() {
+        Some(exception) => Err(exception.clone_ref(python)),
+        None => result.expect("the work has not panicked").map_err(to_exception),
+    }
 }

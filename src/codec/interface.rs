@@ -9,6 +9,7 @@ use crate::image::PixelType;
 use crate::memory::zeroed_bytes;
 use crate::options::EncodeOptions;
 use std::ops::Range;
+use std::sync::Arc;
 
 /// The header's fields that a codec chooses.
 pub(crate) struct Choices {
@@ -35,6 +36,45 @@ pub(crate) struct RowBytes {
     pub streams: Range<usize>,
     /// A codec that had to read the entries to find the streams may keep them here, to read them only once.
     pub parsed_entries: Option<Vec<ShaderEntry>>,
+}
+
+impl RowBytes {
+    /// Gives the words at which each of these pieces starts and ends, once `streams` is at byte `at` of a buffer.
+    pub fn word_bounds(
+        &self,
+        payload: &Payload,
+        pieces: Range<usize>,
+        at: usize,
+    ) -> impl Iterator<Item = ShaderEntry> {
+        pieces.map(move |number| {
+            let piece = payload.index.bytes_of(number..number + 1);
+            [piece.start, piece.end].map(|byte| ((byte - self.streams.start + at) / 4) as u32)
+        })
+    }
+}
+
+/// Words about a whole image that a shader reads. Their meaning is the codec's.
+pub(crate) struct ShaderConstants {
+    pub words: Arc<[u32]>,
+    /// The shader is compiled with this as `VARIANT`. It counts from 1.
+    pub variant: u32,
+}
+
+/// What a mode's decoder asks of the plan and of the shared shaders.
+#[derive(Clone, Copy)]
+pub(crate) struct ShaderNeeds {
+    /// A pass decodes this many times fewer bytes, so that a slow kernel ends before a driver's watchdog stops it.
+    pub slowdown: u64,
+    /// It is set if the decoder leaves only 4624 bytes of workgroup memory for staging its output.
+    pub shares_workgroup_memory: bool,
+    /// The mode has this many variants of its shaders. With none, it has no [`ShaderConstants`] either.
+    pub variants: u32,
+}
+
+impl Default for ShaderNeeds {
+    fn default() -> Self {
+        Self { slowdown: 1, shares_workgroup_memory: false, variants: 0 }
+    }
 }
 
 /// Encodes the row of patches that has this number and these pixels.
@@ -108,7 +148,7 @@ pub(crate) trait ImageCodec: Sync {
         &self,
         level: Level,
         grid: Grid,
-        flags: u16,
+        options: &EncodeOptions,
         preview: Option<&mut dyn Preview>,
     ) -> Result<RowEncoder>;
 
@@ -130,11 +170,20 @@ pub(crate) trait ImageCodec: Sync {
     /// among them, with the entry point `main`.
     fn shader_parts(&self, library: &mut Library);
 
+    fn shader_needs(&self) -> ShaderNeeds {
+        ShaderNeeds::default()
+    }
+
     /// Gives the mode's encoder for the GPU, if it has one.
     fn shader_encoder(&self) -> Option<&dyn ShaderEncoder>;
 
     /// A number about the whole image that the shader needs. Its meaning is the codec's.
     fn shader_parameter(&self, payload: &Payload) -> u32;
+
+    /// Gives what the shader needs beside that number, if the mode has variants.
+    fn shader_constants(&self, _: &Payload) -> Option<ShaderConstants> {
+        None
+    }
 
     /// Appends an entry for each patch, given that `bytes.streams` is uploaded to byte `at` of a buffer.
     fn shader_entries(
@@ -147,6 +196,14 @@ pub(crate) trait ImageCodec: Sync {
     );
 }
 
+/// What all patches of a frame share when a GPU encodes it.
+#[derive(Default)]
+pub(crate) struct SharedParts {
+    /// These come before the first row.
+    pub pieces: Pieces,
+    pub constants: Option<ShaderConstants>,
+}
+
 /// Encodes a mode on the GPU. A shader *packs* each patch into whole words, and the host makes pieces of those.
 pub(crate) trait ShaderEncoder: Sync {
     /// Adds the mode's WGSL files and constants to those of `src/shaders/encoder/`. The file `encode.wgsl` must be
@@ -156,8 +213,7 @@ pub(crate) trait ShaderEncoder: Sync {
     /// The most bytes that a packed patch takes.
     fn longest_patch(&self, grid: &Grid) -> usize;
 
-    /// Appends the pieces that come before the first row.
-    fn write_shared(&self, pieces: &mut Pieces);
+    fn shared(&self, options: &EncodeOptions, grid: &Grid) -> Result<SharedParts>;
 
     /// Appends the pieces of a row of packed patches. They take no more bytes than those patches do.
     fn write_row(&self, patches: &[&[u8]], pieces: &mut Pieces);

@@ -7,12 +7,14 @@ pub(crate) mod bits;
 pub(crate) mod dense;
 pub(crate) mod grid;
 pub(crate) mod interface;
+pub(crate) mod learned;
 pub(crate) mod lll;
 pub(crate) mod paeth;
 mod patch;
 pub(crate) mod payload;
 pub(crate) mod rans;
 pub(crate) mod simd;
+pub(crate) mod value_table;
 pub(crate) mod wgsl;
 
 use crate::mode::Mode;
@@ -47,4 +49,5 @@ macro_rules! container_modes {
 container_modes! {
     Dense = 1 => dense::Dense,
     Paeth = 0 => paeth::Paeth,
+    Learned = 2 => learned::Learned,
 }

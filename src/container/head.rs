@@ -6,10 +6,12 @@ use super::header::{
 };
 use super::read::Body;
 use crate::bytes::{long_at, require_exactly, require_length, word_at};
+use crate::codec::grid::Grid;
 use crate::error::{Error, Result};
 use crate::image::{Element, MAX_SIDE, Metadata, PixelType, RasterSpec, check_sides};
 use crate::info::Info;
 use crate::limits::Limits;
+use crate::mode::Mode;
 use crate::options::EncodeOptions;
 use std::fmt;
 use std::ops::Range;
@@ -302,7 +304,17 @@ impl Head {
             return Err(Error::corrupt("the part has metadata"));
         }
         let found = Self::parse(start, &Limits::NONE)?;
-        if found.coding != self.part_header(part, found.spec.bands)? {
+        let mut expected = self.part_header(part, found.spec.bands)?;
+        if (expected.mode, found.coding.mode) == (Mode::Learned, Mode::Dense) {
+            let Grid { width, height, pixel_type, .. } = expected.grid;
+            expected = Header::new(
+                &EncodeOptions::default().mode(Mode::Dense),
+                width,
+                height,
+                pixel_type,
+            )?;
+        }
+        if found.coding != expected {
             return Err(Error::corrupt("the part does not match the file's header"));
         }
         found.check_length(bytes.end - bytes.start)?;

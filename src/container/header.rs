@@ -76,6 +76,7 @@ impl Header {
         let Some((_, codec)) = mode.in_container() else {
             return Err(Error::invalid(format!("an L3 image cannot have the mode {mode}")));
         };
+        options.check_effort()?;
         let Choices { patch_width, patch_height, flags } = codec.choose(options, pixel_type);
         let grid = Grid { pixel_type, width, height, patch_width, patch_height };
         let header = Self { mode, grid, flags };

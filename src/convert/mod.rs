@@ -29,6 +29,7 @@
 //! ```
 
 mod bmp;
+mod examples;
 mod export;
 mod exr;
 mod format;
@@ -50,6 +51,8 @@ mod shown;
 mod tiff;
 mod webp;
 
+#[doc(hidden)]
+pub use examples::{fit_to_files, spread_over};
 pub use export::{usual_format, write, write_rows};
 pub use exr::band_names;
 pub use format::{Format, Written};

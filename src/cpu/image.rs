@@ -8,34 +8,36 @@ use crate::container::{CodedImage, FileWriter, Header};
 use crate::error::Result;
 use crate::image::Image;
 use crate::memory;
+use crate::options::EncodeOptions;
 use rayon::prelude::*;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Mutex;
-
-pub(crate) fn encode(level: Level, image: &Image<&[u8]>, header: &Header) -> Result<Vec<u8>> {
-    finish(encode_patches(level, image, header)?)
-}
 
 /// Gives a file that lacks only its checksums.
 pub(crate) fn encode_patches(
     level: Level,
     image: &Image<&[u8]>,
     header: &Header,
+    options: &EncodeOptions,
 ) -> Result<FileWriter> {
-    let encoder =
-        header.codec().encoder(level, header.grid, header.flags, Some(&mut image.pixels()))?;
-    encode_patches_with(encoder, image, header)
+    let encoder = header.codec().encoder(level, header.grid, options, Some(&mut image.pixels()))?;
+    encode_patches_with(encoder, image, header, None)
 }
 
+/// `after_row` is called once for each row of patches, and may stop the work by failing.
 pub(crate) fn encode_patches_with(
     RowEncoder { shared, encode_row }: RowEncoder,
     image: &Image<&[u8]>,
     header: &Header,
+    mut after_row: Option<&mut (dyn FnMut() -> Result<()> + Send)>,
 ) -> Result<FileWriter> {
     let mut file = FileWriter::new(header, image.metadata())?;
     file.append(&shared.bytes, shared.lengths)?;
-    let write = &mut |pieces: Pieces| file.append(&pieces.bytes, pieces.lengths);
+    let write = &mut |pieces: Pieces| {
+        file.append(&pieces.bytes, pieces.lengths)?;
+        after_row.as_mut().map_or(Ok(()), |call| call())
+    };
     encode_rows(header, &encode_row, 0..header.patch_rows(), image.pixels(), write)?;
     Ok(file)
 }

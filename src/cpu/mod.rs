@@ -8,10 +8,8 @@ mod resample;
 mod tasks;
 mod view;
 
-#[cfg(feature = "cli")]
-pub(crate) use self::image::encode_patches;
 pub(crate) use self::image::{
-    decode_into, decode_reference, encode, encode_patches_with, encode_rows, finish, verify,
+    decode_into, decode_reference, encode_patches, encode_patches_with, encode_rows, finish, verify,
 };
 pub(crate) use resample::resample_view;
 pub(crate) use view::{decode_view, verify_view};

@@ -83,7 +83,9 @@ fn cut_at_patches<'a>(
 ) -> Vec<SlotRows<'a>> {
     let (mut planes, mut cuts) = (shape.rows(slot), Vec::new());
     for slice in &view.slices {
-        let side = slice.parts.first().map_or(PADDING_ROWS, |part| part.header.patch_height);
+        // The parts of a `learned` raster may differ in their patches, but the lower ones divide the higher.
+        let side =
+            slice.parts.iter().map(|part| part.header.patch_height).min().unwrap_or(PADDING_ROWS);
         let (height, whole) = (slice.rows.len() as u32, &slice.visible);
         let (mut start, mut end) =
             (0, side - (whole.source.rows.start + side - whole.top % side) % side);

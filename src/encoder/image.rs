@@ -1,6 +1,6 @@
 //! The encoder's entry points. They choose the version of the format, and write version 1 themselves.
 
-use super::{STRIP_BYTES, raster};
+use super::{STRIP_BYTES, learned, raster};
 use crate::codec::grid::Grid;
 use crate::codec::interface::{Preview, RowEncoder};
 use crate::codec::lll;
@@ -20,8 +20,8 @@ const LARGEST_IN_VERSION_1: u64 = 15 << 30;
 
 /// Encodes an image, with its metadata, as the bytes of an `.l3` file.
 ///
-/// The work runs on the current [rayon](https://docs.rs/rayon) pool. The bytes do not depend on
-/// the machine or the number of threads.
+/// The work runs on the current [rayon](https://docs.rs/rayon) pool. The bytes do not depend on the number of
+/// threads. Nor do they depend on the machine, except that [`Mode::Learned`] may fit another network there.
 pub fn encode(image: &Image<impl AsRef<[u8]>>, options: &EncodeOptions) -> Result<Vec<u8>> {
     encode_on(Level::best(), &image.lent(), options)
 }
@@ -53,9 +53,9 @@ pub(crate) fn encode_on(
     image: &Image<&[u8]>,
     options: &EncodeOptions,
 ) -> Result<Vec<u8>> {
-    let (width, height, pixel) = (image.width(), image.height(), image.pixel_type());
-    if options.overviews.is_some() {
-        let stride = width as usize * pixel.bytes_per_pixel();
+    let is_too_large = options.mode == Mode::Learned && image.pixels().len() as u64 > STRIP_BYTES;
+    if options.overviews.is_some() || is_too_large {
+        let stride = image.width() as usize * image.pixel_type().bytes_per_pixel();
         let mut rows = BorrowedRows::new(RasterSpec::of_image(image), image.pixels(), stride)?;
         let mut file = MemoryFile::default();
         encode_rows_on(level, STRIP_BYTES, &mut rows, options, &mut file)?;
@@ -64,7 +64,22 @@ pub(crate) fn encode_on(
     if options.mode == Mode::Lll {
         return lll::encode(image);
     }
-    cpu::encode(level, image, &Header::new(options, width, height, pixel)?)
+    encode_whole(level, image, options)
+}
+
+/// Encodes an image as a version 1 file, which is also what a part of a raster is.
+pub(super) fn encode_whole(
+    level: Level,
+    image: &Image<&[u8]>,
+    options: &EncodeOptions,
+) -> Result<Vec<u8>> {
+    let header = Header::new(options, image.width(), image.height(), image.pixel_type())?;
+    if options.mode == Mode::Learned
+        && (options.network_seed.is_none() || header.pixel_type.depth() < 8)
+    {
+        return learned::encode(level, image, options);
+    }
+    cpu::finish(cpu::encode_patches(level, image, &header, options)?)
 }
 
 /// What an encoder writes to. It is a trait object, so that the encoders are compiled only once.
@@ -84,8 +99,9 @@ pub(crate) fn encode_rows_on(
     if options.overviews.is_some() {
         super::overviews::add_sizes(&mut spec);
     }
-    let Some(pixel) = spec.image_type().filter(|_| spec.decoded_bytes() <= LARGEST_IN_VERSION_1)
-    else {
+    // A network is fitted to pixels that are in memory, so each strip of a large image has its own.
+    let largest = if options.mode == Mode::Learned { strip_bytes } else { LARGEST_IN_VERSION_1 };
+    let Some(pixel) = spec.image_type().filter(|_| spec.decoded_bytes() <= largest) else {
         if options.mode == Mode::Lll {
             return Err(Error::unsupported(format!(
                 "an LLL. file cannot hold this raster ({spec})"
@@ -95,7 +111,8 @@ pub(crate) fn encode_rows_on(
     };
     if spec.decoded_bytes() <= strip_bytes || options.mode == Mode::Lll {
         let image = Raster::from_rows(source)?.into_image()?;
-        let file = encode_on(level, &image.lent(), &EncodeOptions { overviews: None, ..*options })?;
+        let file =
+            encode_on(level, &image.lent(), &EncodeOptions { overviews: None, ..options.clone() })?;
         sink.write_all(&file).and_then(|()| sink.flush()).map_err(Error::from_io)?;
         return Ok(file.len() as u64);
     }
@@ -106,7 +123,7 @@ pub(crate) fn encode_rows_on(
     let mut strips = Strips { source, pixels: zeroed_bytes(header.row_bytes() * rows as usize)? };
     let preview = can_rewind.then_some(&mut strips as &mut dyn Preview);
     let RowEncoder { shared, encode_row } =
-        header.codec().encoder(level, header.grid, header.flags, preview)?;
+        header.codec().encoder(level, header.grid, options, preview)?;
     let mut file = StreamWriter::new(&header, &spec.metadata, sink)?;
     file.append(&shared.bytes, shared.lengths)?;
     let mut written = Ok(());

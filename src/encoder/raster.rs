@@ -1,14 +1,14 @@
 //! Writes a version 2 file, a strip at a time.
 
-use super::image::Sink;
+use super::image::{Sink, encode_whole};
 use super::overviews::halve;
 use crate::codec::simd::Level;
 use crate::container::{ENTRY_BYTES, Head, PartId, entry_for, rewrite_start};
-use crate::cpu;
 use crate::error::{Error, Result};
 use crate::image::digits::{for_size, load};
 use crate::image::{Image, RasterSpec, RowPosition, RowSource, check_depth};
 use crate::memory::{reserve, zeroed_bytes};
+use crate::mode::Mode;
 use crate::options::{Downsampling, EncodeOptions};
 use rayon::prelude::*;
 
@@ -30,6 +30,7 @@ pub(super) fn encode(
     };
     let mut writer = RasterWriter {
         simd,
+        options,
         downsampling,
         given_levels: 1 + source.spec().overviews.len() as u32,
         waiting: vec![Vec::new(); head.levels() as usize],
@@ -63,6 +64,7 @@ pub(super) fn encode(
 
 struct RasterWriter<'a, 'sink> {
     simd: Level,
+    options: &'a EncodeOptions,
     downsampling: Downsampling,
     head: &'a Head,
     /// The source has this many levels. The others are made here.
@@ -79,10 +81,10 @@ struct RasterWriter<'a, 'sink> {
 impl RasterWriter<'_, '_> {
     /// Writes the parts of the strip that `first` lies in, and any strips of overviews that it completes.
     fn write_strip(&mut self, first: PartId, samples: &[u8]) -> Result<()> {
-        let (head, simd) = (self.head, self.simd);
+        let (head, simd, options) = (self.head, self.simd, self.options);
         let parts: Vec<_> = head.parts_beside(first, 0..head.groups()).collect();
         let files: Vec<_> =
-            parts.par_iter().map(|&part| encode_part(simd, head, part, samples)).collect();
+            parts.par_iter().map(|&part| encode_part(simd, options, head, part, samples)).collect();
         for (part, file) in parts.into_iter().zip(files) {
             let (file, number) = (file?, head.number_of(part));
             self.sink.write_all(&file).map_err(Error::from_io)?;
@@ -119,7 +121,13 @@ impl RasterWriter<'_, '_> {
 }
 
 /// Encodes one part from the samples of its strip.
-fn encode_part(simd: Level, head: &Head, part: PartId, samples: &[u8]) -> Result<Vec<u8>> {
+fn encode_part(
+    simd: Level,
+    options: &EncodeOptions,
+    head: &Head,
+    part: PartId,
+    samples: &[u8],
+) -> Result<Vec<u8>> {
     let spec = &head.spec;
     let encode = |bands: &[u32]| {
         let header = head.part_header(part, bands.len() as u32)?;
@@ -132,10 +140,10 @@ fn encode_part(simd: Level, head: &Head, part: PartId, samples: &[u8]) -> Result
             rows.for_each(|(samples, digits)| cut(spec, bands, part.digit, samples, digits));
         }
         let pixels = if digits.is_empty() { samples } else { &digits };
-        cpu::encode(
+        encode_whole(
             simd,
             &Image::borrowed(header.width, header.height, header.pixel_type, pixels)?,
-            &header,
+            options,
         )
     };
     let bands: Vec<_> = head.bands_of(part.group).collect();
@@ -144,6 +152,8 @@ fn encode_part(simd: Level, head: &Head, part: PartId, samples: &[u8]) -> Result
     // costs almost nothing once that is subtracted from it, so two bands that are alike shrink with such a third.
     if let [first, second] = bands[..]
         && spec.pixel_type().is_none()
+        // A network predicts each channel from the others anyway.
+        && crate::info(&file)?.mode != Mode::Learned
     {
         let with_copy = encode(&[first, second, second])?;
         // The third channel takes time to decode, so it has to save a sixteenth.

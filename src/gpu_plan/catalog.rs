@@ -95,10 +95,31 @@ fn image_decoders() -> Vec<DecodeKernel> {
     kernels
 }
 
+/// Gives each of a mode's variants in turn, or 0 if it has none.
+fn variant_of(mode: Option<Mode>, turn: u32) -> u32 {
+    let variants =
+        mode.and_then(Mode::in_container).map_or(0, |(_, codec)| codec.shader_needs().variants);
+    turn.checked_rem(variants).map_or(0, |earlier| 1 + earlier)
+}
+
 /// Gives the kernels that are checked. There are too many variants to take them all.
 pub(super) fn kernels() -> Vec<Kernel> {
-    let mut kernels: Vec<_> =
-        common_decoders().into_iter().chain(image_decoders()).map(Kernel::DecodeImage).collect();
+    let in_variant = |kernel: DecodeKernel, turn| DecodeKernel {
+        variant: variant_of(kernel.mode, turn),
+        ..kernel
+    };
+    let common = common_decoders().into_iter().map(|kernel| in_variant(kernel, 0));
+    let others = (0..).zip(image_decoders()).map(|(turn, kernel)| in_variant(kernel, turn / 2));
+    let mut kernels: Vec<_> = common.chain(others).map(Kernel::DecodeImage).collect();
+    // This one takes the most workgroup memory.
+    let pixel = OutputPixel { channels: 4, element_bytes: 4, planar: true };
+    let widest = DecodeKernel {
+        mode: Some(Mode::Learned),
+        channels: 4,
+        bits: 16,
+        ..DecodeKernel::for_padding(pixel, false, Store::Words)
+    };
+    kernels.push(Kernel::DecodeImage(in_variant(widest, 2)));
     // Each type is the source of one conversion and the result of another, with the other choices taken in turn.
     for (turn, from) in Element::ALL.into_iter().enumerate() {
         let to = Element::ALL[(turn + 7) % Element::ALL.len()];
@@ -115,14 +136,16 @@ pub(super) fn kernels() -> Vec<Kernel> {
         let conversion = Conversion { from, to, scale: 1, normalizes: false };
         kernels.push(Kernel::Resample(ResampleKernel { conversion, filter, is_down }));
     }
-    for input in [PixelInput::Buffer, PixelInput::UnormTexture, PixelInput::UintTexture] {
+    for (turn, input) in
+        (0..).zip([PixelInput::Buffer, PixelInput::UnormTexture, PixelInput::UintTexture])
+    {
         for (mode, channels) in
             Mode::with_gpu_encoder().flat_map(|mode| (1..=4).map(move |channels| (mode, channels)))
         {
-            kernels.extend(
-                [8, 16]
-                    .map(|bits| Kernel::EncodeFrame(FrameKernel { mode, channels, bits, input })),
-            );
+            let variant = variant_of(Some(mode), turn);
+            kernels.extend([8, 16].map(|bits| {
+                Kernel::EncodeFrame(FrameKernel { mode, variant, channels, bits, input })
+            }));
         }
     }
     for task in
@@ -162,10 +185,15 @@ pub fn kernel_sources() -> Vec<KernelSource> {
     kernels().into_iter().map(source).collect()
 }
 
+fn name_of_mode(mode: Mode, variant: u32) -> String {
+    if variant == 0 { mode.to_string() } else { format!("{mode}{variant}") }
+}
+
 fn name_of(kernel: Kernel) -> String {
     let name = match kernel {
         Kernel::DecodeImage(DecodeKernel {
             mode,
+            variant,
             channels,
             bits,
             pixel,
@@ -187,7 +215,8 @@ fn name_of(kernel: Kernel) -> String {
             ];
             let flags: String =
                 flags.iter().filter_map(|&(is_set, name)| is_set.then_some(name)).collect();
-            let task = mode.map_or("fill".into(), |mode| format!("decode-{mode}"));
+            let task = mode
+                .map_or("fill".into(), |mode| format!("decode-{}", name_of_mode(mode, variant)));
             format!(
                 "{task}-{channels}x{bits}-to-{}x{}-{store}{flags}",
                 pixel.channels,
@@ -200,8 +229,8 @@ fn name_of(kernel: Kernel) -> String {
         Kernel::Resample(ResampleKernel { conversion, .. }) => {
             format!("resample-{:?}-to-{:?}", conversion.from, conversion.to)
         }
-        Kernel::EncodeFrame(FrameKernel { mode, channels, bits, input }) => {
-            format!("encode-{mode}-{channels}x{bits}-from-{input:?}")
+        Kernel::EncodeFrame(FrameKernel { mode, variant, channels, bits, input }) => {
+            format!("encode-{}-{channels}x{bits}-from-{input:?}", name_of_mode(mode, variant))
         }
         Kernel::Array(ArrayKernel { task, element_bytes }) => {
             format!("array-{task:?}-{}", 8 * element_bytes)

@@ -3,7 +3,7 @@
 use super::device::{ALIGNMENT, Binding, DeviceLimits};
 use super::results::{new_token, not_finished};
 use crate::bytes::word_at;
-use crate::codec::interface::ShaderEncoder;
+use crate::codec::interface::{ShaderEncoder, SharedParts};
 use crate::codec::payload::FLAG_SUBTRACT_GREEN;
 use crate::codec::wgsl::{Library, add_files, shared_struct};
 use crate::container::{FileWriter, Header};
@@ -21,6 +21,8 @@ const SLOWDOWN: u64 = 8;
 /// A band's output starts with the sum of its finished workgroups' tokens. That word is padded so that what follows
 /// it can be bound.
 pub(crate) const COUNTER_BYTES: u64 = ALIGNMENT;
+/// An encoder's constants are padded to this many words. Every device binds a uniform of this size.
+const CONSTANT_WORDS: usize = 3 << 10;
 
 shared_struct! {
     /// A band, as the shader sees it. Some drivers need a uniform's size to be a multiple of 16 bytes.
@@ -105,6 +107,9 @@ pub(crate) struct FramePlan {
     pub header: Header,
     /// These are in order from the top. Their fields that say where the pixels lie are still 0.
     pub bands: Vec<EncodeBand>,
+    /// Every band gets these words. There are none unless the mode needs some.
+    pub constants: Vec<u32>,
+    pub variant: u32,
     encoder: &'static dyn ShaderEncoder,
     file: FileWriter,
     /// The file has this many of the bands so far.
@@ -154,8 +159,18 @@ impl FramePlan {
         };
         let bands = (0..height).step_by(rows as usize).map(band_at).collect();
         let mut file = FileWriter::new(&header, metadata)?;
-        file.append_with(0, |pieces| encoder.write_shared(pieces))?;
-        Ok(Self { header, bands, encoder, file, appended: 0 })
+        let SharedParts { pieces, constants } = encoder.shared(options, &header)?;
+        file.append_with(pieces.bytes.len(), |all| {
+            pieces.iter().for_each(|piece| all.push(|bytes| bytes.extend(piece)))
+        })?;
+        let (mut constants, variant) = constants.map_or_else(Default::default, |constants| {
+            (constants.words.to_vec(), constants.variant)
+        });
+        if variant > 0 {
+            assert!(constants.len() <= CONSTANT_WORDS, "the constants exceed their uniform");
+            constants.resize(CONSTANT_WORDS, 0);
+        }
+        Ok(Self { header, bands, constants, variant, encoder, file, appended: 0 })
     }
 
     /// Groups the bands so that a group's outputs are together no larger than one binding.
@@ -197,6 +212,8 @@ pub(crate) enum PixelInput {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct FrameKernel {
     pub mode: Mode,
+    /// This is that of the frame's `ShaderConstants`, or 0 if it has none.
+    pub variant: u32,
     pub channels: u8,
     pub bits: u32,
     pub input: PixelInput,
@@ -210,12 +227,16 @@ impl FrameKernel {
             PixelInput::UintTexture => Binding::UintTexture,
         };
         let written = Binding::WrittenBuffer;
-        vec![Binding::Uniform, input, written, written, written]
+        let constants = (self.variant > 0).then_some(Binding::Uniform);
+        [Binding::Uniform, input, written, written, written].into_iter().chain(constants).collect()
     }
 
     pub fn library(self) -> (Library, &'static [&'static str]) {
         let mut library = Library::default();
         encoder_for(self.mode).expect("the plan has checked the mode").shader_parts(&mut library);
+        library.number("VARIANT", self.variant);
+        library.number("CONSTANT_VECTORS", CONSTANT_WORDS as u32 / 4);
+        library.define("constants", include_str!("../shaders/encoder/constants.wgsl"));
         library.number("CHANNELS", self.channels.into());
         library.number("BITS", self.bits);
         library.structure::<EncodeBand>();

@@ -171,6 +171,12 @@ impl VisibleArea {
         }
     }
 
+    /// Gives the column and row of pixels at which the first of those patches starts.
+    pub fn corner_in(&self, grid: &Grid) -> (u32, u32) {
+        let (x, y) = (self.source.columns.start, self.source.rows.start);
+        (x - x % grid.patch_width, y - y % grid.patch_height)
+    }
+
     /// Counts the source's pixels from this column and row, which lie at or before the first that is shown.
     pub fn counted_from(&self, x: u32, y: u32) -> Self {
         let Area { columns, rows } = &self.source;

@@ -1,14 +1,13 @@
 // Lays the lanes' output pixels side by side in workgroup memory, one plane after another. From there
 // `store_row` can have neighbouring lanes store to neighbouring addresses, which memory serves best.
 // #use row.wgsl
-// #use ELEMENT_BYTES, OUTPUTS, PLANAR, STAGED_ROWS, WORKGROUP_LANES
+// #use ELEMENT_BYTES, OUTPUTS, PLANAR, STAGED_ROWS, TURNS, WORKGROUP_LANES
 
 const OUTPUT_BYTES = OUTPUTS * ELEMENT_BYTES;
 // Within one plane a pixel has INTERLEAVED numbers and STEP bytes, so a lane's 16 pixels take STEP vectors.
 const INTERLEAVED = select(OUTPUTS, 1u, PLANAR);
 const STEP = INTERLEAVED * ELEMENT_BYTES;
-// The widest pixels of all lanes would not fit in workgroup memory, so then the two halves of a workgroup take turns.
-const TURNS = select(1u, 2u, OUTPUT_BYTES > 12u);
+// Where the pixels of all lanes would not fit in workgroup memory, TURNS shares of a workgroup take turns.
 const STAGED_LANES = WORKGROUP_LANES / TURNS;
 const PLANE_VECTORS = STAGED_LANES * STEP;
 

@@ -137,6 +137,6 @@ fn round_trips() {
         |kind: u8| (0..3000u32).map(move |at| (at * at / 977 % (3 + u32::from(kind) * 9)) as u8);
     let seeds =
         (0..16).map(|kind| [kind, kind / 3, 40, 9].into_iter().chain(content(kind)).collect());
-    let tiny = vec![0, 3, 0, 0, 7];
+    let tiny = vec![0, 4, 0, 0, 7];
     run("round_trip", checks::round_trip, seeds.chain([tiny]).collect(), 300);
 }

@@ -26,6 +26,7 @@ mod golden;
 #[cfg(feature = "image")]
 mod image_rs;
 mod layouts;
+mod learned;
 mod lll;
 #[cfg(feature = "dataset")]
 mod loader;

@@ -1,7 +1,7 @@
 //! Backends, generated images and file surgery for the tests.
 
 use fastrand::Rng;
-use l3_codec::testing::cpu_levels;
+use l3_codec::testing::{cpu_levels, with_arbitrary_network};
 use l3_codec::{Backend, Decoder, EncodeOptions, Image, Mode, PixelType};
 use std::io::Write;
 use std::sync::LazyLock;
@@ -65,8 +65,11 @@ pub fn all_options() -> Vec<EncodeOptions> {
     [EncodeOptions::default().mode(Mode::Dense)].into_iter().chain(paeths).collect()
 }
 
-/// `dense` more often than not.
+/// `dense` more often than not. `learned` is rare, because its reference is slow.
 pub fn random_options(random: &mut Rng) -> EncodeOptions {
+    if random.u32(..16) == 0 {
+        return with_arbitrary_network(EncodeOptions::default(), random.u64(..24));
+    }
     let mut options = all_options();
     let choices = if random.bool() { 1 } else { options.len() };
     options.swap_remove(random.usize(..choices))
@@ -199,7 +202,7 @@ impl Parts {
         let word = |at: usize| u32::from_le_bytes(file[at..at + 4].try_into().unwrap()) as usize;
         let (across, down) =
             (word(8).div_ceil(file[16].into()), word(12).div_ceil(file[17].into()));
-        let pieces = if file[5] == 0 { across * down } else { 1 + down };
+        let pieces = [across * down, 1 + down, 2 + across * down][usize::from(file[5])];
         let (metadata, rest) = file[32..].split_at(word(20));
         let (index, rest) = rest.split_at(4 * (pieces + 1));
         Self {

@@ -16,11 +16,13 @@ use std::process::Command;
 use translate::Step;
 
 /// The sample has each kind of shader, and each way of storing.
-const SAMPLE: [&str; 13] = [
+const SAMPLE: [&str; 15] = [
     "decode-dense-3x8-to-3x8-vectors",
     "decode-dense-4x8-to-4x8-rgba8unorm",
     "decode-paeth-3x8-to-3x16-words-planar-tabled-flips",
     "decode-paeth-4x16-to-4x16-vectors",
+    "decode-learned1-3x8-to-3x8-vectors",
+    "encode-learned1-3x8-from-buffer",
     "encode-dense-3x8-from-unormtexture",
     "encode-paeth-4x8-from-buffer",
     "fill-",

@@ -5,7 +5,7 @@ use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use l3_codec::archive::CompressOptions;
 use l3_codec::tensor::DType;
-use l3_codec::{Backend, Downsampling, Limits, Mode};
+use l3_codec::{Backend, Downsampling, EncodeOptions, Limits, Mode};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
@@ -97,6 +97,40 @@ pub struct EncodeArgs {
     /// Also store the image at half its size, a quarter and so on, for zooming out. The file grows by about a third. Overviews that it has are kept
     #[arg(long, value_name = "HOW", num_args = 0..=1, require_equals = true, default_missing_value = "mean")]
     pub overviews: Option<DownsamplingName>,
+    #[command(flatten)]
+    pub learned: LearnedArgs,
+}
+
+#[derive(Args)]
+pub struct LearnedArgs {
+    /// In learned mode, how long to fit each network, from 1 to 9. Each step takes about twice as long [default: 5]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=9))]
+    pub effort: Option<u8>,
+    /// In learned mode, fit one network to some of the images and use it for all that it suits, which is far faster
+    #[arg(long)]
+    pub reuse_fit: bool,
+    /// Where to run a reused network. The files are the same [default: auto]
+    #[arg(long, requires = "reuse_fit")]
+    pub backend: Option<BackendName>,
+}
+
+impl LearnedArgs {
+    /// Gives the options for a mode, or exits if these flags do not suit it.
+    pub fn options_for(&self, mode: Mode) -> EncodeOptions {
+        if mode != Mode::Learned && (self.effort.is_some() || self.reuse_fit) {
+            wrong_usage("--effort and --reuse-fit are for --mode learned");
+        }
+        let options = EncodeOptions::default().mode(mode);
+        match self.effort {
+            Some(effort) => options.effort(effort),
+            None => options,
+        }
+    }
+
+    /// Gives the backend of the reused fit, if there is to be one.
+    pub fn fit_backend(&self) -> Option<Backend> {
+        self.reuse_fit.then(|| self.backend.map_or(Backend::Auto, Backend::from))
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -179,6 +213,8 @@ pub struct PackArgs {
     /// How to code the images
     #[arg(long, default_value_t, value_parser = mode_parser(&[]))]
     pub mode: Mode,
+    #[command(flatten)]
+    pub learned: LearnedArgs,
     /// Start a new shard after this many MiB of input files
     #[arg(long, value_name = "MIB", default_value = "256", value_parser = clap::value_parser!(u32).range(1..))]
     pub shard_size: u32,
@@ -331,6 +367,7 @@ fn mode_parser(extra: &[Mode]) -> impl TypedValueParser<Value = Mode> {
         match mode {
             Mode::Dense => name.help("Smaller than PNG on most images"),
             Mode::Paeth => name.help("The L3 paper's method: larger than dense, and the fastest to decode"),
+            Mode::Learned => name.help("The smallest and the slowest, with a network fitted to each image. It writes dense where that is smaller"),
             Mode::Lll => name.help("For the paper's CUDA prototype: only RGB8, with width and height in multiples of 64"),
             _ => name,
         }

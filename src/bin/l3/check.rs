@@ -35,7 +35,7 @@ pub fn run(gpu: &GpuDecoder) -> Result<()> {
     let (sender, errors) = mpsc::channel();
     gpu.device().on_uncaptured_error(Arc::new(move |error| _ = sender.send(error.to_string())));
     for &mode in Mode::IN_CONTAINER {
-        let result = check_mode(gpu, &EncodeOptions::default().mode(mode));
+        let result = check_mode(gpu, &options_for(mode));
         if let Ok(error) = errors.try_recv() {
             bail!("{mode}: {error}");
         }
@@ -45,6 +45,17 @@ pub fn run(gpu: &GpuDecoder) -> Result<()> {
         check_encoder(gpu, mode).with_context(|| format!("encoding {mode}"))?;
     }
     check_arrays(gpu).context("arrays")
+}
+
+/// Gives options that make a file of this mode from any picture, and at once.
+fn options_for(mode: Mode) -> EncodeOptions {
+    let options = EncodeOptions::default().mode(mode);
+    // This seed gives the largest network, with weights all over their range.
+    if mode == Mode::Learned {
+        l3_codec::testing::with_arbitrary_network(options, 5)
+    } else {
+        options
+    }
 }
 
 /// Makes a picture with flat, smooth, noisy and striped regions, which together use every coding tool.
@@ -131,7 +142,7 @@ fn compare(
 }
 
 fn check_encoder(gpu: &GpuDecoder, mode: Mode) -> Result<()> {
-    let options = EncodeOptions::default().mode(mode);
+    let options = options_for(mode);
     let file = l3_codec::encode(&picture(PixelType::RGB8)?, &options)?;
     let image = gpu.decode_to_buffers(&[&file]).remove(0)?;
     let (size, stride) = ((WIDTH, HEIGHT), 3 * u64::from(WIDTH));

@@ -54,3 +54,11 @@ pub fn byte_progress(total: Option<u64>) -> ProgressBar {
     let bar = total.map_or_else(ProgressBar::no_length, ProgressBar::new);
     bar.with_style(style).with_finish(ProgressFinish::AndClear)
 }
+
+/// Shows that work of unknown length goes on, until the result is dropped.
+pub fn spinner(work: &'static str) -> ProgressBar {
+    let spinner =
+        ProgressBar::new_spinner().with_message(work).with_finish(ProgressFinish::AndClear);
+    spinner.enable_steady_tick(std::time::Duration::from_millis(100));
+    spinner
+}

@@ -4,7 +4,8 @@ use crate::console::{counted, report_error, say, warn};
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 use std::process::ExitCode;
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 
 /// The result of a file that succeeded.
 #[derive(Default)]
@@ -44,12 +45,41 @@ impl Totals {
     }
 }
 
+/// The bar takes this many steps for each file.
+const FILE_STEPS: u64 = 1 << 20;
+
+/// Lets the work on a slow file move the bar through that file's share.
+#[derive(Clone)]
+pub struct FileProgress {
+    bar: ProgressBar,
+    steps: Arc<AtomicU64>,
+}
+
+impl FileProgress {
+    /// Adds a share of the file. Anything past the whole is ignored.
+    pub fn advance(&self, share: f64) {
+        let steps = (share * FILE_STEPS as f64) as u64;
+        let before = self.steps.fetch_add(steps, Ordering::Relaxed);
+        self.bar.inc(steps.min(FILE_STEPS.saturating_sub(before)));
+    }
+}
+
 pub fn run<T: Send>(
     tasks: Vec<Result<T>>,
     work: impl Fn(T) -> Result<FileReport> + Sync,
 ) -> Result<Totals> {
-    let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} files, {eta} left")?;
-    let bar = ProgressBar::new(tasks.len() as u64).with_style(style);
+    run_with_progress(tasks, |task, _| work(task))
+}
+
+pub fn run_with_progress<T: Send>(
+    tasks: Vec<Result<T>>,
+    work: impl Fn(T, &FileProgress) -> Result<FileReport> + Sync,
+) -> Result<Totals> {
+    let (style, count) =
+        (ProgressStyle::with_template("{wide_bar} {msg} files, {eta} left")?, tasks.len());
+    let bar = ProgressBar::new(FILE_STEPS * count as u64)
+        .with_style(style)
+        .with_message(format!("0/{count}"));
     // These are plain threads, because a rayon thread that waits for an image's patches would start on
     // another file, and the number of files in memory would have no bound.
     let workers = rayon::current_num_threads().min(tasks.len());
@@ -58,7 +88,10 @@ pub fn run<T: Send>(
     let totals = Mutex::new(Totals::default());
     let worker = || {
         while let Some(task) = next_task() {
-            let outcome = task.and_then(&work);
+            let progress = FileProgress { bar: bar.clone(), steps: Arc::default() };
+            let outcome = task.and_then(|task| work(task, &progress));
+            progress.advance(1.0);
+
             let mut totals = totals.lock().expect("no worker panics");
             match outcome {
                 Ok(done) => {
@@ -74,7 +107,7 @@ pub fn run<T: Send>(
                     bar.suspend(|| report_error(&error));
                 }
             }
-            bar.inc(1);
+            bar.set_message(format!("{}/{count}", totals.done + totals.failed));
         }
     };
     std::thread::scope(|scope| {

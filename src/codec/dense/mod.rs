@@ -8,8 +8,8 @@ mod plain;
 mod reference;
 mod simd;
 pub(crate) mod syntax;
+mod table_choice;
 mod tuning;
-mod value_table;
 
 use super::grid::Grid;
 use super::interface::{
@@ -20,8 +20,9 @@ use super::payload::{Payload, Pieces, RangedPayload};
 use super::simd::depth::{Eight, Sixteen};
 use super::simd::pixels::prefetch;
 use super::simd::{Level, on_level};
+use super::value_table::{self, ValueTable};
 use super::wgsl::{Library, add_files};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::image::PixelType;
 use crate::options::EncodeOptions;
 use std::ops::Range;
@@ -51,6 +52,27 @@ fn encode_row(
             on_level!(level, simd => simd::encode_row::<_, Sixteen>(simd, header, ranks, patch_row, rows), scalar())
         }
     }
+}
+
+/// Gives the value table that an image is to have, which is empty unless one pays.
+pub(crate) fn choose_table(
+    level: Level,
+    grid: Grid,
+    preview: &mut dyn Preview,
+) -> Result<ValueTable> {
+    let try_row = |header: &Header, ranks: &[u16], row, pixels: &[u8]| {
+        encode_row(level, header, ranks, row, pixels)
+    };
+    Ok(table_choice::choose(grid, preview, try_row)?.unwrap_or_default())
+}
+
+pub(crate) fn encoder(level: Level, grid: Grid, table: ValueTable) -> RowEncoder {
+    let mut shared = Pieces::default();
+    shared.push(|piece| table.write(piece));
+    let header = Header { grid, value_count: table.values.len() };
+    let encode_row =
+        move |row, pixels: &[u8]| encode_row(level, &header, &table.ranks, row, pixels);
+    RowEncoder { shared, encode_row: Box::new(encode_row) }
 }
 
 /// Gives the entries of some patches, and the bytes that all of their row's entries take.
@@ -97,13 +119,7 @@ impl ImageCodec for Dense {
     }
 
     fn parse_shared(&self, payload: &Payload) -> Result<Range<usize>> {
-        let (values, largest) =
-            (payload.piece(0).as_chunks().0, payload.grid.pixel_type.max_sample());
-        let fits = |value: &[u8; 2]| u32::from(u16::from_le_bytes(*value)) <= largest;
-        if values.len() > largest as usize + 1 || !values.iter().all(fits) {
-            return Err(Error::corrupt("the value table does not suit the depth"));
-        }
-        Ok(payload.index.bytes_of(0..1))
+        value_table::parse(payload)
     }
 
     fn row_bytes(&self, payload: &Payload, patches: PatchRun) -> RowBytes {
@@ -138,23 +154,11 @@ impl ImageCodec for Dense {
         &self,
         level: Level,
         grid: Grid,
-        _: u16,
+        _: &EncodeOptions,
         preview: Option<&mut dyn Preview>,
     ) -> Result<RowEncoder> {
-        let try_row = |header: &Header, ranks: &[u16], row, pixels: &[u8]| {
-            encode_row(level, header, ranks, row, pixels)
-        };
-        let table = match preview {
-            Some(preview) => value_table::choose(grid, preview, try_row)?.unwrap_or_default(),
-            None => Default::default(),
-        };
-        let mut shared = Pieces::default();
-        shared
-            .push(|piece| piece.extend(table.values.iter().flat_map(|value| value.to_le_bytes())));
-        let header = Header { grid, value_count: table.values.len() };
-        let encode_row =
-            move |row, pixels: &[u8]| encode_row(level, &header, &table.ranks, row, pixels);
-        Ok(RowEncoder { shared, encode_row: Box::new(encode_row) })
+        let table = preview.map(|preview| choose_table(level, grid, preview)).transpose()?;
+        Ok(encoder(level, grid, table.unwrap_or_default()))
     }
 
     fn decode_reference(

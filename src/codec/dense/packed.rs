@@ -7,9 +7,11 @@ use super::syntax::{
 use super::{Dense, painted, tuning};
 use crate::bytes::word_at;
 use crate::codec::grid::Grid;
-use crate::codec::interface::ShaderEncoder;
+use crate::codec::interface::{ShaderEncoder, SharedParts};
 use crate::codec::payload::Pieces;
 use crate::codec::wgsl::{Library, add_files};
+use crate::error::Result;
+use crate::options::EncodeOptions;
 
 impl ShaderEncoder for Dense {
     fn shader_parts(&self, library: &mut Library) {
@@ -47,8 +49,10 @@ impl ShaderEncoder for Dense {
     }
 
     /// The value table is empty, because choosing one would take another pass over the image.
-    fn write_shared(&self, pieces: &mut Pieces) {
-        pieces.push(|_| ());
+    fn shared(&self, _: &EncodeOptions, _: &Grid) -> Result<SharedParts> {
+        let mut shared = SharedParts::default();
+        shared.pieces.push(|_| ());
+        Ok(shared)
     }
 
     fn write_row(&self, patches: &[&[u8]], pieces: &mut Pieces) {

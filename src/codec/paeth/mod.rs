@@ -9,7 +9,7 @@ use super::bits::Damaged;
 use super::grid::Grid;
 use super::interface::{
     Choices, ImageCodec, PatchRun, Preview, RowBytes, RowEncoder, ShaderEncoder, ShaderEntry,
-    decode_by_reference,
+    SharedParts, decode_by_reference,
 };
 use super::payload::{FLAG_SUBTRACT_GREEN, Payload, Pieces, RangedPayload};
 use super::simd::depth::{Eight, Sixteen};
@@ -87,10 +87,10 @@ impl ImageCodec for Paeth {
         &self,
         level: Level,
         grid: Grid,
-        flags: u16,
+        options: &EncodeOptions,
         _: Option<&mut dyn Preview>,
     ) -> Result<RowEncoder> {
-        let header = Header::new(grid, flags);
+        let header = Header::new(grid, self.choose(options, grid.pixel_type).flags);
         let encode_row = move |row, pixels: &[u8]| encode_row(level, &header, row, pixels);
         Ok(RowEncoder { shared: Pieces::default(), encode_row: Box::new(encode_row) })
     }
@@ -154,11 +154,8 @@ impl ImageCodec for Paeth {
         at: usize,
         entries: &mut Vec<ShaderEntry>,
     ) {
-        let word_of = |byte: usize| ((byte - bytes.streams.start + at) / 4) as u32;
-        for number in payload.grid.patches_at(patches.row, patches.columns) {
-            let stream = payload.index.bytes_of(number..number + 1);
-            entries.push([word_of(stream.start), word_of(stream.end)]);
-        }
+        let pieces = payload.grid.patches_at(patches.row, patches.columns);
+        entries.extend(bytes.word_bounds(payload, pieces, at));
     }
 }
 
@@ -172,7 +169,9 @@ impl ShaderEncoder for Paeth {
         Header::new(*grid, 0).longest_patch()
     }
 
-    fn write_shared(&self, _: &mut Pieces) {}
+    fn shared(&self, _: &EncodeOptions, _: &Grid) -> Result<SharedParts> {
+        Ok(SharedParts::default())
+    }
 
     fn write_row(&self, patches: &[&[u8]], pieces: &mut Pieces) {
         for patch in patches {

@@ -1,6 +1,7 @@
 //! The options of packing and unpacking.
 
 use crate::dataset::storage::fields::Fields;
+use crate::decoder::Backend;
 use crate::error::{Error, Result};
 use crate::limits::Limits;
 use crate::options::EncodeOptions;
@@ -15,6 +16,8 @@ pub struct PackOptions {
     pub(super) threads: usize,
     pub(super) force: bool,
     pub(super) only_samples: bool,
+    /// If it is set, one fit serves all images, and runs there.
+    pub(super) fit_backend: Option<Backend>,
     /// These are the part's number and the number of parts.
     pub(super) part: (usize, usize),
 }
@@ -30,6 +33,7 @@ impl Default for PackOptions {
             threads: 0,
             force: false,
             only_samples: false,
+            fit_backend: None,
             part: (0, 1),
         }
     }
@@ -48,6 +52,18 @@ impl PackOptions {
     pub fn encode(mut self, options: EncodeOptions) -> Self {
         self.encode = options;
         self
+    }
+
+    /// Makes [`Mode::Learned`](crate::Mode::Learned) reuse a [`Fit`](crate::Fit) to some images from all over the
+    /// dataset, and run it on this backend. That is far faster than a fit for each image. Other modes ignore it.
+    #[must_use]
+    pub fn reuse_fit(mut self, backend: Backend) -> Self {
+        self.fit_backend = Some(backend);
+        self
+    }
+
+    pub(super) fn reuses_fit(&self) -> bool {
+        self.fit_backend.is_some() || self.encode.fit.is_some()
     }
 
     /// Sets the limits on an image. One that exceeds them is packed as it is.

@@ -3,7 +3,8 @@
 use super::options::PackOptions;
 use super::prepare::{PreparedFile, Remark};
 use super::progress::{Event, Progress};
-use crate::convert::Format;
+use crate::convert::{self, Format};
+use crate::dataset::pipeline;
 use crate::dataset::shard::manifest::{Manifest, ShardVersion};
 use crate::dataset::shard::member::{Member, Origin};
 use crate::dataset::shard::salvage::{self, Contents};
@@ -12,7 +13,9 @@ use crate::dataset::shard::{index, names};
 use crate::dataset::storage::catalog::Catalog;
 use crate::dataset::storage::fields;
 use crate::dataset::storage::ranged::{Storage, io_error_at};
+use crate::decoder::Backend;
 use crate::error::{Error, Result};
+use crate::mode::Mode;
 use crate::options::EncodeOptions;
 use std::fmt::Display;
 use std::fs::File;
@@ -73,10 +76,13 @@ impl PackPlan {
     fn source_of(&self, numbers: Range<usize>, rules: u8) -> u64 {
         let catalog = &self.catalog;
         let mut source = crc32fast::Hasher::new();
-        let EncodeOptions { mode, patch_size, color_transform, overviews: _ } = self.options.encode;
+        let EncodeOptions { mode, patch_size, color_transform, effort, .. } = self.options.encode;
         let options =
             format!("mode: {mode:?}, patch_size: {patch_size}, color_transform: {color_transform}");
         source.update(format!("EncodeOptions {{ {options} }}").as_bytes());
+        if mode == Mode::Learned {
+            source.update(&[effort, self.options.reuses_fit().into()]);
+        }
         // The first release, whose rules count as 0, added nothing here.
         source.update(&vec![rules; rules.into()]);
         for (number, file) in numbers.clone().zip(&catalog.files[numbers]) {
@@ -145,6 +151,19 @@ impl PackPlan {
 
     fn path(&self, number: usize) -> PathBuf {
         self.source.join(self.catalog.path(&self.catalog.files[number]))
+    }
+
+    /// Makes the options reuse a fit to some of the samples. Every part and every later run picks the same ones.
+    pub fn fit_to_samples(&mut self, backend: Backend) -> Result<()> {
+        let fields = self.catalog.fields.len().max(1);
+        let samples = convert::spread_over(self.catalog.paired() / fields);
+        let numbers = samples.into_iter().flat_map(|sample| sample * fields..(sample + 1) * fields);
+        let paths: Vec<_> = numbers.map(|number| self.path(number)).collect();
+        let PackOptions { encode, limits, threads, .. } = &self.options;
+        let fit =
+            pipeline::pool(*threads)?.install(|| convert::fit_to_files(&paths, encode, limits))?;
+        self.options.encode.fit = Some(fit.backend(backend)?);
+        Ok(())
     }
 
     pub fn prepare(&self, number: usize) -> Result<PreparedFile> {

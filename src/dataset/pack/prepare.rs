@@ -71,6 +71,9 @@ impl PreparedFile {
             match converted(&bytes, options, limits) {
                 Ok(Some((coded, from))) => (bytes, format) = (coded, Some(from)),
                 Ok(None) => {}
+                Err(Remark::Unreadable(error)) if is_no_fault_of_the_file(&error) => {
+                    return Err(error);
+                }
                 Err(why) => remark = Some(why),
             }
         }
@@ -86,6 +89,11 @@ impl PreparedFile {
     pub fn is_l3(&self) -> bool {
         self.bytes.as_ref().is_some_and(|bytes| FileKind::of(bytes) == Some(FileKind::Image))
     }
+}
+
+/// Such an error ends the job, where any other only keeps one file from being converted.
+fn is_no_fault_of_the_file(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Stopped | ErrorKind::Gpu)
 }
 
 /// Gives the error for an image in an unsupported format, if both its name and its first bytes show one.
@@ -137,7 +145,9 @@ fn converted(
             "it could not be written back as the same {format}"
         )));
     }
-    let coded = encode_raster(&mut raster.rows(), options).map_err(would_lose)?;
+    let coded = encode_raster(&mut raster.rows(), options).map_err(|error| {
+        if is_no_fault_of_the_file(&error) { Remark::Unreadable(error) } else { would_lose(error) }
+    })?;
     if load_raster(&coded, limits).map_err(would_lose)? != raster {
         return Err(Remark::WouldLose("its L3 file did not decode to the same image".into()));
     }

@@ -57,6 +57,36 @@ pub(crate) fn encode(
     plan.finish()
 }
 
+/// Does what [`encode`] does, for an image in host memory.
+#[cfg(not(target_family = "wasm"))]
+pub(crate) fn encode_image(
+    context: &DeviceContext,
+    image: &crate::Image<&[u8]>,
+    options: &EncodeOptions,
+) -> Result<Vec<u8>> {
+    let (pixels, size) = (image.pixels(), (image.width(), image.height()));
+    let bytes = pixels.len().next_multiple_of(4) as u64;
+    if bytes > context.limits.binding_bytes {
+        return Err(Error::too_large("the image exceeds what the GPU binds"));
+    }
+    let upload = context.coded.take(bytes)?;
+    upload.mapped(0..bytes)?.slice(..pixels.len()).copy_from_slice(pixels);
+    context.unmap(std::slice::from_ref(&upload))?;
+    let stride = pixels.len() as u64 / u64::from(size.1);
+    let frame = Frame::from_buffer(&upload.device, 0, stride, size, image.pixel_type())?;
+    context.submit(|encoder| {
+        upload.send(encoder);
+        Ok(Vec::new())
+    })?;
+    let file = encode(context, &frame.with_metadata(image.metadata().clone()), options);
+    // The buffer is mapped again, and so becomes free, only once the kernels have read it.
+    context.submit(|encoder| {
+        upload.free_after(encoder);
+        Ok(Vec::new())
+    })?;
+    file
+}
+
 /// A band with all its buffers. Its commands come in parts, so that a benchmark can time the kernels alone.
 pub(crate) struct PreparedBand<'a> {
     uniform: StagingBuffer,
@@ -161,22 +191,30 @@ impl<'a> PreparedBand<'a> {
             is_bgr: frame.is_bgr.into(),
             ..*band
         };
-        let uniform = context.plans.take_with(bytemuck::cast_slice(&[band]))?;
+        // The constants follow the band's description, where a binding can start.
+        let mut words = bytemuck::cast_slice(&[band]).to_vec();
+        words.resize(ALIGNMENT as usize / 4, 0);
+        words.extend(&plan.constants);
+        let uniform = context.plans.take_with(&words)?;
 
         let kernel = FrameKernel {
             mode: plan.header.mode,
+            variant: plan.variant,
             channels: frame.pixel_type.channels(),
             bits: frame.pixel_type.coded_bits(),
             input,
         };
         let resources = [
-            bind_range(&uniform.device, &(0..uniform.bytes)),
+            bind_range(&uniform.device, &(0..size_of::<EncodeBand>() as u64)),
             pixels,
             bind_range(&scratch[0], &(0..sizes[0])),
             bind_range(&scratch[1], &(COUNTER_BYTES..sizes[1])),
             bind_range(&scratch[1], &(0..COUNTER_BYTES)),
         ];
-        let kernel = context.bind(Kernel::EncodeFrame(kernel), resources)?;
+        let constants = (!plan.constants.is_empty())
+            .then(|| bind_range(&uniform.device, &(ALIGNMENT..uniform.bytes)));
+        let kernel =
+            context.bind(Kernel::EncodeFrame(kernel), resources.into_iter().chain(constants))?;
         let mut passes = Passes::default();
         for (step, grid) in band.grids().into_iter().enumerate() {
             // Only the first step reads the pixels.

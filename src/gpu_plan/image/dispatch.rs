@@ -67,7 +67,7 @@ pub(crate) struct ImageDispatch {
     pub workgroups: u32,
     /// Its workgroups decode this many bytes, whether they are shown or not.
     pub bytes: u64,
-    /// The `tables_at` of these jobs count from the start of `tables`.
+    /// The `tables_at` and `constants_at` of these jobs count from the start of `tables`.
     pub jobs: Vec<DecodeJob>,
     tables: Vec<u32>,
     /// This maps the address of a table in host memory to its place in `tables`. Holding the `Arc` keeps
@@ -87,7 +87,16 @@ struct Content<'a> {
     kernel: DecodeKernel,
     coded: Option<BufferId>,
     tables: Option<&'a Tables>,
+    constants: Option<&'a Arc<[u32]>>,
     slot: GpuSlot<'a>,
+}
+
+impl Content<'_> {
+    /// Gives the most bytes that one of its jobs adds to a plan.
+    fn plan_bytes(&self) -> u64 {
+        let lookups = [self.tables.map(|tables| &tables.words), self.constants];
+        plan_bytes(1, lookups.into_iter().flatten().map(|words| words.len()).sum())
+    }
 }
 
 impl ImagePlan {
@@ -108,13 +117,13 @@ impl ImagePlan {
     ) -> Result<()> {
         let (header, shape) = (&image.header, slot.shape);
         let tables = Tables::for_shader(tables, header.pixel_type, &image.values, shape.pixel);
-        if plan_bytes(1, tables.as_ref().map_or(0, |tables| tables.words.len()))
-            > self.limits.binding_bytes
-        {
+        let kernel = slot.padding_kernel().for_image(image, tables.is_some(), visible.flip);
+        let constants = image.shader_constants.as_ref().map(|constants| &constants.words);
+        let content = Content { kernel, coded: None, tables: tables.as_ref(), constants, slot };
+        if content.plan_bytes() > self.limits.binding_bytes {
             return Err(Error::too_large("the layout's tables exceed what the GPU binds"));
         }
         self.check_row(slot)?;
-        let kernel = slot.padding_kernel().for_image(header, tables.is_some(), visible.flip);
         let shown = visible.destination();
         for (band, &buffer) in image.bands.iter().zip(band_buffers) {
             let [start, end] = [band.window.rows.start, band.window.rows.end].map(|patch_row| {
@@ -123,8 +132,7 @@ impl ImagePlan {
                     - visible.source.rows.start
             });
             let area = Area { rows: visible.top + start..visible.top + end, ..shown.clone() };
-            let content = Content { kernel, coded: Some(buffer), tables: tables.as_ref(), slot };
-            self.add_area(content, area, |area| {
+            self.add_area(Content { coded: Some(buffer), ..content }, area, |area| {
                 DecodeJob::decoding(
                     image,
                     band,
@@ -142,7 +150,13 @@ impl ImagePlan {
         let (shape, padding) = (slot.shape, slot.padding_kernel());
         for area in shape.around(shown).into_iter().filter(|area| !area.is_empty()) {
             let tables = Tables::new(shape.pad.len(), 1, |channel, _| shape.pad[channel]);
-            let content = Content { kernel: padding, coded: None, tables: Some(&tables), slot };
+            let content = Content {
+                kernel: padding,
+                coded: None,
+                tables: Some(&tables),
+                constants: None,
+                slot,
+            };
             self.add_area(content, area, |area| DecodeJob::filling(area, status_at as u32));
         }
         Ok(())
@@ -197,7 +211,7 @@ impl ImagePlan {
     }
 
     fn add_job(&mut self, content: Content, mut job: DecodeJob, area: &Area, planes: Range<usize>) {
-        let Content { mut kernel, coded, tables, slot } = content;
+        let Content { mut kernel, coded, slot, .. } = content;
         let shape = slot.shape;
         let (output, start) = match slot.start {
             SlotStart::Texture(_, [x, y, layer]) => {
@@ -235,13 +249,12 @@ impl ImagePlan {
             known_tables: HashMap::new(),
         };
         let bytes = u64::from(job.workgroups()) * kernel.workgroup_bytes(&job);
-        let job_plan_bytes = plan_bytes(1, tables.map_or(0, |tables| tables.words.len()));
-        let dispatch = self.join_or_add(dispatch, job.workgroups(), bytes, job_plan_bytes);
+        let dispatch = self.join_or_add(dispatch, job.workgroups(), bytes, content.plan_bytes());
         if let BoundOutput::Buffer(range) = &dispatch.output {
             job.output_at = (start - range.bytes.start) as u32;
         }
         dispatch.bytes += bytes;
-        dispatch.push(job, tables);
+        dispatch.push(job, content);
     }
 
     /// Finds the latest dispatch that has room for a job of this size, and that can be adapted to run it. If there
@@ -295,15 +308,21 @@ fn plan_bytes(jobs: usize, table_words: usize) -> u64 {
 }
 
 impl ImageDispatch {
-    fn push(&mut self, mut job: DecodeJob, tables: Option<&Tables>) {
-        if let Some(Tables { words, entries, stride }) = tables {
-            let (_, at) = self.known_tables.entry(words.as_ptr().addr()).or_insert_with(|| {
-                self.tables.extend_from_slice(words);
-                (words.clone(), (self.tables.len() - words.len()) as u32)
-            });
-            (job.tables_at, job.table_stride) = (*at, *stride as u32);
+    /// Gives the place of some words in `tables`, and adds them if they are new.
+    fn place_of(&mut self, words: &Arc<[u32]>) -> u32 {
+        let (_, at) = self.known_tables.entry(words.as_ptr().addr()).or_insert_with(|| {
+            self.tables.extend_from_slice(words);
+            (words.clone(), (self.tables.len() - words.len()) as u32)
+        });
+        *at
+    }
+
+    fn push(&mut self, mut job: DecodeJob, content: Content) {
+        if let Some(Tables { words, entries, stride }) = content.tables {
+            (job.tables_at, job.table_stride) = (self.place_of(words), *stride as u32);
             job.last_entry = *entries as u32 - 1;
         }
+        job.constants_at = content.constants.map_or(0, |words| self.place_of(words));
         job.first_workgroup = self.workgroups;
         self.workgroups += job.workgroups();
         self.jobs.push(job);
@@ -318,7 +337,11 @@ impl ImageDispatch {
         let tables_at = JOBS_AT + self.jobs.len() as u32 * JOB_WORDS;
         let mut words = vec![self.jobs.len() as u32, token];
         for job in &self.jobs {
-            let job = DecodeJob { tables_at: tables_at + job.tables_at, ..*job };
+            let job = DecodeJob {
+                tables_at: tables_at + job.tables_at,
+                constants_at: tables_at + job.constants_at,
+                ..*job
+            };
             words.extend_from_slice(bytemuck::cast_slice(&[job]));
         }
         words.extend_from_slice(&self.tables);

@@ -39,6 +39,8 @@ shared_struct! {
         patches_across,
         /// This is the value of `ImageCodec::shader_parameter`, whose meaning is the codec's.
         codec_parameter,
+        /// The words of `ImageCodec::shader_constants` start at this word of `plan`.
+        constants_at,
         /// This is the image's number in the batch, which selects its two words of `status`.
         status_at,
         /// These four give the part of the window that is shown, in pixels.

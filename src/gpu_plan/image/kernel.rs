@@ -3,8 +3,9 @@
 use super::job::{
     DecodeJob, JOB_WORDS, JOBS_AT, LANE_COLUMNS, STRIP_LANES, TOKEN_AT, WORKGROUP_LANES,
 };
+use super::upload::UploadedImage;
+use crate::codec::interface::ShaderNeeds;
 use crate::codec::wgsl::{Library, add_files};
-use crate::container::Header;
 use crate::gpu_plan::device::{Binding, StorageFormat, StorageTexture};
 use crate::layout::OutputPixel;
 use crate::mode::Mode;
@@ -14,6 +15,8 @@ use crate::mode::Mode;
 pub(crate) struct DecodeKernel {
     /// The kernel that writes padding has no mode.
     pub mode: Option<Mode>,
+    /// This is that of the image's `ShaderConstants`, or 0 if it has none.
+    pub variant: u32,
     /// `channels` and `bits` describe the coded samples, and `pixel` describes the output.
     pub channels: u8,
     pub bits: u32,
@@ -42,6 +45,7 @@ impl DecodeKernel {
     pub fn for_padding(pixel: OutputPixel, is_bgr: bool, store: Store) -> Self {
         Self {
             mode: None,
+            variant: 0,
             channels: 1,
             bits: 8,
             pixel,
@@ -53,9 +57,11 @@ impl DecodeKernel {
     }
 
     /// Gives the kernel that decodes an image to the same output as this one.
-    pub fn for_image(self, header: &Header, is_tabled: bool, flips: bool) -> Self {
+    pub fn for_image(self, image: &UploadedImage, is_tabled: bool, flips: bool) -> Self {
+        let header = &image.header;
+        let variant = image.shader_constants.as_ref().map_or(0, |constants| constants.variant);
         let (channels, bits) = (header.pixel_type.channels(), header.pixel_type.coded_bits());
-        Self { mode: Some(header.mode), channels, bits, is_tabled, flips, ..self }
+        Self { mode: Some(header.mode), variant, channels, bits, is_tabled, flips, ..self }
     }
 
     /// Gives a kernel that does the jobs of both, if there is one. It is a little slower than each, but one
@@ -71,11 +77,18 @@ impl DecodeKernel {
         (joined == Self { store, flips, ..other }).then_some(joined)
     }
 
-    /// Gives the most bytes that a workgroup decodes or writes for a job.
+    fn needs(self) -> ShaderNeeds {
+        self.mode
+            .and_then(Mode::in_container)
+            .map(|(_, codec)| codec.shader_needs())
+            .unwrap_or_default()
+    }
+
+    /// Gives the most bytes that a workgroup decodes or writes for a job. They count several times for a slow mode.
     pub fn workgroup_bytes(self, job: &DecodeJob) -> u64 {
         let output = u32::from(self.pixel.channels) * u32::from(self.pixel.element_bytes);
-        let pixel = output.max(u32::from(self.channels) * self.bits / 8);
-        u64::from(WORKGROUP_LANES * LANE_COLUMNS * job.patch_height * pixel)
+        let decoded = u64::from(u32::from(self.channels) * self.bits / 8) * self.needs().slowdown;
+        u64::from(WORKGROUP_LANES * LANE_COLUMNS * job.patch_height) * decoded.max(output.into())
     }
 
     /// Gives how many rows the kernel stores at once. A texture lies in memory as tiles, so a store to one
@@ -83,7 +96,16 @@ impl DecodeKernel {
     /// much workgroup memory that few workgroups could run at once.
     fn staged_rows(self) -> u32 {
         let is_texture = self.mode.is_some() && matches!(self.store, Store::Texels(_));
-        if is_texture && self.pixel.step() <= 4 { 2 } else { 1 }
+        if is_texture && self.pixel.step() <= 4 && self.turns() == 1 { 2 } else { 1 }
+    }
+
+    /// Gives the number of shares of a workgroup that take turns to stage a row, so that it fits in workgroup memory.
+    fn turns(self) -> u32 {
+        match u32::from(self.pixel.channels) * u32::from(self.pixel.element_bytes) {
+            _ if self.needs().shares_workgroup_memory => WORKGROUP_LANES / STRIP_LANES,
+            ..=12 => 1,
+            _ => 2,
+        }
     }
 
     pub fn bindings(self) -> Vec<Binding> {
@@ -98,10 +120,12 @@ impl DecodeKernel {
         let mut library = Library::default();
         for (name, value) in [
             ("CHANNELS", self.channels.into()),
+            ("VARIANT", self.variant),
             ("BITS", self.bits),
             ("OUTPUTS", self.pixel.channels.into()),
             ("ELEMENT_BYTES", self.pixel.element_bytes.into()),
             ("STAGED_ROWS", self.staged_rows()),
+            ("TURNS", self.turns()),
             ("LANE_COLUMNS", LANE_COLUMNS),
             ("STRIP_LANES", STRIP_LANES),
             ("WORKGROUP_LANES", WORKGROUP_LANES),
@@ -123,6 +147,7 @@ impl DecodeKernel {
             ["plan.wgsl", "common.wgsl", "row.wgsl", "convert.wgsl"]
         );
         add_files!(library, "../../shaders/", ["stage.wgsl", "lines.wgsl", "store.wgsl"]);
+        library.define("constants", include_str!("../../shaders/constants.wgsl"));
         add_files!(library, "../../shaders/", ["texel_formats.wgsl", "fill.wgsl"]);
         let output = match self.store {
             Store::Vectors => include_str!("../../shaders/store_vectors.wgsl"),

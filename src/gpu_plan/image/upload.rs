@@ -1,7 +1,7 @@
 //! Places the patches that a batch needs in buffers, and cuts the copying into tasks that also verify them.
 
 use crate::codec::grid::Window;
-use crate::codec::interface::{PatchRun, RowBytes, ShaderEntry};
+use crate::codec::interface::{PatchRun, RowBytes, ShaderConstants, ShaderEntry};
 use crate::container::{CodedImage, Header, Verifier};
 use crate::error::Result;
 use crate::gpu_plan::device::{BufferPacker, DeviceLimits};
@@ -26,6 +26,7 @@ pub(crate) struct UploadedImage {
     /// This is the image's value table, if it has one.
     pub values: Vec<[u8; 2]>,
     pub shader_parameter: u32,
+    pub shader_constants: Option<ShaderConstants>,
     pub bands: Vec<UploadedBand>,
 }
 
@@ -54,6 +55,7 @@ impl<'a> UploadRequest<'a> {
             header,
             values: payload.values.to_vec(),
             shader_parameter: header.codec().shader_parameter(payload),
+            shader_constants: header.codec().shader_constants(payload),
             bands: Vec::new(),
         }
     }

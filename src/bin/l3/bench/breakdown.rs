@@ -1,7 +1,7 @@
 //! Measures where an image's time goes. One image is coded at a time, and each stage ends before the next.
 
 use super::gpu_clock::WARM_UP;
-use super::images::ImageBench;
+use super::images::{ImageBench, QUICK_MODES};
 use super::measurement::median;
 use anyhow::{Result, ensure};
 use l3_codec::gpu::{GpuDecoder, GpuEncoder};
@@ -52,11 +52,11 @@ impl Breakdown {
 type Operation<'a> = &'a dyn Fn(&mut StagedRun, Vec<u8>, &Image) -> l3_codec::Result<Vec<u8>>;
 
 impl ImageBench<'_> {
-    /// Breaks down every mode on the CPU if `on_cpu`, and on the GPU if there is one. The GPU encodes
+    /// Breaks down `dense` and `paeth` on the CPU if `on_cpu`, and on the GPU if there is one. The GPU encodes
     /// only images of 8 or 16 bits.
     pub fn breakdown(&self, gpu: Option<&GpuDecoder>, on_cpu: bool) -> Result<Vec<Breakdown>> {
         let mut breakdowns = Vec::new();
-        for &mode in Mode::IN_CONTAINER {
+        for mode in QUICK_MODES {
             let options = &EncodeOptions::default().mode(mode);
             let files = self.encode_all(options)?;
             let gpu_files = self.encode_as_on_gpu(options)?;

@@ -3,8 +3,11 @@
 use super::measurement::{Measurement, median_seconds};
 use anyhow::{Result, ensure};
 use l3_codec::convert::{self, Format};
-use l3_codec::{Backend, Decoder, EncodeOptions, Image, Limits};
+use l3_codec::{Backend, Decoder, EncodeOptions, Image, Limits, Mode};
 use rayon::prelude::*;
+
+/// These modes encode so quickly that a measurement can encode its images again and again.
+pub const QUICK_MODES: [Mode; 2] = [Mode::Dense, Mode::Paeth];
 
 pub struct BenchImage {
     pub image: Image,
@@ -52,22 +55,25 @@ impl ImageBench<'_> {
         options: &EncodeOptions,
     ) -> Result<[Measurement; 2]> {
         let files = self.encode_all(options)?;
-        let codec = l3_codec::info(&files[0])?.mode.to_string();
-        let decode = self.decode_on_threads(
+        let decode = self.cpu_decode(decoder, &files)?;
+        let encode = self.on_threads(
+            |index| Ok(encode(&self.images[index].image)?),
+            |index, file| Ok(file == files[index]),
+        )?;
+        let encode = self.measurement(&decode.codec, "encode", &files, encode);
+        Ok([decode, encode])
+    }
+
+    /// Measures decoding the images' files.
+    pub fn cpu_decode(&self, decoder: &Decoder, files: &[Vec<u8>]) -> Result<Measurement> {
+        let timing = self.decode_on_threads(
             |index, pixels| {
                 let stride = pixels.len() / self.images[index].image.height() as usize;
                 Ok(decoder.decode_into(&files[index], pixels, stride).map(drop)?)
             },
             |pixels, image| pixels == image.pixels(),
         )?;
-        let encode = self.on_threads(
-            |index| Ok(encode(&self.images[index].image)?),
-            |index, file| Ok(file == files[index]),
-        )?;
-        Ok([
-            self.measurement(&codec, "decode", &files, decode),
-            self.measurement(&codec, "encode", &files, encode),
-        ])
+        Ok(self.measurement(&l3_codec::info(&files[0])?.mode.to_string(), "decode", files, timing))
     }
 
     pub fn encode_all(&self, options: &EncodeOptions) -> l3_codec::Result<Vec<Vec<u8>>> {

@@ -12,10 +12,9 @@ use wgpu::{BufferUsages as Usage, ComputePassTimestampWrites as Timestamps};
 
 impl ImageBench<'_> {
     /// Measures decoding with the coded bytes already on the GPU.
-    pub fn gpu_resident(&self, gpu: &GpuDecoder, options: &EncodeOptions) -> Result<Measurement> {
-        let files = self.encode_all(options)?;
+    pub fn gpu_resident(&self, gpu: &GpuDecoder, files: &[Vec<u8>]) -> Result<Measurement> {
         let mut warm_up = WARM_UP;
-        let measurement = self.over_batches("decode", &files, |order, batch| {
+        let measurement = self.over_batches("decode", files, |order, batch| {
             let (decode, images) = PreparedDecode::to_buffers(gpu, batch)?;
             let seconds = time_decode(gpu, warm_up, decode)?;
             warm_up = WARM_UP / 20;
@@ -85,17 +84,12 @@ impl ImageBench<'_> {
     }
 
     /// Measures decoding from host memory, checksums included: first to GPU memory, then back to the host.
-    pub fn gpu_transfers(
-        &self,
-        gpu: &GpuDecoder,
-        options: &EncodeOptions,
-    ) -> Result<[Measurement; 2]> {
-        let files = self.encode_all(options)?;
-        let to_gpu = self.over_batches("upload+decode", &files, |order, batch| {
+    pub fn gpu_transfers(&self, gpu: &GpuDecoder, files: &[Vec<u8>]) -> Result<[Measurement; 2]> {
+        let to_gpu = self.over_batches("upload+decode", files, |order, batch| {
             self.verify_buffers(gpu, order, gpu.decode_to_buffers(batch))?;
             median_seconds(|| all_decoded(gpu.decode_to_buffers(batch)))
         })?;
-        let to_host = self.over_batches("upload+decode+download", &files, |order, batch| {
+        let to_host = self.over_batches("upload+decode+download", files, |order, batch| {
             for (image, &index) in gpu.decode_batch(batch).into_iter().zip(order) {
                 ensure!(image? == self.images[index].image, "image {index} came out wrong");
             }

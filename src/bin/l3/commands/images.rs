@@ -1,19 +1,19 @@
 //! `encode` and `decode`.
 
 use crate::args::{self, BackendName, DownsamplingName, wrong_usage};
+use crate::console;
 use crate::inputs::{self, Found, InputFile, Search};
 use crate::outputs::{self, Conversion, WatchedWriter};
-use crate::runner::{self, FileReport, Totals};
+use crate::runner::{self, FileProgress, FileReport, Totals};
 use anyhow::{Context, Result};
 use indicatif::DecimalBytes;
 use l3_codec::convert::{self, Format};
 use l3_codec::files::{self, Outputs, RandomInput};
 use l3_codec::magic::FileKind;
-use l3_codec::{
-    Backend, Decoder, EncodeOptions, Limits, Metadata, Mode, ReadAt, Reader, RowSource, View,
-};
+use l3_codec::{Backend, Decoder, Limits, Metadata, Mode, ReadAt, Reader, RowSource, View};
 use std::fs::File;
 use std::io::{Seek, SeekFrom};
+use std::ops::ControlFlow;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -25,6 +25,7 @@ struct Job<'a> {
     source: RandomInput,
     paths: &'a Conversion,
     outputs: &'a Outputs,
+    progress: &'a FileProgress,
 }
 
 impl Job<'_> {
@@ -46,22 +47,27 @@ fn convert_all(
     recode: impl Fn(&Job, &mut Vec<String>) -> Result<u64> + Sync,
 ) -> Result<Totals> {
     let outputs = Outputs::new(paths.force);
-    let totals = runner::run(paths.pair(inputs, extension, &outputs), |pair| {
-        let name = pair.input.display();
-        let convert = || -> Result<FileReport> {
-            let job =
-                Job { source: inputs::open_image(&pair.input)?, paths: &pair, outputs: &outputs };
-            if !paths.is_to_stdout() {
-                outputs.check(&pair.output)?;
-            }
-            let mut notes = Vec::new();
-            let bytes_out = recode(&job, &mut notes)
-                .or_else(|error| inputs::unless_changed(&job.source, Err(error)))?;
-            let notes = notes.iter().map(|note| format!("{name}: note: {note}")).collect();
-            Ok(FileReport { bytes_in: job.source.size()?, bytes_out, notes })
-        };
-        convert().with_context(|| name.to_string())
-    })?;
+    let totals =
+        runner::run_with_progress(paths.pair(inputs, extension, &outputs), |pair, progress| {
+            let name = pair.input.display();
+            let convert = || -> Result<FileReport> {
+                let job = Job {
+                    source: inputs::open_image(&pair.input)?,
+                    paths: &pair,
+                    outputs: &outputs,
+                    progress,
+                };
+                if !paths.is_to_stdout() {
+                    outputs.check(&pair.output)?;
+                }
+                let mut notes = Vec::new();
+                let bytes_out = recode(&job, &mut notes)
+                    .or_else(|error| inputs::unless_changed(&job.source, Err(error)))?;
+                let notes = notes.iter().map(|note| format!("{name}: note: {note}")).collect();
+                Ok(FileReport { bytes_in: job.source.size()?, bytes_out, notes })
+            };
+            convert().with_context(|| name.to_string())
+        })?;
     outputs.finish()?;
     Ok(totals)
 }
@@ -83,7 +89,7 @@ pub fn encode(args: &args::EncodeArgs, limits: Limits) -> Result<ExitCode> {
         None if has_paeth_flag => Mode::Paeth,
         None => Mode::default(),
     };
-    let mut options = EncodeOptions::default().mode(mode).color_transform(!args.no_color_transform);
+    let mut options = args.learned.options_for(mode).color_transform(!args.no_color_transform);
     if let Some(side) = args.patch {
         options = options.patch_size(side);
     }
@@ -94,6 +100,16 @@ pub fn encode(args: &args::EncodeArgs, limits: Limits) -> Result<ExitCode> {
         options = options.overviews(downsampling.into());
     }
     let Found { files, passed_over, .. } = inputs::find(&args.paths.inputs, Search::OtherImages);
+    if let Some(backend) = args.learned.fit_backend() {
+        let picked =
+            convert::spread_over(files.len()).into_iter().flat_map(|number| &files[number]);
+        let paths: Vec<_> = picked.map(|file| file.path.clone()).collect();
+        let fit = {
+            let _spinner = console::spinner("fitting a network to reuse");
+            convert::fit_to_files(&paths, &options, &limits)?
+        };
+        options = options.reuse(&fit.backend(backend).context("--backend gpu")?);
+    }
     let decoder = Decoder::new(Backend::Cpu)?.with_limits(limits);
     let recode = |job: &Job, notes: &mut Vec<String>| {
         let start = inputs::start_of(&job.source)?;
@@ -117,6 +133,11 @@ pub fn encode(args: &args::EncodeArgs, limits: Limits) -> Result<ExitCode> {
                     .into(),
             );
         }
+        let (progress, total) = (job.progress.clone(), rows.spec().decoded_bytes() as f64);
+        let options = options.clone().progress(move |bytes| {
+            progress.advance(bytes as f64 / total);
+            ControlFlow::Continue(())
+        });
         job.write(|file| Ok(l3_codec::encode_rows(rows, &options, file).map(drop)?))
     };
     let totals = convert_all(&args.paths, files, |_| "l3".into(), recode)?;

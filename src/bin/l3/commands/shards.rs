@@ -4,8 +4,8 @@ use crate::args;
 use crate::console::{byte_progress, counted, printable, report_error, say, warn};
 use anyhow::{Context, Result};
 use indicatif::DecimalBytes;
+use l3_codec::Limits;
 use l3_codec::dataset::{self, Dataset, Event, Fields, PackOptions, Report, UnpackOptions};
-use l3_codec::{EncodeOptions, Limits};
 use std::ops::ControlFlow;
 use std::path::Path;
 use std::process::ExitCode;
@@ -60,13 +60,16 @@ pub fn pack(args: &args::PackArgs, limits: Limits) -> Result<ExitCode> {
             .collect();
         fields = fields.class_names(&names);
     }
-    let options = PackOptions::default()
+    let mut options = PackOptions::default()
         .fields(fields)
         .limits(limits)
-        .encode(EncodeOptions::default().mode(args.mode))
+        .encode(args.learned.options_for(args.mode))
         .shard_bytes(u64::from(args.shard_size) << 20)
         .only_samples(args.only_samples)
         .force(args.force);
+    if let Some(backend) = args.learned.fit_backend() {
+        options = options.reuse_fit(backend);
+    }
     let options = match args.part {
         None => options,
         Some(args::Part::Auto) => options.part_of_this_task()?,

@@ -2,7 +2,7 @@
 // value table reaches the kernel as part of the output's tables, and a job's `codec_parameter` is the number
 // of bits in a sample that is written out in full.
 // #use bits.wgsl, canvas.wgsl, common.wgsl, convert.wgsl, painted.wgsl, predicted.wgsl, plan.wgsl, row.wgsl, stage.wgsl
-// #use store.wgsl, load_job, BITS, CHANNELS, FLAT, LANE_COLUMNS, PAINTED, PREDICTED, RAW, WORKGROUP_LANES
+// #use store.wgsl, load_job, BITS, CHANNELS, FLAT, LANE_COLUMNS, PAINTED, PREDICTED, RAW, TURNS, WORKGROUP_LANES
 
 fn decoded_samples(subtract_green: u32) -> Samples {
     let first = unfold(canvas[0]);

@@ -2,7 +2,7 @@
 // The scalar twin is src/codec/paeth/reference.rs. A job's `codec_parameter` is 1 if green is to be added
 // back to red and blue.
 // #use common.wgsl, convert.wgsl, format.wgsl, plan.wgsl, row.wgsl, stage.wgsl
-// #use store.wgsl, load_job, BITS, BLOCK_ROWS, CHANNELS, LANE_COLUMNS, RUN, WORKGROUP_LANES
+// #use store.wgsl, load_job, BITS, BLOCK_ROWS, CHANNELS, LANE_COLUMNS, RUN, TURNS, WORKGROUP_LANES
 
 @group(0) @binding(1) var<storage, read> coded: array<u32>;
 

@@ -113,6 +113,12 @@ fn mantissas_of(tops: vec4<u32>) -> vec4<u32> {
     return (tops & vec4(0x7fffffu)) | ((tops >> vec4(31u)) << vec4(23u));
 }
 
+// Gives the mantissas of each pair of 16-bit floats, a byte each.
+fn two_mantissas(pairs: vec4<u32>) -> vec4<u32> {
+    let mantissas = (pairs & vec4(0x7f007fu)) | ((pairs >> vec4(8u)) & vec4(0x800080u));
+    return (mantissas | (mantissas >> vec4(8u))) & vec4(0xffffu);
+}
+
 // Gives words of a block's fields, for elements of 2 or 4 bytes that keep their whole mantissas.
 fn whole_field_words(job: EncodeJob, block: u32, at: vec4<u32>) -> vec4<u32> {
     let first = block * L3_BLOCK_VECTORS * 4u;
@@ -122,8 +128,8 @@ fn whole_field_words(job: EncodeJob, block: u32, at: vec4<u32>) -> vec4<u32> {
         return (mantissas_of(raw_words(job, elements)) >> skipped)
             | (mantissas_of(raw_words(job, elements + 1u)) << (24u - skipped));
     }
-    let kept = scratch_start(job, block) + at;
-    return vec4(scratch[kept.x], scratch[kept.y], scratch[kept.z], scratch[kept.w]);
+    let even = two_mantissas(raw_words(job, first + 2u * at));
+    return even | (two_mantissas(raw_words(job, first + 2u * at + 1u)) << vec4(16u));
 }
 
 fn mantissa_of(job: EncodeJob, element: u32) -> vec2<u32> {
@@ -161,9 +167,6 @@ fn pack_streams(job: EncodeJob, model: Model, packer: ptr<function, Packer>) -> 
         while (*packer).at + FOUR.w < rows_at {
             pack_four(job, packer, whole_field_words(job, block, (*packer).at - L3_LENGTH_WORDS + FOUR));
         }
-    }
-    while keeps_fields(model) && (*packer).at < rows_at {
-        pack_word(job, packer, scratch[scratch_start(job, block) + (*packer).at - L3_LENGTH_WORDS]);
     }
     while L3_ELEMENT_BYTES > 1u && (*packer).at < rows_at {
         pack_word(job, packer, field_word(job, model, block, (*packer).at - L3_LENGTH_WORDS));

@@ -114,25 +114,12 @@ fn put_vector(model: Model, is_sparse: bool, words: vec4<u32>) {
     flush();
 }
 
-// Tells whether `code` also leaves a block's fields in `scratch`, so that `pack` has half as many bytes to read. They
-// take the first rows, which the streams of the split coding never fill.
-fn keeps_fields(model: Model) -> bool {
-    return L3_ELEMENT_BYTES == 2u && model.width == 8u;
-}
-
-// Gives the mantissas of each pair of 16-bit floats, a byte each.
-fn two_mantissas(pairs: vec4<u32>) -> vec4<u32> {
-    let mantissas = (pairs & vec4(0x7f007fu)) | ((pairs >> vec4(8u)) & vec4(0x800080u));
-    return (mantissas | (mantissas >> vec4(8u))) & vec4(0xffffu);
-}
-
 // `first` is the stream's first vector.
 fn put_vectors(job: EncodeJob, model: Model, is_sparse: bool, first: u32, count: u32) {
     let stream = first % L3_STREAMS;
     let block_at = job.raw_at - plan.origins[0] + 4u * (first - stream);
     // Only the array's last vector has padding, and it is the first that its stream takes.
     var next = raw_vector(job, first + L3_STREAMS * (max(count, 1u) - 1u));
-    let fields_at = scratch_start(job, first / L3_BLOCK_VECTORS);
     var touched = 0u;
     for (var left = count; left > 0u; left--) {
         let words = next;
@@ -142,12 +129,6 @@ fn put_vectors(job: EncodeJob, model: Model, is_sparse: bool, first: u32, count:
             // As in `l3_touch`: this brings later vectors into the cache, and the mask is 0.
             state |= touched & (model.symbols & 512u);
             touched = raw[block_at + 4u * L3_STREAMS * (max(left, 9u) - 9u) + 16u * stream];
-        }
-        if !is_sparse && keeps_fields(model) {
-            let fields = two_mantissas(words);
-            let field_at = fields_at + 2u * (L3_STREAMS * (left - 1u) + stream);
-            scratch[field_at] = fields.x | (fields.y << 16u);
-            scratch[field_at + 1u] = fields.z | (fields.w << 16u);
         }
         put_vector(model, is_sparse, words);
     }

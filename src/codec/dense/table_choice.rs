@@ -5,16 +5,9 @@ use super::syntax::Header;
 use crate::codec::grid::Grid;
 use crate::codec::interface::Preview;
 use crate::codec::payload::Pieces;
+use crate::codec::value_table::ValueTable;
 use crate::error::Result;
 use rayon::prelude::*;
-
-#[derive(Default)]
-pub(crate) struct ValueTable {
-    /// They ascend, and the last is repeated if that fills a word.
-    pub values: Vec<u16>,
-    /// This gives each possible sample's place in `values`.
-    pub ranks: Vec<u16>,
-}
 
 /// Lists the values that occur. It gives up once there are too many for a table to help.
 fn used_values(grid: &Grid, preview: &mut dyn Preview) -> Result<Option<Vec<u16>>> {
