@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
-PAETH, DENSE = 0, 1
+PAETH, DENSE, LEARNED = 0, 1, 2
+PATCH_SIZES = {PAETH: [(32, 32), (64, 64), (128, 128)], DENSE: [(16, 32)], LEARNED: [(64, 64)]}
 FLAT, RAW = 1, 2
 
 Pixel = list[int]
@@ -52,7 +53,7 @@ class Stream:
 
     def read(self, count: int) -> int:
         start, self.at = self.at, self.at + count
-        require(self.at <= 8 * len(self.data), "a patch runs past its stream")
+        require(self.at <= 8 * len(self.data), "a field runs past its stream")
         number = int.from_bytes(self.data[start // 8 : ceil_div(self.at, 8)], "little")
         return (number >> start % 8) % 2**count
 
@@ -96,19 +97,22 @@ def add_green(image: Image, rows: Rows) -> Rows:
 
 
 def decode(file: bytes) -> Image:
+    # That module builds on this one, so importing it at the top would make a cycle.
+    from learned_decoder import learned_patch, read_network
+
     require(len(file) >= 32, "the header is cut short")
     magic, version, mode, channels, depth, width, height = struct.unpack_from("<4s4B2I", file)
     patch_width, patch_height, flags, metadata_bytes, words, crc = struct.unpack_from("<2BH3I", file, 16)
-    require(magic == b"\x89L3\n" and version == 1 and mode in (PAETH, DENSE), "unknown format")
+    require(magic == b"\x89L3\n" and version == 1 and mode in PATCH_SIZES, "unknown format")
     require(1 <= channels <= 4 and 1 <= width <= 2**20 and 1 <= height <= 2**20, "bad shape")
-    require(depth in (8, 16) or (channels == 1 and depth in (1, 2, 4)), "bad depth")
+    require(depth in (8, 16) or (channels == 1 and depth in (1, 2, 4) and mode != LEARNED), "bad depth")
     require(flags == 0 or (flags == 1 and mode == PAETH and channels >= 3), "bad flags")
-    sizes = [(32, 32), (64, 64), (128, 128)] if mode == PAETH else [(16, 32)]
-    require((patch_width, patch_height) in sizes, "bad patch size")
+    require((patch_width, patch_height) in PATCH_SIZES[mode], "bad patch size")
 
     widths = [min(patch_width, width - x) for x in range(0, width, patch_width)]
     heights = [min(patch_height, height - y) for y in range(0, height, patch_height)]
-    count = len(widths) * len(heights) if mode == PAETH else 1 + len(heights)
+    patch_count = len(widths) * len(heights)
+    count = {PAETH: patch_count, DENSE: 1 + len(heights), LEARNED: 2 + patch_count}[mode]
     body_at, body_bytes = 32 + metadata_bytes, 4 * (count + 1 + words)
     require(len(file) == body_at + body_bytes + 4 * ceil_div(body_bytes, 4096), "wrong length")
     metadata, body = file[32:body_at], file[body_at : body_at + body_bytes]
@@ -122,13 +126,16 @@ def decode(file: bytes) -> Image:
     require(index[0] == 0 and index[-1] == words and index == sorted(index), "bad index")
     pieces = (payload[4 * start : 4 * end] for start, end in pairwise(index))
 
-    table = value_table(image, next(pieces)) if mode == DENSE else []
+    table = value_table(image, next(pieces)) if mode != PAETH else []
+    network = read_network(image, next(pieces)) if mode == LEARNED else None
     sample_bits = (len(table) - 1).bit_length() if table else depth
     samples = []
     for rows in heights:
         if mode == PAETH:
             patches = [paeth_patch(image, next(pieces), columns, rows) for columns in widths]
             patches = [add_green(image, patch) if flags else patch for patch in patches]
+        elif network:
+            patches = [learned_patch(image, network, next(pieces), columns, rows) for columns in widths]
         else:
             patches = list(dense_row(image, next(pieces), widths, rows, sample_bits))
         for y in range(rows):

@@ -6,7 +6,7 @@ from itertools import pairwise, product
 
 import image_decoder
 import numpy as np
-from image_decoder import Image, ceil_div, require
+from image_decoder import DENSE, LEARNED, PAETH, PATCH_SIZES, Image, ceil_div, require
 
 # NumPy has no bfloat16, so the bits of the last type come as two bytes of no type.
 TYPES = ["u1", "<u2", "<u4", "<u8", "i1", "<i2", "<i4", "<i8", "<f2", "<f4", "<f8", "V2"]
@@ -16,7 +16,7 @@ def decode(file: bytes) -> list[np.ndarray]:
     """Gives an array of [pages, height, width, bands] for each level."""
     require(len(file) >= 48, "the header is cut short")
     magic, version, mode, kind, depth, width, height = struct.unpack_from("<4s4B2I", file)
-    _, patch_height, flags, rest, pages, crc, length = struct.unpack_from("<2BH3IQ", file, 16)
+    patch_width, patch_height, flags, rest, pages, crc, length = struct.unpack_from("<2BH3IQ", file, 16)
     bands, group, overviews, strip = struct.unpack_from("<H2BI", file, 40)
     head = file[: 32 + rest]
     require(magic == b"\x89L3\n" and version == 2 and kind < len(TYPES), "unknown format")
@@ -27,8 +27,9 @@ def decode(file: bytes) -> list[np.ndarray]:
     require(depth == 8 * dtype.itemsize or (kind == 0 and bands == 1 and depth in (1, 2, 4)), "bad depth")
     require(all(1 <= count <= 2**20 for count in (width, height, pages, strip)), "bad shape")
     require(1 <= group <= min(bands, 4) and (group == bands or not is_plain), "bad groups")
-    require(overviews <= 31 and patch_height > 0 and strip % patch_height == 0, "bad strips")
-    require(flags == 0 or (flags == 1 and mode == image_decoder.PAETH and group >= 3), "bad flags")
+    require((patch_width, patch_height) in PATCH_SIZES.get(mode, []), "bad mode or patch size")
+    require(overviews <= 31 and strip % patch_height == 0, "bad strips")
+    require(flags == 0 or (flags == 1 and mode == PAETH and group >= 3), "bad flags")
     sizes = [(width, height), *struct.iter_unpack("<2I", head[48 : 48 + 8 * overviews])]
     require(all(1 <= w <= a and 1 <= h <= b for (a, b), (w, h) in pairwise(sizes)), "bad overviews")
     sections = image_decoder.read_sections(head[48 + 8 * overviews :])
@@ -47,9 +48,11 @@ def decode(file: bytes) -> list[np.ndarray]:
             target, part = ordered[page, top : top + strip, :, first : first + group], next(parts)
             image = image_decoder.decode(part)
             wanted = target.shape[2]
-            found = (image.height, image.width, image.depth, image.sections, part[5], part[16:20])
+            found = (image.height, image.width, image.depth, image.sections)
+            require(found == (*target.shape[:2], min(depth, 16), []), "a part does not match")
             patches = file[16:18] + struct.pack("<H", flags if image.channels >= 3 else 0)
-            require(found == (*target.shape[:2], min(depth, 16), [], mode, patches), "a part does not match")
+            is_alike = (part[5], part[16:20]) == (mode, patches)
+            require(is_alike or (mode, part[5]) == (LEARNED, DENSE), "a part is coded in another way")
             require(wanted <= image.channels <= (wanted if is_plain else 4), "a part has the wrong channels")
             values = np.frombuffer(image.pixels, f"<u{image.bits // 8}").reshape(*target.shape[:2], -1)
             target |= values[..., :wanted].astype(ordered.dtype) << 16 * digit

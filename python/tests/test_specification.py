@@ -1,4 +1,4 @@
-"""Decoders that know only docs/format.md and docs/tensor-format.md must read what the codec writes."""
+"""Decoders that know only the format pages under docs/ must read what the codec writes."""
 
 import io
 import re
@@ -138,6 +138,20 @@ def test_fresh_images(mode, dtype, channels):
         image = image_decoder.decode(l3codec.encode(array, mode))
         assert (image.height, image.width, image.channels, image.depth) == (*shape, 8 * array.itemsize)
         assert image.pixels == array.tobytes()
+
+
+@pytest.mark.parametrize(("dtype", "channels", "gain"), [("u1", 3, 1), ("<u2", 1, 200)])
+def test_fresh_learned_images(dtype, channels, gain):
+    shape = (70, 130, channels)
+    y, x, c = np.indices(shape)
+    smooth = 128 + 80 * np.sin(x / 9 + c) * np.cos(y / 7)
+    array = (gain * np.random.default_rng(channels).normal(smooth, 1)).astype(dtype)
+    file = l3codec.encode(array, "learned", effort=1)
+    # The encoder may fall back to `dense` mode, which would leave the network untested.
+    assert file[5] == image_decoder.LEARNED
+    image = image_decoder.decode(file)
+    assert (image.height, image.width, image.channels, image.depth) == (*shape, 8 * array.itemsize)
+    assert image.pixels == array.tobytes()
 
 
 @pytest.mark.parametrize("mode", ["dense", "paeth"])
