@@ -9,8 +9,8 @@ use crate::gpu::{self, GpuDecoder};
 use crate::limits::Limits;
 use std::fmt;
 
-/// With more threads than this, the CPU decodes sooner than a GPU can fetch the coded bytes and send
-/// back the pixels.
+/// With more threads than this, the CPU decodes an image about as soon as a GPU can fetch the coded bytes
+/// and send back the pixels.
 #[cfg(feature = "wgpu-31-bare")]
 const THREADS_THAT_A_GPU_BEATS: usize = 4;
 
@@ -18,7 +18,7 @@ const THREADS_THAT_A_GPU_BEATS: usize = 4;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Backend {
-    /// Whichever backend gets pixels into host memory soonest. That is the CPU, unless it has at most four threads and
+    /// The backend that suits single images whose pixels go to host memory. That is the CPU, unless it has at most four threads and
     /// there is a hardware GPU; if the GPU then fails, the CPU takes over.
     #[default]
     Auto,
@@ -88,7 +88,7 @@ impl Decoder {
         if let Backend::Auto | Backend::Gpu = backend {
             let (is_auto, threads) = (backend == Backend::Auto, rayon::current_num_threads());
             if is_auto && threads > THREADS_THAT_A_GPU_BEATS {
-                let why = format!("{threads} threads reach host memory sooner than a GPU");
+                let why = format!("{threads} threads are enough for pixels that go to host memory");
                 return Ok(Self::on_cpu(Level::best(), Some(why)));
             }
             if is_auto && cfg!(target_family = "wasm") {

@@ -11,11 +11,12 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-pub fn quick() -> EncodeOptions {
+fn quick() -> EncodeOptions {
     EncodeOptions::default().mode(Mode::Learned).effort(1)
 }
 
-/// Makes smooth content with noise that the channels share and that grows with the brightness, as in a photograph.
+/// Makes smooth content with noise that the channels share and that grows with the brightness, as in a photograph. Every other
+/// column is quiet, which only a network can make use of.
 pub fn photo(seed: u64, width: u32, height: u32, pixel: PixelType) -> Image {
     let (mut random, mut shared) = (Rng::with_seed(seed), 0.0);
     let gain = f32::from(1u16 << (pixel.depth() - 8));
@@ -23,7 +24,7 @@ pub fn photo(seed: u64, width: u32, height: u32, pixel: PixelType) -> Image {
         let light = 1.1 + (x as f32 / 23.0 + seed as f32).sin() * (y as f32 / 17.0).cos();
         let mut noise = || (random.f32() + random.f32() - 1.0) * light;
         if channel == 0 {
-            shared = 12.0 * noise();
+            shared = [1.0, 12.0][x as usize % 2] * noise();
         }
         ((90.0 * light + shared * (1.0 - 0.3 * channel as f32) + noise()) * gain) as u32
     })
@@ -164,7 +165,7 @@ fn a_depth_under_8_bits_is_refused() {
 }
 
 /// Its high digits suit `learned`, and its low ones are constant, which suits `dense`.
-pub fn raster_of_both_modes() -> Raster {
+fn raster_of_both_modes() -> Raster {
     let high = photo(8, 150, 140, PixelType::GRAY16);
     let samples = high.pixels().chunks(2).flat_map(|high| [7, 0, high[0], high[1]]).collect();
     Raster::new(RasterSpec::new(150, 140, 1, Element::U32), samples).unwrap()

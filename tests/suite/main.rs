@@ -8,6 +8,8 @@ mod arrays;
 #[cfg(feature = "cli")]
 mod cli;
 #[cfg(feature = "cli")]
+mod cli_learned;
+#[cfg(feature = "cli")]
 mod cli_tensors;
 #[cfg(feature = "image")]
 mod convert;

@@ -65,10 +65,11 @@ pub fn all_options() -> Vec<EncodeOptions> {
     [EncodeOptions::default().mode(Mode::Dense)].into_iter().chain(paeths).collect()
 }
 
-/// `dense` more often than not. `learned` is rare, because its reference is slow.
+/// `dense` more often than not. `learned` is rare, and has only the smallest network, because its reference is slow
+/// and each of its kernels takes a software GPU seconds to compile.
 pub fn random_options(random: &mut Rng) -> EncodeOptions {
-    if random.u32(..16) == 0 {
-        return with_arbitrary_network(EncodeOptions::default(), random.u64(..24));
+    if random.u32(..24) == 0 {
+        return with_arbitrary_network(EncodeOptions::default(), 3 * random.u64(..8));
     }
     let mut options = all_options();
     let choices = if random.bool() { 1 } else { options.len() };

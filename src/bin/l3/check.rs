@@ -50,9 +50,9 @@ pub fn run(gpu: &GpuDecoder) -> Result<()> {
 /// Gives options that make a file of this mode from any picture, and at once.
 fn options_for(mode: Mode) -> EncodeOptions {
     let options = EncodeOptions::default().mode(mode);
-    // This seed gives the largest network, with weights all over their range.
+    // This seed gives the default size of network, with weights all over their range.
     if mode == Mode::Learned {
-        l3_codec::testing::with_arbitrary_network(options, 5)
+        l3_codec::testing::with_arbitrary_network(options, 3)
     } else {
         options
     }

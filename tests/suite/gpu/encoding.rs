@@ -70,6 +70,20 @@ fn buffers_at_any_offset_and_stride_in_one_band_or_many() {
 }
 
 #[test]
+fn larger_networks_give_the_cpu_s_bytes_too() {
+    let Some(gpu) = decoder_with(wgpu::Limits::default()) else { return };
+    let (encoder, mut random) = (encoder_on(&gpu), Rng::with_seed(62));
+    for (pixel, seed) in [(PixelType::RGB8, 1), (PixelType::RGBA16, 5)] {
+        let image = image_from(66, 65, pixel, |x, y, _| x * y + random.u32(..9));
+        let pixels = buffer(&gpu, image.pixels(), BufferUsages::STORAGE);
+        let stride = 66 * pixel.bytes_per_pixel() as u64;
+        let frame = Frame::from_buffer(&pixels, 0, stride, (66, 65), pixel).unwrap();
+        let options = l3_codec::testing::with_arbitrary_network(EncodeOptions::default(), seed);
+        assert!(encoder.encode(&frame, &options) == encode(&image, &options), "{pixel}");
+    }
+}
+
+#[test]
 fn textures_of_each_format_with_and_without_alpha() {
     let Some(gpu) = decoder_with(tiny_limits()) else { return };
     let (encoder, mut random) = (encoder_on(&gpu), Rng::with_seed(61));
@@ -206,7 +220,11 @@ fn frames_that_cannot_be_encoded_are_refused() {
 
     let (encoder, frame) = (encoder_on(&gpu), gray(&storage, 0, 4).unwrap());
     let options = EncodeOptions::default();
-    for options in [options.clone().mode(Mode::Lll), options.overviews(Downsampling::Mean)] {
+    for options in [
+        options.clone().mode(Mode::Lll),
+        options.clone().mode(Mode::Learned),
+        options.overviews(Downsampling::Mean),
+    ] {
         assert_eq!(encoder.encode(&frame, &options).unwrap_err().kind(), ErrorKind::Unsupported);
     }
     let paeth = EncodeOptions::default().mode(Mode::Paeth);
