@@ -36,9 +36,9 @@ pub struct EncodeOptions {
 
 /// The function that [`EncodeOptions::progress`] was given. Two are equal if one is a clone of the other.
 #[derive(Clone)]
-pub(crate) struct Listener(
-    Arc<AssertUnwindSafe<Box<dyn Fn(u64) -> ControlFlow<()> + Send + Sync>>>,
-);
+pub(crate) struct Listener(Arc<AssertUnwindSafe<Box<Listen>>>);
+
+type Listen = dyn Fn(u64) -> ControlFlow<()> + Send + Sync;
 
 impl PartialEq for Listener {
     fn eq(&self, other: &Self) -> bool {
@@ -112,7 +112,7 @@ impl EncodeOptions {
         self
     }
 
-    /// Sets how long [`Mode::Learned`] fits its network: from 1 to 9, and 5 by default. Each step takes about twice as long
+    /// Sets how long [`Mode::Learned`] fits its network: from 1 to 9, and 5 by default. Each level takes about twice as long
     /// as the one before. Efforts 6 and 7 fit a larger network, and 8 and 9 a still larger one. Those decode more slowly.
     #[must_use]
     pub fn effort(mut self, effort: u8) -> Self {

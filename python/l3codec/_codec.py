@@ -38,8 +38,8 @@ def encode(
         overviews: Whether to also store copies of half the size, a quarter of the size, and so on. With True
             or "mean", each of their pixels is the mean of four. "nearest" keeps one of the four, as labels
             need.
-        effort: How long "learned" fits each network, from 1 to 9, where each step takes about twice as long.
-            The default is 5.
+        effort: How long "learned" fits each network, from 1 to 9, where each level takes about twice as long
+            as the one before. The default is 5.
 
     >>> image = np.arange(12, dtype=np.uint16).reshape(3, 4)
     >>> decode(encode(image), crop=(1, 2, 2, 1))

@@ -41,14 +41,14 @@ class Layer:
 
 @dataclass
 class Network:
-    follows_green: bool
+    subtracts_green: bool
     linear: Layer
     trunk: Layer
     # Each channel has a hidden layer and an output layer.
     heads: list[tuple[Layer, Layer]]
 
     def base(self, west: Pixel, pixel: Pixel, c: int) -> int:
-        return west[c] + pixel[0] - west[0] if self.follows_green and c in (1, 2) else west[c]
+        return west[c] + pixel[0] - west[0] if self.subtracts_green and c in (1, 2) else west[c]
 
 
 class Strip:
@@ -103,9 +103,9 @@ def logistic(n: int) -> int:
 
 def read_network(image: Image, piece: bytes) -> Network:
     stream, channels = Stream(piece), image.channels
-    size, follows_green = stream.read(8), stream.read(8)
+    size, subtracts_green = stream.read(8), stream.read(8)
     require(size in (1, 2, 3), "bad size of the network")
-    require(follows_green == 0 or (follows_green == 1 and channels >= 3), "the network cannot follow green")
+    require(subtracts_green == 0 or (subtracts_green == 1 and channels > 1), "one channel has no green")
     linear = read_layer(stream, channels, 12 * channels, is_linear=True)
     trunk = read_layer(stream, 16 * size, 12 * channels + 5 + 2 * channels)
     heads = [
@@ -113,7 +113,7 @@ def read_network(image: Image, piece: bytes) -> Network:
         for n in (0, 2, 4, 4)[:channels]
     ]
     require(4 * ceil_div(stream.at, 32) == len(piece), "the network does not end in its last word")
-    return Network(follows_green == 1, linear, trunk, heads)
+    return Network(subtracts_green == 1, linear, trunk, heads)
 
 
 def read_layer(stream: Stream, units: int, inputs: int, is_linear: bool = False) -> Layer:

@@ -64,6 +64,7 @@ pub(crate) struct ShaderConstants {
 #[derive(Clone, Copy)]
 pub(crate) struct ShaderNeeds {
     /// A pass decodes this many times fewer bytes, so that a slow kernel ends before a driver's watchdog stops it.
+    /// Where there are variants, it is multiplied by the variant's number.
     pub slowdown: u64,
     /// It is set if the decoder leaves only 4624 bytes of workgroup memory for staging its output.
     pub shares_workgroup_memory: bool,

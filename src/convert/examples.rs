@@ -19,8 +19,7 @@ const EXAMPLES: usize = 16;
 /// Of a larger image, only the top rows are read, up to about this many bytes.
 const EXAMPLE_BYTES: u64 = 16 << 20;
 
-/// Picks the numbers of up to 16 of `count` files. Their steps are uneven, so that files of two kinds which take turns
-/// are both picked.
+/// Picks one of `count` files at random from each sixteenth, so that a folder in which two kinds alternate gives both.
 #[doc(hidden)]
 pub fn spread_over(count: usize) -> Vec<usize> {
     let mut random = fastrand::Rng::with_seed(1);
@@ -31,29 +30,53 @@ pub fn spread_over(count: usize) -> Vec<usize> {
     shares.filter(|share| !share.is_empty()).map(pick).collect()
 }
 
-fn top_of(source: &mut dyn RowSource) -> Option<Image> {
+/// What a file turns out to be.
+enum Example {
+    Image(Box<Image>),
+    /// A raster whose samples are not coded as one image. No network is shared among those.
+    Raster,
+}
+
+fn top_of(source: &mut dyn RowSource) -> Option<Example> {
     let spec = source.spec();
-    let (width, pixel_type, row_bytes) = (spec.width, spec.pixel_type()?, spec.row_bytes(0));
+    let Some(pixel_type) = spec.pixel_type() else { return Some(Example::Raster) };
+    let (width, row_bytes) = (spec.width, spec.row_bytes(0));
     let rows = (EXAMPLE_BYTES / row_bytes).clamp(1, spec.height.into());
     let mut pixels = zeroed_bytes((rows * row_bytes) as usize).ok()?;
     source.read_rows(RowPosition::new(0, 0, 0), &mut pixels).ok()?;
-    Image::new(width, rows as u32, pixel_type, pixels).ok()
+    Image::new(width, rows as u32, pixel_type, pixels)
+        .ok()
+        .map(|image| Example::Image(image.into()))
 }
 
-fn example(path: &Path, limits: &Limits) -> Option<Image> {
+fn example(path: &Path, limits: &Limits) -> Option<Example> {
     // A pipe can be read only once, and that is left to the encoder.
     let file = path.is_file().then(|| File::open(path).ok())??;
-    if let Ok(reader) = Reader::open_within(file.try_clone().ok()?, limits) {
+    if let Ok(reader) = Reader::open_within(file, limits) {
         let decoder = Decoder::new(Backend::Cpu).ok()?.with_limits(*limits);
         return top_of(&mut decoder.rows(View::new(&reader)).ok()?);
     }
     top_of(&mut open(BufReader::new(File::open(path).ok()?), limits).ok()?)
 }
 
-/// Fits networks to the images among these files. A file that cannot be read is passed over here, because encoding it
-/// will report the cause.
+/// Fits networks to the images among these files, and gives a note for the user if some cannot share one. A file that
+/// cannot be read is passed over here, because encoding it will report the cause.
 #[doc(hidden)]
-pub fn fit_to_files(paths: &[PathBuf], options: &EncodeOptions, limits: &Limits) -> Result<Fit> {
-    let images: Vec<_> = paths.par_iter().filter_map(|path| example(path, limits)).collect();
-    Fit::new(&images, options)
+pub fn fit_to_files(
+    paths: &[PathBuf],
+    options: &EncodeOptions,
+    limits: &Limits,
+) -> Result<(Fit, Option<&'static str>)> {
+    let (mut images, mut note) = (Vec::new(), None);
+    for example in paths.par_iter().filter_map(|path| example(path, limits)).collect::<Vec<_>>() {
+        match example {
+            Example::Image(image) => images.push(*image),
+            Example::Raster => {
+                note = Some(
+                    "only images of up to 4 unsigned bands of 8 or 16 bits can reuse a fit, so each other raster gets its own",
+                )
+            }
+        }
+    }
+    Ok((Fit::new(&images, options)?, note))
 }

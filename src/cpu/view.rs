@@ -83,9 +83,9 @@ fn cut_at_patches<'a>(
 ) -> Vec<SlotRows<'a>> {
     let (mut planes, mut cuts) = (shape.rows(slot), Vec::new());
     for slice in &view.slices {
-        // The parts of a `learned` raster may differ in their patches, but the lower ones divide the higher.
+        // The parts of a `learned` raster may differ in patch height, and the smaller height divides the larger.
         let side =
-            slice.parts.iter().map(|part| part.header.patch_height).min().unwrap_or(PADDING_ROWS);
+            slice.parts.iter().map(|part| part.header.patch_height).max().unwrap_or(PADDING_ROWS);
         let (height, whole) = (slice.rows.len() as u32, &slice.visible);
         let (mut start, mut end) =
             (0, side - (whole.source.rows.start + side - whole.top % side) % side);
@@ -101,7 +101,7 @@ fn cut_at_patches<'a>(
     cuts
 }
 
-/// The visible pixels of a decoded row of patches.
+/// The visible pixels of some decoded patches.
 pub(super) struct Patches<'a> {
     pub pixel: PixelType,
     /// This starts at the first visible pixel. Rows start `stride` bytes apart, and show `row_bytes`.
@@ -111,7 +111,7 @@ pub(super) struct Patches<'a> {
 }
 
 impl<'a> Patches<'a> {
-    /// Decodes the patches under an area that lies within one row of them.
+    /// Decodes the patches under an area.
     pub fn decode(
         level: Level,
         coded: &CodedImage,
@@ -123,12 +123,15 @@ impl<'a> Patches<'a> {
         let (columns, size) =
             (header.pixel_columns(&window.columns), header.pixel_type.bytes_per_pixel());
         let stride = columns.len() * size;
-        let bytes = stride * header.patch_rect(window.rows.start * header.patches_across()).height;
+        let bytes = stride * (header.bytes_in(window.rows.clone()).len() / header.row_bytes());
         if scratch.len() < bytes {
             *scratch = zeroed_bytes(bytes)?;
         }
-        let patches = PatchRun { row: window.rows.start, columns: &window.columns };
-        header.codec().decode(level, &coded.payload(), patches, &mut scratch[..bytes], stride)?;
+        let patch_rows = scratch[..bytes].chunks_mut(stride * header.patch_height as usize);
+        for (row, pixels) in window.rows.clone().zip(patch_rows) {
+            let patches = PatchRun { row, columns: &window.columns };
+            header.codec().decode(level, &coded.payload(), patches, pixels, stride)?;
+        }
         let first = (source.rows.start % header.patch_height) as usize * stride
             + (source.columns.start as usize - columns.start) * size;
         Ok(Self {

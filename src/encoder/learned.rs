@@ -14,7 +14,7 @@ use crate::mode::Mode;
 use crate::options::EncodeOptions;
 use std::sync::Arc;
 
-/// No network is fitted to an image whose `dense` payload has fewer bytes than this, because it would not earn its own.
+/// No network is fitted to an image that takes fewer bytes in `dense` mode, because it would cost more than it saves.
 const LEAST_DENSE_BYTES: usize = 4 << 10;
 /// An image is left to `dense` if a pilot fit makes it this many times larger. A full fit gains less than that.
 const HOPELESS_PILOT: f64 = 1.6;
@@ -97,7 +97,7 @@ impl<'a> Candidate<'a> {
         self.code(level, network, &mut Progress { options, bytes_left: 0 })
     }
 
-    /// Gives the files that networks make of the image: that of a reused one, that of its own, both or neither.
+    /// Gives the reused network's file, the file of the image's own network, both or neither.
     fn learned_files(&self, level: Level, progress: &mut Progress) -> Result<Vec<Vec<u8>>> {
         let (options, mut files) = (progress.options, Vec::new());
         if let Some(fit) = &options.fit

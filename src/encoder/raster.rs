@@ -129,7 +129,7 @@ fn encode_part(
     samples: &[u8],
 ) -> Result<Vec<u8>> {
     let spec = &head.spec;
-    let encode = |bands: &[u32]| {
+    let encode = |bands: &[u32], options: &EncodeOptions| {
         let header = head.part_header(part, bands.len() as u32)?;
         let mut digits = Vec::new();
         if spec.pixel_type().is_none() {
@@ -147,17 +147,20 @@ fn encode_part(
         )
     };
     let bands: Vec<_> = head.bands_of(part.group).collect();
-    let file = encode(&bands)?;
+    let file = encode(&bands, options)?;
     // The codecs subtract the second channel from the first only where there are three. A copy of the second
     // costs almost nothing once that is subtracted from it, so two bands that are alike shrink with such a third.
     if let [first, second] = bands[..]
         && spec.pixel_type().is_none()
-        // A network predicts each channel from the others anyway.
-        && crate::info(&file)?.mode != Mode::Learned
     {
-        let with_copy = encode(&[first, second, second])?;
-        // The third channel takes time to decode, so it has to save a sixteenth.
-        if with_copy.len() < file.len() - file.len() / 16 {
+        // The third channel takes time to decode, so it has to save a sixteenth. A network needs none, but its file
+        // must still be no larger than what `dense` makes.
+        let (options, least_saving) = match options.mode {
+            Mode::Learned => (&EncodeOptions::default().mode(Mode::Dense), 0),
+            _ => (options, file.len() / 16),
+        };
+        let with_copy = encode(&[first, second, second], options)?;
+        if with_copy.len() < file.len() - least_saving {
             return Ok(with_copy);
         }
     }

@@ -164,7 +164,7 @@ pub struct KernelSource {
     pub name: String,
     /// The whole text.
     pub wgsl: String,
-    /// It is set if the kernel decodes or encodes 8-bit gray, RGB or RGBA.
+    /// It is set if the kernel must not spill registers, as most for 8-bit gray, RGB and RGBA must not.
     pub is_common: bool,
 }
 
@@ -172,6 +172,8 @@ pub struct KernelSource {
 pub fn kernel_sources() -> Vec<KernelSource> {
     let source = |kernel: Kernel| {
         let samples = match kernel {
+            // It keeps its last rows in scratch memory on purpose, which Intel's compiler counts as spills.
+            Kernel::DecodeImage(kernel) if kernel.mode == Some(Mode::Learned) => (0, 0),
             Kernel::DecodeImage(kernel) => (kernel.channels, kernel.bits),
             Kernel::EncodeFrame(kernel) => (kernel.channels, kernel.bits),
             _ => (0, 0),

@@ -196,6 +196,19 @@ fn crops_of_a_raster_whose_parts_differ_in_mode_are_right() {
 }
 
 #[test]
+fn two_bands_that_are_alike_are_smaller_than_in_dense() {
+    let band = photo(17, 150, 100, PixelType::GRAY8);
+    let samples = band.pixels().iter().flat_map(|&sample| [sample; 2]).collect();
+    let raster = Raster::new(RasterSpec::new(150, 100, 2, Element::I8), samples).unwrap();
+    let [file, dense] = [quick(), Default::default()]
+        .map(|options| encode_raster(&mut raster.rows(), &options).unwrap());
+    assert!(file.len() < dense.len());
+    for decoder in decoders() {
+        assert!(decoder.decode_raster(View::new(&file)).unwrap() == raster, "on {decoder}");
+    }
+}
+
+#[test]
 fn an_image_that_exceeds_a_strip_gets_a_network_for_each() {
     let image = photo(9, 128, 150, PixelType::RGB8);
     let raster = Raster::from(image.clone());

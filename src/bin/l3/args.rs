@@ -103,7 +103,7 @@ pub struct EncodeArgs {
 
 #[derive(Args)]
 pub struct LearnedArgs {
-    /// In learned mode, how long to fit each network, from 1 to 9. Each step takes about twice as long [default: 5]
+    /// In learned mode, how long to fit each network, from 1 to 9. Each level takes about twice as long as the one before [default: 5]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=9))]
     pub effort: Option<u8>,
     /// In learned mode, fit one network to some of the images and use it for all that it suits, which is far faster
@@ -111,7 +111,17 @@ pub struct LearnedArgs {
     pub reuse_fit: bool,
     /// Where to run a reused network. The files are the same [default: auto]
     #[arg(long, requires = "reuse_fit")]
-    pub backend: Option<BackendName>,
+    pub backend: Option<FitBackend>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum FitBackend {
+    /// A hardware GPU if there is one, or else the CPU
+    Auto,
+    /// A GPU, which may be a software one
+    Gpu,
+    /// The CPU
+    Cpu,
 }
 
 impl LearnedArgs {
@@ -129,7 +139,11 @@ impl LearnedArgs {
 
     /// Gives the backend of the reused fit, if there is to be one.
     pub fn fit_backend(&self) -> Option<Backend> {
-        self.reuse_fit.then(|| self.backend.map_or(Backend::Auto, Backend::from))
+        self.reuse_fit.then_some(match self.backend {
+            None | Some(FitBackend::Auto) => Backend::Auto,
+            Some(FitBackend::Gpu) => Backend::Gpu,
+            Some(FitBackend::Cpu) => Backend::Cpu,
+        })
     }
 }
 

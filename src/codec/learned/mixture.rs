@@ -83,8 +83,7 @@ impl Mixture {
     pub fn slots_of(&self, sample: u32) -> impl Iterator<Item = Range<u32>> {
         let (high, low) = (sample >> (self.bits - 8), sample % 256);
         let second = || self.low_slot(high, low)..self.low_slot(high, low + 1);
-        [self.high_slot(high)..self.high_slot(high + 1)]
-            .into_iter()
+        std::iter::once(self.high_slot(high)..self.high_slot(high + 1))
             .chain((self.bits == 16).then(second))
     }
 }

@@ -218,8 +218,9 @@ impl ImageCodec for Learned {
         on_gpu::add_shared_parts(library);
     }
 
+    /// A pass then takes about 10 ms on an H200. A shorter one would leave most of such a GPU idle.
     fn shader_needs(&self) -> ShaderNeeds {
-        ShaderNeeds { slowdown: 2, shares_workgroup_memory: true, variants: *SIZES.end() as u32 }
+        ShaderNeeds { slowdown: 4, shares_workgroup_memory: true, variants: *SIZES.end() as u32 }
     }
 
     fn shader_encoder(&self) -> Option<&dyn ShaderEncoder> {

@@ -85,7 +85,7 @@ pub(super) struct Unit {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Network {
     pub(super) shape: Shape,
-    /// It is set if red and blue are predicted as differences from green.
+    /// It is set if red and blue are predicted as differences from green, or the second of two channels from the first.
     pub(super) subtracts_green: bool,
     /// These are in the order of [`Shape::layers`].
     pub(super) layers: Vec<Vec<Unit>>,
@@ -121,7 +121,7 @@ impl Network {
             bias: if layer.is_linear { 0 } else { number(WIDE) },
         };
         let layers = shape.layers().map(|layer| (0..layer.units).map(|_| unit(layer)).collect());
-        Self { shape, subtracts_green: channels >= 3 && seed % 2 == 1, layers: layers.collect() }
+        Self { shape, subtracts_green: channels > 1 && seed % 2 == 1, layers: layers.collect() }
     }
 
     /// Appends the network as whole words.
@@ -155,7 +155,7 @@ impl Network {
     pub(super) fn parse(piece: &[u8], channels: usize) -> Result<Self, Damaged> {
         let mut reader = BitReader::new(piece);
         let (shape, green) = (Shape { channels, size: reader.take(8) as usize }, reader.take(8));
-        if !SIZES.contains(&shape.size) || green > u32::from(channels >= 3) {
+        if !SIZES.contains(&shape.size) || green > u32::from(channels > 1) {
             return Err(Damaged);
         }
         let within =

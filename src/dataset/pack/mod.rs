@@ -6,5 +6,6 @@ mod prepare;
 pub(super) mod progress;
 mod restore;
 pub(super) mod run;
+mod shared_fit;
 pub(super) mod staging;
 pub(super) mod unpack;

@@ -16,7 +16,7 @@ pub struct PackOptions {
     pub(super) threads: usize,
     pub(super) force: bool,
     pub(super) only_samples: bool,
-    /// If it is set, one fit serves all images, and runs there.
+    /// If it is set, one fit serves all images and runs on this backend.
     pub(super) fit_backend: Option<Backend>,
     /// These are the part's number and the number of parts.
     pub(super) part: (usize, usize),

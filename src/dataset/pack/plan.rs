@@ -3,8 +3,7 @@
 use super::options::PackOptions;
 use super::prepare::{PreparedFile, Remark};
 use super::progress::{Event, Progress};
-use crate::convert::{self, Format};
-use crate::dataset::pipeline;
+use crate::convert::Format;
 use crate::dataset::shard::manifest::{Manifest, ShardVersion};
 use crate::dataset::shard::member::{Member, Origin};
 use crate::dataset::shard::salvage::{self, Contents};
@@ -13,7 +12,6 @@ use crate::dataset::shard::{index, names};
 use crate::dataset::storage::catalog::Catalog;
 use crate::dataset::storage::fields;
 use crate::dataset::storage::ranged::{Storage, io_error_at};
-use crate::decoder::Backend;
 use crate::error::{Error, Result};
 use crate::mode::Mode;
 use crate::options::EncodeOptions;
@@ -149,21 +147,8 @@ impl PackPlan {
         Ok(true)
     }
 
-    fn path(&self, number: usize) -> PathBuf {
+    pub fn path(&self, number: usize) -> PathBuf {
         self.source.join(self.catalog.path(&self.catalog.files[number]))
-    }
-
-    /// Makes the options reuse a fit to some of the samples. Every part and every later run picks the same ones.
-    pub fn fit_to_samples(&mut self, backend: Backend) -> Result<()> {
-        let fields = self.catalog.fields.len().max(1);
-        let samples = convert::spread_over(self.catalog.paired() / fields);
-        let numbers = samples.into_iter().flat_map(|sample| sample * fields..(sample + 1) * fields);
-        let paths: Vec<_> = numbers.map(|number| self.path(number)).collect();
-        let PackOptions { encode, limits, threads, .. } = &self.options;
-        let fit =
-            pipeline::pool(*threads)?.install(|| convert::fit_to_files(&paths, encode, limits))?;
-        self.options.encode.fit = Some(fit.backend(backend)?);
-        Ok(())
     }
 
     pub fn prepare(&self, number: usize) -> Result<PreparedFile> {

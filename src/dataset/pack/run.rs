@@ -58,10 +58,7 @@ pub fn pack(
     let unpaired: Vec<_> = catalog.unpaired().map(String::from).collect();
     let left_out =
         if options.only_samples { catalog.files.drain(catalog.paired()..).count() } else { 0 };
-    let mut plan = PackPlan { source: source.into(), catalog, options: options.clone() };
-    if let Some(backend) = options.fit_backend.filter(|_| options.encode.mode == Mode::Learned) {
-        plan.fit_to_samples(backend)?;
-    }
+    let plan = PackPlan { source: source.into(), catalog, options: options.clone() };
     let (catalog, own_files) = (&plan.catalog, plan.own_files());
     let file_bytes = own_files.iter().map(|&number| catalog.files[number].bytes).sum();
     let mut progress = Progress::new(&mut listener, file_bytes);

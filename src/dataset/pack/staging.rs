@@ -2,6 +2,7 @@
 
 use super::plan::{PackPlan, RULES, contents_if};
 use super::progress::Progress;
+use super::shared_fit;
 use crate::dataset::pipeline::{self, Pipeline};
 use crate::dataset::shard::manifest::Manifest;
 use crate::dataset::shard::writer::ShardWriter;
@@ -91,7 +92,7 @@ impl<'a> StagingFolder<'a> {
         }
     }
 
-    pub fn pack(&self, plan: PackPlan, progress: &mut Progress) -> Result<()> {
+    pub fn pack(&self, mut plan: PackPlan, progress: &mut Progress) -> Result<()> {
         let shards = plan.shards();
         let count = shards.len();
         let manifests = plan.manifests(&shards, RULES);
@@ -115,6 +116,9 @@ impl<'a> StagingFolder<'a> {
             }
         }
         let own: Vec<_> = (0..count).filter(|&shard| plan.options.owns(shard)).collect();
+        if !to_write.is_empty() {
+            plan.options.encode = shared_fit::options_for(&plan, progress)?;
+        }
         self.write(plan, to_write, destination, progress)?;
         if replaces {
             self.replace(&earlier, count)?;

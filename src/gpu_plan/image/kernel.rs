@@ -87,7 +87,9 @@ impl DecodeKernel {
     /// Gives the most bytes that a workgroup decodes or writes for a job. They count several times for a slow mode.
     pub fn workgroup_bytes(self, job: &DecodeJob) -> u64 {
         let output = u32::from(self.pixel.channels) * u32::from(self.pixel.element_bytes);
-        let decoded = u64::from(u32::from(self.channels) * self.bits / 8) * self.needs().slowdown;
+        let decoded = u64::from(u32::from(self.channels) * self.bits / 8)
+            * self.needs().slowdown
+            * u64::from(self.variant.max(1));
         u64::from(WORKGROUP_LANES * LANE_COLUMNS * job.patch_height) * decoded.max(output.into())
     }
 

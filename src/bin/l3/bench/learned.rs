@@ -7,6 +7,9 @@ use l3_codec::gpu::GpuDecoder;
 use l3_codec::{Backend, Decoder, EncodeOptions, Mode};
 use std::time::Instant;
 
+/// `l3 bench` fits networks to only this many images, since each takes about a second.
+pub const MOST_FITTED: usize = 16;
+
 /// Names the rows after the mode that was asked for, even if the first image turned out `dense`.
 fn as_learned(measurement: Measurement) -> Measurement {
     Measurement { codec: Mode::Learned.to_string(), ..measurement }
@@ -23,20 +26,21 @@ impl ImageBench<'_> {
         Ok((files, measurement))
     }
 
-    /// Measures the default effort on each backend that is given.
+    /// Measures the default effort on each backend that is given, with the first few images.
     pub fn learned(
         &self,
         gpu: Option<&GpuDecoder>,
         cpu: Option<Backend>,
     ) -> Result<Vec<Measurement>> {
-        let (files, encode) = self.encode_once(&EncodeOptions::default().mode(Mode::Learned))?;
+        let first = Self { images: &self.images[..self.images.len().min(MOST_FITTED)], ..*self };
+        let (files, encode) = first.encode_once(&EncodeOptions::default().mode(Mode::Learned))?;
         let mut measurements = Vec::new();
         if let Some(gpu) = gpu {
-            measurements.push(self.gpu_resident(gpu, &files)?);
-            measurements.extend(self.gpu_transfers(gpu, &files)?);
+            measurements.push(first.gpu_resident(gpu, &files)?);
+            measurements.extend(first.gpu_transfers(gpu, &files)?);
         }
         if let Some(backend) = cpu {
-            let decode = self.cpu_decode(&Decoder::new(backend)?, &files)?;
+            let decode = first.cpu_decode(&Decoder::new(backend)?, &files)?;
             measurements.extend([Measurement { backend, ..decode }, encode]);
         }
         Ok(measurements.into_iter().map(as_learned).collect())

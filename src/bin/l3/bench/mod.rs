@@ -9,7 +9,7 @@ pub mod charts;
 pub mod gpu_clock;
 pub mod images;
 pub mod images_on_gpu;
-mod learned;
+pub mod learned;
 pub mod measurement;
 pub mod peers;
 mod suite;

@@ -5,6 +5,7 @@ use crate::bench::arrays::ArrayBench;
 use crate::bench::breakdown::{Breakdown, STAGES};
 use crate::bench::charts::page;
 use crate::bench::images::{BenchImage, ImageBench};
+use crate::bench::learned::MOST_FITTED;
 use crate::bench::measurement::Measurement;
 use crate::bench::peers::Peer;
 use crate::console::{printable, report_error, say, warn};
@@ -93,6 +94,10 @@ pub fn run(args: &args::BenchArgs, limits: Limits) -> Result<ExitCode> {
     }
     if args.breakdown && !tensors.arrays.is_empty() {
         warn("note: --breakdown covers images, and not tensors");
+    }
+
+    if images.len() > MOST_FITTED {
+        warn(&format!("note: learned mode is measured on only the first {MOST_FITTED} images"));
     }
 
     let (gpu, cpu, place) = backends(args.backend)?;

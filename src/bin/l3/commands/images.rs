@@ -104,10 +104,13 @@ pub fn encode(args: &args::EncodeArgs, limits: Limits) -> Result<ExitCode> {
         let picked =
             convert::spread_over(files.len()).into_iter().flat_map(|number| &files[number]);
         let paths: Vec<_> = picked.map(|file| file.path.clone()).collect();
-        let fit = {
+        let (fit, note) = {
             let _spinner = console::spinner("fitting a network to reuse");
             convert::fit_to_files(&paths, &options, &limits)?
         };
+        if let Some(note) = note {
+            console::warn(&format!("note: {note}"));
+        }
         options = options.reuse(&fit.backend(backend).context("--backend gpu")?);
     }
     let decoder = Decoder::new(Backend::Cpu)?.with_limits(limits);

@@ -65,18 +65,22 @@ impl<'a> Spread<'a> {
         (Context::new(samples, (x - left, y - top), columns, pixel), image.get(x, y))
     }
 
-    /// Tells whether red and blue change less from pixel to pixel once green is subtracted, with some favour for that.
+    /// Tells whether red and blue change less from pixel to pixel once green is subtracted. Three channels
+    /// are likely to be colours, so they get some favour for that.
     pub fn suits_subtracting_green(&self, samples: Samples) -> bool {
         let bits = |subtracts_green| -> u32 {
             let samples = Samples { subtracts_green, ..samples };
             let bits_of = |(context, pixel): (Context, [i32; 4])| {
                 let change =
                     |channel| pixel[channel] - samples.base(&context.west, &pixel, channel);
-                [1, 2].map(|channel| (2 * change(channel).unsigned_abs() + 1).ilog2())
+                (1..samples.channels.min(3))
+                    .map(|channel| (2 * change(channel).unsigned_abs() + 1).ilog2())
+                    .sum::<u32>()
             };
-            (0..4096).flat_map(|number| bits_of(self.example(samples, number))).sum()
+            (0..4096).map(|number| bits_of(self.example(samples, number))).sum()
         };
-        samples.channels >= 3 && bits(true) < bits(false) + bits(false) / 8
+        let favour = if samples.channels >= 3 { 9 } else { 8 };
+        8 * bits(true) < favour * bits(false)
     }
 
     pub fn blocks(&self, shape: Shape, samples: Samples, count: usize) -> Vec<Block> {

@@ -61,30 +61,31 @@ fn mass_within(mixture: Mixture, edge: u32) -> u32 {
 // `ByteSlots` gives the slots of the values of one of a sample's bytes.
 struct ByteSlots {
     mixture: Mixture,
-    is_low: bool,
-    // For a low byte, these are the least sample with the known high byte, and the mass below it.
+    // A value stands for the sample `first + value * stride`, and the mass below `first` is `below`.
     first: u32,
+    stride: u32,
     below: u32,
+    // These two stretch the mass of all values over the slots.
     shift: u32,
     factor: u32,
 }
 
 fn high_byte(mixture: Mixture) -> ByteSlots {
-    return ByteSlots(mixture, false, 0u, 0u, 0u, 0u);
+    return ByteSlots(mixture, 0u, 1u << (BITS - 8u), 0u, 0u, 1u << 15u);
 }
 
 fn low_byte(mixture: Mixture, high: u32) -> ByteSlots {
     let below = select(mass_within(mixture, 256u * high), 0u, high == 0u);
     let span = select(mass_within(mixture, 256u * high + 256u), ALL_MASS, high == 255u) - below;
     let shift = countLeadingZeros(span);
-    return ByteSlots(mixture, true, 256u * high, below, shift, (65280u << 15u) / ((span << shift) >> 16u));
+    return ByteSlots(mixture, 256u * high, 1u, below, shift, (65280u << 15u) / ((span << shift) >> 16u));
 }
 
 // Gives the first slot of a value from 1 to 255.
 fn slot_within(slots: ByteSlots, byte: u32) -> u32 {
-    if slots.is_low {
-        let mass = mass_within(slots.mixture, slots.first + byte) - slots.below;
-        return ((((mass << slots.shift) >> 16u) * slots.factor) >> 15u) + byte;
+    let mass = mass_within(slots.mixture, slots.first + byte * slots.stride);
+    if BITS == 8u {
+        return (mass >> 16u) + byte;
     }
-    return (mass_within(slots.mixture, byte << (BITS - 8u)) >> 16u) + byte;
+    return (((((mass - slots.below) << slots.shift) >> 16u) * slots.factor) >> 15u) + byte;
 }

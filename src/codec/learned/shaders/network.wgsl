@@ -50,7 +50,7 @@ fn load_network(at: u32, lane: u32) -> u32 {
         head_weights[vector / HEAD_VECTORS][vector % HEAD_VECTORS] = constant_vector(at, heads_at + vector);
     }
     workgroupBarrier();
-    return select(0u, constant_vector(at, 0u).x, CHANNELS > 2u);
+    return select(0u, constant_vector(at, 0u).x, CHANNELS > 1u);
 }
 
 fn dots(word: u32, w: vec4<u32>) -> vec4<i32> {

@@ -46,15 +46,13 @@ fn narrow(slots: ByteSlots, found: vec3<u32>, step: u32) -> vec3<u32> {
     return select(vec3(found.xy, middle), vec3(found.x + step, middle, found.z), middle <= (state & 0xffffu));
 }
 
-// Searches the 16 values from `found.x` on, in steps of `unit`. It is written out, because llvmpipe ends all loops after
-// 65535 turns together.
+// Searches 16 steps of `unit` from `found.x` on. It is written out, because llvmpipe ends all loops after 65535 iterations
+// together. Its callers loop, because each further copy would take FXC a second.
 fn search(slots: ByteSlots, found: vec3<u32>, unit: u32) -> vec3<u32> {
     return narrow(slots, narrow(slots, narrow(slots, narrow(slots, found, 8u * unit), 4u * unit), 2u * unit), unit);
 }
 
-fn search_all(slots: ByteSlots) -> vec3<u32> {
-    return search(slots, search(slots, vec3(0u, 0u, 0x10000u), 16u), 1u);
-}
+const NOTHING_FOUND = vec3(0u, 0u, 0x10000u);
 
 fn take(found: vec3<u32>) -> u32 {
     state = (found.z - found.y) * (state >> 16u) + (state & 0xffffu) - found.y;
@@ -62,16 +60,41 @@ fn take(found: vec3<u32>) -> u32 {
     return found.x;
 }
 
-fn take_sample(mixture: Mixture) -> u32 {
-    if BITS == 16u {
-        let high = take(search_all(high_byte(mixture)));
-        return 256u * high + take(search_all(low_byte(mixture, high)));
-    }
+// The first turn searches around a guess. Only if that fails do two more search all values.
+fn take_narrow_sample(mixture: Mixture) -> u32 {
     let start = u32(clamp(likely_sample(mixture, state & 0xffffu), 7, 247) - 7);
-    var found = search(high_byte(mixture), vec3(start, 0u, 0x10000u), 1u);
-    // At either end of those 16 values, the sample may lie beyond them.
-    if (found.x == start && start > 0u) || (found.x == start + 15u && start < 240u) {
-        found = search_all(high_byte(mixture));
+    var found = vec3(start, NOTHING_FOUND.yz);
+    for (var turn = 0u; ; turn++) {
+        found = search(high_byte(mixture), found, select(1u, 16u, turn == 1u));
+        // At either end of the 16 values, the sample may lie beyond them.
+        let is_at_end = (found.x == start && start > 0u) || (found.x == start + 15u && start < 240u);
+        if turn == 2u || (turn == 0u && !is_at_end) {
+            break;
+        }
+        found = select(found, NOTHING_FOUND, turn == 0u);
     }
     return take(found);
+}
+
+// Each byte takes two turns.
+fn take_wide_sample(mixture: Mixture) -> u32 {
+    var slots = high_byte(mixture);
+    var found = NOTHING_FOUND;
+    var high = 0u;
+    for (var turn = 0u; turn < 4u; turn++) {
+        if turn == 2u {
+            high = take(found);
+            slots = low_byte(mixture, high);
+            found = NOTHING_FOUND;
+        }
+        found = search(slots, found, select(1u, 16u, turn % 2u == 0u));
+    }
+    return 256u * high + take(found);
+}
+
+fn take_sample(mixture: Mixture) -> u32 {
+    if BITS == 8u {
+        return take_narrow_sample(mixture);
+    }
+    return take_wide_sample(mixture);
 }
