@@ -3,7 +3,7 @@
 //! A layer's matrix has a row for each unit. Its last column holds the biases, except in the linear path.
 
 use super::examples::{BLOCK, Block, Row};
-use super::kernels::{Matrix, multiply_rows};
+use super::kernels::{Matrix, multiply_rows, rounded};
 use super::loss::Loss;
 use super::matrix::LeftMatrix;
 use crate::codec::learned::network::{OUTPUTS, Shape};
@@ -47,8 +47,11 @@ pub(super) struct Pass {
     by_hidden: Vec<Row>,
 }
 
+/// It rounds as the format does. A long fit would otherwise come to rely on precision that the decoder lacks.
 fn activate(rows: &mut [Row]) {
-    rows.as_flattened_mut().iter_mut().for_each(|sum| *sum = sum.clamp(0.0, MOST_ACTIVE));
+    rows.as_flattened_mut()
+        .iter_mut()
+        .for_each(|sum| *sum = rounded(sum.clamp(0.0, MOST_ACTIVE), 32.0));
 }
 
 /// Stops the gradients of the units that `activate` has clamped.
@@ -108,8 +111,10 @@ impl Pass {
             let Head { of_hidden, of_output, outputs } = &mut later[0];
             if let Some(last) = earlier.last() {
                 of_hidden[..trunk].copy_from_slice(&last.of_hidden[..trunk]);
-                // The format rounds down, which takes half a unit on average.
-                let seen = |residual: f32| (residual - 0.5 / 32.0).clamp(-MOST_SEEN, MOST_SEEN);
+                // The format rounds these down.
+                let seen = |residual: f32| {
+                    rounded((residual - 0.5 / 32.0).clamp(-MOST_SEEN, MOST_SEEN), 32.0)
+                };
                 of_hidden[trunk] = self.residuals[channel - 1].map(seen);
                 of_hidden[trunk + 1] = of_hidden[trunk].map(f32::abs);
             }

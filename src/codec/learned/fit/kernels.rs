@@ -1,4 +1,4 @@
-//! The matrix products of fitting, each on the best instruction set that the CPU has.
+//! The arithmetic of fitting. Matrix products run on the best instruction set that the CPU has.
 
 use super::examples::{BLOCK, Row};
 use super::matrix::{self, LANES, LeftMatrix};
@@ -72,4 +72,12 @@ pub(super) fn multiply_rows<const ADD: bool>(
     product: &mut [Row],
 ) {
     multiply::<ADD>(left, right.as_flattened(), BLOCK, product.as_flattened_mut());
+}
+
+/// Rounds a small number to a multiple of 1 / `steps_in_one`, which is a power of two. Unlike `round`, it needs no call.
+#[inline(always)]
+pub(super) fn rounded(number: f32, steps_in_one: f32) -> f32 {
+    // A sum with this has no bits for anything finer.
+    let large = 12_582_912.0 / steps_in_one;
+    number + large - large
 }

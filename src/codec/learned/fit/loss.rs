@@ -2,6 +2,7 @@
 
 use super::examples::{BLOCK, Row, Target};
 use crate::codec::learned::mixture::{SEGMENT, SEGMENT_IN_NATURAL_UNITS};
+use crate::codec::learned::network::OUTPUTS;
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, f32x16, i32x16};
 use std::f32::consts::{LN_2, LOG2_E};
@@ -10,6 +11,8 @@ use std::f32::consts::{LN_2, LOG2_E};
 const SLOPE: f32 = SEGMENT_IN_NATURAL_UNITS * 1024.0 / SEGMENT as f32;
 /// A sample that neither distribution reaches has no gradient of its own, so it widens the second this strongly.
 const OUTLIER_PULL: f32 = 0.5;
+/// Every output is drawn toward 0 this weakly. Without that, a distribution with a small share drifts off and never returns.
+const HOMEWARD_PULL: f32 = 0.0002;
 
 /// It is accurate to five digits.
 #[inline(always)]
@@ -78,20 +81,29 @@ impl Loss<'_> {
                 by_scale[part] = wanted.simd_gt(sharpness).select(slope.min(0.0) - 0.001, slope);
             }
             let logit = f32x16::from_slice(simd, &outputs[4][lanes.clone()]);
-            let share = sigmoid(logit * SLOPE).max(1.0 / 256.0).min(255.0 / 256.0);
+            let wanted_share = sigmoid(logit * SLOPE);
+            let share = wanted_share.max(1.0 / 256.0).min(255.0 / 256.0);
             let mass = share * masses[0] + (one - share) * masses[1] + least;
             bits -= log2(mass);
 
-            let inverse = one / mass;
+            let (inverse, mut gradients) = (one / mass, [one; OUTPUTS]);
             for (part, weight) in [share * inverse, (one - share) * inverse].into_iter().enumerate()
             {
-                let pull = inverse * (least * OUTLIER_PULL * part as f32);
-                let of_mean = weight * by_mean[part];
-                of_mean.store_slice(&mut outputs[part][lanes.clone()]);
-                (weight * by_scale[part] - pull).store_slice(&mut outputs[2 + part][lanes.clone()]);
+                (gradients[part], gradients[2 + part]) =
+                    (weight * by_mean[part], weight * by_scale[part]);
             }
-            let of_share = inverse * (masses[1] - masses[0]) * share * (one - share) * SLOPE;
-            of_share.store_slice(&mut outputs[4][lanes]);
+            // This is nearly 1 for an outlier, and its square is nearly 0 for any other sample.
+            let unreached = inverse * least;
+            gradients[3] -= unreached * unreached * OUTLIER_PULL;
+            let by_logit = inverse * (masses[1] - masses[0]) * share * (one - share) * SLOPE;
+            let leaves_range = ((wanted_share - share) * by_logit).simd_lt(0.0);
+            gradients[4] = leaves_range.select(logit * HOMEWARD_PULL, by_logit);
+            for (row, gradient) in outputs.iter_mut().zip(gradients) {
+                let output = &mut row[lanes.clone()];
+                f32x16::from_slice(simd, output)
+                    .mul_add(HOMEWARD_PULL, gradient)
+                    .store_slice(output);
+            }
         }
         bits.reduce_sum()
     }

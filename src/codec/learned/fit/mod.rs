@@ -16,15 +16,17 @@ use crate::error::Result;
 use crate::memory;
 use backprop::{Pass, Weights};
 use examples::{BLOCK, Spread};
-use kernels::Matrix;
+use kernels::{Matrix, rounded};
 use optimizer::Optimizer;
 use rayon::prelude::*;
 
 /// The learning rate rises to this in the first steps, and then falls to 0 in a straight line.
-const PEAK_RATE: f32 = 0.02;
+const PEAK_RATE: f32 = 0.016;
 const RISING_STEPS: f32 = 20.0;
 /// The linear path learns this much more slowly.
 const LINEAR_RATE: f32 = 0.3;
+/// Each step shrinks the other layers' weights by this times the rate. Small weights suffer less from rounding.
+const WEIGHT_DECAY: f32 = 0.008;
 
 /// How long a network is fitted, and to how much.
 #[derive(Clone, Copy)]
@@ -89,17 +91,19 @@ impl Layer {
 
     /// Gives the weights as the format would store them. The gradient passes straight through that rounding.
     fn rounded(&self, passes_gradient_on: bool) -> Weights {
-        // Adding this leaves a float no fraction, and is faster than a call to `round`.
-        const ROUNDER: f32 = 12_582_912.0;
-        let mut rounded = self.weights.clone();
-        for weight in &mut rounded.numbers {
-            *weight = (*weight * self.steps_in_one + ROUNDER - ROUNDER) / self.steps_in_one;
+        let mut stored = self.weights.clone();
+        for weight in &mut stored.numbers {
+            *weight = rounded(*weight, self.steps_in_one);
         }
-        Weights::new(&rounded, if passes_gradient_on { self.shape.inputs } else { 0 })
+        Weights::new(&stored, if passes_gradient_on { self.shape.inputs } else { 0 })
     }
 
     fn descend(&mut self, gradient: &Matrix, rate: f32) {
-        let rate = if self.shape.is_linear { rate * LINEAR_RATE } else { rate };
+        let (rate, kept) = if self.shape.is_linear {
+            (rate * LINEAR_RATE, 1.0)
+        } else {
+            (rate, 1.0 - rate * WEIGHT_DECAY)
+        };
         let (direction, stride) = (self.optimizer.direction(gradient), gradient.stride());
         let limits =
             [self.shape.largest_weight(), WIDE].map(|limit| limit as f32 / self.steps_in_one);
@@ -108,7 +112,7 @@ impl Layer {
         {
             for (input, (weight, direction)) in row.iter_mut().zip(direction).enumerate() {
                 let limit = limits[usize::from(input >= self.shape.inputs)];
-                *weight = (*weight - rate * direction).clamp(-limit, limit);
+                *weight = (*weight * kept - rate * direction).clamp(-limit, limit);
             }
         }
     }

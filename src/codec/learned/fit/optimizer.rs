@@ -1,5 +1,5 @@
 //! SOAP (Vyas et al., 2024), which is Adam in the eigenbasis of a layer's gradients. Neighbouring pixels are so alike that
-//! plain Adam needs about twice the steps.
+//! plain Adam learns from them much more slowly.
 
 use super::kernels::Matrix;
 
@@ -7,6 +7,8 @@ use super::kernels::Matrix;
 const MOMENTUM_DECAY: f32 = 0.9;
 const VARIANCE_DECAY: f32 = 0.98;
 const COVARIANCE_DECAY: f32 = 0.97;
+/// A gradient is cut to this many times its usual length, because one sample can give a sharp distribution a huge one.
+const LONGEST_GRADIENT: f32 = 1.2;
 /// After the first steps, the covariances and the bases are updated only this often.
 const FIRST_STEPS: usize = 12;
 const STEPS_PER_COVARIANCE: usize = 3;
@@ -107,6 +109,16 @@ impl Optimizer {
         let [momentum_gain, variance_gain] = [MOMENTUM_DECAY, VARIANCE_DECAY]
             .map(|decay| 1.0 / (1.0 - decay.powi(self.steps.min(500) as i32)));
         let mut direction = self.rotated(gradient);
+        if self.steps > FIRST_STEPS {
+            let ratios = direction.numbers.iter().zip(&self.variance.numbers);
+            let sum: f32 = ratios
+                .map(|(number, variance)| number * number / (variance * variance_gain + 1e-8))
+                .sum();
+            let gain = (LONGEST_GRADIENT
+                / (sum / (gradient.rows * gradient.columns) as f32).sqrt())
+            .min(1.0);
+            direction.numbers.iter_mut().for_each(|number| *number *= gain);
+        }
         let averages = self.momentum.numbers.iter_mut().zip(&mut self.variance.numbers);
         for (number, (momentum, variance)) in direction.numbers.iter_mut().zip(averages) {
             // The small terms keep the averages of a dead unit from becoming subnormal, which is slow.
