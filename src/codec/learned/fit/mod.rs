@@ -8,6 +8,7 @@ mod kernels;
 mod loss;
 mod matrix;
 mod optimizer;
+mod rewind;
 
 use super::RankedPixels;
 use super::context::Samples;
@@ -19,6 +20,7 @@ use examples::{BLOCK, Spread};
 use kernels::{Matrix, rounded};
 use optimizer::Optimizer;
 use rayon::prelude::*;
+use rewind::{Rewinder, STRETCH};
 
 /// The learning rate rises to this in the first steps, and then falls to 0 in a straight line.
 const PEAK_RATE: f32 = 0.016;
@@ -52,6 +54,7 @@ pub(crate) struct Fitted {
 }
 
 /// A layer while it is fitted.
+#[derive(Clone)]
 struct Layer {
     shape: LayerShape,
     /// The format stores the weights as multiples of 1 / `steps_in_one`.
@@ -148,6 +151,7 @@ pub(crate) fn fit(
     let mut passes: Vec<_> =
         (0..blocks_per_step).map(|_| Pass::new(shape, samples.bits, zeros().collect())).collect();
     let (last_steps, mut last_bits) = (steps.div_ceil(8), 0.0);
+    let (mut rewinder, mut stretch_bits) = (Rewinder::new(&layers), 0.0);
     for step in 0..steps {
         let weights: Vec<_> =
             layers.iter().enumerate().map(|(number, layer)| layer.rounded(number > 1)).collect();
@@ -155,9 +159,11 @@ pub(crate) fn fit(
             pass.gradients.iter_mut().for_each(|gradient| gradient.numbers.fill(0.0));
             pass.run(&weights, &blocks[(step * blocks_per_step + number) % count])
         };
-        let bits: Vec<_> = passes.par_iter_mut().enumerate().map(run).collect();
+        // The sum is taken in order, so that it does not depend on the threads.
+        let bits: f32 = passes.par_iter_mut().enumerate().map(run).collect::<Vec<_>>().iter().sum();
+        stretch_bits += bits;
         if step >= steps - last_steps {
-            last_bits += f64::from(bits.iter().sum::<f32>());
+            last_bits += f64::from(bits);
         }
         let rate =
             PEAK_RATE * ((step + 1) as f32 / RISING_STEPS).min(1.0 - step as f32 / steps as f32);
@@ -169,6 +175,11 @@ pub(crate) fn fit(
             }
             layer.descend(&gradient, rate);
         });
+        // Stretches are counted from the end, so that the last one is judged too.
+        if (steps - 1 - step).is_multiple_of(STRETCH) {
+            let loss = std::mem::take(&mut stretch_bits) / STRETCH.min(step + 1) as f32;
+            rewinder.end_stretch(&mut layers, loss);
+        }
         after_step()?;
     }
     let layers = layers.iter().map(Layer::units).collect();

@@ -15,6 +15,7 @@ const STEPS_PER_COVARIANCE: usize = 3;
 const STEPS_PER_BASIS: usize = 24;
 
 /// The covariance of the gradient's rows or of its columns, and its eigenvectors.
+#[derive(Clone)]
 struct Side {
     covariance: Matrix,
     /// Its rows are orthonormal.
@@ -68,6 +69,7 @@ impl Side {
 }
 
 /// The state of one layer. Its averages are in the eigenbasis.
+#[derive(Clone)]
 pub(super) struct Optimizer {
     units: Side,
     inputs: Side,
