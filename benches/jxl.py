@@ -2,8 +2,8 @@
 
 Usage: jxl.py EFFORT THREADS PNG_FILE...
 
-It prints libjxl's version, the coded bytes of all files, and the seconds that one core takes to encode and to decode
-them. Last come the seconds for THREADS threads to decode them all THREADS times.
+It prints libjxl's version, the coded bytes of all files, and the seconds that one core takes to encode and
+to decode them. Last come the seconds for THREADS threads to decode them all THREADS times.
 """
 
 import statistics

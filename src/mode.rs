@@ -16,7 +16,7 @@ pub enum Mode {
     /// whose sides are multiples of 64, with no checksum, and writing one leaves out all metadata.
     Lll,
     /// The smallest, and the slowest to encode and decode. Each file carries a small neural network that was fitted to
-    /// it. Where [`Mode::Dense`] is smaller, as it is for masks and tiny images, the encoder writes that instead.
+    /// it. Where [`Mode::Dense`] is smaller, as it is for tiny images and simple masks, the encoder writes that instead.
     Learned,
 }
 

@@ -25,7 +25,11 @@ def checked_effort(mode: Mode, effort: int | None, reuse_fit: bool = False) -> i
 
 
 def encode(
-    image: npt.ArrayLike, mode: Mode = "dense", *, overviews: bool | Literal["mean", "nearest"] = False, effort: int | None = None,
+    image: npt.ArrayLike,
+    mode: Mode = "dense",
+    *,
+    overviews: bool | Literal["mean", "nearest"] = False,
+    effort: int | None = None,
 ) -> bytes:
     """Compresses an image without loss, and returns the bytes of an `.l3` file.
 
@@ -33,8 +37,8 @@ def encode(
         image: An array of integers or floats, of shape [height, width], [height, width, bands] or
             [pages, height, width, bands]. The bands come last, so transpose an array from rasterio, and give
             a stack of gray slices a last axis of 1.
-        mode: "dense" is small and quick. "paeth" decodes faster. "learned" is the smallest, but takes about a second
-            for each image, because it fits a small network to it.
+        mode: "dense" is small and quick. "paeth" decodes faster. "learned" is the smallest, but takes about
+            a second for each image, because it fits a small network to it.
         overviews: Whether to also store copies of half the size, a quarter of the size, and so on. With True
             or "mean", each of their pixels is the mean of four. "nearest" keeps one of the four, as labels
             need.

@@ -95,12 +95,12 @@ def pack(
         part: (K, N) writes only share K of N of the shards, so that N processes can pack at once. K may count
             from 0 or from 1. "auto" takes both numbers from torchrun or srun. The report then counts only
             that share, and the last process to finish writes the index.
-        mode: "dense" is small and quick. "paeth" decodes faster. "learned" is the smallest, but takes about a second
-            for each image, because it fits a small network to it.
+        mode: "dense" is small and quick. "paeth" decodes faster. "learned" is the smallest, but takes about
+            a second for each image, because it fits a small network to it.
         effort: How long "learned" fits each network, from 1 to 9, where each level takes about twice as long
             as the one before. The default is 5.
-        reuse_fit: Whether "learned" fits one network to some of the images, and uses it for all that it suits.
-            That is far faster, and runs on a GPU if there is one.
+        reuse_fit: Whether "learned" fits one network to some of the images, and uses it for all that it
+            suits. That is far faster, and runs on a GPU if there is one.
         shard_bytes: A new shard starts after this many bytes of input.
         force: Whether to replace other shards that `output` holds.
         limits: Bounds on the size of an image. A larger one is stored unchanged.

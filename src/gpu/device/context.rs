@@ -20,8 +20,8 @@ use std::sync::{Mutex, PoisonError};
 const LARGEST_BINDING: u64 = 1 << 30;
 
 /// A pass on a discrete GPU handles at most this many bytes. A driver resets a GPU that is busy with one pass for
-/// too long, on some systems after 500 ms. The slowest kernel takes 4 ms for a GiB on an H100, so a card that is
-/// a hundred times slower still finishes in time.
+/// too long, on some systems after 500 ms. The slowest `dense` kernel takes 4 ms for a GiB on an H100, so a
+/// card that is a hundred times slower still finishes in time. A slower mode states a `ShaderNeeds::slowdown`.
 const DISCRETE_PASS_BYTES: u64 = 1 << 30;
 /// Any other GPU may be a thousand times slower than an H100, and then takes 125 ms for this many bytes.
 const INTEGRATED_PASS_BYTES: u64 = 32 << 20;
