@@ -2,6 +2,7 @@
 
 use super::image::{Sink, encode_whole};
 use super::overviews::halve;
+use crate::codec::payload::FLAG_SUBTRACT_GREEN;
 use crate::codec::simd::Level;
 use crate::container::{ENTRY_BYTES, Head, PartId, entry_for, rewrite_start};
 use crate::error::{Error, Result};
@@ -28,6 +29,8 @@ pub(super) fn encode(
         Some(downsampling) if !head.spec.metadata.is_indexed() => downsampling,
         _ => Downsampling::Nearest,
     };
+    // No part may subtract green unless the raster's header says so, and that of two bands does not.
+    let options = &options.clone().color_transform(head.coding.flags & FLAG_SUBTRACT_GREEN != 0);
     let mut writer = RasterWriter {
         simd,
         options,

@@ -196,13 +196,15 @@ fn crops_of_a_raster_whose_parts_differ_in_mode_are_right() {
 }
 
 #[test]
-fn two_bands_that_are_alike_are_smaller_than_in_dense() {
+fn two_bands_that_are_alike_open_in_every_mode_and_learned_is_no_larger() {
     let band = photo(17, 150, 100, PixelType::GRAY8);
     let samples = band.pixels().iter().flat_map(|&sample| [sample; 2]).collect();
     let raster = Raster::new(RasterSpec::new(150, 100, 2, Element::I8), samples).unwrap();
     let [file, dense] = [quick(), Default::default()]
         .map(|options| encode_raster(&mut raster.rows(), &options).unwrap());
-    assert!(file.len() < dense.len());
+    assert!(file.len() <= dense.len());
+    let paeth = encode_raster(&mut raster.rows(), &quick().mode(Mode::Paeth)).unwrap();
+    assert!(l3_codec::decode_raster(&paeth).unwrap() == raster);
     for decoder in decoders() {
         assert!(decoder.decode_raster(View::new(&file)).unwrap() == raster, "on {decoder}");
     }
