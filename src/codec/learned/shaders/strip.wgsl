@@ -64,11 +64,12 @@ fn take(found: vec3<u32>) -> u32 {
 fn take_narrow_sample(mixture: Mixture) -> u32 {
     let start = u32(clamp(likely_sample(mixture, state & 0xffffu), 7, 247) - 7);
     var found = vec3(start, NOTHING_FOUND.yz);
-    for (var turn = 0u; ; turn++) {
+    // Mesa 22.3's OpenGL compiler gives wrong results if the loop's bound is part of the `if` below.
+    for (var turn = 0u; turn < 3u; turn++) {
         found = search(high_byte(mixture), found, select(1u, 16u, turn == 1u));
         // At either end of the 16 values, the sample may lie beyond them.
         let is_at_end = (found.x == start && start > 0u) || (found.x == start + 15u && start < 240u);
-        if turn == 2u || (turn == 0u && !is_at_end) {
+        if turn == 0u && !is_at_end {
             break;
         }
         found = select(found, NOTHING_FOUND, turn == 0u);
