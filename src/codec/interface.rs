@@ -68,13 +68,11 @@ pub(crate) struct ShaderNeeds {
     pub slowdown: u64,
     /// It is set if the decoder leaves only 4624 bytes of workgroup memory for staging its output.
     pub shares_workgroup_memory: bool,
-    /// The mode has this many variants of its shaders. With none, it has no [`ShaderConstants`] either.
-    pub variants: u32,
 }
 
 impl Default for ShaderNeeds {
     fn default() -> Self {
-        Self { slowdown: 1, shares_workgroup_memory: false, variants: 0 }
+        Self { slowdown: 1, shares_workgroup_memory: false }
     }
 }
 

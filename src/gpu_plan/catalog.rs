@@ -7,6 +7,7 @@ use super::image::assemble::AssemblyKernel;
 use super::image::kernel::{DecodeKernel, Store};
 use super::image::resample::ResampleKernel;
 use super::kernel::Kernel;
+use crate::codec::learned::SIZES;
 use crate::image::Element;
 use crate::layout::{Conversion, Filter, OutputPixel};
 use crate::mode::Mode;
@@ -97,9 +98,7 @@ fn image_decoders() -> Vec<DecodeKernel> {
 
 /// Gives each of a mode's variants in turn, or 0 if it has none.
 fn variant_of(mode: Option<Mode>, turn: u32) -> u32 {
-    let variants =
-        mode.and_then(Mode::in_container).map_or(0, |(_, codec)| codec.shader_needs().variants);
-    turn.checked_rem(variants).map_or(0, |earlier| 1 + earlier)
+    if mode == Some(Mode::Learned) { 1 + turn % SIZES.count() as u32 } else { 0 }
 }
 
 /// Gives the kernels that are checked. There are too many variants to take them all.

@@ -220,7 +220,7 @@ impl ImageCodec for Learned {
 
     /// A pass then takes about 10 ms on an H200. A shorter one would leave most of such a GPU idle.
     fn shader_needs(&self) -> ShaderNeeds {
-        ShaderNeeds { slowdown: 4, shares_workgroup_memory: true, variants: *SIZES.end() as u32 }
+        ShaderNeeds { slowdown: 4, shares_workgroup_memory: true }
     }
 
     fn shader_encoder(&self) -> Option<&dyn ShaderEncoder> {
