@@ -1,4 +1,7 @@
+import _thread
 import os
+import signal
+import threading
 
 import numpy as np
 import pytest
@@ -32,6 +35,14 @@ def shards(tmp_path_factory):
     folder = tmp_path_factory.mktemp("streets")
     l3codec.pack(write_streets(folder / "in"), folder / "shards", FIELDS, shard_bytes=100_000)
     return folder / "shards"
+
+
+@pytest.fixture
+def ctrl_c():
+    """Presses Ctrl-C after some seconds. It sets the handler, because a background job ignores that signal."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield lambda after: threading.Timer(after, _thread.interrupt_main).start()
+    signal.signal(signal.SIGINT, previous)
 
 
 @pytest.fixture

@@ -1,5 +1,3 @@
-import _thread
-import threading
 import time
 
 import numpy as np
@@ -33,9 +31,9 @@ def test_the_loader_reads_shards_with_a_reused_fit(tmp_path, device):
         np.testing.assert_array_equal(image.cpu().permute(1, 2, 0), frame(int(key)))
 
 
-def test_ctrl_c_stops_a_fit():
+def test_ctrl_c_stops_a_fit(ctrl_c):
     image, started = np.tile(frame(0), (8, 8, 1)), time.monotonic()
-    threading.Timer(0.5, _thread.interrupt_main).start()
+    ctrl_c(after=0.5)
     with pytest.raises(KeyboardInterrupt):
         l3codec.encode(image, "learned", effort=9)
     # In the unoptimised build that is tested, the whole fit takes many minutes.
