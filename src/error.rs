@@ -25,6 +25,8 @@ pub enum ErrorKind {
     Io,
     /// The caller asked a long job to stop.
     Stopped,
+    /// The input holds changes from a base, and that base is missing or is another one.
+    WrongBase,
 }
 
 /// A failure: its [kind](Self::kind), and one line that names the cause.
@@ -96,6 +98,17 @@ impl Error {
     /// The error that every backend gives on a block of an array that is malformed or fails its checksum.
     pub(crate) fn damaged_block(block: usize) -> Self {
         Self::corrupt(format!("block {block} is damaged"))
+    }
+
+    pub(crate) fn wrong_base(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::WrongBase, message)
+    }
+
+    /// The error that every backend gives on a block of a delta that was made against other bytes.
+    pub(crate) fn other_base(block: usize) -> Self {
+        Self::wrong_base(format!(
+            "block {block} of the base is not what the delta was made against"
+        ))
     }
 
     /// Wraps an error of the system. An `Error` that went through `io::Error::other` comes back as it was.

@@ -40,7 +40,7 @@ pub mod dataset;
 mod decoder;
 mod encoder;
 mod error;
-#[cfg(feature = "dataset")]
+#[cfg(any(feature = "archive", feature = "dataset"))]
 #[doc(hidden)]
 pub mod files;
 #[cfg(any(feature = "wgpu-31-bare", feature = "wgpu-30-bare"))]

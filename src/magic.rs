@@ -13,6 +13,8 @@ pub enum FileKind {
     Array,
     /// A compressed file, `.l3z`.
     Archive,
+    /// The differences of one array from another.
+    Delta,
 }
 
 impl FileKind {
@@ -23,12 +25,13 @@ impl FileKind {
             Self::Lll => *b"LLL.",
             Self::Array => *b"\x89L3A",
             Self::Archive => *b"\x89L3Z",
+            Self::Delta => *b"\x89L3D",
         }
     }
 
     /// Tells the kind of a file from its first four bytes or more.
     pub fn of(file: &[u8]) -> Option<Self> {
-        let all = [Self::Image, Self::Lll, Self::Array, Self::Archive];
+        let all = [Self::Image, Self::Lll, Self::Array, Self::Archive, Self::Delta];
         all.into_iter().find(|kind| file.starts_with(&kind.magic()))
     }
 
@@ -48,11 +51,13 @@ impl FileKind {
             Self::Lll => "an LLL. file",
             Self::Array => "a coded L3 array",
             Self::Archive => "an L3 archive",
+            Self::Delta => "an L3 delta",
         };
         let found = match Self::of(file) {
             Some(Self::Image) => ", but an L3 image",
             Some(Self::Array) => ", but a coded array",
             Some(Self::Archive) => ", but an archive of compressed tensors or bytes",
+            Some(Self::Delta) => ", but a delta between two arrays",
             Some(Self::Lll) | None => "",
         };
         Err(Error::corrupt(format!("not {expected}{found}")))

@@ -34,11 +34,25 @@ pub struct EncodeOptions {
     pub(crate) listener: Option<Listener>,
 }
 
-/// The function that [`EncodeOptions::progress`] was given. Two are equal if one is a clone of the other.
+/// The function that an option named `progress` was given. Two are equal if one is a clone of the other.
 #[derive(Clone)]
 pub(crate) struct Listener(Arc<AssertUnwindSafe<Box<Listen>>>);
 
 type Listen = dyn Fn(u64) -> ControlFlow<()> + Send + Sync;
+
+impl Listener {
+    pub fn new(listen: impl Fn(u64) -> ControlFlow<()> + Send + Sync + 'static) -> Self {
+        Self(Arc::new(AssertUnwindSafe(Box::new(listen))))
+    }
+
+    /// Passes on this many bytes of progress, and fails if the listener asks to stop.
+    pub fn report(&self, bytes: u64) -> Result<()> {
+        match (self.0)(bytes) {
+            ControlFlow::Continue(()) => Ok(()),
+            ControlFlow::Break(()) => Err(Error::new(ErrorKind::Stopped, "stopped")),
+        }
+    }
+}
 
 impl PartialEq for Listener {
     fn eq(&self, other: &Self) -> bool {
@@ -136,7 +150,7 @@ impl EncodeOptions {
         mut self,
         listener: impl Fn(u64) -> ControlFlow<()> + Send + Sync + 'static,
     ) -> Self {
-        self.listener = Some(Listener(Arc::new(AssertUnwindSafe(Box::new(listener)))));
+        self.listener = Some(Listener::new(listener));
         self
     }
 
@@ -172,9 +186,6 @@ impl EncodeOptions {
 
     /// Tells the listener of work that was done, and fails if it asks to stop.
     pub(crate) fn report(&self, bytes: u64) -> Result<()> {
-        match self.listener.as_ref().map(|listener| (listener.0.0)(bytes)) {
-            Some(ControlFlow::Break(())) => Err(Error::new(ErrorKind::Stopped, "stopped")),
-            _ => Ok(()),
-        }
+        self.listener.as_ref().map_or(Ok(()), |listener| listener.report(bytes))
     }
 }

@@ -7,6 +7,7 @@ use crate::decoder::Decoder;
 use crate::error::Result;
 use crate::image::{Image, RowSource};
 use crate::options::EncodeOptions;
+use crate::tensor::DType;
 
 /// An instruction set that the CPU codecs are compiled for.
 #[derive(Clone, Copy, Debug)]
@@ -53,9 +54,19 @@ impl CpuLevel {
     }
 
     /// [`crate::tensor::encode`] with this level.
-    pub fn encode_array(self, raw: &[u8], dtype: crate::tensor::DType) -> Result<Vec<u8>> {
+    pub fn encode_array(self, raw: &[u8], dtype: DType) -> Result<Vec<u8>> {
         cpu::array::encode(self.0, dtype, raw)
     }
+
+    /// [`crate::tensor::encode_delta`] with this level.
+    pub fn encode_delta(self, new: &[u8], base: &[u8], dtype: DType) -> Result<Vec<u8>> {
+        cpu::delta::encode(self.0, dtype, new, base)
+    }
+}
+
+/// [`crate::tensor::apply_delta`] on a decoder's backend.
+pub fn apply_delta(decoder: &Decoder, delta: &[u8], array: &mut [u8]) -> Result<()> {
+    decoder.apply_delta(delta, array)
 }
 
 /// Makes the options code every image in `learned` mode, with a network that is made up from the seed and not fitted.

@@ -1,7 +1,7 @@
-//! Compressed files of any size: raw bytes, `.npy` and `.safetensors`. See `docs/tensor-format.md`.
+//! Compressed files and folders of any size, with their tensors coded by type. See `docs/archive-format.md`.
 //!
-//! An archive gives back the identical file, or one of its tensors without reading the rest. Compressing
-//! and decompressing both stream, so their memory does not grow with the size of the tensors.
+//! An archive gives back the identical original, or one of its tensors without reading the rest. It can hold only the
+//! changes from a [`Base`]. Compressing and decompressing both stream, so their memory does not grow with the size of the tensors.
 //!
 //! ```
 //! use l3_codec::archive::{self, Archive};
@@ -19,14 +19,37 @@
 //! # Ok::<(), l3_codec::Error>(())
 //! ```
 
+mod base;
+mod coder;
+mod contents;
 mod directory;
+mod folder;
+mod json;
+mod ledger;
+mod names;
 mod read;
-mod source;
 mod stream;
+mod survey;
+mod tasks;
 mod write;
 
-pub use directory::{Source, Tensor};
+pub use base::Base;
+pub(crate) use coder::{is_small_delta, mismatch};
+pub use directory::{Member, Source, Tensor};
+pub use ledger::Summary;
 pub use read::Archive;
 #[cfg(feature = "cli")]
-pub(crate) use source::recognise;
-pub use write::{CompressOptions, Summary, compress};
+pub(crate) use survey::recognise;
+pub use write::{CompressOptions, compress, compress_file, compress_folder};
+
+/// What a front end needs to code an archive's arrays on a GPU. Not part of the public API.
+#[doc(hidden)]
+pub mod internals {
+    pub use super::base::BaseRange;
+    pub use super::coder::Encoded;
+    pub use super::contents::StoredArray;
+    pub use super::directory::{ArrayEntry, Coder};
+    pub use super::ledger::{Cut, Ledger};
+    pub use super::stream::Positioned;
+    pub use blake3::{Hash, Hasher};
+}

@@ -1,146 +1,156 @@
-//! Opens an archive, and decodes its parts a batch of arrays at a time.
+//! Opens an archive, and decodes its parts.
 
-use super::directory::{ArrayEntry, Directory, FOOTER_BYTES, HEADER_BYTES, Source, Tensor};
-use super::stream::{BATCH_BYTES, cannot};
-use crate::bytes::word_at;
+use super::base::Base;
+use super::coder::{self, listed_type};
+use super::contents::{Contents, StoredArray};
+use super::directory::{Coder, Member, Source, Tensor};
+use super::folder::FolderWriter;
+use super::ledger::ARRAY_BYTES;
+use super::stream::{Buffers, cannot, read_at};
+use super::tasks::OrderedTasks;
+use crate::codec::delta::syntax::CodedDelta;
 use crate::decoder::{Backend, Decoder};
 use crate::error::{Error, Result};
-use crate::magic::FileKind;
 use crate::memory::zeroed_bytes;
 use crate::tensor::{self, DType};
-use rayon::prelude::*;
+use blake3::{Hash, Hasher};
 use std::borrow::Borrow;
-use std::collections::HashMap;
+use std::cell::RefCell;
 use std::fmt;
-use std::io::{Read, Seek, SeekFrom, Write};
-use std::ops::Range;
-
-/// A batch has at most this many arrays, because even a tiny one takes some memory to decode.
-const BATCH_ARRAYS: usize = 4096;
+use std::io::{Read, Seek, Write};
+use std::path::Path;
 
 /// An archive whose directory has been read and verified. It owns or borrows a [`Decoder`].
 pub struct Archive<R, D = Decoder> {
     reader: R,
     decoder: D,
-    version: u8,
-    directory: Directory,
-    /// These are the byte offsets at which each part starts, followed by the end of the last.
-    starts: Vec<u64>,
-    /// This maps a tensor's name to the index of its part.
-    by_name: HashMap<String, usize>,
+    contents: Contents,
+    base: Option<Base>,
 }
 
 impl<R, D> fmt::Debug for Archive<R, D> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let directory = &self.contents.directory;
         // The reader is left out, because one in memory would print the whole archive.
         formatter
             .debug_struct("Archive")
-            .field("version", &self.version)
-            .field("source", &self.directory.source)
-            .field("tensors", &self.by_name.len())
-            .field("is_complete", &self.directory.is_complete)
+            .field("version", &self.contents.version)
+            .field("source", &directory.source)
+            .field("tensors", &directory.parts.iter().filter(|part| part.tensor.is_some()).count())
+            .field("is_complete", &directory.is_complete)
             .finish_non_exhaustive()
     }
-}
-
-fn read_at(reader: &mut (impl Read + Seek), at: u64, length: u64) -> Result<Vec<u8>> {
-    let mut bytes = zeroed_bytes(length as usize)?;
-    reader
-        .seek(SeekFrom::Start(at))
-        .and_then(|_| reader.read_exact(&mut bytes))
-        .map_err(cannot("read"))?;
-    Ok(bytes)
 }
 
 impl<R: Read + Seek, D: Borrow<Decoder>> Archive<R, D> {
     /// Reads the directory. `decoder` will decode the arrays, and its limits apply.
     pub fn open(mut reader: R, decoder: D) -> Result<Self> {
-        let length =
-            reader.seek(SeekFrom::End(0)).map_err(cannot("seek to the archive's directory"))?;
-        let header = read_at(&mut reader, 0, length.min(HEADER_BYTES))?;
-        let cut_short = || Error::corrupt("the archive is truncated, or its end is damaged");
-        let version = FileKind::Archive.version_of(&header)?.ok_or_else(cut_short)?;
-        if version != 1 {
-            return Err(Error::unknown(format_args!("format version {version}")));
-        }
-        let body_bytes = length.checked_sub(HEADER_BYTES + FOOTER_BYTES).ok_or_else(cut_short)?;
-        if header[5..] != [0; 3] {
-            return Err(Error::corrupt("the archive's header is damaged"));
-        }
-        let footer = read_at(&mut reader, length - FOOTER_BYTES, FOOTER_BYTES)?;
-        let text_bytes = u64::from(word_at(&footer, 0)) | u64::from(word_at(&footer, 4)) << 32;
-        if !footer.ends_with(&FileKind::Archive.magic()) || text_bytes > body_bytes {
-            return Err(cut_short());
-        }
-        decoder.borrow().limits.check_metadata(text_bytes)?;
-        let text_at = length - FOOTER_BYTES - text_bytes;
-        let text = read_at(&mut reader, text_at, text_bytes)?;
-        if crc32fast::hash(&text) != word_at(&footer, 8) {
-            return Err(Error::corrupt("checksum mismatch in the archive's directory"));
-        }
-        let damaged = || Error::corrupt("the archive's directory is damaged");
-        let directory = Directory::parse(&text).ok_or_else(damaged)?;
-        let mut by_name = HashMap::new();
-        let mut starts = vec![HEADER_BYTES];
-        let mut end = HEADER_BYTES;
-        for (number, part) in directory.parts.iter().enumerate() {
-            if let Some(tensor) = &part.tensor
-                && by_name.insert(tensor.name.clone(), number).is_some()
-            {
-                return Err(damaged());
-            }
-            end += part.arrays.iter().map(|entry| entry.coded_bytes).sum::<u64>();
-            starts.push(end);
-        }
-        if end != text_at {
-            return Err(Error::corrupt(format!(
-                "the archive's arrays end at byte {text_at}, and should at {end}"
-            )));
-        }
-        Ok(Self { reader, decoder, version, directory, starts, by_name })
+        let contents = Contents::read(&mut reader, &decoder.borrow().limits)?;
+        Ok(Self { reader, decoder, contents, base: None })
+    }
+
+    /// Gives an archive of changes the base that it was made against. Each tensor that is then read is first compared
+    /// with the hash of its base, and fails with [`ErrorKind::WrongBase`](crate::ErrorKind::WrongBase) if that differs.
+    #[must_use]
+    pub fn with_base(self, base: &Base) -> Self {
+        Self { base: Some(base.clone()), ..self }
+    }
+
+    /// If the archive needs a base, this gives the name that the base had, and a BLAKE3 hash of the bytes that are needed
+    /// from it. The hash is in hexadecimal.
+    pub fn needed_base(&self) -> Option<(&str, String)> {
+        self.contents.base().map(|(name, hash)| (name, hash.to_string()))
     }
 
     /// The format version that the archive's header states.
     pub fn version(&self) -> u8 {
-        self.version
+        self.contents.version
     }
 
     /// The kind of file that was compressed.
     pub fn source(&self) -> Source {
-        self.directory.source
+        self.contents.directory.source
     }
 
-    /// The size of the original file in bytes.
+    /// The size of the original in bytes.
     pub fn decoded_bytes(&self) -> u64 {
-        self.directory.arrays().map(|entry| entry.decoded_bytes).sum()
+        self.contents.directory.arrays().map(|entry| entry.decoded_bytes).sum()
     }
 
-    /// The tensors, in the order that they have in the original file.
+    /// The files and folders of a compressed folder, each folder before what it holds. A compressed file has none.
+    pub fn members(&self) -> &[Member] {
+        &self.contents.directory.members
+    }
+
+    /// The tensors, in the order that they have in the original.
     pub fn tensors(&self) -> impl Iterator<Item = &Tensor> {
-        self.directory.parts.iter().filter_map(|part| part.tensor.as_ref())
+        self.contents.directory.parts.iter().filter_map(|part| part.tensor.as_ref())
     }
 
-    /// Looks up a tensor by its name.
+    /// Looks up a tensor by its name or an alias. In a folder, `FILE:NAME` is a name too.
     pub fn tensor(&self, name: &str) -> Option<&Tensor> {
-        self.directory.parts[*self.by_name.get(name)?].tensor.as_ref()
+        self.find(name).ok().map(|(_, tensor)| tensor)
     }
 
-    /// Whether [`Self::tensors`] lists every tensor of the original file. It is false if that file was
-    /// truncated or its header was not understood. [`Self::decompress`] restores the file exactly either way.
+    /// Whether [`Self::tensors`] lists every tensor of the original. It is false if a file was truncated or its header
+    /// was not understood. The original is restored exactly either way.
     pub fn is_complete(&self) -> bool {
-        self.directory.is_complete
+        self.contents.directory.is_complete
     }
 
     /// Verifies everything, and writes the original file. If it fails, some output may have been written.
+    ///
+    /// For a folder it writes the files back to back; [`Self::decompress_folder`] restores them.
     pub fn decompress(&mut self, output: impl Write) -> Result<()> {
-        self.write_parts(0..self.directory.parts.len(), output)
+        self.write_parts(0..self.contents.directory.parts.len(), output)
+    }
+
+    /// Restores a compressed folder as `path`, which must not exist. The folder appears whole or not at all.
+    /// `progress` gets the number of bytes that were written since its last call.
+    pub fn decompress_folder(
+        &mut self,
+        path: impl AsRef<Path>,
+        mut progress: impl FnMut(u64),
+    ) -> Result<()> {
+        if self.source() != Source::Folder {
+            return Err(Error::invalid("it holds a file, not a folder"));
+        }
+        let arrays =
+            self.contents.arrays(0..self.contents.directory.parts.len(), self.base.as_ref())?;
+        let members = self.members().to_vec();
+        let mut folder = FolderWriter::new(path.as_ref(), &members)?;
+        self.for_each_array(&arrays, |array, raw| {
+            progress(raw.len() as u64);
+            folder.write(array.part, raw)
+        })?;
+        folder.finish()
+    }
+
+    /// Verifies everything, and writes nothing. If the archive needs a base that was not given, it verifies the changes
+    /// themselves, but not what they would give.
+    pub fn verify(&mut self) -> Result<()> {
+        if self.base.is_some() {
+            return self.decompress(std::io::sink());
+        }
+        let all = (0..self.contents.directory.parts.len())
+            .flat_map(|part| self.contents.arrays_from(part, 0));
+        let (changes, others): (Vec<_>, Vec<_>) =
+            all.partition(|array| array.entry.coder.needs_base());
+        for array in changes.iter().filter(|array| array.entry.coder == Coder::Delta) {
+            let verified = CodedDelta::parse(&fetch(&mut self.reader, array)?)
+                .and_then(|delta| delta.verify());
+            verified.map_err(|error| self.contents.blame(array, None, error))?;
+        }
+        self.for_each_array(&others, |_, _| Ok(()))
     }
 
     /// Returns the original file in memory. The decoder's limit on an array's size applies to the whole file.
     pub fn read_original(&mut self) -> Result<Vec<u8>> {
         let mut bytes =
             zeroed_bytes(self.decoder.borrow().limits.check_array(self.decoded_bytes())?)?;
-        self.decompress(&mut bytes[..]).map(|()| bytes)
+        let arrays =
+            self.contents.arrays(0..self.contents.directory.parts.len(), self.base.as_ref())?;
+        self.decode_into(&arrays, [&mut bytes[..]]).map(|()| bytes)
     }
 
     /// Verifies one tensor and writes its bytes, without reading the others. Damage in them has no effect.
@@ -151,27 +161,40 @@ impl<R: Read + Seek, D: Borrow<Decoder>> Archive<R, D> {
 
     /// Verifies one tensor and returns its bytes in memory.
     pub fn read_tensor(&mut self, name: &str) -> Result<Vec<u8>> {
-        let (part, tensor) = self.find(name)?;
-        let mut bytes =
-            zeroed_bytes(self.decoder.borrow().limits.check_array(tensor.decoded_bytes)?)?;
-        self.write_parts(part..part + 1, &mut bytes[..]).map(|()| bytes)
+        Ok(self.read_tensors(&[name])?.remove(0))
+    }
+
+    /// Does what [`Self::read_tensor`] does for several tensors, which keeps all threads busy even if they are small.
+    pub fn read_tensors(&mut self, names: &[impl AsRef<str>]) -> Result<Vec<Vec<u8>>> {
+        let arrays = self.arrays_of(names)?;
+        let allocate = |own: &Vec<StoredArray>| {
+            zeroed_bytes(own.iter().map(|array| array.entry.decoded_bytes as usize).sum())
+        };
+        let (mut tensors, arrays) =
+            (arrays.iter().map(allocate).collect::<Result<Vec<_>>>()?, arrays.concat());
+        self.decode_into(&arrays, tensors.iter_mut().map(|bytes| &mut bytes[..])).map(|()| tensors)
     }
 
     /// Returns a tensor still compressed, for example to keep it so on a GPU. This crate stores a tensor as
     /// one coded array for every 4 MiB, and decoding them in order gives its bytes. Their checksums are
-    /// verified later, when they are decoded or uploaded.
+    /// verified later, when they are decoded or uploaded. A tensor that needs the base is decoded, and encoded again.
     ///
     /// To read rows or ranges that may span two of the arrays, use [`Self::read_as_one_array`].
     pub fn read_coded(&mut self, name: &str) -> Result<Vec<Vec<u8>>> {
         let (part, tensor) = self.find(name)?;
         self.decoder.borrow().limits.check_array(tensor.decoded_bytes)?;
-        let mut at = self.starts[part];
-        let read = |entry: &ArrayEntry| {
-            at += entry.coded_bytes;
-            let coded = read_at(&mut self.reader, at - entry.coded_bytes, entry.coded_bytes)?;
-            listed_type(entry, &coded).map(|_| coded)
+        if self.contents.directory.parts[part].base.is_some() {
+            let (raw, dtype) = self.read_typed(name)?;
+            return raw
+                .chunks(ARRAY_BYTES as usize)
+                .map(|piece| tensor::encode(piece, dtype))
+                .collect();
+        }
+        let read = |array| {
+            let coded = fetch(&mut self.reader, &array)?;
+            listed_type(&array.entry, &coded).map(|_| coded)
         };
-        let arrays: Result<_> = self.directory.parts[part].arrays.iter().map(read).collect();
+        let arrays: Result<_> = self.contents.arrays_from(part, 0).map(read).collect();
         arrays.map_err(|error| error.within(format_args!("tensor {name:?}")))
     }
 
@@ -181,131 +204,216 @@ impl<R: Read + Seek, D: Borrow<Decoder>> Archive<R, D> {
     /// If the archive holds the tensor as several arrays, they are decoded, verified and joined, and the
     /// result is encoded again on the CPU.
     pub fn read_as_one_array(&mut self, name: &str) -> Result<Vec<u8>> {
-        let (part, tensor) = self.find(name)?;
-        let bytes = self.decoder.borrow().limits.check_array(tensor.decoded_bytes)?;
-        if self.directory.parts[part].arrays.len() == 1 {
+        let part = &self.contents.directory.parts[self.find(name)?.0];
+        if part.arrays.len() == 1 && part.base.is_none() {
             return Ok(self.read_coded(name)?.remove(0));
         }
-        let (mut raw, mut dtype) = (Vec::new(), None);
-        crate::memory::reserve(&mut raw, bytes)?;
-        self.for_each_array(part..part + 1, u64::MAX, |piece, piece_type| {
-            raw.extend_from_slice(&piece);
-            dtype.get_or_insert(piece_type);
-            Ok(())
-        })?;
-        let dtype = dtype.filter(|dtype| bytes.is_multiple_of(dtype.bytes()));
-        tensor::encode(&raw, dtype.unwrap_or(DType::U8))
+        let (raw, dtype) = self.read_typed(name)?;
+        tensor::encode(&raw, dtype)
+    }
+
+    /// Decodes a tensor, and gives the type that its first array is coded as.
+    fn read_typed(&mut self, name: &str) -> Result<(Vec<u8>, DType)> {
+        let (raw, first) =
+            (self.read_tensor(name)?, self.contents.arrays_from(self.find(name)?.0, 0).next());
+        let dtype = first.map(|array| self.type_of(&array)).transpose()?;
+        let dtype = dtype.filter(|dtype| raw.len().is_multiple_of(dtype.bytes()));
+        Ok((raw, dtype.unwrap_or(DType::U8)))
+    }
+
+    fn type_of(&mut self, array: &StoredArray) -> Result<DType> {
+        if array.entry.coder.needs_base() {
+            return Ok(array.likely_type);
+        }
+        listed_type(&array.entry, &fetch(&mut self.reader, array)?)
     }
 
     /// Returns the bytes before the first tensor, which are the header of a `.safetensors` or `.npy` file.
     /// They are decoded on the CPU, and the decoder's limit on metadata applies to them.
     pub fn read_header(&mut self) -> Result<Vec<u8>> {
-        let parts = self.directory.parts.iter().take_while(|part| part.tensor.is_none());
-        let entries: Vec<_> = parts.flat_map(|part| &part.arrays).collect();
-        let length = entries.iter().map(|entry| entry.decoded_bytes).sum();
+        let parts =
+            self.contents.directory.parts.iter().take_while(|part| part.tensor.is_none()).count();
+        let arrays = self.contents.arrays(0..parts, self.base.as_ref())?;
+        let length = arrays.iter().map(|array| array.entry.decoded_bytes).sum();
         self.decoder.borrow().limits.check_metadata(length)?;
-        let decoder = Decoder::new(Backend::Cpu)?;
-        let mut at = HEADER_BYTES;
-        let mut header = Vec::new();
-        for entry in entries {
-            let coded = read_at(&mut self.reader, at, entry.coded_bytes)?;
-            let array = decode(&decoder, vec![(entry, &coded)]).remove(0);
-            header.extend(array.map_err(|error| error.within("the original's header"))?.0);
-            at += entry.coded_bytes;
-        }
-        Ok(header)
+        let (mut header, decoder) = (Vec::new(), Decoder::new(Backend::Cpu)?);
+        let job = Job { decoder: &decoder, contents: &self.contents, base: self.base.as_ref() };
+        let read = job.run(&mut self.reader, &arrays, zeroed_bytes, |_, raw| {
+            header.extend(raw);
+            Ok(())
+        });
+        read.map(|()| header).map_err(|error| error.within("the original's header"))
     }
 
     fn find(&self, name: &str) -> Result<(usize, &Tensor)> {
-        let found = self.by_name.get(name).copied().zip(self.tensor(name));
-        found.ok_or_else(|| Error::invalid(format!("there is no tensor {name:?}")))
+        let part = self.contents.names.find(name).ok_or_else(|| {
+            match self.contents.names.is_shared(name) {
+                true => Error::invalid(format!(
+                    "several files have a tensor {name:?}; name it as FILE:{name}"
+                )),
+                false => Error::invalid(format!("there is no tensor {name:?}")),
+            }
+        })?;
+        Ok((
+            part,
+            self.contents.directory.parts[part].tensor.as_ref().expect("only tensors have names"),
+        ))
     }
 
-    fn write_parts(&mut self, parts: Range<usize>, mut output: impl Write) -> Result<()> {
-        self.for_each_array(parts, u64::MAX, |raw, _| {
-            output.write_all(&raw).map_err(cannot("write"))
-        })?;
+    fn write_parts(&mut self, parts: std::ops::Range<usize>, mut output: impl Write) -> Result<()> {
+        let arrays = self.contents.arrays(parts, self.base.as_ref())?;
+        self.for_each_array(&arrays, |_, raw| output.write_all(raw).map_err(cannot("write")))?;
         output.flush().map_err(cannot("write"))
     }
 
-    /// Decodes whole batches of arrays from the start of the file, until they hold at least `bytes`.
+    /// Decodes arrays from the start of the file, until they hold at least `bytes`.
     #[cfg(feature = "cli")]
     pub(crate) fn first_arrays(&mut self, bytes: u64) -> Result<Vec<(Vec<u8>, DType)>> {
-        let mut arrays = Vec::new();
-        let keep = |raw, dtype| {
-            arrays.push((raw, dtype));
-            Ok(())
-        };
-        self.for_each_array(0..self.directory.parts.len(), bytes, keep).map(|()| arrays)
-    }
-
-    /// Decodes the parts' arrays and passes each to `take`, in order. It stops early after the batch
-    /// that brings the total to `enough_bytes`.
-    fn for_each_array(
-        &mut self,
-        parts: Range<usize>,
-        enough_bytes: u64,
-        mut take: impl FnMut(Vec<u8>, DType) -> Result<()>,
-    ) -> Result<()> {
-        let (mut at, mut total) = (self.starts[parts.start], 0);
-        let parts = self.directory.parts[parts].iter();
-        let mut entries =
-            parts.flat_map(|part| part.arrays.iter().map(move |entry| (part, entry))).peekable();
-        while entries.peek().is_some() && total < enough_bytes {
-            let (mut batch, mut bytes) = (Vec::new(), 0);
-            while let Some((part, entry)) =
-                entries.next_if(|_| bytes < BATCH_BYTES && batch.len() < BATCH_ARRAYS)
-            {
-                batch.push((part, entry, at, read_at(&mut self.reader, at, entry.coded_bytes)?));
-                at += entry.coded_bytes;
-                bytes += entry.coded_bytes.max(entry.decoded_bytes);
-            }
-            let arrays = decode(
-                self.decoder.borrow(),
-                batch.iter().map(|(_, entry, _, coded)| (*entry, &coded[..])).collect(),
-            );
-            for (array, (part, _, at, _)) in arrays.into_iter().zip(batch) {
-                let (raw, dtype) = array.map_err(|error| match &part.tensor {
-                    Some(Tensor { name, .. }) => {
-                        error.within(format_args!("tensor {name:?}, in the array at byte {at}"))
-                    }
-                    None => error.within(format_args!("in the array at byte {at}")),
-                })?;
-                total += raw.len() as u64;
-                take(raw, dtype)?;
+        let (mut arrays, mut total) = (Vec::new(), 0);
+        for array in
+            self.contents.arrays(0..self.contents.directory.parts.len(), self.base.as_ref())?
+        {
+            if total < bytes {
+                let mut raw = zeroed_bytes(array.entry.decoded_bytes as usize)?;
+                self.decode_into(std::slice::from_ref(&array), [&mut raw[..]])?;
+                total += array.entry.decoded_bytes;
+                arrays.push((raw, self.type_of(&array)?));
             }
         }
-        Ok(())
+        Ok(arrays)
     }
-}
 
-fn mismatch() -> Error {
-    Error::corrupt("it is not what the directory lists")
-}
-
-/// Returns an array's element type, after checking its size against the directory. Memory was budgeted
-/// from the directory, so an array that claims another size must not be decoded.
-fn listed_type(entry: &ArrayEntry, coded: &[u8]) -> Result<DType> {
-    let info = tensor::info(coded)?;
-    if info.decoded_bytes() != entry.decoded_bytes {
-        return Err(mismatch());
-    }
-    Ok(info.dtype)
-}
-
-fn decode(decoder: &Decoder, batch: Vec<(&ArrayEntry, &[u8])>) -> Vec<Result<(Vec<u8>, DType)>> {
-    let dtypes: Vec<_> = batch.iter().map(|(entry, coded)| listed_type(entry, coded)).collect();
-    let valid =
-        batch.iter().zip(&dtypes).map(|(array, dtype)| if dtype.is_ok() { array.1 } else { &[] });
-    let decoded = decoder.decode_arrays(&valid.collect::<Vec<_>>());
-    (decoded, dtypes, batch)
-        .into_par_iter()
-        .map(|(raw, dtype, (entry, _))| {
-            let (dtype, raw) = (dtype?, raw?);
-            if crc32fast::hash(&raw) != entry.checksum {
-                return Err(mismatch());
+    /// Decodes arrays straight into the outputs, which they fill exactly and in order.
+    fn decode_into<'a>(
+        &mut self,
+        arrays: &[StoredArray],
+        outputs: impl IntoIterator<Item = &'a mut [u8]>,
+    ) -> Result<()> {
+        let (mut outputs, mut rest) = (outputs.into_iter(), &mut [][..]);
+        let next = |length| {
+            while rest.len() < length {
+                rest = outputs.next().expect("they have the arrays' sizes");
             }
-            Ok((raw, dtype))
+            Ok(rest.split_off_mut(..length).expect("it is long enough"))
+        };
+        let job = Job {
+            decoder: self.decoder.borrow(),
+            contents: &self.contents,
+            base: self.base.as_ref(),
+        };
+        job.run(&mut self.reader, arrays, next, |_, _| Ok(()))
+    }
+}
+
+/// These serve a front end that puts the tensors into memory of its own. They are not part of the public API.
+#[doc(hidden)]
+impl<R: Read + Seek, D: Borrow<Decoder>> Archive<R, D> {
+    /// Lists each tensor's arrays. It fails if a tensor exceeds the limits, or needs bytes that the base lacks.
+    pub fn arrays_of(&self, names: &[impl AsRef<str>]) -> Result<Vec<Vec<StoredArray>>> {
+        let list = |name: &str| {
+            let (part, tensor) = self.find(name)?;
+            self.decoder.borrow().limits.check_array(tensor.decoded_bytes)?;
+            self.contents.arrays([part], self.base.as_ref())
+        };
+        names.iter().map(AsRef::as_ref).map(list).collect()
+    }
+
+    /// Decodes the arrays, which are those of whole parts, and passes each to `take` in order.
+    pub fn for_each_array(
+        &mut self,
+        arrays: &[StoredArray],
+        mut take: impl FnMut(&StoredArray, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let buffers = RefCell::new(Buffers::default());
+        let job = Job {
+            decoder: self.decoder.borrow(),
+            contents: &self.contents,
+            base: self.base.as_ref(),
+        };
+        job.run(
+            &mut self.reader,
+            arrays,
+            |length| buffers.borrow_mut().take(length),
+            |array, raw| take(array, &raw).map(|()| buffers.borrow_mut().give_back(raw)),
+        )
+    }
+
+    /// Takes the outcome of each array that another decoder was given, in order: the hash of its base, or its error.
+    /// `hasher` starts as new.
+    pub fn conclude(
+        &self,
+        hasher: &mut Hasher,
+        array: &StoredArray,
+        outcome: Result<Option<Hash>>,
+    ) -> Result<()> {
+        Job { decoder: self.decoder.borrow(), contents: &self.contents, base: self.base.as_ref() }
+            .conclude(hasher, array, outcome)
+    }
+}
+
+fn fetch(reader: &mut (impl Read + Seek), array: &StoredArray) -> Result<Vec<u8>> {
+    read_at(reader, array.coded.start, array.coded.end - array.coded.start)
+}
+
+/// What the tasks that decode arrays share.
+#[derive(Clone, Copy)]
+struct Job<'a> {
+    decoder: &'a Decoder,
+    contents: &'a Contents,
+    base: Option<&'a Base>,
+}
+
+impl Job<'_> {
+    /// Decodes each array into the buffer that `buffer_for` gives for its length, and passes that to `take`, in order.
+    fn run<B: AsMut<[u8]> + Send>(
+        self,
+        reader: &mut (impl Read + Seek),
+        arrays: &[StoredArray],
+        mut buffer_for: impl FnMut(usize) -> Result<B>,
+        mut take: impl FnMut(&StoredArray, B) -> Result<()>,
+    ) -> Result<()> {
+        let mut hasher = Hasher::new();
+        let mut finish = |(array, raw, outcome): (_, _, Result<_>)| {
+            // What is wrong within the base names its own place.
+            self.conclude(&mut hasher, array, outcome?)?;
+            take(array, raw)
+        };
+        rayon::in_place_scope(|scope| {
+            let mut tasks = OrderedTasks::new(scope);
+            for array in arrays {
+                while let Some(done) = tasks.make_room() {
+                    finish(done)?;
+                }
+                self.decoder
+                    .limits
+                    .check_array(array.entry.decoded_bytes)
+                    .map_err(|error| self.contents.blame(array, None, error))?;
+                let (coded, mut raw) =
+                    (fetch(reader, array)?, buffer_for(array.entry.decoded_bytes as usize)?);
+                tasks.start(array.entry.decoded_bytes.max(coded.len() as u64), move || {
+                    let based = self
+                        .base
+                        .zip(array.base.as_ref())
+                        .map_or(Ok(()), |(base, range)| base.read(range, raw.as_mut()));
+                    let decode =
+                        |()| coder::decode(self.decoder, &array.entry, &coded, raw.as_mut());
+                    let outcome = based.map(decode);
+                    (array, raw, outcome)
+                });
+            }
+            tasks.try_for_each(finish)
         })
-        .collect()
+    }
+
+    fn conclude(
+        self,
+        hasher: &mut Hasher,
+        array: &StoredArray,
+        outcome: Result<Option<Hash>>,
+    ) -> Result<()> {
+        let checked = outcome.and_then(|hash| {
+            hash.map_or(Ok(()), |hash| self.contents.check_base(hasher, array, hash))
+        });
+        checked.map_err(|error| self.contents.blame(array, self.base, error))
+    }
 }

@@ -1,164 +1,281 @@
-//! Compresses a stream, a batch of arrays at a time.
+//! Compresses a stream, a file or a folder on the CPU.
 
-use super::directory::{ArrayEntry, Directory, Part, Source, Tensor};
-use super::source::{LocatedTensor, find_tensors};
-use super::stream::{BATCH_BYTES, cannot};
-use crate::error::Result;
-use crate::limits::Limits;
-use crate::magic::FileKind;
-use crate::tensor::{self, DType};
-use rayon::prelude::*;
-use std::io::{Read, Write};
-
-/// The version of the format that is written.
-const VERSION: u8 = 1;
-/// A part is split into arrays of this size. Each has its own statistics, so the coding adapts when the
-/// file's content changes.
-const ARRAY_BYTES: u64 = 4 << 20;
+use super::base::Base;
+use super::coder::{self, Encoded};
+use super::directory::{ArrayEntry, Coder, Source};
+use super::folder::{self, Found};
+use super::ledger::{ARRAY_BYTES, Cut, Ledger, Summary};
+use super::stream::{Buffers, cannot};
+use super::survey::Survey;
+use super::tasks::OrderedTasks;
+use crate::error::{Error, Result};
+use crate::files::Input;
+use crate::options::Listener;
+use crate::tensor::DType;
+use blake3::Hash;
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
+use std::ops::ControlFlow;
+use std::path::Path;
 
 /// How to compress. Compression is lossless whatever is chosen.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct CompressOptions {
     dtype: Option<DType>,
+    base: Option<Base>,
+    listener: Option<Listener>,
 }
 
 impl CompressOptions {
-    /// Codes the whole input as elements of this type, and looks for no tensors in it. By default a
-    /// `.npy` or `.safetensors` file is recognised by its content, and any other is coded as bytes.
+    /// Codes the whole input as elements of this type, and looks for no tensors in it. By default a file of tensors is
+    /// recognised by its content, and any other is coded as bytes.
     #[must_use]
     pub fn dtype(mut self, dtype: DType) -> Self {
         self.dtype = Some(dtype);
         self
     }
-}
 
-/// What [`compress`] did.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Summary {
-    /// The number of bytes that it read.
-    pub decoded_bytes: u64,
-    /// The number of bytes that it wrote.
-    pub coded_bytes: u64,
-    /// Problems with the input's header or length. The archive still holds every byte of the input.
-    pub notes: Vec<String>,
+    /// Stores only the changes from this base, for each tensor that has the same name and shape there. Reading the
+    /// archive then needs [`Archive::with_base`](super::Archive::with_base).
+    #[must_use]
+    pub fn base(mut self, base: &Base) -> Self {
+        self.base = Some(base.clone());
+        self
+    }
+
+    /// Sets a function that gets the number of the input's bytes that were done since its last call. Returning `Break`
+    /// stops the work with [`ErrorKind::Stopped`](crate::ErrorKind::Stopped).
+    #[must_use]
+    pub fn progress(
+        mut self,
+        listener: impl Fn(u64) -> ControlFlow<()> + Send + Sync + 'static,
+    ) -> Self {
+        self.listener = Some(Listener::new(listener));
+        self
+    }
+
+    fn survey(&self, look: impl FnOnce() -> io::Result<Survey>) -> Result<Survey> {
+        if self.dtype.is_some() { Ok(Survey::RAW) } else { look().map_err(cannot("read")) }
+    }
 }
 
 /// Compresses all of `input` to an archive, on the current [rayon](https://docs.rs/rayon) pool.
 ///
-/// If it fails, the output is incomplete, and [`Archive::open`](super::Archive::open) refuses it.
+/// It finds the tensors of a `.safetensors` or `.npy` file. For those of a `torch.save` or `.npz` file, use
+/// [`compress_file`]. If it fails, the output is incomplete, and [`Archive::open`](super::Archive::open) refuses it.
 pub fn compress(
     mut input: impl Read,
     output: impl Write,
     options: &CompressOptions,
 ) -> Result<Summary> {
     let mut head = Vec::new();
-    let (source, found) = match options.dtype {
-        Some(_) => (Source::Raw, Ok(Vec::new())),
-        None => find_tensors(&mut input, &mut head).map_err(cannot("read"))?,
-    };
-    let mut writer = ArchiveWriter {
-        input: head.chain(input),
-        output,
-        directory: Directory { source, is_complete: true, parts: Vec::new() },
-        batch: Vec::new(),
-        batch_bytes: 0,
-        summary: Summary::default(),
-    };
-    writer.put(&[FileKind::Archive.magic(), [VERSION, 0, 0, 0]].concat())?;
-    let found = found.unwrap_or_else(|why| {
-        writer
-            .summary
-            .notes
-            .push(format!("its {source} header {why}, so it is coded as plain bytes"));
-        Vec::new()
-    });
-    for LocatedTensor { tensor, dtype, bytes } in found {
-        writer.add_part(None, DType::U8, bytes.start - writer.summary.decoded_bytes)?;
-        let name = tensor.name.clone();
-        writer.add_part(Some(tensor), dtype, bytes.end - bytes.start)?;
-        if writer.summary.decoded_bytes < bytes.end {
-            writer.directory.parts.last_mut().expect("just added").tensor = None;
-            writer
-                .summary
-                .notes
-                .push(format!("it is cut short, before the end of the tensor {name:?}"));
-            break;
+    let survey = options.survey(|| Survey::of_stream(&mut input, &mut head))?;
+    write(output, survey.source, options, |writer| writer.add_file(None, survey, head.chain(input)))
+}
+
+/// Does what [`compress`] does, from a file's current position. It also finds the tensors of a `torch.save` or `.npz` file,
+/// and it fails if the file changes meanwhile.
+pub fn compress_file(
+    mut file: File,
+    output: impl Write,
+    options: &CompressOptions,
+) -> Result<Summary> {
+    if !(file.metadata().map_err(cannot("read"))?.is_file()
+        && file.stream_position().is_ok_and(|at| at == 0))
+    {
+        return compress(Input::new(file).map_err(cannot("read"))?, output, options);
+    }
+    let (survey, input) = open(file, options)?;
+    write(output, survey.source, options, |writer| writer.add_file(None, survey, input))
+}
+
+/// Compresses a folder with all that it holds, and treats each file as [`compress_file`] does. Tensors and files that
+/// occur twice are stored once.
+///
+/// The archive keeps names, contents and permissions. It stores a symbolic link as what the link leads to, with a note.
+pub fn compress_folder(
+    path: impl AsRef<Path>,
+    output: impl Write,
+    options: &CompressOptions,
+) -> Result<Summary> {
+    let (members, links) = folder::list(path.as_ref())?;
+    if !members[0].member.is_folder {
+        return Err(Error::invalid("it is not a folder"));
+    }
+    write(output, Source::Folder, options, |writer| {
+        if links > 0 {
+            let note = format!(
+                "its symbolic links ({links}) are stored as the files and folders that they lead to"
+            );
+            writer.ledger.summary.notes.push(note);
+        }
+        for Found { member, path, metadata } in members {
+            let first_part = writer.ledger.directory.parts.len();
+            if !member.is_folder {
+                let opened =
+                    File::open(path).map_err(cannot("read")).and_then(|file| open(file, options));
+                // The bound keeps this from reading its own output without end, should that lie in the folder.
+                let added = opened.and_then(|(survey, input)| {
+                    let mut input = input.take(metadata.len() + 1);
+                    writer.add_file(Some(&member.path), survey, &mut input)?;
+                    let has_grown = input.limit() == 0;
+                    if has_grown {
+                        Err(cannot("read")(io::Error::other("it changed while it was read")))
+                    } else {
+                        Ok(())
+                    }
+                });
+                added.map_err(|error| error.within(&member.path))?;
+            }
+            writer.ledger.close_member(member, first_part);
+        }
+        Ok(())
+    })
+}
+
+/// Surveys a regular file, and gives it back at its start.
+fn open(file: File, options: &CompressOptions) -> Result<(Survey, Input)> {
+    let input = file.try_clone().and_then(Input::new).map_err(cannot("read"))?;
+    let survey = options.survey(|| Survey::of_file(&file))?;
+    (&file).rewind().map_err(cannot("read"))?;
+    Ok((survey, input))
+}
+
+/// Writes an archive of the files that `fill` adds.
+fn write<'a, W: Write>(
+    mut output: W,
+    source: Source,
+    options: &'a CompressOptions,
+    fill: impl FnOnce(&mut ArchiveWriter<'_, 'a, &mut W>) -> Result<()>,
+) -> Result<Summary> {
+    let ledger = Ledger::new(source, options.base.as_ref());
+    output.write_all(&ledger.header()).map_err(cannot("write"))?;
+    let (end, summary) = rayon::in_place_scope(|scope| {
+        let (tasks, buffers, seen) = (OrderedTasks::new(scope), Buffers::default(), HashMap::new());
+        let mut writer =
+            ArchiveWriter { output: &mut output, options, ledger, tasks, buffers, seen, arrays: 0 };
+        fill(&mut writer)?;
+        while let Some(done) = writer.tasks.next() {
+            writer.put(done?)?;
+        }
+        writer.ledger.finish()
+    })?;
+    output.write_all(&end).and_then(|()| output.flush()).map_err(cannot("write"))?;
+    Ok(summary)
+}
+
+struct ArchiveWriter<'s, 'a, W> {
+    output: W,
+    options: &'a CompressOptions,
+    ledger: Ledger,
+    tasks: OrderedTasks<'s, 'a, Result<Done>>,
+    buffers: Buffers,
+    /// In a folder, this finds the number of an earlier coded array by the hash of its decoded bytes.
+    seen: HashMap<Hash, usize>,
+    /// This many arrays have been written.
+    arrays: usize,
+}
+
+/// An array that a task has coded.
+struct Done {
+    cut: Cut,
+    encoded: Encoded,
+    coded: Vec<u8>,
+    hash: Option<Hash>,
+    /// These held the array and its base.
+    buffers: [Vec<u8>; 2],
+}
+
+/// Fills `bytes` as far as the input reaches, and gives the number that it read.
+fn fill(input: &mut impl Read, bytes: &mut [u8]) -> io::Result<usize> {
+    let mut length = 0;
+    while length < bytes.len() {
+        match input.read(&mut bytes[length..]) {
+            Ok(0) => break,
+            Ok(count) => length += count,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
         }
     }
-    writer.add_part(None, options.dtype.unwrap_or(DType::U8), u64::MAX)?;
-    writer.finish()
+    Ok(length)
 }
 
-struct ArchiveWriter<R, W> {
-    input: R,
-    output: W,
-    directory: Directory,
-    /// These arrays wait to be coded. Each has its element type and the index of its part.
-    batch: Vec<(Vec<u8>, DType, usize)>,
-    batch_bytes: u64,
-    summary: Summary,
-}
-
-impl<R: Read, W: Write> ArchiveWriter<R, W> {
-    fn put(&mut self, bytes: &[u8]) -> Result<()> {
-        self.summary.coded_bytes += bytes.len() as u64;
-        self.output.write_all(bytes).map_err(cannot("write"))
-    }
-
-    /// Reads the next `left` bytes of the input as one part, or fewer if the input ends sooner.
-    fn add_part(&mut self, tensor: Option<Tensor>, dtype: DType, mut left: u64) -> Result<()> {
-        let number = self.directory.parts.len();
-        self.directory.parts.push(Part { tensor, arrays: Vec::new() });
-        while left > 0 {
-            let wanted = left.min(ARRAY_BYTES);
-            let mut raw = Vec::new();
-            crate::memory::reserve(&mut raw, wanted as usize)?;
-            let length =
-                (&mut self.input).take(wanted).read_to_end(&mut raw).map_err(cannot("read"))?
-                    as u64;
-            left = if length < wanted { 0 } else { left - length };
-            self.summary.decoded_bytes += length;
-            self.batch_bytes += length;
-            let odd_bytes = raw.split_off(raw.len() / dtype.bytes() * dtype.bytes());
-            let arrays = [(raw, dtype, number), (odd_bytes, DType::U8, number)];
-            self.batch.extend(arrays.into_iter().filter(|array| !array.0.is_empty()));
-            if self.batch_bytes >= BATCH_BYTES {
-                self.write_batch()?;
+impl<W: Write> ArchiveWriter<'_, '_, W> {
+    /// `path` is the file's place in a folder.
+    fn add_file(&mut self, path: Option<&str>, survey: Survey, mut input: impl Read) -> Result<()> {
+        for span in self.ledger.spans(path, survey, self.options.dtype.unwrap_or(DType::U8)) {
+            self.ledger.open_part(&span);
+            let (mut offset, mut has_ended) = (0, false);
+            while offset < span.bytes && !has_ended {
+                let wanted = ARRAY_BYTES.min(span.bytes - offset) as usize;
+                let mut raw = self.buffers.take(wanted)?;
+                let length = fill(&mut input, &mut raw).map_err(cannot("read"))?;
+                has_ended = length < wanted;
+                if has_ended {
+                    // A short array must not keep the large buffer.
+                    let short = raw[..length].to_vec();
+                    self.buffers.give_back(std::mem::replace(&mut raw, short));
+                }
+                for cut in self.ledger.cut(&span, offset, length as u64) {
+                    let rest = raw.split_off(cut.bytes as usize);
+                    self.start(cut, std::mem::replace(&mut raw, rest))?;
+                }
+                offset += length as u64;
+            }
+            self.ledger.close_part(&span, offset);
+            if let Some(tensor) = span.tensor.filter(|_| has_ended) {
+                self.ledger.note_flaw(
+                    path,
+                    format!("it is cut short, before the end of the tensor {:?}", tensor.name),
+                );
+                break;
             }
         }
         Ok(())
     }
 
-    fn write_batch(&mut self) -> Result<()> {
-        self.batch_bytes = 0;
-        let encode = |(raw, dtype, part): (Vec<u8>, DType, usize)| {
-            let (coded, checksum) = (tensor::encode(&raw, dtype)?, crc32fast::hash(&raw));
-            let (decoded_bytes, coded_bytes) = (raw.len() as u64, coded.len() as u64);
-            Ok((ArrayEntry { decoded_bytes, coded_bytes, checksum }, coded, part))
-        };
-        for (entry, coded, part) in
-            self.batch.par_drain(..).map(encode).collect::<Result<Vec<_>>>()?
-        {
-            self.directory.parts[part].arrays.push(entry);
-            self.put(&coded)?;
+    fn start(&mut self, cut: Cut, raw: Vec<u8>) -> Result<()> {
+        while let Some(done) = self.tasks.make_room() {
+            self.put(done?)?;
         }
+        let (base, is_in_folder) =
+            (self.options.base.as_ref(), self.ledger.directory.source == Source::Folder);
+        let mut base_bytes =
+            if cut.base.is_some() { self.buffers.take(raw.len())? } else { Vec::new() };
+        self.tasks.start((raw.len() + base_bytes.len()) as u64, move || {
+            let read =
+                base.zip(cut.base.as_ref()).map(|(base, range)| base.read(range, &mut base_bytes));
+            let (encoded, coded) =
+                coder::encode(&raw, cut.dtype, read.transpose()?.map(|()| &base_bytes[..]))?;
+            let hash =
+                (is_in_folder && encoded.entry.coder == Coder::Rans).then(|| blake3::hash(&raw));
+            Ok(Done { cut, encoded, coded, hash, buffers: [raw, base_bytes] })
+        });
         Ok(())
     }
 
-    fn finish(mut self) -> Result<Summary> {
-        self.write_batch()?;
-        self.directory.parts.retain(|part| part.tensor.is_some() || !part.arrays.is_empty());
-        self.directory.is_complete = self.summary.notes.is_empty();
-        let text = self.directory.into_json();
-        // Whatever is written must open under the default limits.
-        Limits::default().check_metadata(text.len() as u64)?;
-        let length = (text.len() as u64).to_le_bytes();
-        let checksum = crc32fast::hash(&text).to_le_bytes();
-        let end = [&text[..], &length, &checksum, &FileKind::Archive.magic()].concat();
-        self.summary.coded_bytes += end.len() as u64;
-        self.output.write_all(&end).map_err(cannot("write"))?;
-        self.output.flush().map_err(cannot("write"))?;
-        Ok(self.summary)
+    fn put(&mut self, Done { cut, mut encoded, coded, hash, buffers }: Done) -> Result<()> {
+        match hash.map(|hash| self.seen.entry(hash)) {
+            Some(Entry::Occupied(earlier)) => {
+                encoded.entry = ArrayEntry {
+                    coded_bytes: 0,
+                    coder: Coder::Copy(*earlier.get()),
+                    ..encoded.entry
+                };
+            }
+            new => {
+                new.map(|entry| entry.or_insert(self.arrays));
+                self.output.write_all(&coded).map_err(cannot("write"))?;
+            }
+        }
+        self.ledger.record(&cut, encoded);
+        self.arrays += 1;
+        buffers
+            .into_iter()
+            .filter(|buffer| !buffer.is_empty())
+            .for_each(|buffer| self.buffers.give_back(buffer));
+        self.options.listener.as_ref().map_or(Ok(()), |listener| listener.report(cut.bytes))
     }
 }

@@ -4,6 +4,7 @@
 //! then asks for a line in the table below, and for each method that is missing.
 
 pub(crate) mod bits;
+pub(crate) mod delta;
 pub(crate) mod dense;
 pub(crate) mod grid;
 pub(crate) mod interface;

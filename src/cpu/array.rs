@@ -11,13 +11,13 @@ use crate::codec::simd::{Level, on_level};
 use crate::error::{Error, Result};
 use rayon::prelude::*;
 
-/// Evaluates `$body` with a type's size as the constant `$size`.
+/// Evaluates `$body` with a size in bytes as the constant `$size`.
 macro_rules! on_size {
-    ($dtype:expr, $size:ident => $body:expr) => {
-        on_size!($dtype, $size => $body, 1 2 4 8)
+    ($value:expr, $size:ident => $body:expr) => {
+        on_size!($value, $size => $body, 1 2 4 8)
     };
-    ($dtype:expr, $size:ident => $body:expr, $($bytes:literal)*) => {
-        match $dtype.bytes() {
+    ($value:expr, $size:ident => $body:expr, $($bytes:literal)*) => {
+        match $value {
             $($bytes => {
                 const $size: usize = $bytes;
                 $body
@@ -26,6 +26,7 @@ macro_rules! on_size {
         }
     };
 }
+pub(super) use on_size;
 
 /// One task takes a run of this many blocks.
 const RUN: usize = 16;
@@ -38,7 +39,7 @@ pub(crate) fn encode(level: Level, dtype: DType, raw: &[u8]) -> Result<Vec<u8>> 
     let is_fast = |block: &[u8]| block.len() == size && !matches!(level, Level::Scalar);
     let count = |block: &[u8]| {
         if is_fast(block) {
-            on_size!(dtype, SIZE => count::count::<SIZE>(block))
+            on_size!(dtype.bytes(), SIZE => count::count::<SIZE>(block))
         } else {
             reference::count(dtype, block)
         }
@@ -59,10 +60,12 @@ pub(crate) fn encode(level: Level, dtype: DType, raw: &[u8]) -> Result<Vec<u8>> 
         if model.coding == Coding::Sparse && !whole.is_empty() {
             let mut encoder = SparseEncoder::new(model);
             for block in whole.chunks(size) {
-                pieces.push(|output| on_size!(dtype, SIZE => encoder.block::<SIZE>(block, output)));
+                pieces.push(
+                    |output| on_size!(dtype.bytes(), SIZE => encoder.block::<SIZE>(block, output)),
+                );
             }
         } else if !whole.is_empty() {
-            on_size!(dtype, SIZE => {
+            on_size!(dtype.bytes(), SIZE => {
                 on_level!(level, simd => lanes.encode::<_, SIZE>(simd, model, whole, pieces), scalar(whole, pieces))
             });
         }
@@ -114,7 +117,7 @@ pub(crate) fn decode_into(
         if coded.model.coding == Coding::Stored || raw.len() < size {
             return scalar(raw);
         }
-        on_size!(dtype, SIZE => {
+        on_size!(dtype.bytes(), SIZE => {
             on_level!(level, simd => lanes.decode::<_, SIZE>(simd, coded, &table, first, raw), scalar(raw))
         })
     };

@@ -2,6 +2,7 @@
 
 pub(crate) mod array;
 mod assemble;
+pub(crate) mod delta;
 mod direct;
 mod image;
 mod resample;

@@ -1,6 +1,7 @@
 //! Decodes arrays to host memory.
 
 use super::backend::{Decoder, Engine};
+use crate::codec::delta::syntax::CodedDelta;
 use crate::codec::rans::syntax::CodedArray;
 use crate::codec::simd::Level;
 use crate::cpu;
@@ -54,15 +55,31 @@ impl Decoder {
         self.read_arrays(vec![(&coded, first, raw)]).remove(0)
     }
 
-    fn read_arrays(&self, reads: Vec<(&CodedArray, u64, &mut [u8])>) -> Vec<Result<()>> {
-        let level = match &self.engine {
-            #[cfg(feature = "wgpu-31-bare")]
-            Engine::Gpu { gpu, fallback: None } => return gpu.read_arrays(reads),
+    /// Does what [`tensor::apply_delta`](crate::tensor::apply_delta) does, on this decoder's backend.
+    pub(crate) fn apply_delta(&self, delta: &[u8], array: &mut [u8]) -> Result<()> {
+        let delta = CodedDelta::parse(delta)?;
+        #[cfg(feature = "wgpu-31-bare")]
+        if let Engine::Gpu { gpu, fallback: None } = &self.engine {
+            return crate::gpu::array::host::apply_delta(&gpu.context, &delta, array);
+        }
+        cpu::delta::apply(self.array_level(), &delta, array)
+    }
+
+    fn array_level(&self) -> Level {
+        match &self.engine {
             #[cfg(feature = "wgpu-31-bare")]
             Engine::Gpu { .. } => Level::best(),
             Engine::Cpu { level, .. } => *level,
             Engine::Reference => Level::Scalar,
-        };
+        }
+    }
+
+    fn read_arrays(&self, reads: Vec<(&CodedArray, u64, &mut [u8])>) -> Vec<Result<()>> {
+        #[cfg(feature = "wgpu-31-bare")]
+        if let Engine::Gpu { gpu, fallback: None } = &self.engine {
+            return gpu.read_arrays(reads);
+        }
+        let level = self.array_level();
         let read = |(coded, first, raw)| cpu::array::decode_into(level, coded, first, raw);
         reads.into_par_iter().map(read).collect()
     }

@@ -21,7 +21,7 @@ fn warn_once(cause: &io::Error) {
     });
 }
 
-pub(super) fn flush_file(file: &File) -> io::Result<()> {
+pub(crate) fn flush_file(file: &File) -> io::Result<()> {
     let flushed = file.sync_all();
     // On macOS, `sync_all` is `F_FULLFSYNC`, which fewer file systems have than a plain `fsync`.
     #[cfg(unix)]

@@ -1,11 +1,15 @@
-//! Safe reading and writing of local files, shared by datasets and the `l3` program. Not part of the public API.
+//! Safe reading and writing of local files, shared by datasets, archives and the `l3` program. Not part of the public API.
 
 mod flush;
 mod input;
+#[cfg(feature = "dataset")]
 mod kind;
 mod output;
+mod write_behind;
 
-pub(crate) use flush::flush_folder;
+pub(crate) use flush::{flush_file, flush_folder};
 pub use input::{Input, RandomInput, read};
+#[cfg(feature = "dataset")]
 pub use kind::*;
 pub use output::{Outputs, UNFINISHED, folder_of, resolve, resolve_name, write_whole};
+pub use write_behind::WriteBehind;

@@ -1,6 +1,6 @@
 //! The public decoder. Its methods parse the input, and hand the rest to `decode` and `array`.
 
-use super::array::types::{ArrayRead, ResidentArray};
+use super::array::types::{ArrayRead, GpuArray, ResidentArray};
 use super::decode::buffers::{self, GpuImage};
 use super::decode::host;
 use super::decode::resident::{self, ResidentImage};
@@ -298,6 +298,20 @@ impl GpuDecoder {
         arrays: &[impl Borrow<ResidentArray>],
     ) -> Result<Status> {
         Ok(array::read::prepare_checksums(&self.context, arrays)?.record(encoder))
+    }
+
+    /// Adds commands that apply each delta to its base, in place. Nothing is submitted or waited for. To keep a base,
+    /// record a copy of it first.
+    ///
+    /// A delta must fit one binding of the device, and the bases must not overlap. The GPU verifies the checksums of a
+    /// delta and of its base before it changes that base, as [`tensor::apply_delta`](crate::tensor::apply_delta) does.
+    /// What is wrong with one delta goes to the status, and does not stop the others.
+    pub fn record_deltas(
+        &self,
+        encoder: &mut wgpu::CommandEncoder,
+        deltas: &[(ResidentArray, GpuArray)],
+    ) -> Result<Status> {
+        Ok(array::delta::prepare_applying(&self.context, deltas)?.record(encoder))
     }
 
     /// Does what [`Decoder::decode_array_into`](crate::Decoder::decode_array_into) does, for each read.

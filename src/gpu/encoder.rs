@@ -131,7 +131,30 @@ impl GpuEncoder {
         sizes: &wgpu::Buffer,
         offset: u64,
     ) -> Result<Status> {
-        array::encode::record(&self.context, encoder, arrays, sizes, offset)
+        array::encode::record(&self.context, encoder, arrays, array::encode::prepare, sizes, offset)
+    }
+
+    /// Adds commands that encode deltas, with the same bytes as [`tensor::encode_delta`](crate::tensor::encode_delta).
+    /// Each entry is a new array, its base, and the room for the delta. Nothing is submitted or waited for.
+    ///
+    /// A room holds [`max_delta_bytes`](crate::tensor::max_delta_bytes), and those must fit one binding of the device.
+    /// Each delta's real size goes to `sizes` as for [`Self::record_arrays`], and counts only if its status is good.
+    /// If the call fails, nothing was recorded.
+    pub fn record_deltas(
+        &self,
+        encoder: &mut wgpu::CommandEncoder,
+        deltas: &[(GpuArray, GpuArray, ResidentArray)],
+        sizes: &wgpu::Buffer,
+        offset: u64,
+    ) -> Result<Status> {
+        array::encode::record(
+            &self.context,
+            encoder,
+            deltas,
+            array::delta::prepare_encoding,
+            sizes,
+            offset,
+        )
     }
 }
 

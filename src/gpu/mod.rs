@@ -31,6 +31,9 @@ mod proof_tests;
 
 /// The version of wgpu that this module's types come from.
 pub use super::wgpu;
+#[cfg(all(feature = "archive", not(target_family = "wasm")))]
+#[doc(hidden)]
+pub use array::round;
 pub use array::types::{ArrayRead, GpuArray, ResidentArray};
 pub use decode::buffers::GpuImage;
 pub use decode::resident::ResidentImage;

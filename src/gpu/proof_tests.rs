@@ -150,6 +150,26 @@ fn any_step_of_the_array_encoder_that_stops_leaves_the_size_0() {
 }
 
 #[test]
+fn any_step_of_a_delta_that_stops_is_an_error() {
+    let base: Vec<u8> = (0..20_000).map(|at| (at % 13) as u8).collect();
+    let new: Vec<u8> = base.iter().map(|byte| byte ^ 1).collect();
+    let delta = crate::tensor::encode_delta(&new, &base, DType::U8).unwrap();
+    for step in ["choose", "measure", "sum", "store", "seal", "check", "apply"] {
+        let Some((gpu, encoder)) = open(Some((step, CONDITIONS[1]))) else { return };
+        let [new, base] = [&new, &base]
+            .map(|bytes| GpuArray::new(&buffer_of(&gpu, bytes), 0, DType::U8, 20_000).unwrap());
+        let room = buffer_of(&gpu, &[&delta[..], &[0; 24_000]].concat());
+        let coded = ResidentArray::new(&room, 0..room.size(), DType::U8, 20_000).unwrap();
+        assert_unfinished(run(&gpu, |commands| match step {
+            "check" | "apply" => gpu.record_deltas(commands, &[(coded, base)]),
+            _ => {
+                encoder.record_deltas(commands, &[(new, base, coded)], &buffer_of(&gpu, &[0; 4]), 0)
+            }
+        }));
+    }
+}
+
+#[test]
 fn no_pass_exceeds_the_bytes_that_the_device_is_trusted_with() {
     let Some((mut gpu, _)) = open(None) else { return };
     gpu.context.limits.pass_bytes = 4 << 20;

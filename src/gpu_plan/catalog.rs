@@ -154,6 +154,14 @@ pub(super) fn kernels() -> Vec<Kernel> {
             [1, 2, 4, 8].map(|element_bytes| Kernel::Array(ArrayKernel { task, element_bytes })),
         );
     }
+    for task in [ArrayTask::EncodeDelta, ArrayTask::ApplyDelta] {
+        kernels.extend(
+            [1, 2, 4].map(|element_bytes| Kernel::Array(ArrayKernel { task, element_bytes })),
+        );
+    }
+    for task in [ArrayTask::Checksum, ArrayTask::Hash] {
+        kernels.push(Kernel::Array(ArrayKernel { task, element_bytes: 1 }));
+    }
     kernels
 }
 

@@ -1,6 +1,6 @@
 //! The key by which a compiled shader is found, whatever it does.
 
-use super::array::kernel::{ArrayKernel, ArrayTask};
+use super::array::kernel::ArrayKernel;
 use super::device::Binding;
 use super::frame::FrameKernel;
 use super::image::assemble::AssemblyKernel;
@@ -50,12 +50,8 @@ impl Kernel {
     pub fn steps(self) -> &'static [&'static str] {
         match self {
             Self::EncodeFrame(_) => &["pack", "sum", "gather"],
-            Self::Array(kernel) if kernel.task == ArrayTask::Encode => {
-                &["count", "choose", "code", "sum", "pack"]
-            }
-            Self::DecodeImage(_) | Self::Assemble(_) | Self::Resample(_) | Self::Array(_) => {
-                &["main"]
-            }
+            Self::Array(kernel) => kernel.steps(),
+            Self::DecodeImage(_) | Self::Assemble(_) | Self::Resample(_) => &["main"],
         }
     }
 }

@@ -58,9 +58,9 @@ pub enum Command {
     Unpack(UnpackArgs),
     /// Rebuild the index of a folder of shards
     Index(IndexArgs),
-    /// Compress a .safetensors, .npy or raw file
+    /// Compress a checkpoint, a folder or any other file
     Compress(CompressArgs),
-    /// Restore a compressed file, or one of its tensors
+    /// Restore a compressed file or folder, or one of its tensors
     Decompress(DecompressArgs),
     /// List the GPU adapters, and say which device `--backend auto` uses
     Devices(DevicesArgs),
@@ -282,7 +282,7 @@ pub struct IndexArgs {
 
 #[derive(Args)]
 pub struct CompressArgs {
-    /// Any file, or - for standard input
+    /// Any file or folder, or - for standard input
     #[arg(value_name = "IN")]
     pub input: PathBuf,
     /// The output file, a folder to put it in, or - for standard output [default: IN.l3z]
@@ -291,6 +291,9 @@ pub struct CompressArgs {
     /// Treat all of IN as elements of one type: u8, f8e4m3, f8e5m2, f16, bf16, f32 or f64 [default: each tensor's own type, and u8 for other files]
     #[arg(long)]
     pub dtype: Option<DType>,
+    /// Store only the changes from this file, folder or archive. If OLD itself needs a base, repeat the flag with that one
+    #[arg(long, value_name = "OLD")]
+    pub base: Vec<PathBuf>,
     /// Overwrite an existing output file
     #[arg(short, long)]
     pub force: bool,
@@ -301,12 +304,15 @@ pub struct DecompressArgs {
     /// A file that `l3 compress` wrote
     #[arg(value_name = "IN")]
     pub input: PathBuf,
-    /// The output file, a folder to put it in, or - for standard output [default: IN without .l3z]
+    /// The output, an existing folder to put it in, or - for standard output [default: IN without .l3z]
     #[arg(short, long, value_name = "OUT")]
     pub output: Option<PathBuf>,
     /// Write only this tensor, as raw elements with no header. The other tensors are not read
     #[arg(long, value_name = "NAME")]
     pub tensor: Option<String>,
+    /// The base that IN was compressed against. If OLD itself needs a base, repeat the flag with that one
+    #[arg(long, value_name = "OLD")]
+    pub base: Vec<PathBuf>,
     /// Where to decode
     #[arg(long, default_value = "auto")]
     pub backend: BackendName,
@@ -336,6 +342,9 @@ pub struct VerifyArgs {
     /// Files, folders to search, or folders of shards
     #[arg(required = true, value_name = "PATH")]
     pub paths: Vec<PathBuf>,
+    /// The base that the archives were compressed against. If OLD itself needs a base, repeat the flag with that one
+    #[arg(long, value_name = "OLD")]
+    pub base: Vec<PathBuf>,
     /// Where to decode
     #[arg(long, default_value = "auto")]
     pub backend: BackendName,

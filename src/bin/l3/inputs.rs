@@ -53,7 +53,7 @@ impl Search {
 /// Tells whether a file is an archive or a coded array, by its content or else by its name.
 pub fn is_compressed(path: &Path) -> bool {
     match FileKind::of(&head(path)) {
-        Some(FileKind::Archive | FileKind::Array) => true,
+        Some(FileKind::Archive | FileKind::Array | FileKind::Delta) => true,
         Some(FileKind::Image | FileKind::Lll) => false,
         None => is_named(path, ARCHIVE_EXTENSION),
     }
@@ -164,4 +164,12 @@ pub fn start_of(input: &RandomInput) -> Result<Vec<u8>> {
     let mut start = vec![0; input.size()?.min(512) as usize];
     input.read_exact_at(0, &mut start)?;
     Ok(start)
+}
+
+/// Describes a file, or a folder and all that it holds. What cannot be read is left out.
+pub fn metadata_within(path: &Path) -> impl Iterator<Item = std::fs::Metadata> + use<> {
+    walkdir::WalkDir::new(path)
+        .follow_links(true)
+        .into_iter()
+        .filter_map(|entry| entry.ok()?.metadata().ok())
 }

@@ -27,7 +27,7 @@ fn main() -> ExitCode {
         Command::Pack(args) => shards::pack(&args, limits),
         Command::Unpack(args) => shards::unpack(&args, limits),
         Command::Index(args) => shards::index(&args),
-        Command::Compress(args) => tensors::compress(&args),
+        Command::Compress(args) => tensors::compress(&args, limits),
         Command::Decompress(args) => tensors::decompress(&args, limits),
         Command::Devices(args) => devices::run(&args),
         Command::Bench(args) => commands::bench::run(&args, limits),

@@ -73,18 +73,25 @@ pub fn names_folder(path: &Path) -> bool {
 /// Gives an output its input's permissions, so that a private file's output is private too.
 fn copy_permissions(input: &Path, output: &File) {
     let Ok(source) = input.metadata() else { return };
-    if !source.is_file() {
-        return;
-    }
-    let permissions = source.permissions();
-    // The output has another owner, so setuid and setgid would grant other rights than the input's do.
+    #[cfg(not(unix))]
+    let permissions = source.is_file().then(|| source.permissions());
     #[cfg(unix)]
     let permissions = {
+        use crate::inputs::metadata_within;
         use std::os::unix::fs::PermissionsExt;
-        PermissionsExt::from_mode(permissions.mode() & 0o777)
+        let mode_of = |found: &std::fs::Metadata| found.permissions().mode();
+        // The output has another owner, so setuid and setgid would grant other rights than the input's do. The archive of
+        // a folder is open only to those who may read all of that folder.
+        let mode = match source.is_dir() {
+            true => Some(
+                metadata_within(input).fold(0o666, |mode, found| mode & mode_of(&found)) | 0o600,
+            ),
+            false => source.is_file().then(|| mode_of(&source) & 0o777),
+        };
+        mode.map(PermissionsExt::from_mode)
     };
     // Some file systems keep no permissions.
-    output.set_permissions(permissions).ok();
+    permissions.and_then(|permissions| output.set_permissions(permissions).ok());
 }
 
 /// Writes a file that was not made from any one input.
@@ -178,8 +185,10 @@ pub fn write_seekable<T>(
 }
 
 /// Does what [`write_seekable`] does for a job's only output, but standard output gets the bytes as they come.
+/// The output may replace neither the input nor one of the `bases`.
 pub fn write_stream<T>(
     input: &Path,
+    bases: &[PathBuf],
     output: &Path,
     force: bool,
     fill: impl FnOnce(&mut dyn Write) -> Result<T>,
@@ -191,6 +200,7 @@ pub fn write_stream<T>(
     }
     let outputs = Outputs::new(force);
     outputs.protect(input);
+    bases.iter().for_each(|base| outputs.protect(base));
     outputs.check(output)?;
     let filled = write_seekable(&outputs, input, output, |file| fill(file))?;
     conclude(output, Some(Ok(filled)), outputs.finish())

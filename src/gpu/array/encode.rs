@@ -1,24 +1,24 @@
 //! Encoding arrays that are on the GPU.
 
-use super::super::device::buffers::{BufferTable, bind_range};
+use super::super::device::buffers::BufferTable;
 use super::super::device::context::DeviceContext;
-use super::super::device::passes::{Launch, Passes};
+use super::super::device::passes::Passes;
 use super::super::device::staging::StagingBuffer;
 use super::super::device::status::Status;
 use super::super::wgpu;
+use super::launch::launch;
 use super::types::{GpuArray, ResidentArray, traits_of};
 use crate::error::{Error, Result};
-use crate::gpu_plan::array::dispatch::PlanWords;
-use crate::gpu_plan::array::encode::{EncodePlan, step_grids};
+use crate::gpu_plan::array::encode::EncodePlan;
 use crate::gpu_plan::array::types::check_within;
-use crate::gpu_plan::kernel::Kernel;
 use crate::gpu_plan::results::{BatchResults, STATUS_BYTES};
 
-/// Records the encoding of each array, and the copy of their sizes to byte `offset` of `sizes`.
-pub(crate) fn record(
+/// Records the encoding of the `arrays` that `prepare` plans, and the copy of their sizes to byte `offset` of `sizes`.
+pub(crate) fn record<T>(
     context: &DeviceContext,
     encoder: &mut wgpu::CommandEncoder,
-    arrays: &[(GpuArray, ResidentArray)],
+    arrays: &[T],
+    prepare: fn(&DeviceContext, &[T]) -> Result<PreparedArrays>,
     sizes: &wgpu::Buffer,
     offset: u64,
 ) -> Result<Status> {
@@ -62,49 +62,18 @@ pub(crate) fn prepare(
     let mut batch = new_batch(arrays.len());
     batch.workgroups = workgroups;
 
-    let PlanWords { words, factors, plans } = plan.words(batch.token);
-    let staging = context.plans.take_with(&words)?;
-    // Every dispatch of one step must run before any of the next.
-    let mut steps: [Vec<Launch>; 5] = Default::default();
-    for (dispatch, plan) in plan.dispatches.iter().zip(plans) {
-        let [raw, streams, coded, _] =
-            dispatch.windows.each_ref().map(|window| Some(buffers.bind(window.as_ref()?)));
-        let plan = Some(bind_range(&staging.device, &plan));
-        let factors = Some(bind_range(&staging.device, &factors));
-        // An empty array has no elements, but something must be bound in their place.
-        let resources = [
-            plan.clone(),
-            factors,
-            raw.or(plan),
-            streams,
-            coded,
-            Some(records.as_entire_binding()),
-        ];
-        let kernel =
-            context.bind(Kernel::Array(dispatch.kernel), resources.into_iter().flatten())?;
-        for (step, grid) in
-            step_grids(dispatch.job_count, dispatch.workgroups).into_iter().enumerate()
-        {
-            // The second and fourth steps do not touch the elements.
-            let bytes = if step % 2 == 0 { dispatch.bytes() } else { 0 };
-            steps[step].push(kernel.launch(step, [grid, 1], bytes));
-        }
-    }
-    let mut passes = Passes::default();
-    for launch in steps.into_iter().flatten() {
-        passes.launch(&context.limits, launch);
-    }
-    Ok(PreparedArrays { plans: staging, records, record_bytes, passes, batch })
+    let (plans, passes) = launch(context, &plan, batch.token, &buffers, 3, &[&records])?;
+    Ok(PreparedArrays { plans, records, record_bytes, passes, batch })
 }
 
 /// A batch with its buffers. It can be recorded any number of times.
 pub(crate) struct PreparedArrays {
-    plans: StagingBuffer,
+    pub(super) plans: StagingBuffer,
     /// This buffer starts with the coded arrays' sizes, which their status words follow.
-    records: wgpu::Buffer,
-    record_bytes: u64,
-    passes: Passes,
-    batch: BatchResults,
+    pub(super) records: wgpu::Buffer,
+    pub(super) record_bytes: u64,
+    pub(super) passes: Passes,
+    pub(super) batch: BatchResults,
 }
 
 impl PreparedArrays {

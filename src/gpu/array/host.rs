@@ -4,9 +4,11 @@ use super::super::device::context::DeviceContext;
 use super::super::device::staging::StagingBuffer;
 use super::super::device::submission::Download;
 use super::super::device::wait::check_can_block;
+use super::delta::prepare_applying;
 use super::read::prepare_reads;
 use super::types::{ArrayRead, GpuArray, ResidentArray};
-use crate::codec::rans::syntax::{BLOCK_ELEMENTS, CodedArray};
+use crate::codec::delta::syntax::CodedDelta;
+use crate::codec::rans::syntax::{ArrayInfo, BLOCK_ELEMENTS, CodedArray};
 use crate::error::Result;
 use crate::gpu_plan::array::host::{HostRead, ReadPiece, open_array, plan_rounds};
 use crate::gpu_plan::device::{ALIGNMENT, BufferPacker};
@@ -112,4 +114,30 @@ fn read_round(
         Ok(())
     };
     Ok(round.iter_mut().zip(pairs).map(receive).collect())
+}
+
+/// Uploads a delta and its base, applies the delta, and brings the result back. It blocks this thread meanwhile.
+pub(crate) fn apply_delta(
+    context: &DeviceContext,
+    delta: &CodedDelta,
+    array: &mut [u8],
+) -> Result<()> {
+    delta.check_length(array.len())?;
+    let send = |bytes: &[u8]| {
+        let staging = StagingBuffer::resident(&context.device, bytes.len().max(1) as u64)?;
+        let mut mapped = staging.mapped(0..staging.host.size())?;
+        mapped.slice(..bytes.len()).copy_from_slice(bytes);
+        drop(mapped);
+        context.unmap(std::slice::from_ref(&staging)).map(|()| staging.device)
+    };
+    let (coded, base, ArrayInfo { dtype, elements, .. }) =
+        (send(delta.bytes)?, send(array)?, delta.info.clone());
+    let pair = (
+        ResidentArray::new(&coded, 0..delta.bytes.len() as u64, dtype, elements)?,
+        GpuArray::new(&base, 0, dtype, elements)?,
+    );
+    let download = Download { bytes: 0..base.size(), buffer: base };
+    let (mut results, views) =
+        prepare_applying(context, &[pair])?.submit(context, vec![download])?;
+    results.remove(0).map(|()| array.copy_from_slice(&views[0][..array.len()]))
 }

@@ -63,7 +63,7 @@ impl GpuArray {
     }
 }
 
-/// A coded array in a buffer, or the room for one. Clones are cheap.
+/// A coded array or a delta in a buffer, or the room for one. Clones are cheap.
 #[derive(Clone)]
 pub struct ResidentArray {
     buffer: wgpu::Buffer,

@@ -11,6 +11,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 /// Bytes to bring back to the host. Both ends are multiples of 4.
+#[derive(Clone)]
 pub(crate) struct Download {
     pub buffer: wgpu::Buffer,
     pub bytes: Range<u64>,

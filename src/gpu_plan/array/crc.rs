@@ -6,11 +6,11 @@ use std::sync::LazyLock;
 pub(super) const TEAM: u32 = 32;
 
 /// Multiplies by x^bits modulo the polynomial, with bits reversed.
-fn times_power(value: u32, bits: u32) -> u32 {
+pub(super) fn times_power(value: u32, bits: u32) -> u32 {
     (0..bits).fold(value, |value, _| (value >> 1) ^ (0xedb8_8320 * (value & 1)))
 }
 
-/// Gives the words that `src/codec/rans/shaders/crc.wgsl` binds as `factors`.
+/// Gives the words that `src/shaders/array/crc.wgsl` binds as `factors`.
 pub(super) fn crc_factors() -> &'static [u32] {
     static FACTORS: LazyLock<Vec<u32>> = LazyLock::new(|| {
         let steps = (0..1024).map(|at| times_power((at % 256) << (at / 256 * 8), 32 * TEAM));

@@ -6,7 +6,6 @@
 use super::crc::crc_factors;
 use super::job::{GROUP_BLOCKS, TEAMS};
 use super::kernel::ArrayKernel;
-use crate::codec::rans::syntax::BLOCK_ELEMENTS;
 use crate::error::{Error, Result};
 use crate::gpu_plan::device::{ALIGNMENT, BufferId, BufferRange, DeviceLimits};
 use std::collections::HashMap;
@@ -31,11 +30,6 @@ pub(super) fn word_of(byte: u64) -> u32 {
     (byte / 4) as u32
 }
 
-/// Gives the plain bytes of the blocks that one workgroup encodes or decodes.
-fn group_bytes(element_bytes: usize) -> u64 {
-    GROUP_BLOCKS * (BLOCK_ELEMENTS * element_bytes) as u64
-}
-
 /// Jobs that share a kernel and its bindings.
 pub(crate) struct ArrayDispatch {
     pub kernel: ArrayKernel,
@@ -46,9 +40,9 @@ pub(crate) struct ArrayDispatch {
 }
 
 impl ArrayDispatch {
-    /// Gives the most bytes that its workgroups encode or decode.
+    /// Gives the bytes that stand for the time that its workgroups take.
     pub fn bytes(&self) -> u64 {
-        u64::from(self.workgroups) * group_bytes(self.kernel.element_bytes)
+        u64::from(self.workgroups) * self.kernel.weighed_group_bytes()
     }
 }
 
@@ -88,8 +82,8 @@ impl ArrayPlan {
     }
 
     /// Gives the most workgroups in one job or dispatch, so that it fits both the grid and a pass.
-    pub(super) fn most_workgroups(&self, element_bytes: usize) -> u64 {
-        self.largest_grid().min(self.limits.pass_bytes / group_bytes(element_bytes))
+    pub(super) fn most_workgroups(&self, kernel: ArrayKernel) -> u64 {
+        self.largest_grid().min(self.limits.pass_bytes / kernel.weighed_group_bytes()).max(1)
     }
 
     /// Adds a job. Its first word, which is `first_workgroup` in every kind of job, is filled in here.
@@ -132,12 +126,11 @@ impl ArrayPlan {
     fn has_room(&self, dispatch: &ArrayDispatch, windows: &Windows, workgroups: u64) -> bool {
         let pairs = dispatch.windows.iter().flatten().zip(windows.iter().flatten());
         let mut ranges = pairs.map(|(one, other)| joined(one, other));
-        u64::from(dispatch.workgroups) + workgroups
-            <= self.most_workgroups(dispatch.kernel.element_bytes)
+        u64::from(dispatch.workgroups) + workgroups <= self.most_workgroups(dispatch.kernel)
             && ranges.all(|bytes| bytes.end - bytes.start <= self.limits.binding_bytes)
     }
 
-    /// Lays out the CRC factors, and then each dispatch as a `Plan` of `src/codec/rans/shaders/plan.wgsl`.
+    /// Lays out the CRC factors, and then each dispatch as a `Plan` of `src/shaders/array/plan.wgsl`.
     pub fn words(&self, token: u32) -> PlanWords {
         let mut words = crc_factors().to_vec();
         let factors = 0..4 * words.len() as u64;

@@ -3,7 +3,7 @@
 //! A job's windows are the plain array, the scratch buffer and the coded array, in that order.
 
 use super::dispatch::{ArrayPlan, window, word_of};
-use super::job::{BLOCK_RECORD_WORDS, EncodeJob, GROUP_BLOCKS, RECORD_HEAD_WORDS, TEAMS};
+use super::job::{BLOCK_RECORD_WORDS, EncodeJob, GROUP_BLOCKS, RECORD_HEAD_WORDS};
 use super::kernel::{ArrayKernel, ArrayTask};
 use super::types::{CodedSpan, PlainSpan, check_apart};
 use crate::codec::rans::syntax::{
@@ -30,13 +30,11 @@ impl BlockBand {
     }
 }
 
-/// Gives the workgroups of each of the five steps, for this many jobs with this many groups of blocks in all.
-pub(crate) fn step_grids(jobs: u32, groups: u32) -> [u32; 5] {
-    let parts = groups * (GROUP_BLOCKS / TEAMS) as u32;
-    [parts, jobs, groups, jobs, parts]
-}
-
 impl PlainSpan {
+    fn kernel(&self) -> ArrayKernel {
+        ArrayKernel { task: ArrayTask::Encode, element_bytes: self.dtype.bytes() }
+    }
+
     /// Gives the most bytes that the array can take when it is coded.
     fn room(&self) -> u64 {
         max_coded_bytes(self.dtype, self.elements)
@@ -90,8 +88,7 @@ impl<'a> EncodePlan<'a> {
         let mut record_at = (4 + STATUS_BYTES) * arrays.len() as u64;
         for (array, (raw, _)) in arrays.iter().enumerate() {
             let in_binding = plan.room / (GROUP_BLOCKS * raw.block_scratch_bytes());
-            let most_blocks =
-                GROUP_BLOCKS * in_binding.min(plan.most_workgroups(raw.dtype.bytes()));
+            let most_blocks = GROUP_BLOCKS * in_binding.min(plan.most_workgroups(raw.kernel()));
             // An empty array has a band too.
             for first in (0..raw.blocks().max(1)).step_by(most_blocks as usize) {
                 let blocks = first..raw.blocks().min(first + most_blocks);
@@ -114,8 +111,8 @@ impl<'a> EncodePlan<'a> {
         let mut workgroups = vec![0; self.arrays.len()];
         for band in &self.bands {
             let windows = self.arrays[band.array].0.room().div_ceil(self.plan.room) as u32;
-            workgroups[band.array] +=
-                windows * step_grids(1, band.groups() as u32).iter().sum::<u32>();
+            let kernel = self.arrays[band.array].0.kernel();
+            workgroups[band.array] += windows * kernel.workgroups_of_job(band.groups());
         }
         for band in &self.bands {
             let status_at = (self.arrays.len() + 2 * band.array) as u32;
@@ -158,7 +155,6 @@ fn add_band(
     status_at: u32,
     workgroups: u32,
 ) {
-    let kernel = ArrayKernel { task: ArrayTask::Encode, element_bytes: raw.dtype.bytes() };
     let byte_of = |block: u64| raw.offset + raw.bytes().min(block * raw.dtype.block_bytes() as u64);
     let blocks = (band.blocks.end - band.blocks.start).max(1);
     let (start, room) = (coded.bytes.start, raw.room());
@@ -187,6 +183,6 @@ fn add_band(
             window(coded.buffer, start + at..start + end),
             None,
         ];
-        plan.add(kernel, windows, band.groups(), bytemuck::cast_slice(&[job]));
+        plan.add(raw.kernel(), windows, band.groups(), bytemuck::cast_slice(&[job]));
     }
 }

@@ -16,6 +16,17 @@ pub(super) const BAD_HEADER: u32 = 0;
 pub(super) const BAD_ROW: u32 = 1;
 pub(super) const BAD_BLOCK: u32 = 2;
 
+/// A delta has two faults for each block: its damage, and then a wrong base. This is added to one that is found only
+/// while the array is being changed.
+pub(super) const LATE_FAULT: u32 = 1 << 30;
+
+/// A workgroup codes or applies this many blocks of a delta, with one in each lane.
+pub(super) const DELTA_LANES: u64 = 64;
+/// The encoder of deltas keeps this many words for each block.
+pub(super) const DELTA_RECORD_WORDS: u64 = 3;
+/// A team computes the checksum of this many words of a plain array.
+pub(super) const CHECKSUM_PIECE_WORDS: u64 = 8192;
+
 /// The encoder's record of an array has this many words before those of its blocks.
 /// `src/codec/rans/shaders/encode.wgsl` describes them.
 pub(super) const RECORD_HEAD_WORDS: u64 = SYMBOLS as u64 + 5;
@@ -84,5 +95,53 @@ shared_struct! {
         status_at,
         /// The array has this many workgroups, over all jobs and steps.
         workgroups,
+    }
+}
+
+shared_struct! {
+    /// A band of one delta's blocks, to encode or to apply.
+    struct DeltaJob {
+        /// This is the first of the dispatch's workgroups that works on the job.
+        first_workgroup,
+        /// These are the second and third words of the delta's head.
+        kind,
+        elements,
+        /// This is the state of the head's CRC-32 before the word that states the length.
+        head_checksum_start,
+        /// These are those of `Unit` in `src/codec/delta/syntax.rs`.
+        exponent_shift,
+        exponent_mask,
+        /// Each of the two plain arrays has this many bytes and blocks.
+        bytes,
+        blocks,
+        /// The band has these blocks.
+        first_block,
+        end_block,
+        /// The base and the delta start at these words of their buffers. The delta has at most `capacity` words.
+        base_at,
+        coded_at,
+        capacity,
+        /// The delta's two status words start at this word of their buffer.
+        status_at,
+        /// Only the encoder uses the last three. This is the delta's number in the batch.
+        number,
+        /// The new array starts at this word of its buffer.
+        new_at,
+        /// The blocks' records start at this word of `records`.
+        record_at,
+    }
+}
+
+shared_struct! {
+    /// A plain array whose checksum or hash is wanted.
+    struct DigestJob {
+        /// This is the first of the dispatch's workgroups that works on the job.
+        first_workgroup,
+        /// The array starts at this word of its buffer, and has this many `bytes`.
+        plain_at,
+        bytes,
+        /// The array's records and its two status words start at these words of their buffers.
+        record_at,
+        status_at,
     }
 }

@@ -1,6 +1,9 @@
-//! Plans for encoding, decoding and verifying rANS-coded arrays.
+//! Plans for encoding, decoding and verifying rANS-coded arrays and deltas.
 
 mod crc;
+pub(crate) mod delta;
+#[cfg(feature = "archive")]
+pub(crate) mod digest;
 pub(crate) mod dispatch;
 pub(crate) mod encode;
 pub(crate) mod host;

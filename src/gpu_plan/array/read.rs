@@ -44,7 +44,7 @@ impl ReadPlan {
     /// Adds the jobs that verify the array with this number in the batch.
     pub fn add_checksums(&mut self, number: usize, coded: &CodedSpan) {
         let pieces = 1 + coded.elements.div_ceil(BLOCK_ELEMENTS as u64);
-        for (first, count) in runs(pieces, self.jobs.most_workgroups(coded.dtype.bytes()) * TEAMS) {
+        for (first, count) in runs(pieces, self.jobs.most_workgroups(reader_of(coded)) * TEAMS) {
             let job =
                 ReadJob { source_at: first as u32, status_at: number as u32, ..Default::default() };
             add_job(self, ArrayTask::Verify, coded, [None, None], count.div_ceil(TEAMS), job);
@@ -62,6 +62,11 @@ impl ReadPlan {
         let job = ReadJob { status_at: number as u32, ..Default::default() };
         self.results.results[number] = add_selection(self, coded, selection, output, job);
     }
+}
+
+/// Gives a kernel that reads the array. They all take the same blocks in a workgroup, or fewer.
+fn reader_of(coded: &CodedSpan) -> ArrayKernel {
+    ArrayKernel { task: ArrayTask::DecodeVectors, element_bytes: coded.dtype.bytes() }
 }
 
 fn describe_fault(fault: usize) -> Error {
@@ -132,7 +137,7 @@ fn add_range(
     let most = plan
         .jobs
         .room
-        .min((plan.jobs.most_workgroups(coded.dtype.bytes()) * GROUP_BLOCKS - 1) * block);
+        .min((plan.jobs.most_workgroups(reader_of(coded)) * GROUP_BLOCKS - 1) * block);
     for (task, bytes) in [
         (ArrayTask::DecodeBytes, 0..head),
         (ArrayTask::DecodeVectors, head..tail),
@@ -183,7 +188,7 @@ fn add_rows(
         if block.is_multiple_of(row_bytes) { 1 } else { (row_bytes - 1).div_ceil(block) + 1 };
     let most = (plan.jobs.room / row_bytes.max(4))
         .min(plan.jobs.largest_grid() * GROUP_BLOCKS / row_blocks)
-        .min((plan.jobs.most_workgroups(coded.dtype.bytes()) * GROUP_BLOCKS / row_blocks).max(1));
+        .min((plan.jobs.most_workgroups(reader_of(coded)) * GROUP_BLOCKS / row_blocks).max(1));
     if most == 0 {
         return Err(Error::too_large(format!(
             "a row of {row_bytes} bytes exceeds what the GPU binds; read it as a range"

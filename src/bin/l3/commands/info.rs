@@ -170,13 +170,31 @@ fn describe_archive(path: &Path, limits: Limits) -> Result<Description> {
         format!("L3 archive, format version {}", archive.version()),
         format!("  source    {}{flaw}", archive.source()),
     ];
+    let base = archive.needed_base().map(|(name, hash)| {
+        lines.push(format!("  base      {name:?}, with the hash {hash}"));
+        json!({ "name": name, "hash": hash })
+    });
+    let files: Vec<_> = archive
+        .members()
+        .iter()
+        .filter(|member| !member.is_folder)
+        .map(|file| &file.path)
+        .collect();
+    lines.extend(files.iter().map(|path| format!("  file      {path:?}")));
     let mut tensors = Vec::new();
     for tensor in archive.tensors() {
         let Tensor { name, type_name, shape, decoded_bytes, coded_bytes, .. } = tensor;
         let size = size_in_words(*coded_bytes, *decoded_bytes);
         lines.push(format!("  tensor    {name:?}: {type_name} {shape:?}, {size}"));
+        lines.extend(
+            tensor
+                .aliases
+                .iter()
+                .map(|alias| format!("  tensor    {alias:?}: the same as {name:?}")),
+        );
         tensors.push(json!({
             "name": name,
+            "aliases": tensor.aliases,
             "type": type_name,
             "shape": shape,
             "fortran_order": tensor.fortran_order,
@@ -189,6 +207,8 @@ fn describe_archive(path: &Path, limits: Limits) -> Result<Description> {
         "version": archive.version(),
         "source": archive.source().to_string(),
         "complete": archive.is_complete(),
+        "base": base,
+        "files": files,
         "tensors": tensors,
     });
     Ok(Description { json, lines }.with_size(2, path.metadata()?.len(), archive.decoded_bytes()))

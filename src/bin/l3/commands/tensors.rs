@@ -4,13 +4,14 @@ use crate::args::{self, wrong_usage};
 use crate::console::{byte_progress, printable, say, warn};
 use crate::inputs::{self, ARCHIVE_EXTENSION, is_dash};
 use crate::outputs::{self, write_stream};
-use anyhow::{Context, Result, bail, ensure};
-use indicatif::{DecimalBytes, ProgressBar};
-use l3_codec::archive::{self, Archive};
-use l3_codec::files::{Input, is_named};
-use l3_codec::{Backend, Decoder, Limits};
+use anyhow::{Context, Result, anyhow, ensure};
+use indicatif::DecimalBytes;
+use l3_codec::archive::{self, Archive, Base, CompressOptions, Source};
+use l3_codec::files::{is_named, resolve, resolve_name};
+use l3_codec::{Backend, Decoder, ErrorKind, Limits};
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
+use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -32,20 +33,57 @@ fn output_path(input: &Path, output: Option<&Path>, name: impl FnOnce() -> PathB
     }
 }
 
-pub fn compress(args: &args::CompressArgs) -> Result<ExitCode> {
-    let input = &args.input;
-    let name = || match input.file_name() {
+/// Opens the values of `--base`, each of which is the base of the one before it.
+pub fn open_base(paths: &[PathBuf], limits: &Limits) -> Result<Option<Base>> {
+    paths.iter().try_rfold(None, |own_base: Option<Base>, path| {
+        let base = Base::open(path, limits)?;
+        Ok(Some(own_base.iter().fold(base, Base::with_base)))
+    })
+}
+
+/// Fails if the output would change a folder that is being read.
+fn check_apart<'a>(output: &Path, sources: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
+    for source in sources.into_iter().filter(|source| !is_dash(output) && source.is_dir()) {
+        let is_inside = resolve_name(output)?.starts_with(resolve(source)?);
+        ensure!(
+            !is_inside,
+            "{} lies within {}; name another output",
+            output.display(),
+            source.display()
+        );
+    }
+    Ok(())
+}
+
+pub fn compress(args: &args::CompressArgs, limits: Limits) -> Result<ExitCode> {
+    let (input, is_folder) = (&args.input, args.input.is_dir() && !is_dash(&args.input));
+    // A folder may be given as `.`, which is not its name.
+    let named = if is_folder { resolve_name(input)? } else { input.clone() };
+    let name = || match named.file_name() {
         Some(name) if !is_dash(input) => Path::new(name).with_added_extension(ARCHIVE_EXTENSION),
         _ => wrong_usage(&format!("{}: name the output file with -o", input.display())),
     };
-    let output = output_path(input, args.output.as_deref(), name);
-    let options = args::compress_options(args.dtype);
+    let beside = if input.file_name().is_some() { input } else { &named };
+    let output = output_path(beside, args.output.as_deref(), name);
     let compress = || {
-        let file =
-            Input::new(if is_dash(input) { standard_input()? } else { inputs::open(input)? })?;
-        let bar = byte_progress(Some(input.metadata().map_or(0, |source| source.len())));
-        write_stream(input, &output, args.force, |sink| {
-            Ok(archive::compress(bar.wrap_read(file), sink, &options)?)
+        check_apart(&output, args.base.iter().chain([input]))?;
+        let file = match is_folder {
+            true => None,
+            false => Some(if is_dash(input) { standard_input()? } else { inputs::open(input)? }),
+        };
+        let sizes =
+            inputs::metadata_within(input).filter(|found| found.is_file()).map(|file| file.len());
+        let bar = byte_progress(Some(sizes.sum()));
+        let options = args::compress_options(args.dtype).progress(move |bytes| {
+            bar.inc(bytes);
+            ControlFlow::Continue(())
+        });
+        let options = open_base(&args.base, &limits)?.iter().fold(options, CompressOptions::base);
+        write_stream(input, &args.base, &output, args.force, |sink| {
+            Ok(match file {
+                Some(file) => archive::compress_file(file, sink, &options)?,
+                None => archive::compress_folder(input, sink, &options)?,
+            })
         })
     };
     let summary = compress().with_context(|| input.display().to_string())?;
@@ -87,43 +125,86 @@ pub fn decompress(args: &args::DecompressArgs, limits: Limits) -> Result<ExitCod
             args.backend.into()
         };
         let decoder = Decoder::new(backend)?.with_limits(limits);
-        let fill =
-            |sink: &mut dyn Write| restore(input, &decoder, args.tensor.as_deref(), sink, true);
-        anyhow::Ok((write_stream(input, &output, args.force, fill)?, decoder))
+        check_apart(&output, &args.base)?;
+        anyhow::Ok((restore(args, &output, &decoder, &limits)?, decoder))
     };
     let (bytes, decoder) = decompress().with_context(|| input.display().to_string())?;
     report(&output, format_args!("decompressed {} on {decoder}, to", DecimalBytes(bytes)))
 }
 
-/// Writes the original file or one of its tensors, and returns the number of bytes written.
-pub fn restore(
-    path: &Path,
+/// Writes the original or one of its tensors, and returns the number of bytes written.
+fn restore(
+    args: &args::DecompressArgs,
+    output: &Path,
     decoder: &Decoder,
-    tensor: Option<&str>,
-    output: &mut dyn Write,
-    shows_progress: bool,
+    limits: &Limits,
 ) -> Result<u64> {
-    if inputs::is_coded_array(path) {
-        if tensor.is_some() {
-            bail!("a coded array has no named tensors");
-        }
-        let raw = decoder.decode_array(&inputs::read(path)?)?;
-        output.write_all(&raw).context("cannot write")?;
-        return Ok(raw.len() as u64);
+    let (input, tensor) = (&args.input, args.tensor.as_deref());
+    if inputs::is_coded_array(input) {
+        ensure!(tensor.is_none(), "a coded array has no named tensors");
+        return write_stream(input, &[], output, args.force, |sink| {
+            let raw = decoder.decode_array(&inputs::read(input)?)?;
+            sink.write_all(&raw).context("cannot write")?;
+            Ok(raw.len() as u64)
+        });
     }
-    let mut archive = Archive::open(inputs::open(path)?, decoder)?;
+    let mut archive = open_archive(input, decoder, open_base(&args.base, limits)?.as_ref())?;
     let bytes = match tensor {
-        Some(name) => {
-            let missing = || format!("there is no tensor {name:?}; `l3 info` lists them");
-            archive.tensor(name).with_context(missing)?.decoded_bytes
-        }
+        Some(name) => match archive.tensor(name) {
+            Some(tensor) => tensor.decoded_bytes,
+            None => {
+                return Err(anyhow!(
+                    "{}; `l3 info` lists them",
+                    archive.read_tensor(name).expect_err("it is not there")
+                ));
+            }
+        },
         None => archive.decoded_bytes(),
     };
-    let bar = if shows_progress { byte_progress(Some(bytes)) } else { ProgressBar::hidden() };
-    let output = bar.wrap_write(output);
-    match tensor {
-        Some(name) => archive.decompress_tensor(name, output)?,
-        None => archive.decompress(output)?,
+    let bar = byte_progress(Some(bytes));
+    let restored = if tensor.is_none() && archive.source() == Source::Folder {
+        ensure!(!is_dash(output), "it holds a folder, which cannot be written to standard output");
+        archive.decompress_folder(output, |bytes| bar.inc(bytes)).map_err(Into::into)
+    } else {
+        write_stream(input, &args.base, output, args.force, |sink| {
+            let written = match tensor {
+                Some(name) => archive.decompress_tensor(name, bar.wrap_write(sink)),
+                None => archive.decompress(bar.wrap_write(sink)),
+            };
+            Ok(written?)
+        })
+    };
+    restored.map(|()| bytes).map_err(|error| with_advice(error, &args.base))
+}
+
+/// Names the flag if a base was needed and none was given.
+fn with_advice(error: anyhow::Error, bases: &[PathBuf]) -> anyhow::Error {
+    match error.downcast_ref::<l3_codec::Error>() {
+        Some(cause) if cause.kind() == ErrorKind::WrongBase && bases.is_empty() => {
+            anyhow!("{cause}; give it with --base")
+        }
+        _ => error,
     }
-    Ok(bytes)
+}
+
+fn open_archive<'a>(
+    path: &Path,
+    decoder: &'a Decoder,
+    base: Option<&Base>,
+) -> Result<Archive<File, &'a Decoder>> {
+    Ok(base.into_iter().fold(Archive::open(inputs::open(path)?, decoder)?, Archive::with_base))
+}
+
+/// Verifies an archive or a coded array. Gives a note if some of it could not be checked.
+pub fn verify(path: &Path, decoder: &Decoder, base: Option<&Base>) -> Result<Option<String>> {
+    if inputs::is_coded_array(path) {
+        return Ok(decoder.decode_array(&inputs::read(path)?).map(|_| None)?);
+    }
+    let mut archive = open_archive(path, decoder, base)?;
+    archive.verify()?;
+    let unchecked = archive.needed_base().filter(|_| base.is_none());
+    Ok(unchecked.map(|_| {
+        "it is undamaged, but holds only changes; --base also checks that they fit their base"
+            .into()
+    }))
 }

@@ -6,6 +6,7 @@ use crate::args;
 use crate::inputs::{self, Found, InputFile, Search};
 use crate::runner::{self, FileReport};
 use anyhow::{Context, Result, ensure};
+use l3_codec::archive::Base;
 use l3_codec::{Decoder, Limits, Reader};
 use std::path::Path;
 use std::process::ExitCode;
@@ -18,17 +19,25 @@ pub fn run(args: &args::VerifyArgs, limits: Limits) -> Result<ExitCode> {
     }
     let (decoder, remark) = open_decoder(args.backend, &files)?;
     let decoder = decoder.with_limits(limits);
+    let base = tensors::open_base(&args.base, &limits)?;
     let totals = runner::run(files, |InputFile { path, .. }| {
-        verify_file(&path, &decoder, &limits).with_context(|| path.display().to_string())
+        verify_file(&path, &decoder, base.as_ref(), &limits)
+            .with_context(|| path.display().to_string())
     })?;
     let status = totals.report("verified", &format!(" on {decoder}{remark}"), passed_over)?;
     Ok(if shards_are_valid { status } else { ExitCode::FAILURE })
 }
 
-fn verify_file(path: &Path, decoder: &Decoder, limits: &Limits) -> Result<FileReport> {
+fn verify_file(
+    path: &Path,
+    decoder: &Decoder,
+    base: Option<&Base>,
+    limits: &Limits,
+) -> Result<FileReport> {
     let mut report = FileReport::default();
     if inputs::is_compressed(path) {
-        tensors::restore(path, decoder, None, &mut std::io::sink(), false)?;
+        let note = tensors::verify(path, decoder, base)?;
+        report.notes.extend(note.map(|note| format!("{}: note: {note}", path.display())));
         return Ok(report);
     }
     let file = inputs::open_image(path)?;

@@ -59,13 +59,14 @@ pub fn max_coded_bytes(dtype: DType, elements: u64) -> u64 {
 }
 
 /// The checksum is seeded with the piece's number, so that a valid block in the wrong place fails it.
-pub(super) fn checksum(piece: usize, bytes: &[u8]) -> [u8; 4] {
+pub(crate) fn checksum(piece: usize, bytes: &[u8]) -> [u8; 4] {
     let mut checksum = crc32fast::Hasher::new_with_initial(piece as u32);
     checksum.update(bytes);
     checksum.finalize().to_le_bytes()
 }
 
-fn verified(piece: usize, bytes: &[u8]) -> Option<&[u8]> {
+/// Gives a piece without its last word, if that word is its checksum.
+pub(crate) fn verified(piece: usize, bytes: &[u8]) -> Option<&[u8]> {
     let (content, stated) = bytes.split_last_chunk()?;
     (checksum(piece, content) == *stated).then_some(content)
 }

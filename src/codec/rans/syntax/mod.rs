@@ -11,7 +11,7 @@ mod writer;
 
 pub(crate) use block::{Block, write_block};
 pub use coded::{ArrayInfo, max_coded_bytes};
-pub(crate) use coded::{CodedArray, HEADER_WORDS};
+pub(crate) use coded::{CodedArray, HEADER_WORDS, checksum, verified};
 pub(crate) use constants::*;
 pub use dtype::DType;
 pub(crate) use dtype::{Parts, join, split};

@@ -32,7 +32,7 @@ fn crc_add(sum: u32, word: u32, at: u32, seed: u32) -> u32 {
     return moved ^ word ^ select(0u, ~seed, at == 0u);
 }
 
-// Gives the CRC of the team's piece. The whole workgroup calls it, once.
+// Gives the CRC of the team's piece. The whole workgroup calls it, once after each `crc_prepare`.
 fn crc_finish(lane: u32, sum: u32, words: u32) -> u32 {
     var factor = factors.ends[(words - 1u - lane) % TEAM];
     var product = 0u;

@@ -1,5 +1,5 @@
-// This file finds a workgroup's job, for all kernels on arrays. An `ArrayJob` is a `ReadJob` or an
-// `EncodeJob`, which src/gpu_plan/array/job.rs describes.
+// This file finds a workgroup's job, for all kernels on arrays. An `ArrayJob` is one of the jobs that
+// src/gpu_plan/array/job.rs describes.
 // #use ArrayJob
 
 // `ArrayPlan::words` in src/gpu_plan/array/dispatch.rs writes this.

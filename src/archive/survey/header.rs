@@ -1,10 +1,8 @@
 //! Finds the tensors of a `.npy` or `.safetensors` file from its header.
-//!
-//! The header only decides how the bytes are coded and named. Every byte of the file is kept, even if
-//! the header is wrong.
 
-use super::directory::{RawObject, Source, Tensor};
-use crate::tensor::DType;
+use super::super::directory::{Source, Tensor};
+use super::super::json::RawObject;
+use super::LocatedTensor;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use std::io::{self, Read};
@@ -13,13 +11,6 @@ use std::ops::Range;
 const NPY_MAGIC: &[u8] = b"\x93NUMPY";
 /// This is enough for about 300,000 tensors, and bounds the memory that their descriptions take.
 const MAX_HEADER_BYTES: u64 = 32 << 20;
-
-/// A tensor, the type to code it as, and the range of the file that holds it.
-pub(super) struct LocatedTensor {
-    pub tensor: Tensor,
-    pub dtype: DType,
-    pub bytes: Range<u64>,
-}
 
 /// Tells the kind of a file from its first 12 bytes, and the byte range of its header's text.
 pub(crate) fn recognise(head: &[u8]) -> Option<(Source, Range<u64>)> {
@@ -35,31 +26,24 @@ pub(crate) fn recognise(head: &[u8]) -> Option<(Source, Range<u64>)> {
     is_safetensors.then(|| (Source::Safetensors, 8..8 + length))
 }
 
-/// Reads the input up to the end of its header, into `head`. Returns the kind of file, and either its
-/// tensors in the file's order or what is wrong with the header.
+/// Reads the input on to the end of the header's `text`, into `head`. Returns the tensors, or what is wrong with the header.
 pub(super) fn find_tensors(
+    source: Source,
+    text: Range<u64>,
     input: &mut impl Read,
     head: &mut Vec<u8>,
-) -> io::Result<(Source, Result<Vec<LocatedTensor>, &'static str>)> {
-    input.take(12).read_to_end(head)?;
-    let Some((source, text)) = recognise(head) else { return Ok((Source::Raw, Ok(Vec::new()))) };
+) -> io::Result<Result<Vec<LocatedTensor>, &'static str>> {
     if text.end > MAX_HEADER_BYTES {
-        return Ok((source, Err("is longer than 32 MiB")));
+        return Ok(Err("is longer than 32 MiB"));
     }
-    input.take(text.end.saturating_sub(12)).read_to_end(head)?;
-    let found = match (head.get(text.start as usize..text.end as usize), source) {
+    input.take(text.end.saturating_sub(head.len() as u64)).read_to_end(head)?;
+    Ok(match (head.get(text.start as usize..text.end as usize), source) {
         (None, _) => Err("is cut short"),
         (Some(header), Source::Npy) => parse_npy(&String::from_utf8_lossy(header), text.end)
             .map(|one| vec![one])
             .ok_or("names no plain type and shape"),
         (Some(header), _) => parse_safetensors(header, text.end).ok_or("is not valid"),
-    };
-    Ok((source, found))
-}
-
-fn tensor(name: &str, type_name: &str, shape: Vec<u64>) -> Tensor {
-    let (name, type_name) = (name.into(), type_name.into());
-    Tensor { name, type_name, shape, fortran_order: false, decoded_bytes: 0, coded_bytes: 0 }
+    })
 }
 
 /// The header is a Python dictionary, such as `{'descr': '<f4', 'fortran_order': False, 'shape': (3,)}`.
@@ -78,15 +62,9 @@ fn parse_npy(header: &str, data_at: u64) -> Option<LocatedTensor> {
     let size: u64 = type_name.get(2..)?.split('[').next()?.parse().ok()?;
     let size = size.checked_mul(if type_name.get(1..2)? == "U" { 4 } else { 1 })?;
     let bytes = shape.iter().try_fold(size, |bytes, &length| bytes.checked_mul(length))?;
-    let dtype = match type_name {
-        "<f2" => DType::F16,
-        "<f4" | "<c8" => DType::F32,
-        "<f8" | "<c16" => DType::F64,
-        _ => DType::U8,
-    };
     let fortran_order = value("fortran_order")?.starts_with("True");
-    let tensor = Tensor { fortran_order, ..tensor("", type_name, shape) };
-    Some(LocatedTensor { tensor, dtype, bytes: data_at..data_at.checked_add(bytes)? })
+    let tensor = Tensor { fortran_order, ..Tensor::new("", type_name, shape) };
+    Some(LocatedTensor { tensor, bytes: data_at..data_at.checked_add(bytes)? })
 }
 
 /// What a `.safetensors` header says of one tensor.
@@ -110,15 +88,8 @@ fn parse_safetensors(header: &[u8], data_at: u64) -> Option<Vec<LocatedTensor>> 
         if start > end {
             return None;
         }
-        let dtype = match &*entry.dtype {
-            "C64" => DType::F32,
-            "C128" => DType::F64,
-            other => other.replace('_', "").parse().unwrap_or(DType::U8),
-        };
         let bytes = data_at.checked_add(start)?..data_at.checked_add(end)?;
-        found.push(LocatedTensor { tensor: tensor(name, &entry.dtype, entry.shape), dtype, bytes });
+        found.push(LocatedTensor { tensor: Tensor::new(name, &entry.dtype, entry.shape), bytes });
     }
-    found.sort_by_key(|found| (found.bytes.start, found.bytes.end));
-    let is_disjoint = found.is_sorted_by(|one, next| one.bytes.end <= next.bytes.start);
-    is_disjoint.then_some(found)
+    Some(found)
 }

@@ -1,0 +1,141 @@
+//! The scalar coder of a block, which takes one unit at a time as the specification does.
+
+use super::choice::{Counts, SAMPLING, shift_of};
+use super::code;
+use super::syntax::{Block, Parameters, Unit, difference};
+use crate::codec::bits::{BitWriter, Damaged};
+
+fn value_of(unit: &[u8]) -> u32 {
+    unit.iter().rfold(0, |value, &byte| value << 8 | u32::from(byte))
+}
+
+fn put_code(list: &mut BitWriter, number: u32, order: u32) {
+    let (bits, length) = code::encode(number, order);
+    list.put(bits as u32, length.min(32));
+    list.put((bits >> 32) as u32, length.saturating_sub(32));
+}
+
+pub(crate) fn encode_block(
+    unit: Unit,
+    number: usize,
+    new: &[u8],
+    base: &[u8],
+    output: &mut Vec<u8>,
+) {
+    let pairs = new.chunks(unit.bytes).map(value_of).zip(base.chunks(unit.bytes).map(value_of));
+    let units: Vec<_> =
+        pairs.map(|(new, base)| (unit.exponent(base), new.wrapping_sub(base))).collect();
+
+    let shift = shift_of(units.iter().fold(0, |bits, (_, difference)| bits | difference));
+    let mut counts = Counts::new(units.iter().fold(0, |top, &(exponent, _)| top.max(exponent)));
+    for (position, &(exponent, difference)) in units.iter().enumerate() {
+        if difference != 0 || position % SAMPLING == 0 {
+            counts.add(exponent, unit.change(difference, shift));
+        }
+    }
+    for parameters in [counts.choose(shift), Parameters::for_noise(unit)] {
+        let (mut busy, mut quiet) = (BitWriter::default(), BitWriter::default());
+        let (mut entries, mut gap) = (0, 0);
+        for &(exponent, difference) in &units {
+            match (parameters.order(unit, exponent), unit.change(difference, parameters.shift)) {
+                (Some(order), change) => put_code(&mut busy, change, order),
+                (None, 0) => gap += 1,
+                (None, change) => {
+                    put_code(&mut quiet, gap, parameters.gap_order);
+                    quiet.put((change - 1) % 2, 1);
+                    if parameters.jump > 0 {
+                        put_code(&mut quiet, (change - 1) / 2, parameters.jump - 1);
+                    }
+                    (entries, gap) = (entries + 1, 0);
+                }
+            }
+        }
+        let [busy, quiet] = [busy, quiet].map(|list| {
+            let mut bytes = list.finish();
+            bytes.resize(bytes.len().next_multiple_of(4), 0);
+            bytes
+        });
+        if busy.len() + quiet.len() <= 4 * unit.most_list_words(units.len()) {
+            return Block { parameters, busy: &busy, quiet: &quiet, entries }
+                .write(number, base, output);
+        }
+    }
+    unreachable!("the parameters for noise always fit")
+}
+
+/// Reads one of a block's lists. Past the end it reads zeros, which [`Self::finish`] then reports.
+pub(super) struct ListReader<'a> {
+    bytes: &'a [u8],
+    /// This counts the bits that were taken.
+    position: usize,
+}
+
+impl<'a> ListReader<'a> {
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self { bytes, position: 0 }
+    }
+
+    /// Gives at least the next 57 bits.
+    #[inline(always)]
+    fn peek(&self) -> u64 {
+        let at = self.position / 8;
+        let window = match self.bytes.get(at..at + 8) {
+            Some(eight) => u64::from_le_bytes(eight.try_into().expect("eight bytes")),
+            None => {
+                self.bytes.iter().skip(at).rfold(0, |window, &byte| window << 8 | u64::from(byte))
+            }
+        };
+        window >> (self.position % 8)
+    }
+
+    #[inline(always)]
+    pub fn take_code(&mut self, order: u32) -> u32 {
+        let (number, length) = code::decode(self.peek(), order);
+        self.position += length as usize;
+        number
+    }
+
+    /// Takes the change of a quiet unit, which follows its gap.
+    #[inline(always)]
+    pub fn take_move(&mut self, jump: u32) -> u32 {
+        let low = self.peek() as u32 & 1;
+        self.position += 1;
+        let high = if jump == 0 { 0 } else { self.take_code(jump - 1) };
+        (high << 1 | low).wrapping_add(1)
+    }
+
+    /// Checks that reading ended in the list's last word.
+    pub fn finish(self) -> Result<(), Damaged> {
+        if 4 * self.position.div_ceil(32) == self.bytes.len() { Ok(()) } else { Err(Damaged) }
+    }
+}
+
+/// Turns a block's share of the base into that of the new array.
+pub(crate) fn apply_block(unit: Unit, block: &Block, array: &mut [u8]) -> Result<(), Damaged> {
+    let (parameters, mut entries) = (block.parameters, block.entries);
+    let (mut busy, mut quiet) = (ListReader::new(block.busy), ListReader::new(block.quiet));
+    let mut gap = if entries > 0 { quiet.take_code(parameters.gap_order) } else { 0 };
+    for bytes in array.chunks_mut(unit.bytes) {
+        let base = value_of(bytes);
+        let change = match parameters.order(unit, unit.exponent(base)) {
+            Some(order) => busy.take_code(order),
+            None if entries == 0 => 0,
+            None if gap > 0 => {
+                gap -= 1;
+                0
+            }
+            None => {
+                let change = quiet.take_move(parameters.jump);
+                entries -= 1;
+                gap = if entries > 0 { quiet.take_code(parameters.gap_order) } else { 0 };
+                change
+            }
+        };
+        let new = base.wrapping_add(difference(change, parameters.shift));
+        bytes.copy_from_slice(&new.to_le_bytes()[..unit.bytes]);
+    }
+    if entries > 0 {
+        return Err(Damaged);
+    }
+    busy.finish().and(quiet.finish())
+}
