@@ -1,7 +1,9 @@
 """A lossless codec for images and tensors, and a training loader that decodes on the GPU."""
 
+from ._checkpoints import load, save
 from ._codec import Info, decode, encode, info
 from ._dataset import Dataset
+from ._devices import codes_on, release_gpu_memory
 from ._field import Field
 from ._geometry import SampleInfo
 from ._limits import Limits
@@ -21,12 +23,16 @@ __all__ = [
     "Report",
     "SampleInfo",
     "__version__",
+    "codes_on",
     "compress",
     "decode",
     "decompress",
     "encode",
     "info",
+    "load",
     "pack",
+    "release_gpu_memory",
+    "save",
     "tensor_names",
     "unpack",
 ]

@@ -1,99 +1,261 @@
 //! Archives of tensors and bytes.
 
-use crate::bytes::{Bytes, Data, copy_of};
+use crate::bytes::Bytes;
 use crate::error::to_exception;
-use crate::limits::{Limits, cpu_decoder};
+use crate::limits::{Limits, cpu_decoder, limits_of};
+use crate::segments::Segments;
 use crate::tensor::Tensor;
-use crate::threads::on_pool;
-use l3_codec::Element;
-use l3_codec::archive::{self, CompressOptions};
+use crate::threads::{interruptibly, on_pool};
+use l3_codec::archive::internals::Positioned;
+use l3_codec::archive::{self, CompressOptions, Summary};
+use l3_codec::files::Outputs;
 use l3_codec::memory::MemoryFile;
-use pyo3::buffer::PyBuffer;
+use l3_codec::{Element, Error, ReadAt};
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use std::fs::File;
-use std::io::{self, Cursor, Read, Seek};
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
 
-/// Reads a list of Python buffers as one stream, and copies only one of them at a time.
-struct Pieces {
-    buffers: std::vec::IntoIter<PyBuffer<u8>>,
-    current: Cursor<Vec<u8>>,
+#[cfg(target_os = "linux")]
+pub use crate::cuda::Cuda;
+#[cfg(not(target_os = "linux"))]
+pub use crate::no_cuda::Cuda;
+
+/// A file, as its path or its bytes.
+#[derive(FromPyObject)]
+enum Location {
+    Path(PathBuf),
+    Memory(Segments),
 }
 
-impl Read for Pieces {
-    fn read(&mut self, output: &mut [u8]) -> io::Result<usize> {
-        while self.current.position() == self.current.get_ref().len() as u64 {
-            let Some(next) = self.buffers.next() else { break };
-            let copy = Python::attach(|python| copy_of(python, &next));
-            self.current = Cursor::new(copy.map_err(|_| io::ErrorKind::OutOfMemory)?);
-        }
-        self.current.read(output)
+#[pyclass(frozen, module = "l3codec._native")]
+pub struct Base {
+    pub base: archive::Base,
+    path: Option<PathBuf>,
+    pub memory: Option<Arc<Segments>>,
+}
+
+#[pymethods]
+impl Base {
+    #[new]
+    fn new(python: Python, location: Location, limits: Option<Limits>) -> PyResult<Self> {
+        let limits = limits_of(limits);
+        let opened = python.detach(|| match location {
+            Location::Path(path) => Ok(Self {
+                base: archive::Base::open(&path, &limits)?,
+                path: Some(path),
+                memory: None,
+            }),
+            Location::Memory(memory) => {
+                let memory = Arc::new(memory);
+                Ok(Self {
+                    base: archive::Base::from_reader(memory.clone(), "", &limits)?,
+                    path: None,
+                    memory: Some(memory),
+                })
+            }
+        });
+        opened.map_err(to_exception)
     }
 }
 
+/// Where an archive goes.
+#[derive(FromPyObject)]
+pub enum Output {
+    File(PathBuf),
+    /// This takes a number of bytes, and gives a list with one `DeviceBytes` for the archive's next so many.
+    Device(Py<PyAny>),
+}
+
+/// The GPU that does the work, and PyTorch's current stream there.
+type OnGpu<'py> = Option<(PyRef<'py, Cuda>, usize)>;
+
+/// Lets `fill` write an archive to a file, whole or not at all. Without a path it gives the bytes.
+fn write_archive(
+    path: Option<&PathBuf>,
+    base: Option<&Base>,
+    fill: impl FnOnce(&mut dyn Write) -> l3_codec::Result<Summary>,
+) -> l3_codec::Result<(Option<Bytes>, Summary)> {
+    let Some(path) = path else {
+        let mut output = MemoryFile::default();
+        let summary = fill(&mut output)?;
+        return Ok((Some(Bytes(output.into_bytes()?)), summary));
+    };
+    let (outputs, mut summary) = (Outputs::new(true), Summary::default());
+    base.and_then(|base| base.path.as_ref()).into_iter().for_each(|base| outputs.protect(base));
+    let written = outputs.write(path, |file| {
+        let mut output = BufWriter::new(l3_codec::files::WriteBehind::new(file));
+        summary = fill(&mut output).map_err(io::Error::other)?;
+        output.flush()
+    });
+    written.and_then(|()| outputs.finish()).map(|()| (None, summary)).map_err(Error::from_io)
+}
+
+/// Gives the archive's bytes if there is no `output`, and the notes. An `Output::Device` needs a `gpu`.
 #[pyfunction]
-pub fn compress(python: Python, pieces: Vec<PyBuffer<u8>>, dtype: Option<&str>) -> PyResult<Bytes> {
-    let mut options = CompressOptions::default();
-    if let Some(dtype) = dtype {
-        options = options.dtype(dtype.parse().map_err(to_exception)?);
-    }
-    let input = Pieces { buffers: pieces.into_iter(), current: Cursor::default() };
-    let mut output = MemoryFile::default();
-    on_pool(python, || archive::compress(input, &mut output, &options))?;
-    output.into_bytes().map(Bytes).map_err(to_exception)
+pub fn compress(
+    python: Python,
+    file: Segments,
+    dtype: Option<&str>,
+    base: Option<PyRef<Base>>,
+    output: Option<Output>,
+    gpu: OnGpu,
+) -> PyResult<(Option<Bytes>, Vec<String>)> {
+    let (base, gpu) = (base.as_deref(), gpu.as_ref().map(|(gpu, stream)| (&**gpu, *stream)));
+    let path = if let Some(Output::File(path)) = &output { Some(path) } else { None };
+    let (bytes, summary) = match (gpu, &output) {
+        (Some((gpu, stream)), Some(Output::Device(allocate))) => (
+            None,
+            interruptibly(python, |listener| {
+                gpu.compress_to_device(stream, &file, base, allocate, &listener)
+            })?,
+        ),
+        (None, Some(Output::Device(_))) => return Err(PyValueError::new_err("that needs a GPU")),
+        (Some((gpu, stream)), _) => interruptibly(python, |listener| {
+            write_archive(path, base, |output| {
+                gpu.compress_to_host(stream, &file, base, output, &listener)
+            })
+        })?,
+        (None, _) => {
+            let dtype = dtype.map(str::parse).transpose().map_err(to_exception)?;
+            let options =
+                dtype.into_iter().fold(CompressOptions::default(), CompressOptions::dtype);
+            let options = base.iter().fold(options, |options, base| options.base(&base.base));
+            interruptibly(python, |listener| {
+                write_archive(path, base, |output| {
+                    archive::compress(Positioned::new(&file), output, &options.progress(listener))
+                })
+            })?
+        }
+    };
+    Ok((bytes, summary.notes))
 }
-
-trait Source: Read + Seek + Send + Sync {}
-impl<T: Read + Seek + Send + Sync> Source for T {}
 
 #[pyclass(module = "l3codec._native")]
-pub struct Archive(archive::Archive<Box<dyn Source>>);
+pub struct Archive {
+    pub archive: archive::Archive<Positioned<Arc<dyn ReadAt>>>,
+    /// This is what `archive` reads. If it lies in memory, it is `memory` too.
+    pub file: Arc<dyn ReadAt>,
+    pub memory: Option<Arc<Segments>>,
+    pub base: Option<Py<Base>>,
+}
 
 fn bytes_tensor(bytes: Vec<u8>) -> l3_codec::Result<Tensor> {
     let shape = vec![bytes.len() as i64];
     Tensor::on_host(bytes, shape, Element::U8)
 }
 
+/// A tensor's name, its aliases, its type, its shape, whether it is in Fortran order, and its bytes.
+type Description = (String, Vec<String>, String, Vec<u64>, bool, u64);
+
+fn describe(tensor: &archive::Tensor) -> Description {
+    let archive::Tensor { name, aliases, type_name, shape, fortran_order, decoded_bytes, .. } =
+        tensor.clone();
+    (name, aliases, type_name, shape, fortran_order, decoded_bytes)
+}
+
 #[pymethods]
 impl Archive {
     #[new]
-    fn new(python: Python, data: Data, limits: Option<Limits>) -> PyResult<Self> {
-        let reader: Box<dyn Source> = match data {
-            Data::Bytes(bytes) => Box::new(Cursor::new(bytes)),
-            Data::Path(path) => Box::new(File::open(path)?),
+    fn new(
+        python: Python,
+        location: Location,
+        limits: Option<Limits>,
+        base: Option<Py<Base>>,
+    ) -> PyResult<Self> {
+        let (file, memory): (Arc<dyn ReadAt>, _) = match location {
+            Location::Path(path) => (Arc::new(File::open(path)?), None),
+            Location::Memory(memory) => {
+                let memory = Arc::new(memory);
+                (memory.clone(), Some(memory))
+            }
         };
         let decoder = cpu_decoder(limits).map_err(to_exception)?;
-        python.detach(|| archive::Archive::open(reader, decoder)).map(Self).map_err(to_exception)
+        let archive = python
+            .detach(|| archive::Archive::open(Positioned::new(file.clone()), decoder))
+            .map_err(to_exception)?;
+        let archive =
+            base.iter().fold(archive, |archive, base| archive.with_base(&base.get().base));
+        Ok(Self { archive, file, memory, base })
     }
 
     fn source(&self) -> String {
-        self.0.source().to_string()
+        self.archive.source().to_string()
     }
 
     fn is_complete(&self) -> bool {
-        self.0.is_complete()
+        self.archive.is_complete()
     }
 
-    fn tensor_bytes(&self) -> u64 {
-        self.0.tensors().map(|tensor| tensor.decoded_bytes).sum()
+    fn tensors(&self) -> Vec<Description> {
+        self.archive.tensors().map(describe).collect()
     }
 
-    /// Gives each tensor's name, type and shape, and whether it is in Fortran order.
-    fn tensors(&self) -> Vec<(String, String, Vec<u64>, bool)> {
-        let tensors = self.0.tensors().cloned();
-        tensors
-            .map(|tensor| (tensor.name, tensor.type_name, tensor.shape, tensor.fortran_order))
-            .collect()
+    fn tensor(&self, name: &str) -> Option<Description> {
+        self.archive.tensor(name).map(describe)
     }
 
-    fn read_tensor(&mut self, python: Python, name: &str) -> PyResult<Tensor> {
-        on_pool(python, || bytes_tensor(self.0.read_tensor(name)?))
+    /// Fails if the tensors exceed the limits, or need bytes that the base lacks.
+    fn check(&self, names: Vec<String>) -> PyResult<()> {
+        self.archive.arrays_of(&names).map(drop).map_err(to_exception)
+    }
+
+    /// Gives the CRC-32 of each of a tensor's arrays.
+    fn checksums(&self, name: &str) -> PyResult<Vec<u32>> {
+        let arrays = self.archive.arrays_of(&[name]).map_err(to_exception)?;
+        Ok(arrays[0].iter().map(|array| array.entry.checksum).collect())
+    }
+
+    fn read_tensors(&mut self, python: Python, names: Vec<String>) -> PyResult<Vec<Tensor>> {
+        on_pool(python, || {
+            self.archive.read_tensors(&names)?.into_iter().map(bytes_tensor).collect()
+        })
+    }
+
+    /// Decodes the tensors into one target each. Without targets it only verifies them.
+    fn read_into(
+        &mut self,
+        python: Python,
+        names: Vec<String>,
+        targets: Option<Segments>,
+        gpu: OnGpu,
+    ) -> PyResult<()> {
+        let arrays = self.archive.arrays_of(&names).map_err(to_exception)?;
+        let sizes = arrays
+            .iter()
+            .map(|arrays| arrays.iter().map(|array| array.entry.decoded_bytes).sum::<u64>());
+        if targets
+            .as_ref()
+            .is_some_and(|targets| !targets.lengths().eq(sizes) || !targets.is_writable())
+        {
+            return Err(PyValueError::new_err(
+                "a target is read-only, or has another size than its tensor",
+            ));
+        }
+        let (arrays, targets, mut at) = (arrays.concat(), targets.as_ref(), 0);
+        match gpu.as_ref().map(|(gpu, stream)| (&**gpu, *stream)) {
+            Some((gpu, stream)) => {
+                on_pool(python, || gpu.decompress(stream, self, &arrays, targets))
+            }
+            None => on_pool(python, || {
+                self.archive.for_each_array(&arrays, |_, raw| {
+                    let start = at;
+                    at += raw.len() as u64;
+                    targets
+                        .map_or(Ok(()), |targets| targets.write_at(start, raw))
+                        .map_err(Error::from_io)
+                })
+            }),
+        }
     }
 
     fn read(&mut self, python: Python) -> PyResult<Bytes> {
-        on_pool(python, || self.0.read_original()).map(Bytes)
+        on_pool(python, || self.archive.read_original()).map(Bytes)
     }
 
     fn read_header(&mut self, python: Python) -> PyResult<Bytes> {
-        on_pool(python, || self.0.read_header()).map(Bytes)
+        on_pool(python, || self.archive.read_header()).map(Bytes)
     }
 }

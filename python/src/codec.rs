@@ -61,7 +61,7 @@ pub fn encode(
         file.map(Bytes)
     };
     if mode == "learned" {
-        interruptibly(python, options, encode)
+        interruptibly(python, |listener| encode(options.progress(listener)))
     } else {
         on_pool(python, || encode(options))
     }

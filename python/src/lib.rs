@@ -9,6 +9,9 @@ mod dataset;
 mod error;
 mod limits;
 mod loader;
+#[cfg(not(target_os = "linux"))]
+mod no_cuda;
+mod segments;
 mod settings;
 mod store;
 mod tensor;
@@ -18,7 +21,7 @@ mod threads;
 mod _native {
     #[pymodule_export]
     use super::{
-        archive::{Archive, compress},
+        archive::{Archive, Base, Cuda, compress},
         codec::{decode, encode, info},
         dataset::{Dataset, pack, unpack},
         error::{DataError, GpuError},

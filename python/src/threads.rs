@@ -1,7 +1,6 @@
 //! The thread pool on which everything but the loader and packing runs.
 
 use crate::error::to_exception;
-use l3_codec::EncodeOptions;
 use pyo3::exceptions::PyOSError;
 use pyo3::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -47,22 +46,22 @@ pub fn on_pool<T: Send>(
     python.detach(|| pool.install(work)).map_err(to_exception)
 }
 
-/// Does what [`on_pool`] does, but gives `work` options through which a signal, such as Ctrl-C, stops it. Only the
+pub type Listener = Box<dyn Fn(u64) -> ControlFlow<()> + Send + Sync>;
+
+/// Does what [`on_pool`] does, but gives `work` a listener for progress, through which a signal, such as Ctrl-C, stops it. Only the
 /// calling thread can see signals, so it waits for them while the pool works.
 pub fn interruptibly<T: Send>(
     python: Python,
-    options: EncodeOptions,
-    work: impl FnOnce(EncodeOptions) -> l3_codec::Result<T> + Send,
+    work: impl FnOnce(Listener) -> l3_codec::Result<T> + Send,
 ) -> PyResult<T> {
     let (pool, raised) = (pool(python)?, Arc::new(OnceLock::new()));
     let seen = raised.clone();
-    let options = options.progress(move |_| {
-        seen.get().map_or(ControlFlow::Continue(()), |_| ControlFlow::Break(()))
-    });
+    let listener: Listener =
+        Box::new(move |_| seen.get().map_or(ControlFlow::Continue(()), |_| ControlFlow::Break(())));
     let result = python.detach(|| {
         let (sender, results) = mpsc::channel();
         pool.in_place_scope(|scope| {
-            scope.spawn(move |_| drop(sender.send(work(options))));
+            scope.spawn(move |_| drop(sender.send(work(listener))));
             loop {
                 match results.recv_timeout(SIGNAL_PERIOD) {
                     Err(RecvTimeoutError::Timeout) => {}

@@ -39,7 +39,7 @@ def shards(tmp_path_factory):
 
 @pytest.fixture
 def ctrl_c():
-    """Presses Ctrl-C after some seconds. It sets the handler, because a background job ignores that signal."""
+    """Presses Ctrl-C after some seconds. It sets the handler, as a background job ignores that signal."""
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield lambda after: threading.Timer(after, _thread.interrupt_main).start()
     signal.signal(signal.SIGINT, previous)

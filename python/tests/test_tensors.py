@@ -8,7 +8,7 @@ import torch
 import torchvision
 
 import l3codec
-from l3codec._tensors import _TYPE_NAMES
+from l3codec._safetensors import TYPE_NAMES
 
 
 def bits(tensor):
@@ -21,7 +21,7 @@ def assert_same(one, other):
     assert (one.dtype, one.shape, bits(one)) == (other.dtype, other.shape, bits(other))
 
 
-@pytest.mark.parametrize("name", _TYPE_NAMES)
+@pytest.mark.parametrize("name", TYPE_NAMES)
 def test_every_bit_of_every_torch_type_survives(name):
     noise = torch.randint(2 if name == "bool" else 256, [6, 64], dtype=torch.uint8)
     tensor = noise.view(getattr(torch, name))
@@ -74,7 +74,7 @@ def test_one_tensor_loads_from_a_damaged_file(tmp_path):
 
 
 def test_the_original_of_a_state_dict_is_an_aligned_safetensors_file(tmp_path):
-    state = {name: torch.ones(3, dtype=torch.float32).to(getattr(torch, name)) for name in _TYPE_NAMES}
+    state = {name: torch.ones(3, dtype=torch.float32).to(getattr(torch, name)) for name in TYPE_NAMES}
     data, path = l3codec.compress(state), tmp_path / "state.safetensors"
     file = l3codec.decompress(data, as_bytes=True)
     path.write_bytes(file)
@@ -103,7 +103,7 @@ def test_a_state_dict_keeps_its_modules_versions():
 def test_a_files_bytes_never_become_object_pointers():
     header = b"{'descr': '|O8', 'fortran_order': False, 'shape': (2,)}"
     file = b"\x93NUMPY\1\0" + len(header).to_bytes(2, "little") + header + b"A" * 16
-    data = l3codec._native.compress([np.frombuffer(file, np.uint8)], None)
+    data = l3codec._native.compress([np.frombuffer(file, np.uint8)], None, None, None, None)[0]
     with pytest.raises(l3codec.DataError, match="Python objects"):
         l3codec.decompress(data)
     assert l3codec.decompress(data, as_bytes=True) == file

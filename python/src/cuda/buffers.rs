@@ -30,8 +30,8 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// One GPU, opened in both Vulkan and CUDA.
 #[derive(Clone)]
 pub struct Gpu {
-    decoder: Arc<GpuDecoder>,
-    context: Arc<Context>,
+    pub(super) decoder: Arc<GpuDecoder>,
+    pub(super) context: Arc<Context>,
 }
 
 impl Gpu {
@@ -56,6 +56,16 @@ impl Gpu {
             // Each loader gets its own decoder, so that the decoder's buffers are freed with the loader.
             Ok(Self { decoder: Arc::new(GpuDecoder::from_device(device, queue)), context })
         })
+    }
+
+    pub(super) fn new_slab(&self, size: u64) -> Result<Slab, String> {
+        let (buffer, memory) = vulkan::exportable_buffer(&self.decoder, size)?;
+        Ok(Slab { mapping: self.context.import(memory)?, buffer })
+    }
+
+    /// wgpu frees the memory of dropped buffers only then.
+    pub(super) fn wait_until_idle(&self) {
+        self.decoder.device().poll(wgpu::PollType::wait_indefinitely()).ok();
     }
 
     pub fn loader(
@@ -92,9 +102,16 @@ impl Recycler {
 }
 
 /// One allocation, as both APIs see it. The order of the fields drops CUDA's mapping first.
-struct Slab {
+pub(super) struct Slab {
     mapping: Mapping,
-    buffer: wgpu::Buffer,
+    pub buffer: wgpu::Buffer,
+}
+
+impl Slab {
+    /// The memory's address in CUDA's address space.
+    pub fn address(&self) -> u64 {
+        self.mapping.address
+    }
 }
 
 struct Pool {
@@ -109,20 +126,15 @@ impl Pool {
         let size = vulkan::allocation_size(bytes);
         let slab = match self.take_returned(size)? {
             Some((slab, event)) => event.wait().map(|()| slab)?,
-            None => self.new_slab(size).or_else(|_| {
+            None => self.gpu.new_slab(size).or_else(|_| {
                 // Returned slabs of other sizes may hold the memory.
                 let returned = std::mem::take(&mut *lock(&self.returned));
                 drop(returned);
-                self.gpu.decoder.device().poll(wgpu::PollType::wait_indefinitely()).ok();
-                self.new_slab(size)
+                self.gpu.wait_until_idle();
+                self.gpu.new_slab(size)
             })?,
         };
         Ok(Lease { slab: Some(slab), pool: Arc::downgrade(self) })
-    }
-
-    fn new_slab(&self, size: u64) -> Result<Slab, String> {
-        let (buffer, memory) = vulkan::exportable_buffer(&self.gpu.decoder, size)?;
-        Ok(Slab { mapping: self.gpu.context.import(memory)?, buffer })
     }
 
     fn take_returned(&self, size: u64) -> Result<Option<(Slab, Arc<Event>)>, String> {
@@ -153,7 +165,7 @@ impl Lease {
 
     /// The memory's address in CUDA's address space.
     pub fn address(&self) -> usize {
-        self.slab().mapping.address as usize
+        self.slab().address() as usize
     }
 
     /// The size of the memory, which may exceed what was asked for.

@@ -7,7 +7,7 @@ use std::ffi::{CStr, c_char};
 use std::os::fd::{AsRawFd, IntoRawFd};
 use std::sync::{Arc, LazyLock};
 
-/// A context, an event or imported memory: a pointer that any thread may pass to the driver.
+/// A context, a stream, an event or imported memory: a pointer that any thread may pass to the driver.
 type Handle = usize;
 
 /// The library is never unloaded, because the driver starts threads that run its code.
@@ -141,6 +141,21 @@ impl Context {
         })
     }
 
+    /// Makes the copies after the work that a stream already has. It waits for them, even if one of them fails.
+    ///
+    /// # Safety
+    ///
+    /// Each range is valid memory of the host or of a device, and `stream` is one of this context's.
+    pub unsafe fn copy(&self, transfers: &[Transfer], stream: Handle) -> Result<(), String> {
+        // SAFETY: the caller vouches for the arguments. The driver tells host memory from a device's by its address.
+        self.entered(|library| unsafe {
+            let queued = transfers.iter().try_for_each(|&Transfer { from, to, bytes }| {
+                call!(library, "cuMemcpyAsync", to => u64, from => u64, bytes as usize => usize, stream => Handle)
+            });
+            queued.and(call!(library, "cuStreamSynchronize", stream => Handle))
+        })
+    }
+
     /// Records an event that completes when all work queued so far, on any stream, has finished.
     pub fn event_after_all_work(self: &Arc<Self>) -> Result<Event, String> {
         // SAFETY: the event is made here, in the current context.
@@ -155,6 +170,13 @@ impl Context {
             Ok(event)
         })
     }
+}
+
+/// A copy between two addresses.
+pub struct Transfer {
+    pub from: u64,
+    pub to: u64,
+    pub bytes: u64,
 }
 
 /// Vulkan memory in CUDA's address space.

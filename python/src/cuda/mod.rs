@@ -1,4 +1,4 @@
-//! Batches that wgpu decodes in Vulkan memory, which CUDA maps too.
+//! Vulkan memory that CUDA maps too, for the loader's batches and for the arrays of archives.
 //!
 //! The loader hands out a batch only when Vulkan has finished it. Its memory is written again only
 //! when every tensor over it is gone, and CUDA has finished all that was queued by then on any stream.
@@ -9,8 +9,11 @@
 //! capture from any thread, so such calls are made only when the user asks for a batch. The loader's own threads
 //! make the other calls in CUDA's relaxed capture mode.
 
+mod archive;
 mod buffers;
+mod copies;
 mod driver;
 mod vulkan;
 
+pub use archive::Cuda;
 pub use buffers::{Gpu, Lease, Recycler};

@@ -86,7 +86,8 @@ unsafe fn fill_with_zeros(
 /// Makes a buffer of zeros, and exports its memory.
 pub fn exportable_buffer(gpu: &GpuDecoder, size: u64) -> Result<(wgpu::Buffer, Exported), String> {
     let device = gpu.device();
-    let failed = |error: vk::Result| format!("no {size} bytes of GPU memory for a batch: {error}");
+    let failed =
+        |error: vk::Result| format!("no {size} bytes of GPU memory to share with CUDA: {error}");
     if size > device.limits().max_buffer_size {
         return Err(failed(vk::Result::ERROR_OUT_OF_DEVICE_MEMORY));
     }

@@ -1,0 +1,77 @@
+"""Whole checkpoints, as a training loop saves them."""
+
+import os
+import warnings
+from typing import TYPE_CHECKING, Any
+
+from . import _native
+from ._files import File
+from ._limits import Limits
+from ._reading import opened
+from ._safetensors import lay_out
+from ._structure import Description
+from ._tensors import write
+
+if TYPE_CHECKING:
+    import torch
+
+
+def save(obj: Any, path: str | os.PathLike[str], base: Any = None) -> None:
+    """Compresses a checkpoint to a file, which appears whole or not at all. It replaces an existing file.
+
+    Args:
+        obj: Nested dicts, lists and tuples of tensors, NumPy arrays and plain values. Tensors that share
+            memory are stored once, and share it again when they are loaded. Any object that cannot be stored
+            raises `TypeError`, which says where it is. CUDA tensors are coded on their GPU.
+        path: The file to write. The usual extension is `.l3z`.
+        base: An earlier checkpoint, of which only the changes are stored. It is an object like `obj`, or the
+            path of an archive, a folder, or a `.safetensors` or `torch.save` file. `load` will need it too.
+
+    >>> import numpy as np, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save({"step": 7, "weights": [np.ones(3)]}, f"{folder}/7.l3z")
+    ...     load(f"{folder}/7.l3z")
+    {'step': 7, 'weights': [array([1., 1., 1.])]}
+    """
+    path, description = os.fsdecode(path), Description(obj)
+    # The list keeps a structure that is None from being left out.
+    file = lay_out(description.storages, {"structure": [description.structure]})
+    try:
+        write(file, None, base, path=path)
+    except OSError as error:
+        raise type(error)(f"{path}: {error}") from None
+
+
+def load(
+    path: "File | torch.Tensor",
+    base: Any = None,
+    device: "str | torch.device | None" = None,
+    *,
+    in_place: bool = False,
+    limits: Limits | None = None,
+) -> Any:
+    """Restores what `save` was given. It never unpickles, and runs no code from the file.
+
+    Any other archive of tensors gives a dict of them by name. Damage raises `DataError`.
+
+    Args:
+        path: The archive's path, or its bytes.
+        base: What it was saved against, in any of the forms that `save` takes. A missing or wrong one raises
+            `DataError`, which names the right one.
+        device: Where PyTorch's tensors go; by default to the CPU. To a CUDA device, only the coded bytes
+            cross, and the GPU decodes them.
+        in_place: Whether to write the tensors over those of `base`, which must be an object that has each of
+            them with the same type and shape. Everything is verified before the first tensor is changed.
+        limits: Bounds on the memory that the archive may ask for.
+    """
+    with opened(path, limits, base, device, in_place) as reader:
+        source = reader.archive.source()
+        if source == "raw":
+            raise _native.DataError("it holds no tensors; decompress gives its bytes")
+        if source == "torch":
+            warnings.warn(
+                "this archive holds a torch.save file, of which load gives only the tensors, by name; "
+                "decompress gives the whole file, for torch.load",
+                stacklevel=2,
+            )
+        return reader.npy() if source == "npy" else reader.everything()

@@ -1,0 +1,294 @@
+"""Turns an archive back into tensors, on any device or in place."""
+
+import contextlib
+import io
+import os
+import struct
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from . import _native
+from ._base import Base, host_bytes
+from ._devices import (
+    DeviceBytes,
+    Segment,
+    choose_gpu,
+    flat_bytes,
+    is_on_host,
+    is_tensor,
+    segment_of,
+    wait_for,
+)
+from ._files import native_file
+from ._limits import Limits
+from ._safetensors import PAIRED_TYPE, TORCH_TYPES, TYPE_NAMES, extras_of
+from ._structure import Builder, tensor_storages
+
+if TYPE_CHECKING:
+    import torch
+
+HINT = "as_bytes=True gives its bytes"
+# A native call decodes about this many bytes, after which Python can see Ctrl-C.
+_BATCH_BYTES = 1 << 30
+
+
+class Stored(NamedTuple):
+    """A tensor as the archive's directory describes it."""
+
+    name: str
+    aliases: list[str]
+    type_name: str
+    shape: list[int]
+    fortran_order: bool
+    nbytes: int
+
+    @property
+    def is_array(self) -> bool:
+        """Whether its type has NumPy's spelling, which starts with a byte order."""
+        return not self.type_name[:1].isalpha()
+
+
+@contextlib.contextmanager
+def opened(
+    data: Any, limits: Limits | None, base: Any = None, device: Any = None, in_place: bool = False
+) -> Iterator["Reader"]:
+    """Opens an archive that is given as its path, its bytes, or a tensor of its bytes."""
+    if in_place and (base is None or device is not None):
+        raise ValueError(
+            "in_place needs a base, and takes no device: the tensors stay where the base has them"
+        )
+    own_base = None if base is None else Base(base, limits)
+    if isinstance(data, str | os.PathLike):
+        with native_file(data) as path:
+            yield Reader(os.fsdecode(path), limits, own_base, device, in_place)
+    elif is_tensor(data):
+        if str(data.dtype) != "torch.uint8":
+            raise TypeError(f"an archive is a tensor of torch.uint8, not of {data.dtype}")
+        yield Reader(
+            [segment_of(data)], limits, own_base, data.device if device is None else device, in_place
+        )
+    else:
+        yield Reader([host_bytes(data)], limits, own_base, device, in_place)
+
+
+class Reader:
+    def __init__(
+        self,
+        location: str | list[Segment],
+        limits: Limits | None,
+        base: Base | None,
+        device: Any,
+        in_place: bool,
+    ) -> None:
+        own = [] if isinstance(location, str) else location
+        wait_for(own)
+        self._segments = own + (base.segments if base else [])
+        self.archive = _native.Archive(location, limits, base.native if base else None)
+        self._limits, self._base, self._in_place = limits, base, in_place
+        self._device = None if device is None else _unless_host(device)
+
+    def all_stored(self) -> list[Stored]:
+        return [Stored(*tensor) for tensor in self.archive.tensors()]
+
+    def stored(self, name: str) -> Stored:
+        if (found := self.archive.tensor(name)) is None:
+            raise KeyError(name)
+        return Stored(*found)
+
+    def names(self, extras: Mapping[str, Any]) -> list[str]:
+        names = [name for stored in self.all_stored() for name in (stored.name, *stored.aliases)]
+        order: list[str] = extras.get("order", [])
+        return order if sorted(order) == sorted(names) else names
+
+    def original(self) -> bytes:
+        wait_for(self._segments)
+        return self.archive.read()
+
+    def flat(self, wanted: list[Stored], tensors: set[str]) -> dict[str, Any]:
+        """Decodes each one's bytes. Those that `tensors` names become tensors, and the others arrays."""
+        most = self._limits.max_array_bytes if self._limits else None
+        total = sum(stored.nbytes for stored in wanted)
+        self.archive.check([stored.name for stored in wanted])
+        if most is not None and total > most:
+            raise _native.DataError(f"the tensors take {total} bytes; the limit is {most}")
+        if self._base and self._in_place:
+            segments = self._update(self._base, wanted, tensors)
+        else:
+            segments = self._to_device([own for own in wanted if self._device and own.name in tensors])
+        segments |= self._to_host([stored for stored in wanted if stored.name not in segments])
+        return {
+            name: _as_tensor(segment) if name in tensors else segment for name, segment in segments.items()
+        }
+
+    def _to_host(self, wanted: list[Stored]) -> dict[str, Segment]:
+        if wanted:
+            wait_for(self._segments)
+        segments: dict[str, Segment] = {}
+        batch: list[str] = []
+        batch_bytes = 0
+        for stored in wanted:
+            batch.append(stored.name)
+            batch_bytes += stored.nbytes
+            if batch_bytes >= _BATCH_BYTES or stored is wanted[-1]:
+                decoded: list[Any] = self.archive.read_tensors(batch)
+                arrays: list[Any] = [np.from_dlpack(tensor) for tensor in decoded]
+                segments.update(zip(batch, arrays, strict=True))
+                batch, batch_bytes = [], 0
+        return segments
+
+    def _to_device(self, wanted: list[Stored]) -> dict[str, Segment]:
+        if not wanted:
+            return {}
+        import torch
+
+        targets: dict[str, Segment] = {
+            stored.name: DeviceBytes(torch.empty(stored.nbytes, dtype=torch.uint8, device=self._device))
+            for stored in wanted
+        }
+        gpu = choose_gpu([*targets.values(), *self._segments])
+        self.archive.read_into(list(targets), list(targets.values()), gpu and gpu.native)
+        return targets
+
+    def _update(self, base: Base, wanted: list[Stored], tensors: set[str]) -> dict[str, Segment]:
+        """Writes the tensors over those of the base, after a first pass has verified them all."""
+        targets = {
+            own.name: base.target_for(own.name, own.type_name, own.shape)
+            for own in wanted
+            if own.name in tensors
+        }
+        # Tied tensors share their memory, and a second update of it would no longer find its base there.
+        first_at: dict[tuple[object, int, int], str] = {}
+        for name, segment in targets.items():
+            first_at.setdefault(_place_of(segment), name)
+        places = sorted(
+            (str(device), start, end, name) for (device, start, end), name in first_at.items() if start < end
+        )
+        for (device, _, end, name), (other_device, start, _, other) in zip(places, places[1:], strict=False):
+            if device == other_device and start < end:
+                raise ValueError(f"in_place cannot write the base's {name!r} and {other!r}, which overlap")
+        for name, segment in targets.items():
+            first = first_at[_place_of(segment)]
+            if self.archive.checksums(first) != self.archive.checksums(name):
+                raise ValueError(f"the base ties {first!r} to {name!r}, but they differ in the archive")
+        gpu = choose_gpu([*targets.values(), *self._segments])
+        self.archive.read_into(list(targets), None, gpu and gpu.native)
+        # What is not written in place may need the base too, so it is decoded while that is unchanged.
+        others = self._to_host([stored for stored in wanted if stored.name not in targets])
+        base.note_update()
+        self.archive.read_into(
+            list(first_at.values()), [targets[name] for name in first_at.values()], gpu and gpu.native
+        )
+        return targets | others
+
+    def values(self, wanted: list[Stored], extras: Mapping[str, Any]) -> dict[str, Any]:
+        """Decodes each one as the tensor or array that the directory describes."""
+        flats = self.flat(wanted, {stored.name for stored in wanted if not stored.is_array})
+        return {
+            own.name: _array(own, flats[own.name]) if own.is_array else _tensor(own, flats[own.name], extras)
+            for own in wanted
+        }
+
+    def one(self, name: str) -> Any:
+        stored = self.stored(name)
+        # Only pairs of F64 need the header, so damage there spares the other tensors.
+        extras = extras_of(self.archive) if stored.type_name == "F64" and stored.shape[-1:] == [2] else {}
+        return self.values([stored], extras)[stored.name]
+
+    def npy(self) -> Any:
+        if self.archive.tensor(""):
+            return self.one("")
+        with _as_data_error():
+            return np.load(io.BytesIO(self.original()), allow_pickle=False)
+
+    def everything(self) -> Any:
+        """Returns the object that `save` or `compress` was given, or else a dict of all tensors."""
+        source = self.archive.source()
+        if not self.archive.is_complete():
+            what = (
+                f"is no whole .{source} file"
+                if source == "safetensors"
+                else "has tensors that were not found"
+            )
+            raise _native.DataError(
+                f"the original {what}; {'l3 decompress restores it' if source == 'folder' else HINT}"
+            )
+        extras, wanted = extras_of(self.archive), self.all_stored()
+        if "structure" in extras:
+            flats = self.flat(wanted, tensor_storages(extras["structure"]))
+            with _as_data_error("its structure cannot be built: "):
+                return Builder(flats.__getitem__).build(*extras["structure"])
+        values = self.values(wanted, extras)
+        values |= {alias: values[stored.name] for stored in wanted for alias in stored.aliases}
+        tensors = {name: values[name] for name in self.names(extras)}
+        if "_metadata" in extras:
+            state = OrderedDict(tensors)
+            vars(state)["_metadata"] = extras["_metadata"]
+            return state
+        return tensors[""] if list(tensors) == [""] else tensors
+
+
+def _unless_host(device: "str | torch.device") -> "torch.device | None":
+    import torch
+
+    return None if is_on_host(torch.device(device)) else torch.device(device)
+
+
+def _place_of(segment: Segment) -> tuple[object, int, int]:
+    """Gives a segment's device, and the addresses at which it starts and ends."""
+    if isinstance(segment, DeviceBytes):
+        return segment.tensor.device, segment.tensor.data_ptr(), segment.tensor.data_ptr() + segment.nbytes
+    return None, segment.ctypes.data, segment.ctypes.data + segment.nbytes
+
+
+def _as_tensor(segment: Segment) -> "torch.Tensor":
+    import torch
+
+    return flat_bytes(segment.tensor) if isinstance(segment, DeviceBytes) else torch.from_numpy(segment)
+
+
+@contextlib.contextmanager
+def _as_data_error(opening: str = "") -> Iterator[None]:
+    """Reports what goes wrong with a description that came from a file as that file's fault."""
+    try:
+        yield
+    except _native.DataError:
+        raise
+    except (
+        TypeError,
+        ValueError,
+        LookupError,
+        AttributeError,
+        ArithmeticError,
+        RuntimeError,
+        EOFError,
+        struct.error,
+    ) as error:
+        raise _native.DataError(f"{opening}{error}; {HINT}") from None
+
+
+def _array(stored: Stored, flat: Any) -> Any:
+    with _as_data_error():
+        # NumPy would take the file's bytes for pointers.
+        if np.dtype(stored.type_name).hasobject:
+            raise ValueError("an array of Python objects is not loaded")
+        return np.ndarray(stored.shape, stored.type_name, flat, order="F" if stored.fortran_order else "C")
+
+
+def _tensor(stored: Stored, flat: "torch.Tensor", extras: Mapping[str, Any]) -> "torch.Tensor":
+    import torch
+
+    name, _, type_name, shape, _, _ = stored
+    if type_name == "F64" and name in extras.get("complex", []):
+        type_name, shape = TYPE_NAMES[PAIRED_TYPE], shape[:-1]
+    dtype = getattr(torch, TORCH_TYPES.get(type_name, ""), None)
+    if dtype is None:
+        raise _native.DataError(f"tensor {name!r}: PyTorch has no type for {type_name}; {HINT}")
+    try:
+        return (flat.view(dtype) if len(flat) else torch.empty(0, dtype=dtype, device=flat.device)).view(
+            shape
+        )
+    except (RuntimeError, TypeError):
+        raise _native.DataError(f"tensor {name!r}: {len(flat)} bytes are not {type_name} {shape}") from None

@@ -1,0 +1,342 @@
+"""Describes a nested checkpoint in JSON, and builds it again. docs/archive-format.md has the specification.
+
+Only the types that are listed here are ever built, so a file cannot make this import or call anything else.
+"""
+
+import argparse
+import collections
+import math
+import pathlib
+import struct
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ._devices import is_tensor
+from ._safetensors import Entry, type_of
+from ._storages import View, find_storages, storage_name
+
+_SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
+_MAPPINGS: dict[str, Any] = {
+    "dict": dict,
+    "OrderedDict": collections.OrderedDict,
+    "Counter": collections.Counter,
+}
+_FACTORIES: dict[str | None, Any] = {None: None} | {
+    kind.__name__: kind for kind in (dict, list, set, int, float)
+}
+_BYTES: dict[str, Any] = {"bytes": bytes, "bytearray": bytearray}
+_ADVICE = "turn it into dicts, lists, tensors and plain values"
+
+
+class Description:
+    """An object's structure, and the storages of its tensors and arrays."""
+
+    def __init__(self, root: object, *, is_strict: bool = True) -> None:
+        """If it is not strict, it passes over what cannot be stored."""
+        self.views: list[View] = []
+        self._is_strict = is_strict
+        self._names = {"__metadata__"}
+        self._repeats: collections.Counter[str] = collections.Counter()
+        self._view_nodes: list[list[Any]] = []
+        # This has each finished container and view by its id, with its number. It keeps them alive.
+        self._finished: dict[int, tuple[int, object]] = {}
+        self._open: set[int] = set()
+        try:
+            self.structure = self._node(root, ())
+        except RecursionError:
+            raise ValueError("the object is nested too deeply") from None
+        self.storages: dict[str, Entry] = dict(find_storages(self.views))
+        for view, node in zip(self.views, self._view_nodes, strict=True):
+            node[1:3] = view.storage, view.offset
+
+    def _refuse(self, path: tuple[object, ...], what: str, advice: str = _ADVICE) -> None:
+        if self._is_strict:
+            place = "obj" + "".join(f"[{step!r}]" for step in path)
+            raise TypeError(f"{place} is {what}, which cannot be stored; {advice}")
+
+    def _node(self, value: Any, path: tuple[object, ...]) -> Any:
+        if (plain := _plain_node(value)) is not NotImplemented:
+            return plain
+        # A base is not built again, and needs every name that a tied tensor has.
+        if id(value) in self._finished and (self._is_strict or not is_tensor(value)):
+            return ["same", self._finished[id(value)][0]]
+        if id(value) in self._open:
+            return self._refuse(path, "a container that holds itself", "break the cycle")
+        self._open.add(id(value))
+        node = self._tensor_node(value, path) if is_tensor(value) else self._container_node(value, path)
+        self._open.remove(id(value))
+        self._finished[id(value)] = len(self._finished), value
+        return node
+
+    def _pairs(self, mapping: Mapping[Any, Any], path: tuple[object, ...]) -> list[Any]:
+        nodes = []
+        for key, value in mapping.items():
+            nodes += [self._node(key, (*path, key)), self._node(value, (*path, key))]
+        return nodes
+
+    def _container_node(self, value: Any, path: tuple[object, ...]) -> Any:
+        kind, name = type(value), type(value).__name__
+        if _SEQUENCES.get(name) is kind or kind is collections.deque:
+            items = [self._node(item, (*path, place)) for place, item in enumerate(value)]
+            return [name, value.maxlen, items] if kind is collections.deque else [name, items]
+        if _MAPPINGS.get(name) is kind:
+            # A state dict has its modules' versions in the attribute `_metadata`.
+            return [name, self._pairs(value, path), self._pairs(getattr(value, "__dict__", {}), path)]
+        if kind is collections.defaultdict and value.default_factory in _FACTORIES.values():
+            return [name, getattr(value.default_factory, "__name__", None), self._pairs(value, path)]
+        if kind is argparse.Namespace:
+            return [name, self._pairs(vars(value), path)]
+        if _BYTES.get(name) is kind:
+            return self._view_node(name, np.frombuffer(value, np.uint8), path, [len(value)])
+        if kind in (np.ndarray, np.memmap):
+            if not _is_storable(value.dtype):
+                return self._refuse(path, f"an array of {value.dtype}", "give it a plain type")
+            return self._view_node(
+                "ndarray", value, path, [_type_node(value.dtype), value.shape, value.strides]
+            )
+        if isinstance(value, Mapping) and not self._is_strict:
+            return self._pairs(value, path)
+        advice = "save its state_dict()" if hasattr(value, "state_dict") else _ADVICE
+        return self._refuse(path, f"a {kind.__module__}.{kind.__qualname__}", advice)
+
+    def _tensor_node(self, tensor: Any, path: tuple[object, ...]) -> Any:
+        torch = sys.modules["torch"]
+        if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
+            return self._refuse(
+                path, f"a tensor of the class {type(tensor).__qualname__}", "make it a plain tensor"
+            )
+        if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested or tensor.is_meta:
+            return self._refuse(path, "a sparse, quantized, nested or meta tensor", "make it a plain tensor")
+        flags = {
+            "parameter": type(tensor) is torch.nn.Parameter,
+            "requires_grad": tensor.requires_grad,
+            "conj": tensor.is_conj(),
+            "neg": tensor.is_neg(),
+        }
+        details = [
+            type_of(tensor),
+            list(tensor.shape),
+            tensor.stride(),
+            [flag for flag in flags if flags[flag]],
+        ]
+        return self._view_node("tensor", tensor, path, [*details, self._pairs(vars(tensor), path)])
+
+    def _view_node(self, kind: str, value: Any, path: tuple[object, ...], details: list[Any]) -> list[Any]:
+        steps = (
+            str(step) if isinstance(step, str | int | float | tuple) else type(step).__name__ for step in path
+        )
+        name = wanted = ".".join(steps).encode(errors="backslashreplace").decode()
+        while name in self._names or storage_name(name) in self._names:
+            self._repeats[wanted] += 1
+            name = f"{wanted}#{self._repeats[wanted]}"
+        self._names |= {name, storage_name(name)}
+        self.views.append(View(value, name))
+        # The storage and the offset are known only when all views have been found.
+        self._view_nodes.append([kind, None, None, *details])
+        return self._view_nodes[-1]
+
+
+def _type_node(dtype: np.dtype[Any]) -> Any:
+    return np.lib.format.dtype_to_descr(dtype)
+
+
+def _is_storable(dtype: np.dtype[Any]) -> bool:
+    if dtype.hasobject or dtype.metadata or dtype.itemsize == 0:
+        return False
+    return bool(_numpy_type(_type_node(dtype)) == dtype)
+
+
+def _numpy_type(node: Any) -> np.dtype[Any]:
+    # JSON has turned the tuples that describe a record's fields into lists.
+    def fields(node: Any) -> Any:
+        if isinstance(node, str):
+            return node
+        return [
+            (name if isinstance(name, str) else tuple(name), fields(kind), *map(tuple, shape))
+            for name, kind, *shape in node
+        ]
+
+    dtype: np.dtype[Any] = np.lib.format.descr_to_dtype(fields(node))
+    if dtype.hasobject:
+        # NumPy would take the file's bytes for pointers.
+        raise ValueError("an array of Python objects is not loaded")
+    return dtype
+
+
+def _plain_node(value: Any) -> Any:
+    """Describes a value that holds no other. For any other value it returns `NotImplemented`."""
+    kind, torch = type(value), sys.modules.get("torch")
+    if value is None or kind is bool or (kind is int and abs(value) < 2**53):
+        return value
+    if kind is str:
+        # JSON would join two surrogates that happen to follow one another.
+        has_surrogates = not value.isascii() and any("\ud800" <= letter <= "\udfff" for letter in value)
+        return ["str", value.encode(errors="surrogatepass").hex()] if has_surrogates else value
+    if kind is int:
+        return ["int", hex(value)]
+    if kind is float:
+        return value if math.isfinite(value) else ["float", struct.pack("<d", value).hex()]
+    if kind is complex:
+        return ["complex", struct.pack("<2d", value.real, value.imag).hex()]
+    if kind is range:
+        return ["range", *map(_plain_node, (value.start, value.stop, value.step))]
+    if kind is type(pathlib.Path()):
+        return ["Path", _plain_node(value.as_posix())]
+    if isinstance(value, np.generic) and _is_storable(value.dtype):
+        return ["scalar", _type_node(value.dtype), value.tobytes().hex()]
+    if isinstance(value, np.dtype) and _is_storable(value):
+        return ["dtype", _type_node(value)]
+    if torch and kind in (torch.dtype, torch.device, torch.torch_version.TorchVersion):
+        return [f"torch.{kind.__name__}", str(value).removeprefix("torch.")]
+    if torch and kind is torch.Size:
+        return ["torch.Size", list(value)]
+    return NotImplemented
+
+
+def tensor_storages(node: Any) -> set[str]:
+    """Names the storages that hold PyTorch's tensors. The others hold arrays and bytes."""
+    found, waiting = set(), [node]
+    while waiting:
+        match waiting.pop():
+            case ["tensor", str(storage), int(), str(), list(), list(), list(), list(attributes)]:
+                found.add(storage)
+                waiting += attributes
+            case list(items):
+                waiting += items
+    return found
+
+
+class Builder:
+    """Builds an object from its structure. A malformed one raises whatever its first fault leads to."""
+
+    def __init__(self, storage: Callable[[str], Any]) -> None:
+        """`storage` gives a storage's bytes by its name: as a tensor for PyTorch's, and else as an array."""
+        self._storage = storage
+        self._finished: list[object] = []
+
+    def build(self, node: Any) -> Any:
+        if not isinstance(node, list):
+            if isinstance(node, dict):
+                raise ValueError("a node is an object")
+            return node
+        if (plain := self._plain(node)) is not NotImplemented:
+            return plain
+        self._finished.append(self._container(node))
+        return self._finished[-1]
+
+    def _plain(self, node: list[Any]) -> Any:
+        match node:
+            case ["same", int(number)] if number >= 0:
+                return self._finished[number]
+            case ["str", digits]:
+                return bytes.fromhex(digits).decode(errors="surrogatepass")
+            case ["int", digits]:
+                return int(digits, 16)
+            case ["float", digits]:
+                return struct.unpack("<d", bytes.fromhex(digits))[0]
+            case ["complex", digits]:
+                return complex(*struct.unpack("<2d", bytes.fromhex(digits)))
+            case ["range", *bounds]:
+                return range(*map(self.build, bounds))
+            case ["Path", text]:
+                return pathlib.Path(self.build(text))
+            case ["scalar", dtype, digits]:
+                return np.frombuffer(bytearray.fromhex(digits), _numpy_type(dtype)).reshape(())[()]
+            case ["dtype", dtype]:
+                return _numpy_type(dtype)
+            case [str(kind), detail] if kind.startswith("torch."):
+                import torch
+
+                makers: dict[str, Callable[[Any], object]] = {
+                    "torch.dtype": _torch_type,
+                    "torch.device": torch.device,
+                    "torch.Size": torch.Size,
+                    "torch.TorchVersion": torch.torch_version.TorchVersion,
+                }
+                return makers[kind](detail)
+        return NotImplemented
+
+    def _pairs(self, nodes: list[Any]) -> dict[Any, Any]:
+        values = [self.build(node) for node in nodes]
+        return dict(zip(values[::2], values[1::2], strict=True))
+
+    def _with_attributes(self, value: Any, nodes: list[Any]) -> Any:
+        if nodes:
+            vars(value).update(self._pairs(nodes))
+        return value
+
+    def _container(self, node: list[Any]) -> Any:
+        match node:
+            case [str(kind), list(items)] if kind in _SEQUENCES:
+                return _SEQUENCES[kind]([self.build(item) for item in items])
+            case ["deque", longest, list(items)]:
+                return collections.deque([self.build(item) for item in items], longest)
+            case [str(kind), list(pairs), list(attributes)] if kind in _MAPPINGS:
+                return self._with_attributes(_MAPPINGS[kind](self._pairs(pairs)), attributes)
+            case ["defaultdict", factory, list(pairs)]:
+                return collections.defaultdict(_FACTORIES[factory], self._pairs(pairs))
+            case ["Namespace", list(pairs)]:
+                return self._with_attributes(argparse.Namespace(), pairs)
+            case [str(kind), storage, int(offset), int(length)] if kind in _BYTES:
+                return _BYTES[kind](np.ndarray(length, np.uint8, self._storage(storage), offset))
+            case ["ndarray", storage, int(offset), dtype, list(shape), list(strides)]:
+                return _array(self._storage(storage), offset, _numpy_type(dtype), shape, strides)
+            case [
+                "tensor",
+                storage,
+                int(offset),
+                dtype,
+                list(shape),
+                list(strides),
+                list(flags),
+                list(attributes),
+            ]:
+                tensor = _tensor(self._storage(storage), offset, _torch_type(dtype), shape, strides, flags)
+                return self._with_attributes(tensor, attributes)
+        raise ValueError(f"a node of the kind {str(node[:1])[:50]} is malformed, or unknown to this version")
+
+
+def _check_within(flat: Any, offset: int, size: int, shape: list[int], byte_strides: list[int]) -> None:
+    """Python's integers cannot overflow here, as those of NumPy and PyTorch could."""
+    reaches = [(side - 1) * stride for side, stride in zip(shape, byte_strides, strict=True)]
+    first, last = (offset + sum(pick(reach, 0) for reach in reaches) for pick in (min, max))
+    if min(shape, default=1) < 0 or (0 not in shape and (first < 0 or last + size > len(flat))):
+        raise ValueError("a view lies outside its storage")
+
+
+def _array(flat: Any, offset: int, dtype: np.dtype[Any], shape: list[int], strides: list[int]) -> Any:
+    _check_within(flat, offset, dtype.itemsize, shape, strides)
+    return np.empty(shape, dtype) if 0 in shape else np.ndarray(shape, dtype, flat, offset, strides)
+
+
+def _torch_type(name: str) -> Any:
+    import torch
+
+    # `getattr` could import one of PyTorch's lazy modules.
+    if not isinstance(dtype := vars(torch).get(name), torch.dtype):
+        raise ValueError(f"this PyTorch has no type {name!r}")
+    return dtype
+
+
+def _tensor(
+    flat: Any, offset: int, dtype: Any, shape: list[int], strides: list[int], flags: list[str]
+) -> Any:
+    import torch
+
+    _check_within(flat, offset, dtype.itemsize, shape, [stride * dtype.itemsize for stride in strides])
+    first, misplaced = divmod(flat.storage_offset() + offset, dtype.itemsize)
+    tensor = torch.empty(0, dtype=dtype, device=flat.device)
+    if misplaced or tensor.is_quantized:
+        raise ValueError("a view is not aligned, or is quantized")
+    if 0 in shape:
+        tensor = torch.empty_strided(shape, strides, dtype=dtype, device=flat.device)
+    else:
+        tensor.set_(flat.untyped_storage(), first, shape, strides)
+    tensor = tensor.conj() if "conj" in flags else tensor
+    tensor = tensor._neg_view() if "neg" in flags else tensor
+    if "parameter" in flags:
+        return torch.nn.Parameter(tensor, "requires_grad" in flags)
+    return tensor.requires_grad_("requires_grad" in flags)
