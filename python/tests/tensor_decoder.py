@@ -1,6 +1,5 @@
-"""A decoder for coded arrays and archives, written from docs/tensor-format.md alone."""
+"""A decoder for coded arrays, written from docs/tensor-format.md alone."""
 
-import json
 import struct
 import zlib
 from collections import deque
@@ -12,7 +11,6 @@ TYPES = [("u8", 1), ("f8e4m3", 1), ("f8e5m2", 1), ("f16", 2), ("bf16", 2), ("f32
 REST_BITS = {1: 0, 2: 8, 4: 24, 8: 56}
 STORED, SPLIT, SPARSE = 0, 1, 2
 BLOCK = 8192
-ARCHIVE_MAGIC = b"\x89L3Z"
 
 # For each slot: its symbol, and the start and end of that symbol's slots.
 Slots = list[tuple[int, int, int]]
@@ -31,22 +29,6 @@ def require(condition: bool, problem: str) -> None:
 class Array:
     type: str
     data: bytes
-
-
-@dataclass
-class Tensor:
-    type: str
-    shape: list[int]
-    fortran_order: bool
-    data: bytes
-
-
-@dataclass
-class Archive:
-    source: str
-    complete: bool
-    tensors: dict[str, Tensor]
-    original: bytes
 
 
 class Stream:
@@ -177,30 +159,3 @@ def join(size: int, symbol: int, rest: int) -> int:
         if exponent in (0, 0x380, 0x47F, 0x7FF):
             exponent ^= 0x380
     return sign << (8 * size - 1) | exponent << low | rest % 2**low
-
-
-def decode_archive(file: bytes) -> Archive:
-    require(len(file) >= 24 and file[:8] == ARCHIVE_MAGIC + b"\1\0\0\0", "unknown format")
-    length, crc, magic = unpack("<QI4s", file[-16:])
-    directory_at = len(file) - 16 - length
-    require(magic == ARCHIVE_MAGIC and directory_at >= 8, "cut short")
-    require(zlib.crc32(file[directory_at:-16]) == crc, "wrong checksum of the directory")
-    directory = json.loads(file[directory_at:-16])
-
-    tensors: dict[str, Tensor] = {}
-    original, at = bytearray(), 8
-    for part in directory["parts"]:
-        start = len(original)
-        for decoded_bytes, coded_bytes, crc in part["arrays"]:
-            require(max(decoded_bytes, coded_bytes) <= 64 << 20, "an array is too large")
-            data = decode_array(file[at : at + coded_bytes]).data
-            require((len(data), zlib.crc32(data)) == (decoded_bytes, crc), "an array is not the one listed")
-            original += data
-            at += coded_bytes
-        if "name" in part:
-            require(part["name"] not in tensors, "two tensors share a name")
-            order = part.get("fortran_order", False)
-            tensors[part["name"]] = Tensor(part["type"], part["shape"], order, bytes(original[start:]))
-    require(at == directory_at, "the arrays do not fill their space")
-    source = directory["source"] if directory["source"] in ("safetensors", "npy") else "raw"
-    return Archive(source, directory["complete"], tensors, bytes(original))
