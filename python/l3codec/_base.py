@@ -1,38 +1,105 @@
 """The earlier checkpoint that changes are stored against, in any form that a caller may give it."""
 
+import contextlib
+import functools
+import io
+import itertools
 import os
 import sys
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from . import _native
-from ._devices import DeviceBytes, Segment, is_plain, segment_of
+from ._devices import DeviceBytes, HostBytes, Segment, is_plain, segment_of
 from ._limits import Limits
 from ._safetensors import TYPE_NAMES, Entry, lay_out
+from ._storages import View
 from ._structure import Description
 
 
-def host_bytes(data: bytes | bytearray | memoryview) -> Segment:
+def host_bytes(data: bytes | bytearray | memoryview) -> HostBytes:
     view = memoryview(data)
     return np.frombuffer(view if view.c_contiguous else view.tobytes(), np.uint8)
+
+
+def npy_file(array: npt.NDArray[Any]) -> HostBytes:
+    is_kept = not array.dtype.hasobject and not isinstance(array, np.ma.MaskedArray)
+    if not is_kept or np.lib.format.descr_to_dtype(np.lib.format.dtype_to_descr(array.dtype)) != array.dtype:
+        raise TypeError(f"a .npy file cannot hold a {type(array).__name__} of {array.dtype}; pass its bytes")
+    file = io.BytesIO()
+    np.save(file, array, allow_pickle=False)
+    return np.frombuffer(file.getbuffer(), np.uint8)
+
+
+def place_of(segment: Segment) -> tuple[str, int, int]:
+    """Gives a segment's device, and the addresses at which it starts and ends."""
+    if isinstance(segment, DeviceBytes):
+        device, start = str(segment.tensor.device), segment.tensor.data_ptr()
+    else:
+        device, start = "cpu", segment.ctypes.data
+    return device, start, start + segment.nbytes
+
+
+@contextlib.contextmanager
+def explaining_chains(base: object) -> Iterator[None]:
+    """If a base is asked for although one was given, that one is itself an archive of changes."""
+    try:
+        yield
+    except _native.DataError as error:
+        if base is None or "which was not given" not in str(error):
+            raise
+        raise _native.DataError(
+            f"{error}. Load each step of a chain in turn, and give the result as the next one's base: "
+            "base=load(step2, base=step1)"
+        ) from None
 
 
 class Base:
     """A path, a file's bytes, or an object in memory."""
 
-    def __init__(self, base: Any, limits: Limits | None) -> None:
-        # An object has entries by name, and tensors. A path or a file has none.
+    def __init__(
+        self,
+        base: Any,
+        limits: Limits | None,
+        *,
+        is_for_npy: bool = False,
+        new: Mapping[str, Segment] | None = None,
+    ) -> None:
+        """`new` has the memory that is about to be compressed, by name."""
+        self._new = new or {}
+        # These were left out, because the base has the very memory that `new` has.
+        self.shared: list[str] = []
+        # An object has entries and tensors by name. A path or a file has none.
         self._entries: dict[str, Entry] | None = None
-        self._tensors: list[Any] = []
+        self._tensors: dict[str, View] = {}
+        self._path: str | None = None
         self.segments: list[Segment] = []
-        if isinstance(base, bytes | bytearray | memoryview):
-            self.segments = [host_bytes(base)]
-        elif not isinstance(base, str | os.PathLike):
-            self._entries = self._find_entries(base)
+        if isinstance(base, str | os.PathLike):
+            self._path = os.fsdecode(base)
+        elif isinstance(base, bytes | bytearray | memoryview):
+            self.segments = [host_bytes(b"" if self._leaves_out("", host_bytes(base)) else base)]
+        elif isinstance(base, np.ndarray) and is_for_npy:
+            # Its elements must have the order that they have in a .npy file, and a record's need the header.
+            self.segments = [host_bytes(b"") if self._leaves_out("", base) else npy_file(base)]
+        else:
+            entries = self._find_entries(base).items()
+            self._entries = {name: own for name, own in entries if not self._leaves_out(name, own.segment)}
             self.segments = lay_out(self._entries, {})
-        self.native = _native.Base(self.segments or base, limits)
+        self.native = _native.Base(self.segments if self._path is None else self._path, limits)
+
+    def _leaves_out(self, name: str, segment: Segment) -> bool:
+        """A state dict follows its model. Stored as equal to such a base, values last until the next step."""
+        new = self._new.get(name)
+        if new is None or new.nbytes == 0 or place_of(new)[:2] != place_of(segment)[:2]:
+            return False
+        if isinstance(new, np.ndarray) and not new.flags.writeable:
+            return False
+        self.shared.append(name)
+        return True
 
     def _find_entries(self, base: object) -> dict[str, Entry]:
         """Lists the storages as `save` does, and also each tensor alone as `compress` does."""
@@ -44,11 +111,20 @@ class Base:
         entries = description.storages
         for view in description.views:
             if not view.is_array:
-                self._tensors.append(view.value)
+                self._tensors[view.name] = view
                 entries.setdefault(view.name, view.entry(segment_of(view.value)))
             elif view.is_contiguous:
                 entries.setdefault(view.name, view.entry(view.bytes_between(*view.bounds())))
         return entries
+
+    def check_output(self, path: str) -> None:
+        """Fails if writing the path would replace a file of the base, without which the result is useless."""
+        if self._path is None or not os.path.exists(path):
+            return
+        walk = os.walk(self._path, followlinks=True)
+        members = (os.path.join(folder, name) for folder, _, names in walk for name in names)
+        if any(os.path.realpath(own) == os.path.realpath(path) for own in (self._path, *members)):
+            raise OSError("it is the base or a file of it, which loading will need; name another output")
 
     def target_for(self, name: str, type_name: str, shape: list[int]) -> Segment:
         """Returns the memory that an update in place writes a stored tensor to."""
@@ -65,9 +141,57 @@ class Base:
             raise ValueError(
                 f"in_place cannot write the base's {name!r}, which is read-only or not contiguous"
             )
+        if name not in self._tensors and self._covered[name] < segment.nbytes:
+            raise ValueError(f"in_place cannot write {name!r}, which has memory outside the base's tensors")
         return segment
+
+    @functools.cached_property
+    def _covered(self) -> Counter[str]:
+        """How far from its start the tensors take all of each storage. What they skip belongs to others."""
+        covered: Counter[str] = Counter()
+        for view in sorted(self._tensors.values(), key=lambda view: view.offset):
+            if view.offset <= covered[view.storage] and not view.has_gaps:
+                end = view.offset + view.bounds()[1] - view.start
+                covered[view.storage] = max(covered[view.storage], end)
+        return covered
+
+    def untied_from(self, result: object) -> dict[str, tuple[Any, Any]]:
+        """Pairs each tensor that an update in place would pass over with its new value in `result`.
+
+        These are the tensors that the archive ties to another, and that the base keeps apart.
+        """
+        pairs = {}
+        for new in Description(result, is_strict=False).views:
+            own = None if new.is_array else self._tensors.get(new.name)
+            if own is None or _layout_of(own.value) == _layout_of(new.value):
+                continue
+            if (own.value.dtype, own.value.shape) != (new.value.dtype, new.value.shape):
+                raise ValueError(
+                    f"in_place needs {new.name!r} in the base, as {new.value.dtype} "
+                    f"of the shape {list(new.value.shape)}"
+                )
+            if not is_plain(own.value):
+                raise ValueError(f"in_place cannot write the base's {new.name!r}, which has another layout")
+            pairs[new.name] = own.value, new.value
+        return pairs
 
     def note_update(self) -> None:
         """Tells autograd that the tensors have changed, as an operation in place does."""
-        if tensors := [tensor for tensor in self._tensors if not tensor.is_inference()]:
+        if tensors := [view.value for view in self._tensors.values() if not view.value.is_inference()]:
             sys.modules["torch"].autograd.graph.increment_version(tensors)
+
+
+def _layout_of(tensor: Any) -> tuple[object, ...]:
+    """Two tensors for which this is equal always have the same values."""
+    if tensor.numel() == 0:
+        return tensor.dtype, tensor.shape
+    strides = [stride for side, stride in zip(tensor.shape, tensor.stride(), strict=True) if side > 1]
+    flags = tensor.is_conj(), tensor.is_neg()
+    return tensor.dtype, tensor.shape, tensor.device, tensor.data_ptr(), strides, flags
+
+
+def check_apart(segments: Mapping[str, Segment]) -> None:
+    places = sorted((*place_of(segment), name) for name, segment in segments.items() if segment.nbytes)
+    for (device, _, end, name), (other_device, start, _, other) in itertools.pairwise(places):
+        if device == other_device and start < end:
+            raise ValueError(f"in_place cannot write the base's {name!r} and {other!r}, which overlap")

@@ -5,7 +5,8 @@ import warnings
 from typing import TYPE_CHECKING, Any
 
 from . import _native
-from ._files import File
+from ._base import Base
+from ._files import File, native_file
 from ._limits import Limits
 from ._reading import opened
 from ._safetensors import lay_out
@@ -25,7 +26,9 @@ def save(obj: Any, path: str | os.PathLike[str], base: Any = None) -> None:
             raises `TypeError`, which says where it is. CUDA tensors are coded on their GPU.
         path: The file to write. The usual extension is `.l3z`.
         base: An earlier checkpoint, of which only the changes are stored. It is an object like `obj`, or the
-            path of an archive, a folder, or a `.safetensors` or `torch.save` file. `load` will need it too.
+            path of an archive, a folder, or a `.safetensors` or `torch.save` file. `load` will need it too,
+            so keep it: do not save over the file that it came from. A `state_dict()` follows its model, so
+            copy it first; tensors that share their memory with `obj` are stored whole, with a warning.
 
     >>> import numpy as np, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -36,10 +39,12 @@ def save(obj: Any, path: str | os.PathLike[str], base: Any = None) -> None:
     path, description = os.fsdecode(path), Description(obj)
     # The list keeps a structure that is None from being left out.
     file = lay_out(description.storages, {"structure": [description.structure]})
-    try:
-        write(file, None, base, path=path)
-    except OSError as error:
-        raise type(error)(f"{path}: {error}") from None
+    new = {name: entry.segment for name, entry in description.storages.items()}
+    with native_file(path):
+        own_base = None if base is None else Base(base, None, new=new)
+        if own_base:
+            own_base.check_output(path)
+        write(file, None, own_base, path=path)
 
 
 def load(
@@ -57,11 +62,13 @@ def load(
     Args:
         path: The archive's path, or its bytes.
         base: What it was saved against, in any of the forms that `save` takes. A missing or wrong one raises
-            `DataError`, which names the right one.
+            `DataError`, which names the right one. If the base was itself saved against another, give it
+            loaded: `load(step3, base=load(step2, base=step1))`.
         device: Where PyTorch's tensors go; by default to the CPU. To a CUDA device, only the coded bytes
             cross, and the GPU decodes them.
         in_place: Whether to write the tensors over those of `base`, which must be an object that has each of
             them with the same type and shape. Everything is verified before the first tensor is changed.
+            NumPy's arrays and plain values are not written over, so take those from the result.
         limits: Bounds on the memory that the archive may ask for.
     """
     with opened(path, limits, base, device, in_place) as reader:

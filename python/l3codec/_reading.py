@@ -5,13 +5,13 @@ import io
 import os
 import struct
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from . import _native
-from ._base import Base, host_bytes
+from ._base import Base, check_apart, explaining_chains, host_bytes, place_of
 from ._devices import (
     DeviceBytes,
     Segment,
@@ -24,15 +24,15 @@ from ._devices import (
 )
 from ._files import native_file
 from ._limits import Limits
-from ._safetensors import PAIRED_TYPE, TORCH_TYPES, TYPE_NAMES, extras_of
+from ._safetensors import HINT, PAIRED_TYPE, TORCH_TYPES, TYPE_NAMES, extras_of
 from ._structure import Builder, tensor_storages
 
 if TYPE_CHECKING:
     import torch
 
-HINT = "as_bytes=True gives its bytes"
 # A native call decodes about this many bytes, after which Python can see Ctrl-C.
 _BATCH_BYTES = 1 << 30
+_NO_TENSORS = "in_place updates PyTorch's tensors, and this call gives none"
 
 
 class Stored(NamedTuple):
@@ -60,43 +60,45 @@ def opened(
         raise ValueError(
             "in_place needs a base, and takes no device: the tensors stay where the base has them"
         )
-    own_base = None if base is None else Base(base, limits)
-    if isinstance(data, str | os.PathLike):
-        with native_file(data) as path:
-            yield Reader(os.fsdecode(path), limits, own_base, device, in_place)
-    elif is_tensor(data):
-        if str(data.dtype) != "torch.uint8":
-            raise TypeError(f"an archive is a tensor of torch.uint8, not of {data.dtype}")
-        yield Reader(
-            [segment_of(data)], limits, own_base, data.device if device is None else device, in_place
-        )
-    else:
-        yield Reader([host_bytes(data)], limits, own_base, device, in_place)
+    with explaining_chains(base):
+        if isinstance(data, str | os.PathLike):
+            with native_file(data) as path:
+                yield Reader(os.fsdecode(path), limits, base, device, in_place)
+        elif is_tensor(data):
+            if str(data.dtype) != "torch.uint8":
+                raise TypeError(f"an archive is a tensor of torch.uint8, not of {data.dtype}")
+            yield Reader(
+                [segment_of(data)], limits, base, data.device if device is None else device, in_place
+            )
+        else:
+            yield Reader([host_bytes(data)], limits, base, device, in_place)
 
 
 class Reader:
     def __init__(
-        self,
-        location: str | list[Segment],
-        limits: Limits | None,
-        base: Base | None,
-        device: Any,
-        in_place: bool,
+        self, location: str | list[Segment], limits: Limits | None, base: Any, device: Any, in_place: bool
     ) -> None:
         own = [] if isinstance(location, str) else location
         wait_for(own)
-        self._segments = own + (base.segments if base else [])
-        self.archive = _native.Archive(location, limits, base.native if base else None)
-        self._limits, self._base, self._in_place = limits, base, in_place
+        is_for_npy = (
+            isinstance(base, np.ndarray) and _native.Archive(location, limits, None).source() == "npy"
+        )
+        self._base = None if base is None else Base(base, limits, is_for_npy=is_for_npy)
+        self._segments = own + (self._base.segments if self._base else [])
+        self.archive = _native.Archive(location, limits, self._base.native if self._base else None)
+        self._most_bytes = limits.max_array_bytes if limits else None
+        self._in_place = in_place
         self._device = None if device is None else _unless_host(device)
 
     def all_stored(self) -> list[Stored]:
         return [Stored(*tensor) for tensor in self.archive.tensors()]
 
     def stored(self, name: str) -> Stored:
-        if (found := self.archive.tensor(name)) is None:
-            raise KeyError(name)
-        return Stored(*found)
+        # What is no valid string names no tensor.
+        with contextlib.suppress(TypeError, UnicodeError):
+            if found := self.archive.tensor(name):
+                return Stored(*found)
+        raise KeyError(name)
 
     def names(self, extras: Mapping[str, Any]) -> list[str]:
         names = [name for stored in self.all_stored() for name in (stored.name, *stored.aliases)]
@@ -104,24 +106,31 @@ class Reader:
         return order if sorted(order) == sorted(names) else names
 
     def original(self) -> bytes:
+        if self._in_place:
+            raise ValueError(_NO_TENSORS)
         wait_for(self._segments)
         return self.archive.read()
 
-    def flat(self, wanted: list[Stored], tensors: set[str]) -> dict[str, Any]:
-        """Decodes each one's bytes. Those that `tensors` names become tensors, and the others arrays."""
-        most = self._limits.max_array_bytes if self._limits else None
+    def decode(self, wanted: list[Stored], tensors: set[str], build: Callable[[dict[str, Any]], Any]) -> Any:
+        """Returns what `build` makes of each one's bytes: a tensor if `tensors` names it, and else an array.
+
+        It must not look at the values in the tensors, which an update in place writes later.
+        """
         total = sum(stored.nbytes for stored in wanted)
         self.archive.check([stored.name for stored in wanted])
-        if most is not None and total > most:
-            raise _native.DataError(f"the tensors take {total} bytes; the limit is {most}")
+        if self._most_bytes is not None and total > self._most_bytes:
+            raise _native.DataError(f"the tensors take {total} bytes; the limit is {self._most_bytes}")
+
+        def finish(placed: dict[str, Segment]) -> Any:
+            segments = placed | self._to_host([stored for stored in wanted if stored.name not in placed])
+            return build(
+                {name: _as_tensor(own) if name in tensors else own for name, own in segments.items()}
+            )
+
+        movable = [stored for stored in wanted if stored.name in tensors]
         if self._base and self._in_place:
-            segments = self._update(self._base, wanted, tensors)
-        else:
-            segments = self._to_device([own for own in wanted if self._device and own.name in tensors])
-        segments |= self._to_host([stored for stored in wanted if stored.name not in segments])
-        return {
-            name: _as_tensor(segment) if name in tensors else segment for name, segment in segments.items()
-        }
+            return self._update(self._base, movable, finish)
+        return finish(self._to_device(movable if self._device else []))
 
     def _to_host(self, wanted: list[Stored]) -> dict[str, Segment]:
         if wanted:
@@ -152,44 +161,51 @@ class Reader:
         self.archive.read_into(list(targets), list(targets.values()), gpu and gpu.native)
         return targets
 
-    def _update(self, base: Base, wanted: list[Stored], tensors: set[str]) -> dict[str, Segment]:
-        """Writes the tensors over those of the base, after a first pass has verified them all."""
-        targets = {
-            own.name: base.target_for(own.name, own.type_name, own.shape)
-            for own in wanted
-            if own.name in tensors
-        }
+    def _update(self, base: Base, wanted: list[Stored], finish: Callable[[dict[str, Segment]], Any]) -> Any:
+        """Writes the tensors over those of the base, after all that could fail has been done."""
+        if not wanted:
+            raise ValueError(_NO_TENSORS)
+        import torch
+
+        targets = {own.name: base.target_for(own.name, own.type_name, own.shape) for own in wanted}
         # Tied tensors share their memory, and a second update of it would no longer find its base there.
-        first_at: dict[tuple[object, int, int], str] = {}
+        first_at: dict[tuple[str, int, int], str] = {}
         for name, segment in targets.items():
-            first_at.setdefault(_place_of(segment), name)
-        places = sorted(
-            (str(device), start, end, name) for (device, start, end), name in first_at.items() if start < end
-        )
-        for (device, _, end, name), (other_device, start, _, other) in zip(places, places[1:], strict=False):
-            if device == other_device and start < end:
-                raise ValueError(f"in_place cannot write the base's {name!r} and {other!r}, which overlap")
-        for name, segment in targets.items():
-            first = first_at[_place_of(segment)]
+            first = first_at.setdefault(place_of(segment), name)
             if self.archive.checksums(first) != self.archive.checksums(name):
                 raise ValueError(f"the base ties {first!r} to {name!r}, but they differ in the archive")
+        written = {name: targets[name] for name in first_at.values()}
+        check_apart(written)
+        # What is not written in place may need the base too, so it is decoded while that is unchanged.
+        result = finish(targets)
+        untied = base.untied_from(result)
+        if clash := written.keys() & untied.keys():
+            raise ValueError(f"in_place cannot write the base's {min(clash)!r}, which has another layout")
+        check_apart(written | {name: segment_of(own) for name, (own, _) in untied.items()})
         gpu = choose_gpu([*targets.values(), *self._segments])
         self.archive.read_into(list(targets), None, gpu and gpu.native)
-        # What is not written in place may need the base too, so it is decoded while that is unchanged.
-        others = self._to_host([stored for stored in wanted if stored.name not in targets])
         base.note_update()
-        self.archive.read_into(
-            list(first_at.values()), [targets[name] for name in first_at.values()], gpu and gpu.native
-        )
-        return targets | others
+        self.archive.read_into(list(written), list(written.values()), gpu and gpu.native)
+        # Only this mode may write to every kind of tensor.
+        with torch.inference_mode():
+            for own, new in untied.values():
+                flat_bytes(own).copy_(flat_bytes(new))
+        return result
 
     def values(self, wanted: list[Stored], extras: Mapping[str, Any]) -> dict[str, Any]:
-        """Decodes each one as the tensor or array that the directory describes."""
-        flats = self.flat(wanted, {stored.name for stored in wanted if not stored.is_array})
-        return {
-            own.name: _array(own, flats[own.name]) if own.is_array else _tensor(own, flats[own.name], extras)
-            for own in wanted
-        }
+        """Decodes each one as the tensor or array that the directory describes, under all of its names."""
+
+        def build(flats: dict[str, Any]) -> dict[str, Any]:
+            values: dict[str, Any] = {}
+            for own in wanted:
+                value = (
+                    _array(own, flats[own.name]) if own.is_array else _tensor(own, flats[own.name], extras)
+                )
+                values |= dict.fromkeys((own.name, *own.aliases), value)
+            return values
+
+        values: dict[str, Any] = self.decode(wanted, {own.name for own in wanted if not own.is_array}, build)
+        return values
 
     def one(self, name: str) -> Any:
         stored = self.stored(name)
@@ -200,8 +216,9 @@ class Reader:
     def npy(self) -> Any:
         if self.archive.tensor(""):
             return self.one("")
+        file = io.BytesIO(self.original())
         with _as_data_error():
-            return np.load(io.BytesIO(self.original()), allow_pickle=False)
+            return np.load(file, allow_pickle=False)
 
     def everything(self) -> Any:
         """Returns the object that `save` or `compress` was given, or else a dict of all tensors."""
@@ -217,11 +234,8 @@ class Reader:
             )
         extras, wanted = extras_of(self.archive), self.all_stored()
         if "structure" in extras:
-            flats = self.flat(wanted, tensor_storages(extras["structure"]))
-            with _as_data_error("its structure cannot be built: "):
-                return Builder(flats.__getitem__).build(*extras["structure"])
+            return self._saved_object(wanted, extras["structure"])
         values = self.values(wanted, extras)
-        values |= {alias: values[stored.name] for stored in wanted for alias in stored.aliases}
         tensors = {name: values[name] for name in self.names(extras)}
         if "_metadata" in extras:
             state = OrderedDict(tensors)
@@ -229,18 +243,21 @@ class Reader:
             return state
         return tensors[""] if list(tensors) == [""] else tensors
 
+    def _saved_object(self, wanted: list[Stored], structure: Any) -> Any:
+        if not isinstance(structure, list) or len(structure) != 1:
+            raise _native.DataError(f"its structure is not a list of one node; {HINT}")
+
+        def build(flats: dict[str, Any]) -> Any:
+            with _as_data_error("its structure cannot be built: "):
+                return Builder(flats.__getitem__, self._most_bytes).build(structure[0])
+
+        return self.decode(wanted, tensor_storages(structure[0]), build)
+
 
 def _unless_host(device: "str | torch.device") -> "torch.device | None":
     import torch
 
     return None if is_on_host(torch.device(device)) else torch.device(device)
-
-
-def _place_of(segment: Segment) -> tuple[object, int, int]:
-    """Gives a segment's device, and the addresses at which it starts and ends."""
-    if isinstance(segment, DeviceBytes):
-        return segment.tensor.device, segment.tensor.data_ptr(), segment.tensor.data_ptr() + segment.nbytes
-    return None, segment.ctypes.data, segment.ctypes.data + segment.nbytes
 
 
 def _as_tensor(segment: Segment) -> "torch.Tensor":
@@ -264,6 +281,8 @@ def _as_data_error(opening: str = "") -> Iterator[None]:
         ArithmeticError,
         RuntimeError,
         EOFError,
+        # NumPy parses some spellings of a type as Python's literals.
+        SyntaxError,
         struct.error,
     ) as error:
         raise _native.DataError(f"{opening}{error}; {HINT}") from None

@@ -34,6 +34,7 @@ TORCH_TYPES = {name: torch_type for torch_type, name in TYPE_NAMES.items()}
 PAIRED_TYPE = "complex128"
 # Under this key, a header's metadata holds what the format lacks, as JSON. docs/archive-format.md lists it.
 _EXTRAS_KEY = "l3codec"
+HINT = "decompress with as_bytes=True gives its bytes"
 
 
 def type_of(tensor: "torch.Tensor") -> str:
@@ -94,11 +95,14 @@ def extras_of(archive: _native.Archive) -> dict[str, Any]:
     """Returns the extras that `lay_out` was given. They are empty for another program's header."""
     if archive.source() != "safetensors" or not archive.is_complete():
         return {}
-    header = archive.read_header()
+    header, value = archive.read_header(), None
     with contextlib.suppress(ValueError, KeyError, TypeError, RecursionError):
-        text = header[8 : 8 + int.from_bytes(header[:8], "little")]
-        extras = dict(json.loads(json.loads(text)["__metadata__"][_EXTRAS_KEY]))
-        for key in ("order", "complex"):
-            extras[key] = [str(name) for name in extras.get(key, [])]
-        return extras
-    return {}
+        value = json.loads(header[8 : 8 + int.from_bytes(header[:8], "little")])["__metadata__"][_EXTRAS_KEY]
+    if not (isinstance(value, str) and value.startswith("{")):
+        return {}
+    try:
+        extras: dict[str, Any] = json.loads(value)
+        return extras | {key: [str(name) for name in extras.get(key, [])] for key in ("order", "complex")}
+    except (ValueError, TypeError, RecursionError) as error:
+        # The bare storages would pass for the object that was saved.
+        raise _native.DataError(f"the metadata {_EXTRAS_KEY!r} is malformed: {error}; {HINT}") from None

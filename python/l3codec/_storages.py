@@ -51,10 +51,17 @@ class View:
             return self.start, self.start
         if self.is_array:
             return np.lib.array_utils.byte_bounds(self.value)
-        last = sum(
-            (side - 1) * stride for side, stride in zip(self.value.shape, self.value.stride(), strict=True)
-        )
-        return self.start, self.start + (last + 1) * self.value.itemsize
+        return self.start, self.start + _reach(self.value)
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether a tensor may skip some of the bytes within its bounds."""
+        covered = 1
+        for stride, side in sorted(zip(self.value.stride(), self.value.shape, strict=True)):
+            if side > 1 and stride > covered:
+                return True
+            covered += (side - 1) * stride
+        return False
 
     def owner(self) -> object:
         """What views of the same memory have in common. An empty view shares with none."""
@@ -87,6 +94,23 @@ class View:
         if self.dtype is None:
             return Entry(segment, "uint8", [*self.value.shape, self.value.itemsize])
         return Entry(segment, self.dtype, list(self.value.shape))
+
+
+def _reach(tensor: Any) -> int:
+    """Counts the bytes from the first element of a tensor that is not empty to the end of its last."""
+    last = sum((side - 1) * stride for side, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return int((last + 1) * tensor.itemsize)
+
+
+def has_memory(tensor: Any) -> bool:
+    """Tells whether a tensor's storage holds it. Sharded training frees the storages of live tensors."""
+    if tensor.numel() == 0:
+        return True
+    try:
+        storage, end = tensor.untyped_storage(), tensor.storage_offset() * tensor.itemsize + _reach(tensor)
+        return bool(storage.data_ptr() and end <= storage.nbytes())
+    except RuntimeError:
+        return False
 
 
 def storage_name(name: str) -> str:

@@ -1,7 +1,6 @@
 """Lossless compression of arrays, tensors and bytes."""
 
 import contextlib
-import io
 import json
 import sys
 import warnings
@@ -9,10 +8,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
-import numpy.typing as npt
 
 from . import _native
-from ._base import Base, host_bytes
+from ._base import Base, explaining_chains, host_bytes, npy_file
 from ._devices import (
     DeviceBytes,
     Segment,
@@ -29,6 +27,7 @@ from ._reading import opened
 from ._safetensors import PAIRED_TYPE, TYPE_NAMES, Entry, extras_of, lay_out, type_of, widest_first
 
 if TYPE_CHECKING:
+    import numpy.typing as npt
     import torch
 
     _Data = npt.NDArray[Any] | torch.Tensor | Mapping[str, torch.Tensor] | bytes | bytearray | memoryview
@@ -53,6 +52,7 @@ def compress(
         data: What to compress. CUDA tensors are coded on their GPU, to the same bytes as on the CPU.
         dtype: The type of the numbers in `data`, such as "bf16". Give it only if `data` is bytes.
         base: An earlier version of `data`, or the path or the bytes of one. Only the changes are stored.
+            What shares its memory with `data` is left out of the base, as `save` describes.
         device: Where to put the archive, as a tensor of `uint8`. By default it is returned as bytes.
 
     >>> weights = np.linspace(-1, 1, 10_000, dtype=np.float16)
@@ -60,37 +60,39 @@ def compress(
     >>> len(archive) < weights.nbytes, decompress(archive).tobytes() == weights.tobytes()
     (True, True)
     """
+    file: list[Segment]
+    new: dict[str, Segment]
     if isinstance(data, bytes | bytearray | memoryview):
         file, dtype = [host_bytes(data)], dtype or "u8"
+        new = {"": file[0]}
     elif dtype is not None:
         raise ValueError("dtype is only for bytes; an array or a tensor has its own")
     elif isinstance(data, np.ndarray):
-        file = [_npy_file(data)]
-        # The base must have its elements in the same order, and under the same shape.
-        base = _npy_file(base).data if isinstance(base, np.ndarray) else base
+        file, new = [npy_file(data)], {"": data}
     elif isinstance(data, Mapping) and "" in data:
         raise ValueError("a tensor's name cannot be empty")
     else:
         # A single tensor is stored under the empty name, by which `decompress` recognises it.
-        file = _safetensors_file(data if isinstance(data, Mapping) else {"": data})
+        tensors = data if isinstance(data, Mapping) else {"": data}
+        file = _safetensors_file(tensors)
+        new = {} if base is None else {name: segment_of(tensor) for name, tensor in tensors.items()}
+    own_base = None if base is None else Base(base, None, is_for_npy=isinstance(data, np.ndarray), new=new)
     # Bytes go to the host anyway, so coding them there is no surprise.
-    archive: bytes | torch.Tensor = write(file, dtype, base, device=device, warns=device is not None)
+    archive: bytes | torch.Tensor = write(file, dtype, own_base, device=device, warns=device is not None)
     return archive
 
 
 def write(
     file: list[Segment],
     dtype: str | None,
-    base: Any,
+    base: Base | None,
     *,
     path: str | None = None,
     device: Any = None,
     warns: bool = True,
 ) -> Any:
     """Compresses a file that lies in memory, to `path` or to `device`. Given neither, it returns bytes."""
-    own_base = None if base is None else Base(base, None)
-    segments = file + (own_base.segments if own_base else [])
-    native_base = own_base.native if own_base else None
+    segments = file + (base.segments if base else [])
     gpu = None
     # Only tensors come as several segments, and a GPU takes nothing else.
     if len(file) > 1:
@@ -99,9 +101,19 @@ def write(
         wait_for(segments)
     pieces = None if device is None else Pieces(device)
     output = pieces.allocate if pieces and gpu and pieces.device == gpu.device else path
-    archive, notes = _native.compress(file, dtype, native_base, output, gpu and gpu.native)
-    for note in notes:
-        warnings.warn(note, stacklevel=3)
+    with explaining_chains(base):
+        archive, notes = _native.compress(
+            file, dtype, base.native if base else None, output, gpu and gpu.native
+        )
+    if base and base.shared:
+        warnings.warn(
+            f"the base shares its memory with the new data, in {len(base.shared)} of its tensors such as "
+            f"{base.shared[0]!r}, so those are stored whole; give a path, or a copy made by copy.deepcopy",
+            stacklevel=3,
+        )
+    # The other notes are about the file's header, which the caller never sees.
+    elif notes and notes[-1].endswith("is not used"):
+        warnings.warn(notes[-1], stacklevel=3)
     return pieces.joined(archive) if pieces else archive
 
 
@@ -131,15 +143,6 @@ class Pieces:
         if archive is None:
             return torch.cat(self._pieces)
         return torch.frombuffer(bytearray(archive), dtype=torch.uint8).to(self.device)
-
-
-def _npy_file(array: npt.NDArray[Any]) -> npt.NDArray[np.uint8]:
-    is_kept = not array.dtype.hasobject and not isinstance(array, np.ma.MaskedArray)
-    if not is_kept or np.lib.format.descr_to_dtype(np.lib.format.dtype_to_descr(array.dtype)) != array.dtype:
-        raise TypeError(f"a .npy file cannot hold a {type(array).__name__} of {array.dtype}; pass its bytes")
-    file = io.BytesIO()
-    np.save(file, array, allow_pickle=False)
-    return np.frombuffer(file.getbuffer(), np.uint8)
 
 
 def _check_tensor(name: Any, tensor: Any) -> None:
@@ -221,10 +224,8 @@ def decompress(
             return reader.one(name)
         if not as_bytes and source in ("safetensors", "folder"):
             return reader.everything()
-        if in_place:
-            raise ValueError("in_place updates tensors, and this call gives none")
         if stored is not None:
-            return reader.flat([stored], set())[stored.name].tobytes()
+            return reader.decode([stored], set(), lambda flats: flats[stored.name].tobytes())
         if source == "folder":
             raise ValueError("it holds a folder, which has no bytes of its own; l3 decompress restores it")
         return reader.npy() if source == "npy" and not as_bytes else reader.original()

@@ -36,6 +36,7 @@ def test_weights_shrink_and_come_back_writable():
     assert torch.equal(l3codec.decompress(bytearray(data)).add_(1), weights + 1)
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     "dtype", ["?", "i1", "<u2", ">i4", "f2", "f4", ">f4", "f8", "c16", "U2", "M8[s]", "f4,i2"]
 )
@@ -69,8 +70,9 @@ def test_one_tensor_loads_from_a_damaged_file(tmp_path):
     assert_same(l3codec.decompress(path, "b"), state["b"])
     with pytest.raises(l3codec.DataError, match=r"state\.l3z: tensor .* block 1 is damaged"):
         l3codec.decompress(str(path))
-    with pytest.raises(KeyError):
-        l3codec.decompress(path, "c")
+    for name in ["c", 0, "\ud800"]:
+        with pytest.raises(KeyError):
+            l3codec.decompress(path, name)
 
 
 def test_the_original_of_a_state_dict_is_an_aligned_safetensors_file(tmp_path):
@@ -119,3 +121,18 @@ def test_what_cannot_be_kept_is_refused():
         l3codec.decompress(b"something else")
     with pytest.raises(FileNotFoundError, match="missing"):
         l3codec.decompress("missing.l3z")
+
+
+def test_an_archive_may_be_a_tensor():
+    state = {"a": torch.randn(100), "b": torch.arange(5)}
+    archive = l3codec.compress(state, device="cpu")
+    assert archive.dtype == torch.uint8 and bits(archive) == l3codec.compress(state)
+    assert l3codec.tensor_names(archive) == ["a", "b"]
+    assert_same(l3codec.decompress(archive)["a"], state["a"])
+    with pytest.raises(TypeError, match="uint8"):
+        l3codec.decompress(archive.short())
+
+
+def test_what_needs_no_base_is_version_1():
+    for data in [b"abc", np.ones(3), torch.ones(3), {"a": torch.ones(3)}, {}]:
+        assert l3codec.compress(data)[:8] == b"\x89L3Z\1\0\0\0"
