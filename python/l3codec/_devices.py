@@ -1,6 +1,5 @@
 """The bytes of tensors on any device, and the choice of the processor that codes them."""
 
-import functools
 import sys
 import warnings
 from collections.abc import Iterable
@@ -65,33 +64,48 @@ def flat_bytes(tensor: "torch.Tensor") -> "torch.Tensor":
     return flat.as_strided([len(flat)], [1]).view(torch.uint8)
 
 
+def _bytes_between(tensor: "torch.Tensor", start: int, end: int) -> "torch.Tensor":
+    """Returns some of `flat_bytes`. Of a tensor that is not plain, it copies at most thrice as many."""
+    import torch
+
+    if is_plain(tensor) or tensor.dim() == 0:
+        return flat_bytes(tensor)[start:end]
+    row_bytes = tensor.numel() // len(tensor) * tensor.element_size()
+    first = start // row_bytes
+    rows = tensor.detach()[first : (end - 1) // row_bytes + 1]
+    start, end = start - first * row_bytes, end - first * row_bytes
+    if row_bytes <= end - start:
+        return flat_bytes(rows)[start:end]
+    # The bytes lie within one long row, or two.
+    places = zip(rows, (0, row_bytes), strict=False)
+    return torch.cat(
+        [_bytes_between(row, max(start - at, 0), min(end - at, row_bytes)) for row, at in places]
+    )
+
+
 class DeviceBytes:
     """A tensor's bytes, where the native module cannot take them as a buffer.
 
-    That module copies through `address` if there is one, and otherwise calls `read` and `write`.
+    That module copies through `address` if there is one and the GPU `ordinal` does the work. Otherwise it
+    calls `read` and `write`, from several threads at once.
     """
 
     def __init__(self, tensor: "torch.Tensor") -> None:
         self.tensor = tensor
         self.nbytes = tensor.numel() * tensor.element_size()
-        is_reachable = is_plain(tensor) and cuda_ordinal(tensor.device) is not None
-        self.address = tensor.data_ptr() if is_reachable else None
-
-    @functools.cached_property
-    def _flat(self) -> "torch.Tensor":
-        return flat_bytes(self.tensor)
+        self.ordinal = cuda_ordinal(tensor.device)
+        # A tensor without memory of its own, such as a DTensor, has the address 0.
+        self.address = (tensor.data_ptr() or None) if self.ordinal is not None and is_plain(tensor) else None
 
     def read(self, offset: int, length: int) -> HostBytes:
-        piece = self._flat[offset : offset + length].cpu().numpy()
-        if offset + length == self.nbytes:
-            # The bytes of a tensor that is not plain are a copy, which is seldom needed again.
-            vars(self).pop("_flat", None)
-        return piece
+        return _bytes_between(self.tensor, offset, offset + length).cpu().numpy()
 
     def write(self, offset: int, piece: bytes) -> None:
+        """Only a plain tensor can be written."""
         import torch
 
-        self._flat[offset : offset + len(piece)].copy_(torch.frombuffer(bytearray(piece), dtype=torch.uint8))
+        source = torch.frombuffer(bytearray(piece), dtype=torch.uint8)
+        flat_bytes(self.tensor)[offset : offset + len(piece)].copy_(source)
 
 
 Segment = HostBytes | DeviceBytes

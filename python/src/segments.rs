@@ -20,7 +20,11 @@ struct Segment {
     /// It holds these bytes of the file.
     bytes: Range<u64>,
     /// CUDA's driver can copy from and to this address. It stays valid as long as `memory` lives.
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only CUDA needs it"))]
     address: Option<u64>,
+    /// The CUDA device of this number holds it.
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only CUDA needs it"))]
+    ordinal: Option<i32>,
 }
 
 /// It comes from a list of contiguous buffers and `DeviceBytes`, which follow one another in the file.
@@ -32,19 +36,22 @@ impl<'py> FromPyObject<'_, 'py> for Segments {
     fn extract(list: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
         let (python, mut segments, mut end) = (list.py(), Vec::new(), 0);
         for memory in list.extract::<Vec<Memory>>()? {
-            let (length, address) = match &memory {
+            let (length, address, ordinal) = match &memory {
                 Memory::Host(buffer) if !buffer.is_c_contiguous() => {
                     return Err(PyValueError::new_err("the bytes have gaps"));
                 }
-                Memory::Host(buffer) => {
-                    (buffer.len_bytes() as u64, Some(buffer.buf_ptr().expose_provenance() as u64))
-                }
+                Memory::Host(buffer) => (
+                    buffer.len_bytes() as u64,
+                    Some(buffer.buf_ptr().expose_provenance() as u64),
+                    None,
+                ),
                 Memory::Device(bytes) => (
                     bytes.getattr(python, "nbytes")?.extract(python)?,
                     bytes.getattr(python, "address")?.extract(python)?,
+                    bytes.getattr(python, "ordinal")?.extract(python)?,
                 ),
             };
-            segments.push(Segment { memory, bytes: end..end + length, address });
+            segments.push(Segment { memory, bytes: end..end + length, address, ordinal });
             end += length;
         }
         Ok(Self(segments))
@@ -61,8 +68,8 @@ impl Segments {
     }
 
     #[cfg(target_os = "linux")]
-    pub fn is_on_device(&self) -> bool {
-        self.0.iter().all(|segment| matches!(segment.memory, Memory::Device(_)))
+    pub fn is_on_device(&self, ordinal: i32) -> bool {
+        self.0.iter().all(|segment| segment.ordinal == Some(ordinal))
     }
 
     pub fn is_writable(&self) -> bool {
@@ -94,13 +101,21 @@ impl Segments {
         }))
     }
 
-    /// Gives the address of each piece of some bytes, and its place among them, if CUDA's driver can reach them all.
+    /// Does what [`Self::pieces`] does, but with each segment's address, if the device of this number can reach them all.
+    ///
+    /// Another GPU's memory counts as out of reach, because PyTorch's expandable segments are mapped only for their own.
     #[cfg(target_os = "linux")]
-    pub fn addresses(&self, start: u64, length: u64) -> Option<Vec<(u64, Range<usize>)>> {
-        let pieces = self.pieces(start, length as usize).ok()?;
-        pieces
-            .map(|(segment, offset, place)| Some((segment.address? + offset as u64, place)))
-            .collect()
+    pub fn addresses(
+        &self,
+        start: u64,
+        length: u64,
+        ordinal: i32,
+    ) -> Option<Vec<(u64, usize, Range<usize>)>> {
+        let locate = |(segment, offset, place): (&Segment, _, _)| {
+            let is_near = segment.ordinal.is_none_or(|own| own == ordinal);
+            Some((segment.address.filter(|_| is_near)?, offset, place))
+        };
+        self.pieces(start, length as usize).ok()?.map(locate).collect()
     }
 
     pub fn write_at(&self, start: u64, bytes: &[u8]) -> io::Result<()> {

@@ -3,9 +3,8 @@
 //! PyTorch's memory cannot be shared, so the arrays pass through slabs, a *round* of them at a time. CUDA copies a round in,
 //! Vulkan codes it, and CUDA copies it out. The host waits after each of the three.
 
-use super::buffers::{Gpu, Slab};
-use super::copies::Copies;
-use super::driver::Transfer;
+use super::buffers::{Gpu, Slab, is_forked};
+use super::copies::{Address, Copies};
 use super::vulkan::allocation_size;
 use crate::archive::{Archive, Base};
 use crate::error::GpuError;
@@ -13,13 +12,13 @@ use crate::segments::Segments;
 use crate::threads::Listener;
 use l3_codec::archive::Summary;
 use l3_codec::archive::internals::{BaseRange, Hasher, Ledger, StoredArray};
-use l3_codec::gpu::GpuEncoder;
 use l3_codec::gpu::round::{self, gpu_error};
+use l3_codec::gpu::{GpuEncoder, wgpu};
 use l3_codec::memory::zeroed_bytes;
 use l3_codec::{Error, ReadAt, Result};
 use pyo3::prelude::*;
 use std::io::{self, Write};
-use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 /// A round has this many plain bytes if its coded bytes cross to the host, which then sets the pace. With a base, the
@@ -64,19 +63,41 @@ pub struct Cuda {
     encoder: GpuEncoder,
     /// These are kept between calls. A call takes them away while it works, so one beside it makes its own.
     slabs: Mutex<Slabs>,
+    /// It has coded this many plain bytes. The tests tell by it that the CPU did not do the work.
+    plain_bytes: AtomicU64,
 }
 
 /// These are the slabs for the plain arrays, their bases and the coded bytes.
 type Slabs = [Option<Slab>; 3];
 
+/// The slabs that a call works with. They go back even if it fails, because freeing one waits for all of CUDA's streams.
+struct Taken<'a>(Slabs, &'a Cuda);
+
+impl Drop for Taken<'_> {
+    fn drop(&mut self) {
+        self.1.swap_slabs(std::mem::take(&mut self.0));
+    }
+}
+
+/// Some bytes of an archive, as their address and their length.
+type Piece = (Address, u64);
+
 #[pymethods]
 impl Cuda {
     #[new]
-    fn new(python: Python, ordinal: i32) -> PyResult<Self> {
+    fn new(python: Python, ordinal: i32) -> PyResult<Py<Self>> {
         let gpu = Gpu::shared(python, ordinal).map_err(GpuError::new_err)?;
         let encoder =
             GpuEncoder::from_device(gpu.decoder.device().clone(), gpu.decoder.queue().clone());
-        Ok(Self { gpu, encoder, slabs: Mutex::default() })
+        let coder =
+            Py::new(python, Self { gpu, encoder, slabs: Mutex::default(), plain_bytes: 0.into() })?;
+        // It is never dropped, because a forked process must not call the drivers when its interpreter ends.
+        std::mem::forget(coder.clone_ref(python));
+        Ok(coder)
+    }
+
+    fn _plain_bytes(&self) -> u64 {
+        self.plain_bytes.load(Ordering::Relaxed)
     }
 
     fn __str__(&self) -> String {
@@ -84,6 +105,9 @@ impl Cuda {
     }
 
     fn release_memory(&self, python: Python) {
+        if is_forked() {
+            return;
+        }
         python.detach(|| {
             drop(self.swap_slabs(Slabs::default()));
             self.encoder.release_memory();
@@ -98,16 +122,40 @@ impl Cuda {
         std::mem::replace(&mut self.slabs.lock().unwrap_or_else(PoisonError::into_inner), slabs)
     }
 
-    /// Gives a slab of at least this size. One that is too small is freed first.
-    fn grown<'a>(&self, slab: &'a mut Option<Slab>, bytes: u64) -> Result<&'a Slab> {
+    fn take_slabs(&self) -> Taken<'_> {
+        Taken(self.swap_slabs(Slabs::default()), self)
+    }
+
+    fn copies(&self, stream: usize) -> Copies<'_> {
+        Copies::new(&self.gpu.context, stream)
+    }
+
+    /// Gives a slab of at least this size, and its address. One that is too small is freed first.
+    fn grown<'a>(
+        &self,
+        slab: &'a mut Option<Slab>,
+        bytes: u64,
+    ) -> Result<(&'a wgpu::Buffer, Address)> {
         if slab.take_if(|slab| slab.buffer.size() < bytes).is_some() {
             self.gpu.wait_until_idle();
         }
-        Ok(match slab {
+        let allocate = || self.gpu.new_slab(allocation_size(bytes.max(1))).map_err(gpu_error);
+        let slab = match slab {
             Some(slab) => slab,
-            None => {
-                slab.insert(self.gpu.new_slab(allocation_size(bytes.max(1))).map_err(gpu_error)?)
-            }
+            None => slab.insert(self.with_room(allocate)?),
+        };
+        Ok((&slab.buffer, Address::start_of(slab.address())))
+    }
+
+    /// Runs work that allocates, and once more if it fails. In training, PyTorch's cache often has all the free memory.
+    fn with_room<T>(&self, work: impl Fn() -> Result<T>) -> Result<T> {
+        work().or_else(|_| {
+            Python::attach(|python| {
+                python.import("torch.cuda")?.call_method0("empty_cache").map(drop)
+            })
+            .map_err(python_error)?;
+            self.gpu.wait_until_idle();
+            work()
         })
     }
 
@@ -120,11 +168,17 @@ impl Cuda {
         output: &mut dyn Write,
         listener: &Listener,
     ) -> Result<Summary> {
+        // The rounds share this buffer, because new pages take longer than the copy does.
+        let mut host = Vec::new();
         self.compress(stream, file, base, SMALL_ROUND_BYTES, listener, |pieces| {
-            let mut host = zeroed_bytes(length_of(pieces) as usize)?;
-            // SAFETY: `host` has the pieces' length, and is not touched meanwhile.
-            unsafe { self.gather(pieces, host.as_mut_ptr().expose_provenance() as u64, stream) }?;
-            output.write_all(&host).map_err(Error::from_io)
+            let length = length_of(pieces) as usize;
+            if host.len() < length {
+                host = Vec::new();
+                host = zeroed_bytes(length + length / 8)?;
+            }
+            // SAFETY: `host` has room for the pieces, and is not touched meanwhile.
+            unsafe { self.gather(pieces, Address::on_host(&raw mut host[..]), stream) }?;
+            output.write_all(&host[..length]).map_err(Error::from_io)
         })
     }
 
@@ -142,12 +196,14 @@ impl Cuda {
             let target = Python::attach(|python| {
                 allocate.call1(python, (bytes,))?.extract::<Segments>(python)
             });
-            let target = target.map_err(|exception| Error::from_io(io::Error::other(exception)))?;
-            match target.addresses(0, bytes).as_deref() {
+            let target = target.map_err(python_error)?;
+            match target.addresses(0, bytes, self.gpu.context.ordinal).as_deref() {
                 // SAFETY: `target` has the pieces' length at that address, and lives meanwhile.
-                Some([(address, _)]) => unsafe { self.gather(pieces, *address, stream) },
+                Some(&[(start, ..)]) => unsafe {
+                    self.gather(pieces, Address::start_of(start), stream)
+                },
                 Some([]) => Ok(()),
-                _ => Err(unreachable_target()),
+                _ => Err(gpu_error("CUDA cannot reach the memory for the archive")),
             }
         })
     }
@@ -157,16 +213,14 @@ impl Cuda {
     /// # Safety
     ///
     /// The pieces are valid addresses, and `to` has room for them all.
-    unsafe fn gather(&self, pieces: &[Range<u64>], mut to: u64, stream: usize) -> Result<()> {
-        let mut copies = Copies::default();
-        for piece in pieces {
+    unsafe fn gather(&self, pieces: &[Piece], mut to: Address, stream: usize) -> Result<()> {
+        let mut copies = self.copies(stream);
+        for &(from, bytes) in pieces {
             // SAFETY: the caller vouches for both.
-            unsafe {
-                copies.add(Transfer { from: piece.start, to, bytes: piece.end - piece.start })
-            };
-            to += piece.end - piece.start;
+            unsafe { copies.add(from, to, bytes) };
+            to = to + bytes;
         }
-        copies.run(&self.gpu.context, stream)
+        copies.run()
     }
 
     /// `put` gets the addresses of the archive's next bytes, which are valid until it returns.
@@ -177,65 +231,59 @@ impl Cuda {
         base: Option<&Base>,
         round_bytes: u64,
         listener: &Listener,
-        mut put: impl FnMut(&[Range<u64>]) -> Result<()>,
+        mut put: impl FnMut(&[Piece]) -> Result<()>,
     ) -> Result<Summary> {
-        let addresses_of = |bytes: &[u8]| {
-            let start = bytes.as_ptr().expose_provenance() as u64;
-            start..start + bytes.len() as u64
-        };
+        let piece_of = |bytes: &[u8]| (Address::on_host(bytes), bytes.len() as u64);
         let mut header = zeroed_bytes(file.lengths().next().unwrap_or(0) as usize)?;
         file.read_exact_at(0, &mut header).map_err(Error::from_io)?;
         let (mut ledger, cuts) = Ledger::plan(&header, file.len(), base.map(|base| &base.base))?;
         let (start, mut offset) = (ledger.header(), 0);
-        let mut pieces = vec![addresses_of(&start)];
+        let mut pieces = vec![piece_of(&start)];
 
-        let mut slabs = self.swap_slabs(Slabs::default());
-        let [plain, based, coded] = &mut slabs;
+        let mut slabs = self.take_slabs();
+        let [plain, based, coded] = &mut slabs.0;
         // The file's header is an array too, which should not push the last of a full round into another.
         for cuts in rounds(&cuts, round_bytes + LEAST_ARRAY_BYTES, |cut| cut.bytes) {
             let (places, bytes) = lay_out(cuts.iter().map(|cut| cut.bytes), ALIGNMENT);
-            let (plain, based) =
-                (self.grown(plain, bytes)?, self.grown(based, base.map_or(0, |_| bytes))?);
-            let coded = self.grown(coded, cuts.iter().map(round::room_for).sum())?;
-            let mut copies = Copies::default();
-            for (cut, &at) in cuts.iter().zip(&places) {
-                // SAFETY: both slabs were grown to hold the round.
-                unsafe {
-                    let read = move |bytes: &mut _| {
-                        file.read_exact_at(offset, bytes).map_err(Error::from_io)
-                    };
-                    copies.load(plain.address() + at, cut.bytes, Some((file, offset)), read);
-                    load_base(
-                        &mut copies,
-                        based.address() + at,
-                        cut.bytes,
-                        base.zip(cut.base.as_ref()),
-                    );
-                }
+            let (plain, plain_start) = self.grown(plain, bytes)?;
+            let (based, based_start) = self.grown(based, base.map_or(0, |_| bytes))?;
+            let (coded, coded_start) = self.grown(coded, cuts.iter().map(round::room_for).sum())?;
+            let arrays: Vec<_> = places.into_iter().zip(cuts).collect();
+            let mut copies = self.copies(stream);
+            for &(at, cut) in &arrays {
+                let read =
+                    move |bytes: &mut _| file.read_exact_at(offset, bytes).map_err(Error::from_io);
+                // SAFETY: the slab was grown to hold the round.
+                unsafe { copies.load(plain_start + at, cut.bytes, Some((file, offset)), read) };
                 offset += cut.bytes;
             }
-            copies.run(&self.gpu.context, stream)?;
+            // The bases have a loop of their own, so that the copies of one tensor follow one another and are joined.
+            for &(at, cut) in &arrays {
+                let base = base.zip(cut.base.as_ref());
+                // SAFETY: the slab was grown to hold the round.
+                unsafe { load_base(&mut copies, based_start + at, cut.bytes, base) };
+            }
+            copies.run()?;
 
-            let buffers = round::Buffers { plain: &plain.buffer, coded: &coded.buffer };
-            let arrays: Vec<_> = places.into_iter().zip(cuts).collect();
-            for (cut, (encoded, at)) in
-                cuts.iter().zip(round::encode(&self.encoder, buffers, &based.buffer, &arrays)?)
-            {
-                pieces.push(coded.address() + at..coded.address() + at + encoded.entry.coded_bytes);
+            let buffers = round::Buffers { plain, coded };
+            let results =
+                self.with_room(|| round::encode(&self.encoder, buffers, based, &arrays))?;
+            for (cut, (encoded, at)) in cuts.iter().zip(results) {
+                pieces.push((coded_start + at, encoded.entry.coded_bytes));
                 ledger.record(cut, encoded);
             }
             put(&std::mem::take(&mut pieces))?;
+            self.plain_bytes.fetch_add(bytes, Ordering::Relaxed);
             if listener(bytes).is_break() {
                 return Err(Error::from_io(io::ErrorKind::Interrupted.into()));
             }
         }
-        self.swap_slabs(slabs);
         let (end, summary) = ledger.finish()?;
-        pieces.push(addresses_of(&end));
+        pieces.push(piece_of(&end));
         put(&pieces).map(|()| summary)
     }
 
-    /// Decodes the arrays, which follow one another in `targets`. Without targets it only verifies them.
+    /// Decodes the arrays, which follow one another in the writable `targets`. Without targets it only verifies them.
     pub fn decompress(
         &self,
         stream: usize,
@@ -244,12 +292,13 @@ impl Cuda {
         targets: Option<&Segments>,
     ) -> Result<()> {
         let Archive { archive, file, memory, base } = source;
-        let is_resident = memory.as_ref().is_some_and(|memory| memory.is_on_device());
+        let is_resident =
+            memory.as_ref().is_some_and(|memory| memory.is_on_device(self.gpu.context.ordinal));
         let coded_bytes = |array: &StoredArray| array.coded.end - array.coded.start;
         let (mut hasher, mut offset, base) = (Hasher::new(), 0, base.as_ref().map(Py::get));
 
-        let mut slabs = self.swap_slabs(Slabs::default());
-        let [plain, _, coded] = &mut slabs;
+        let mut slabs = self.take_slabs();
+        let [plain, _, coded] = &mut slabs.0;
         let round_bytes = if is_resident { LARGE_ROUND_BYTES } else { SMALL_ROUND_BYTES };
         for arrays in
             rounds(arrays, round_bytes, |array| array.entry.decoded_bytes.max(coded_bytes(array)))
@@ -257,62 +306,84 @@ impl Cuda {
             let (places, bytes) =
                 lay_out(arrays.iter().map(|array| array.entry.decoded_bytes), ALIGNMENT);
             let (coded_places, all_coded_bytes) = lay_out(arrays.iter().map(coded_bytes), 4);
-            let (plain, coded) = (self.grown(plain, bytes)?, self.grown(coded, all_coded_bytes)?);
-            let arrays: Vec<_> =
-                places.into_iter().zip(coded_places).map(<[u64; 2]>::from).zip(arrays).collect();
-            let mut copies = Copies::default();
-            for &([_, at], array) in &arrays {
-                let in_memory = memory.as_deref().map(|memory| (memory, array.coded.start));
-                let read = |bytes: &mut _| {
-                    file.read_exact_at(array.coded.start, bytes).map_err(Error::from_io)
-                };
-                // SAFETY: the slab was grown to hold the round.
-                unsafe { copies.load(coded.address() + at, coded_bytes(array), in_memory, read) };
+            let (plain, plain_start) = self.grown(plain, bytes)?;
+            let (coded, coded_start) = self.grown(coded, all_coded_bytes)?;
+            let decode = |arrays: &[StoredArray]| {
+                let starts =
+                    places.iter().zip(&coded_places).map(|(&at, &coded_at)| [at, coded_at]);
+                let arrays: Vec<_> = starts.zip(arrays).collect();
+                let mut copies = self.copies(stream);
+                for &([_, at], array) in &arrays {
+                    let in_memory = memory.as_deref().map(|memory| (memory, array.coded.start));
+                    let read = |bytes: &mut _| {
+                        file.read_exact_at(array.coded.start, bytes).map_err(Error::from_io)
+                    };
+                    // SAFETY: the slab was grown to hold the round.
+                    unsafe { copies.load(coded_start + at, coded_bytes(array), in_memory, read) };
+                }
+                for &([at, _], array) in &arrays {
+                    let base = base.zip(array.base.as_ref());
+                    // SAFETY: the slab was grown to hold the round.
+                    unsafe {
+                        load_base(&mut copies, plain_start + at, array.entry.decoded_bytes, base)
+                    };
+                }
+                copies.run()?;
+                round::decode(&self.gpu.decoder, round::Buffers { plain, coded }, &arrays)
+            };
+            let mut outcomes = decode(arrays)?;
+            if let Some(arrays) = retyped(&**file, arrays, &outcomes) {
+                outcomes = decode(&arrays)?;
             }
-            for &([at, _], array) in &arrays {
-                // SAFETY: the slab was grown to hold the round.
-                unsafe {
-                    load_base(
-                        &mut copies,
-                        plain.address() + at,
-                        array.entry.decoded_bytes,
-                        base.zip(array.base.as_ref()),
-                    )
-                };
-            }
-            copies.run(&self.gpu.context, stream)?;
-
-            let outcomes = round::decode(
-                &self.gpu.decoder,
-                round::Buffers { plain: &plain.buffer, coded: &coded.buffer },
-                &arrays,
-            )?;
-            let mut copies = Copies::default();
-            for (([at, _], array), outcome) in arrays.into_iter().zip(outcomes) {
+            self.plain_bytes.fetch_add(bytes, Ordering::Relaxed);
+            let mut copies = self.copies(stream);
+            for ((at, array), outcome) in places.into_iter().zip(arrays).zip(outcomes) {
                 archive.conclude(&mut hasher, array, outcome)?;
                 let bytes = array.entry.decoded_bytes;
-                let pieces =
-                    targets.map_or(Some(Vec::new()), |targets| targets.addresses(offset, bytes));
-                for (to, place) in pieces.ok_or_else(unreachable_target)? {
-                    let from = plain.address() + at + place.start as u64;
-                    // SAFETY: the piece lies within the slab, and within a target that is borrowed and is writable.
-                    unsafe { copies.add(Transfer { from, to, bytes: place.len() as u64 }) };
+                if let Some(targets) = targets {
+                    // SAFETY: the slab was grown to hold the round, and the caller has checked that the targets are writable.
+                    unsafe { copies.store(plain_start + at, bytes, targets, offset) };
                 }
                 offset += bytes;
             }
-            copies.run(&self.gpu.context, stream)?;
+            copies.run()?;
         }
-        self.swap_slabs(slabs);
         Ok(())
     }
 }
 
-fn length_of(pieces: &[Range<u64>]) -> u64 {
-    pieces.iter().map(|piece| piece.end - piece.start).sum()
+/// Gives the arrays with the types that their coded bytes state, if any has failed because it has another than its tensor.
+/// In a folder, an array of zeros is stored once for tensors of all types.
+fn retyped<T>(
+    file: &dyn ReadAt,
+    arrays: &[StoredArray],
+    outcomes: &[Result<T>],
+) -> Option<Vec<StoredArray>> {
+    let stated_type = |array: &StoredArray| {
+        let mut coded = zeroed_bytes((array.coded.end - array.coded.start) as usize).ok()?;
+        file.read_exact_at(array.coded.start, &mut coded).ok()?;
+        let info = l3_codec::tensor::info(&coded).ok()?;
+        (info.decoded_bytes() == array.entry.decoded_bytes).then_some(info.dtype)
+    };
+    let mut corrected = None;
+    for (number, array) in arrays.iter().enumerate() {
+        if outcomes[number].is_err()
+            && !array.entry.coder.needs_base()
+            && let Some(dtype) = stated_type(array).filter(|&dtype| dtype != array.likely_type)
+        {
+            corrected.get_or_insert_with(|| arrays.to_vec())[number].likely_type = dtype;
+        }
+    }
+    corrected
 }
 
-fn unreachable_target() -> Error {
-    gpu_error("CUDA cannot reach a target's memory")
+fn length_of(pieces: &[Piece]) -> u64 {
+    pieces.iter().map(|(_, bytes)| bytes).sum()
+}
+
+/// Wraps an exception, which `to_exception` raises as it is.
+fn python_error(exception: PyErr) -> Error {
+    Error::from_io(io::Error::other(exception))
 }
 
 /// Does what [`Copies::load`] does for an array's base, if it has one.
@@ -322,7 +393,7 @@ fn unreachable_target() -> Error {
 /// The target lies within a slab that outlives `copies`.
 unsafe fn load_base<'a>(
     copies: &mut Copies<'a>,
-    to: u64,
+    to: Address,
     bytes: u64,
     base: Option<(&'a Base, &'a BaseRange)>,
 ) {

@@ -19,7 +19,7 @@ const MAX_RETURNED: usize = 32;
 /// The ID of the process that has opened a GPU, or 0.
 static GPU_PROCESS: AtomicU32 = AtomicU32::new(0);
 
-fn is_forked() -> bool {
+pub(super) fn is_forked() -> bool {
     ![0, std::process::id()].contains(&GPU_PROCESS.load(Ordering::Relaxed))
 }
 

@@ -145,11 +145,15 @@ impl Context {
     ///
     /// # Safety
     ///
-    /// Each range is valid memory of the host or of a device, and `stream` is one of this context's.
-    pub unsafe fn copy(&self, transfers: &[Transfer], stream: Handle) -> Result<(), String> {
+    /// Each range lies within one allocation of the host or of this device, and `stream` is one of this context's.
+    pub unsafe fn copy(
+        &self,
+        mut transfers: impl Iterator<Item = Transfer>,
+        stream: Handle,
+    ) -> Result<(), String> {
         // SAFETY: the caller vouches for the arguments. The driver tells host memory from a device's by its address.
         self.entered(|library| unsafe {
-            let queued = transfers.iter().try_for_each(|&Transfer { from, to, bytes }| {
+            let queued = transfers.try_for_each(|Transfer { from, to, bytes }| {
                 call!(library, "cuMemcpyAsync", to => u64, from => u64, bytes as usize => usize, stream => Handle)
             });
             queued.and(call!(library, "cuStreamSynchronize", stream => Handle))
