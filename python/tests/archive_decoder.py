@@ -123,6 +123,7 @@ def deal_parts(parts: list[Json], members: list[Json]) -> dict[str, list[Json]]:
         if path:
             require(not {"", ".", ".."} & set(path.split("/")), "a path has a forbidden name")
             require(path.rpartition("/")[0] in folders, "a member comes before its folder")
+        require(path not in folders, "a folder is listed twice")
         if "parts" in member:
             files[path] = parts[taken : taken + member["parts"]]
             taken += member["parts"]

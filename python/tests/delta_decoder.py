@@ -83,9 +83,9 @@ def decode_block(block: bytes, base: bytes, letter: str, exponent_at: int, expon
     busy_list, quiet_list = List(block[12 : 12 + 4 * busy_words]), List(block[12 + 4 * busy_words :])
     units, bits = [unit for (unit,) in struct.iter_unpack(f"<{letter}", base)], 8 * struct.calcsize(letter)
 
-    changes, quiet = {}, []
+    changes, quiet, is_f64 = {}, [], letter == "I" and exponent_bits == 0
     for n, unit in enumerate(units):
-        e = (unit >> exponent_at) % 2**exponent_bits
+        e = (1, 31)[n % 2] if is_f64 else (unit >> exponent_at) % 2**exponent_bits
         if sloped and 0 < e < scale:
             changes[n] = busy_list.code(min(scale - 1 - e, bits - 1))
         elif not sloped and scale > 0:

@@ -245,9 +245,6 @@ def two_steps(dtype, length):
     rng = np.random.default_rng(length)
     weights, noise = rng.standard_normal((2, length)) * (20 if dtype == torch.uint8 else 1)
     weights += 128 * (dtype == torch.uint8)
-    if dtype == torch.float64:
-        # The encoder chooses a delta only if the low halves of the elements are alike too.
-        noise *= 1e-10
     few = rng.random(length) < 0.01
     old = {
         **dict.fromkeys(["small", "sparse", "outliers", "unchanged", "unrelated"], weights),

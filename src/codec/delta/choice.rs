@@ -21,6 +21,7 @@ pub(crate) const DEEPEST: usize = 13;
 
 /// Gives about twice the bits of a change's code. The change lies in this column.
 const fn half_bits(column: usize, order: usize) -> u32 {
+    let order = if order < 31 { order } else { 31 };
     let length = if column < 3 { column } else { column - 1 };
     let beyond_rest = match length.saturating_sub(order) {
         0 => 2,
@@ -83,6 +84,7 @@ impl Quiet {
 pub(crate) struct Counts {
     /// This is the greatest exponent in the block's base.
     top: u32,
+    /// An unchanged unit counts once here.
     cells: [[u32; COLUMNS]; ROWS],
 }
 
@@ -91,16 +93,18 @@ impl Counts {
         Self { top, cells: [[0; COLUMNS]; ROWS] }
     }
 
+    /// Gives the number of the cell that counts a unit.
+    #[inline(always)]
+    pub fn cell_of(top: u32, exponent: u32, change: u32) -> u32 {
+        let row =
+            if exponent == 0 { ZERO_ROW as u32 } else { (ZERO_ROW as u32 - 1).min(top - exponent) };
+        row * COLUMNS as u32 + change.min(bit_length(change) + 1)
+    }
+
     /// Counts a unit that changes, or an unchanged one that is sampled.
     #[inline(always)]
-    pub fn add(&mut self, exponent: u32, change: u32) {
-        let row = if exponent == 0 {
-            ZERO_ROW
-        } else {
-            (ZERO_ROW - 1).min((self.top - exponent) as usize)
-        };
-        let column = change.min(bit_length(change) + 1) as usize;
-        self.cells[row][column] += if change == 0 { SAMPLING as u32 } else { 1 };
+    pub fn add(&mut self, cell: u32) {
+        self.cells.as_flattened_mut()[cell as usize] += 1;
     }
 
     #[inline(always)]
@@ -108,6 +112,7 @@ impl Counts {
         let (mut costs, mut rows) = ([0; CANDIDATES], [Quiet::default(); ROWS]);
         for (row, cells) in self.cells.iter().enumerate() {
             for (column, &count) in cells.iter().enumerate().filter(|(_, count)| **count > 0) {
+                let count = if column == 0 { count * SAMPLING as u32 } else { count };
                 let (flat, sloped) = costs.split_at_mut(FLAT);
                 flat.iter_mut()
                     .zip(&COSTS[column][DEEPEST..])

@@ -21,13 +21,25 @@ pub(crate) fn encode(number: u32, order: u32) -> (u64, u32) {
 /// Gives the number whose code starts at the lowest of `bits`, and the length of that code.
 #[inline(always)]
 pub(crate) fn decode(bits: u64, order: u32) -> (u32, u32) {
-    let zeros = bits.trailing_zeros();
+    let zeros = (bits as u32).trailing_zeros();
     if zeros >= ESCAPE {
         return ((bits >> ESCAPE) as u32, ESCAPE + 32);
     }
     let width = (order + zeros.saturating_sub(RICE_QUOTIENTS)).min(31);
     let rest = (bits >> (zeros + 1)) as u32 & ((1 << width) - 1);
     ((least_quotient(zeros) << order).wrapping_add(rest), zeros + 1 + width)
+}
+
+/// Gives the length that [`decode`] gives, in fewer steps that wait for each other. The next code waits for them all.
+#[inline(always)]
+pub(crate) fn length(bits: u64, order: u32) -> u32 {
+    let zeros = (bits as u32).trailing_zeros();
+    if zeros >= ESCAPE.min(32 + RICE_QUOTIENTS - order) {
+        std::hint::cold_path();
+        return decode(bits, order).1;
+    }
+    let (zeros, least) = (zeros as i32, order as i32 + 1);
+    (least + zeros).max(least - RICE_QUOTIENTS as i32 + 2 * zeros) as u32
 }
 
 #[inline(always)]

@@ -23,14 +23,17 @@ pub(crate) fn encode_block(
     output: &mut Vec<u8>,
 ) {
     let pairs = new.chunks(unit.bytes).map(value_of).zip(base.chunks(unit.bytes).map(value_of));
-    let units: Vec<_> =
-        pairs.map(|(new, base)| (unit.exponent(base), new.wrapping_sub(base))).collect();
+    let units: Vec<_> = pairs
+        .zip(0..)
+        .map(|((new, base), at)| (unit.exponent(base, at), new.wrapping_sub(base)))
+        .collect();
 
     let shift = shift_of(units.iter().fold(0, |bits, (_, difference)| bits | difference));
-    let mut counts = Counts::new(units.iter().fold(0, |top, &(exponent, _)| top.max(exponent)));
+    let top = units.iter().fold(0, |top, &(exponent, _)| top.max(exponent));
+    let mut counts = Counts::new(top);
     for (position, &(exponent, difference)) in units.iter().enumerate() {
         if difference != 0 || position % SAMPLING == 0 {
-            counts.add(exponent, unit.change(difference, shift));
+            counts.add(Counts::cell_of(top, exponent, unit.change(difference, shift)));
         }
     }
     for parameters in [counts.choose(shift), Parameters::for_noise(unit)] {
@@ -66,48 +69,71 @@ pub(crate) fn encode_block(
 /// Reads one of a block's lists. Past the end it reads zeros, which [`Self::finish`] then reports.
 pub(super) struct ListReader<'a> {
     bytes: &'a [u8],
-    /// This counts the bits that were taken.
-    position: usize,
+    /// The bytes before `next` have been fetched. Their last `count` bits are not yet taken, and are the lowest of `window`.
+    next: usize,
+    window: u64,
+    count: u32,
 }
 
 impl<'a> ListReader<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
-        Self { bytes, position: 0 }
+        Self { bytes, next: 0, window: 0, count: 0 }
     }
 
-    /// Gives at least the next 57 bits.
+    /// Gives at least the next 56 bits. The place that it loads from does not wait for the last code's length.
     #[inline(always)]
-    fn peek(&self) -> u64 {
-        let at = self.position / 8;
-        let window = match self.bytes.get(at..at + 8) {
-            Some(eight) => u64::from_le_bytes(eight.try_into().expect("eight bytes")),
-            None => {
-                self.bytes.iter().skip(at).rfold(0, |window, &byte| window << 8 | u64::from(byte))
+    fn peek(&mut self) -> u64 {
+        let eight = match self.next < self.bytes.len().saturating_sub(8) {
+            true => {
+                u64::from_le_bytes(*self.bytes[self.next..].first_chunk().expect("eight bytes"))
             }
+            false => last_bytes(self.bytes, self.next),
         };
-        window >> (self.position % 8)
+        self.window |= eight << self.count;
+        self.next += (self.count as usize ^ 63) / 8;
+        self.count |= 56;
+        self.window
+    }
+
+    #[inline(always)]
+    fn skip(&mut self, bits: u32) {
+        self.window >>= bits;
+        self.count -= bits;
     }
 
     #[inline(always)]
     pub fn take_code(&mut self, order: u32) -> u32 {
-        let (number, length) = code::decode(self.peek(), order);
-        self.position += length as usize;
-        number
+        code::decode(self.take_undecoded(order), order).0
+    }
+
+    /// Takes a code, and gives the bits from its start on.
+    #[inline(always)]
+    pub fn take_undecoded(&mut self, order: u32) -> u64 {
+        let bits = self.peek();
+        self.skip(code::length(bits, order));
+        bits
     }
 
     /// Takes the change of a quiet unit, which follows its gap.
     #[inline(always)]
     pub fn take_move(&mut self, jump: u32) -> u32 {
         let low = self.peek() as u32 & 1;
-        self.position += 1;
+        self.skip(1);
         let high = if jump == 0 { 0 } else { self.take_code(jump - 1) };
         (high << 1 | low).wrapping_add(1)
     }
 
     /// Checks that reading ended in the list's last word.
+    #[inline(always)]
     pub fn finish(self) -> Result<(), Damaged> {
-        if 4 * self.position.div_ceil(32) == self.bytes.len() { Ok(()) } else { Err(Damaged) }
+        let taken = 8 * self.next - self.count as usize;
+        if 4 * taken.div_ceil(32) == self.bytes.len() { Ok(()) } else { Err(Damaged) }
     }
+}
+
+#[cold]
+fn last_bytes(bytes: &[u8], start: usize) -> u64 {
+    bytes.iter().skip(start).rfold(0, |window, &byte| window << 8 | u64::from(byte))
 }
 
 /// Turns a block's share of the base into that of the new array.
@@ -115,9 +141,9 @@ pub(crate) fn apply_block(unit: Unit, block: &Block, array: &mut [u8]) -> Result
     let (parameters, mut entries) = (block.parameters, block.entries);
     let (mut busy, mut quiet) = (ListReader::new(block.busy), ListReader::new(block.quiet));
     let mut gap = if entries > 0 { quiet.take_code(parameters.gap_order) } else { 0 };
-    for bytes in array.chunks_mut(unit.bytes) {
+    for (position, bytes) in array.chunks_mut(unit.bytes).enumerate() {
         let base = value_of(bytes);
-        let change = match parameters.order(unit, unit.exponent(base)) {
+        let change = match parameters.order(unit, unit.exponent(base, position)) {
             Some(order) => busy.take_code(order),
             None if entries == 0 => 0,
             None if gap > 0 => {

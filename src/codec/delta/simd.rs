@@ -25,8 +25,8 @@ fn units_of<const SIZE: usize>(block: &[u8]) -> &[[u8; SIZE]; BLOCK_UNITS] {
 
 #[inline(always)]
 fn find_exponents<const SIZE: usize>(unit: Unit, base: &[u8], exponents: &mut [u8; BLOCK_UNITS]) {
-    for (exponent, base) in exponents.iter_mut().zip(units_of::<SIZE>(base)) {
-        *exponent = unit.exponent(value_of(base)) as u8;
+    for (at, (exponent, base)) in exponents.iter_mut().zip(units_of::<SIZE>(base)).enumerate() {
+        *exponent = unit.exponent(value_of(base), at) as u8;
     }
 }
 
@@ -49,43 +49,50 @@ fn mark_busy<S: Simd>(simd: S, parameters: Parameters, exponents: &[u8; BLOCK_UN
     }
 }
 
-/// Gives the order of a busy unit's code, without the branches of [`Parameters::order`].
+/// Gives the order of a busy unit's code, without the branches of [`Parameters::order`]. A quiet unit gets any valid order.
 #[inline(always)]
 fn order_of<const SIZE: usize>(parameters: Parameters, exponent: u8) -> u32 {
     let slope = u32::from(exponent) * u32::from(parameters.is_sloped);
-    (parameters.scale - 1 - slope).min(8 * SIZE as u32 - 1)
+    parameters.scale.wrapping_sub(1 + slope).min(8 * SIZE as u32 - 1)
+}
+
+/// Tells whether so many units are marked that vectors had better take them all.
+#[inline(always)]
+fn is_dense(mask: &Mask) -> bool {
+    mask.iter().map(|bits| bits.count_ones() as usize).sum::<usize>() > BLOCK_UNITS / 5
 }
 
 /// The positions of a mask's bits. A loop over them has one unpredictable end, and not one for each word of the mask.
 struct Positions {
-    /// The last places take what a round writes past the end.
-    list: [u16; BLOCK_UNITS + ROUND],
+    list: [u16; BLOCK_UNITS],
 }
 
-/// Positions are listed this many at a time, whether or not so many remain.
-const ROUND: usize = 8;
+/// For each byte, this has the places of its set bits, and then zeros.
+static PLACES: [[u16; 8]; 256] = {
+    let mut places = [[0; 8]; 256];
+    let mut at = 0;
+    while at < 8 * 256 {
+        let (byte, bit) = (at / 8, at % 8);
+        if byte >> bit & 1 == 1 {
+            places[byte][(byte % (1_usize << bit)).count_ones() as usize] = bit as u16;
+        }
+        at += 1;
+    }
+    places
+};
 
 impl Positions {
     #[inline(always)]
     fn of(&mut self, mask: &Mask) -> &[u16] {
         let mut count = 0;
-        for (mut bits, first) in mask.iter().copied().zip((0..).step_by(64)) {
-            let end = count + bits.count_ones() as usize;
-            if bits == u64::MAX {
-                self.list[count..][..64]
-                    .iter_mut()
-                    .zip(first..)
-                    .for_each(|(place, at)| *place = at);
-                count = end;
+        for (word, bits) in mask.iter().enumerate().filter(|(_, bits)| **bits != 0) {
+            for (byte, first) in bits.to_le_bytes().into_iter().zip((64 * word as u16..).step_by(8))
+            {
+                // All eight places are written, and the next byte overwrites those that do not count.
+                let places = PLACES[usize::from(byte)].map(|place| first + place);
+                self.list[count..count + 8].copy_from_slice(&places);
+                count += byte.count_ones() as usize;
             }
-            while count < end {
-                for place in &mut self.list[count..][..ROUND] {
-                    *place = first + bits.trailing_zeros() as u16;
-                    bits &= bits.wrapping_sub(1);
-                }
-                count += ROUND;
-            }
-            count = end;
         }
         &self.list[..count]
     }
@@ -94,6 +101,29 @@ impl Positions {
     #[inline(always)]
     fn each(&mut self, mask: Mask) -> impl Iterator<Item = usize> {
         self.of(&mask).iter().map(|&at| usize::from(at) % BLOCK_UNITS)
+    }
+
+    /// Passes `compute` of each position to `take`. If the mask is dense, vectors first compute it for the whole block.
+    #[inline(always)]
+    fn map<T: Copy>(
+        &mut self,
+        mask: Mask,
+        table: &mut [T; BLOCK_UNITS],
+        compute: impl Fn(usize) -> T,
+        mut take: impl FnMut(T),
+    ) {
+        if !is_dense(&mask) {
+            for at in self.each(mask) {
+                take(compute(at));
+            }
+            return;
+        }
+        for (at, value) in table.iter_mut().enumerate() {
+            *value = compute(at);
+        }
+        for at in self.each(mask) {
+            take(table[at]);
+        }
     }
 }
 
@@ -126,7 +156,11 @@ impl<'a> ListWriter<'a> {
 pub(crate) struct Scratch {
     exponents: [u8; BLOCK_UNITS],
     has_changed: [u8; BLOCK_UNITS],
+    orders: [u8; BLOCK_UNITS],
     positions: Positions,
+    cells: [u16; BLOCK_UNITS],
+    /// The encoder keeps each code's bits above a byte with their count, and the decoder the bits from its start on.
+    codes: [u64; BLOCK_UNITS],
     /// Each list has room for two of the longest codes and a sign for every unit.
     lists: [Vec<u8>; 2],
 }
@@ -134,7 +168,15 @@ pub(crate) struct Scratch {
 impl Scratch {
     pub fn new() -> Box<Self> {
         let (positions, lists) = (Positions { list: [0; _] }, Default::default());
-        Box::new(Self { exponents: [0; _], has_changed: [0; _], positions, lists })
+        Box::new(Self {
+            exponents: [0; _],
+            has_changed: [0; _],
+            orders: [0; _],
+            positions,
+            cells: [0; _],
+            codes: [0; _],
+            lists,
+        })
     }
 
     #[inline(always)]
@@ -147,7 +189,7 @@ impl Scratch {
         output: &mut Vec<u8>,
     ) {
         let unit = Unit { bytes: SIZE, ..unit };
-        let Self { exponents, has_changed, positions, lists } = self;
+        let Self { exponents, has_changed, positions, cells, codes, lists, .. } = self;
         let (new_units, base_units) = (units_of::<SIZE>(new), units_of::<SIZE>(base));
         let difference_at =
             |at: usize| value_of(&new_units[at]).wrapping_sub(value_of(&base_units[at]));
@@ -159,12 +201,19 @@ impl Scratch {
         }
         let (changed, shift) = (mark(simd, has_changed, 1), shift_of(differences));
 
-        let mut counts =
-            Counts::new(exponents.iter().fold(0, |top, &exponent| exponent.max(top)).into());
-        let sampled = u64::MAX / ((1 << SAMPLING) - 1);
-        for at in positions.each(changed.map(|bits| bits | sampled)) {
-            counts.add(exponents[at].into(), unit.change(difference_at(at), shift));
-        }
+        let top = exponents.iter().fold(0, |top, &exponent| exponent.max(top)).into();
+        let (mut counts, sampled) = (Counts::new(top), u64::MAX / ((1 << SAMPLING) - 1));
+        positions.map(
+            changed.map(|bits| bits | sampled),
+            cells,
+            #[inline(always)]
+            |at| {
+                Counts::cell_of(top, exponents[at].into(), unit.change(difference_at(at), shift))
+                    as u16
+            },
+            #[inline(always)]
+            |cell| counts.add(cell.into()),
+        );
         for parameters in [counts.choose(shift), Parameters::for_noise(unit)] {
             let change_at = |at| unit.change(difference_at(at), parameters.shift);
             let [mut busy, mut quiet] = lists.each_mut().map(|bytes| {
@@ -172,9 +221,18 @@ impl Scratch {
                 ListWriter { bytes, position: 0, pending: 0 }
             });
             let is_busy = mark_busy(simd, parameters, exponents);
-            for at in positions.each(is_busy) {
-                busy.put(code::encode(change_at(at), order_of::<SIZE>(parameters, exponents[at])));
-            }
+            positions.map(
+                is_busy,
+                codes,
+                #[inline(always)]
+                |at| {
+                    let (bits, length) =
+                        code::encode(change_at(at), order_of::<SIZE>(parameters, exponents[at]));
+                    bits << 8 | u64::from(length)
+                },
+                #[inline(always)]
+                |code| busy.put((code >> 8, u32::from(code as u8))),
+            );
 
             let mut quiet_before = [0; BLOCK_UNITS / 64];
             for word in 1..quiet_before.len() {
@@ -208,7 +266,8 @@ impl Scratch {
         block: &Block,
         array: &mut [u8],
     ) -> Result<(), Damaged> {
-        let (parameters, Self { exponents, positions, .. }) = (block.parameters, self);
+        let (parameters, Self { exponents, orders, positions, codes, .. }) =
+            (block.parameters, self);
         if parameters.is_sloped {
             find_exponents::<SIZE>(unit, array, exponents);
         }
@@ -220,8 +279,22 @@ impl Scratch {
         };
         let (is_busy, mut busy) =
             (mark_busy(simd, parameters, exponents), ListReader::new(block.busy));
-        for at in positions.each(is_busy) {
-            add(at, busy.take_code(order_of::<SIZE>(parameters, exponents[at])));
+        if is_dense(&is_busy) {
+            for (order, &exponent) in orders.iter_mut().zip(&*exponents) {
+                *order = order_of::<SIZE>(parameters, exponent) as u8;
+            }
+            // At every order, this is the code of no change.
+            codes.fill(1);
+            for at in positions.each(is_busy) {
+                codes[at] = busy.take_undecoded(orders[at].into());
+            }
+            for at in 0..BLOCK_UNITS {
+                add(at, code::decode(codes[at], orders[at].into()).0);
+            }
+        } else {
+            for at in positions.each(is_busy) {
+                add(at, busy.take_code(order_of::<SIZE>(parameters, exponents[at])));
+            }
         }
 
         let mut quiet = ListReader::new(block.quiet);

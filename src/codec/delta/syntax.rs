@@ -23,7 +23,12 @@ pub(crate) struct Unit {
     /// A float's exponent is the unit shifted down by this many bits, and masked. Other types have the mask 0.
     pub exponent_shift: u32,
     pub exponent_mask: u32,
+    /// The halves of an `f64` have [`HALF_EXPONENTS`] instead.
+    pub is_half: bool,
 }
+
+/// With these exponents, a sloped block gives a low half an order that is 30 above a high half's.
+const HALF_EXPONENTS: [u32; 2] = [1, 31];
 
 impl Unit {
     pub fn of(dtype: DType) -> Self {
@@ -35,7 +40,12 @@ impl Unit {
             DType::BF16 => (7, 255),
             DType::F32 => (23, 255),
         };
-        Self { bytes: dtype.bytes().min(4), exponent_shift, exponent_mask }
+        Self {
+            bytes: dtype.bytes().min(4),
+            exponent_shift,
+            exponent_mask,
+            is_half: dtype == DType::F64,
+        }
     }
 
     #[inline(always)]
@@ -47,9 +57,13 @@ impl Unit {
         BLOCK_UNITS * self.bytes
     }
 
+    /// Gives the exponent of the unit at this position of its block.
     #[inline(always)]
-    pub fn exponent(self, unit: u32) -> u32 {
-        unit >> self.exponent_shift & self.exponent_mask
+    pub fn exponent(self, unit: u32, position: usize) -> u32 {
+        match self.is_half {
+            true => HALF_EXPONENTS[position % 2],
+            false => unit >> self.exponent_shift & self.exponent_mask,
+        }
     }
 
     /// Gives the number that is coded for a difference, whose low `shift` bits are 0.

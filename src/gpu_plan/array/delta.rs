@@ -125,6 +125,7 @@ impl DeltaPlan {
             head_checksum_start: !crc32fast::hash(fixed_words.map(u32::to_le_bytes).as_flattened()),
             exponent_shift: unit.exponent_shift,
             exponent_mask: unit.exponent_mask,
+            half_exponents: unit.exponent(0, 0) | unit.exponent(0, 1) << 8,
             bytes: base.bytes() as u32,
             blocks: blocks as u32,
             base_at: word_of(base.offset),

@@ -111,6 +111,8 @@ shared_struct! {
         /// These are those of `Unit` in `src/codec/delta/syntax.rs`.
         exponent_shift,
         exponent_mask,
+        /// For `f64`, its low two bytes are the exponents of the two halves. For other types it is 0.
+        half_exponents,
         /// Each of the two plain arrays has this many bytes and blocks.
         bytes,
         blocks,

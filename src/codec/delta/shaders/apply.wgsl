@@ -141,7 +141,7 @@ fn apply_block(job: DeltaJob, block: u32) -> bool {
             word = units[at];
         }
         let unit = word >> place_of(position);
-        let order = order_of(parameters, exponent_of(job, unit));
+        let order = order_of(parameters, exponent_of(job, unit, position));
         var change = 0u;
         if order != QUIET {
             change = take_code(&busy, order);

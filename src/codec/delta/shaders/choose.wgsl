@@ -35,7 +35,7 @@ fn estimate_for(candidate: u32) -> Estimate {
         let sloped = select(i32(candidate + row) - i32(FLAT + DEEPEST + 1u), -1, row == ZERO_ROW);
         let order = select(sloped, i32(candidate) - 1, candidate < FLAT);
         if order >= 0 {
-            estimate.cost += count * half_bits(column, u32(order));
+            estimate.cost += count * half_bits(column, min(u32(order), 31u));
         } else if column == 0u {
             estimate.unchanged += count;
         } else {

@@ -37,7 +37,7 @@ fn pair_at(job: DeltaJob, block: u32, position: u32) -> Pair {
     let at = position * UNIT_BYTES / 4u;
     let base = base_word(job, block, at) >> place_of(position);
     let now = new_units[job.new_at - plan.origins[0] + block * BLOCK_WORDS + at] >> place_of(position);
-    return Pair(exponent_of(job, base), extractBits(i32(now - base), 0u, UNIT_BITS));
+    return Pair(exponent_of(job, base, position), extractBits(i32(now - base), 0u, UNIT_BITS));
 }
 
 fn change_of(pair: Pair, shift: u32) -> u32 {

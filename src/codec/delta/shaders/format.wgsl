@@ -29,8 +29,8 @@ fn order_of(parameters: Parameters, exponent: u32) -> u32 {
     return select(min(parameters.scale - 1u - slope, UNIT_BITS - 1u), QUIET, is_quiet);
 }
 
-fn exponent_of(job: DeltaJob, unit: u32) -> u32 {
-    return (unit >> job.exponent_shift) & job.exponent_mask;
+fn exponent_of(job: DeltaJob, unit: u32, position: u32) -> u32 {
+    return ((unit >> job.exponent_shift) & job.exponent_mask) | extractBits(job.half_exponents, 8u * (position % 2u), 8u);
 }
 
 // Gives the bit of its word at which a block's unit starts.
