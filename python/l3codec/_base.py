@@ -6,6 +6,7 @@ import io
 import itertools
 import os
 import sys
+import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -119,12 +120,33 @@ class Base:
 
     def check_output(self, path: str) -> None:
         """Fails if writing the path would replace a file of the base, without which the result is useless."""
-        if self._path is None or not os.path.exists(path):
-            return
+        if os.path.isfile(path) and (self._has_file(path) or self._equals_archive(path)):
+            raise OSError("it is the base or a file of it, which loading will need; name another output")
+
+    def _has_file(self, path: str) -> bool:
+        if self._path is None:
+            return False
         walk = os.walk(self._path, followlinks=True)
         members = (os.path.join(folder, name) for folder, _, names in walk for name in names)
-        if any(os.path.realpath(own) == os.path.realpath(path) for own in (self._path, *members)):
-            raise OSError("it is the base or a file of it, which loading will need; name another output")
+        return any(os.path.realpath(own) == os.path.realpath(path) for own in (self._path, *members))
+
+    def _equals_archive(self, path: str) -> bool:
+        """Tells whether the base seems to have been loaded from this archive, by each tensor's first array.
+
+        An archive that needs a base itself does not count: a sender may write each step to the same file.
+        """
+        entries, found = self._entries or {}, False
+        with contextlib.suppress(_native.DataError, OSError):
+            archive = _native.Archive(path, None, None)
+            names = [name for name, *_ in archive.tensors() if name in entries]
+            archive.check(names)
+            for name in names:
+                own = entries[name].segment
+                for length, checksum in archive.checksums(name)[:1]:
+                    if length > own.nbytes or zlib.crc32(_first_bytes(own, length)) != checksum:
+                        return False
+                    found = True
+        return found
 
     def target_for(self, name: str, type_name: str, shape: list[int]) -> Segment:
         """Returns the memory that an update in place writes a stored tensor to."""
@@ -179,6 +201,10 @@ class Base:
         """Tells autograd that the tensors have changed, as an operation in place does."""
         if tensors := [view.value for view in self._tensors.values() if not view.value.is_inference()]:
             sys.modules["torch"].autograd.graph.increment_version(tensors)
+
+
+def _first_bytes(segment: Segment, length: int) -> memoryview:
+    return (segment.read(0, length) if isinstance(segment, DeviceBytes) else segment[:length]).data
 
 
 def _layout_of(tensor: Any) -> tuple[object, ...]:

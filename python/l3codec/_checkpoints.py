@@ -27,8 +27,8 @@ def save(obj: Any, path: str | os.PathLike[str], base: Any = None) -> None:
         path: The file to write. The usual extension is `.l3z`.
         base: An earlier checkpoint, of which only the changes are stored. It is an object like `obj`, or the
             path of an archive, a folder, or a `.safetensors` or `torch.save` file. `load` will need it too,
-            so keep it: do not save over the file that it came from. A `state_dict()` follows its model, so
-            copy it first; tensors that share their memory with `obj` are stored whole, with a warning.
+            so keep it. A `state_dict()` follows its model, so copy it first; tensors that share their memory
+            with `obj` are stored whole, with a warning.
 
     >>> import numpy as np, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:

@@ -3,6 +3,7 @@
 import sys
 import warnings
 from collections.abc import Iterable
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -105,15 +106,26 @@ class DeviceBytes:
         import torch
 
         source = torch.frombuffer(bytearray(piece), dtype=torch.uint8)
-        flat_bytes(self.tensor)[offset : offset + len(piece)].copy_(source)
+        # Only this mode may write the tensors that were made in it.
+        with torch.inference_mode():
+            flat_bytes(self.tensor)[offset : offset + len(piece)].copy_(source)
 
 
 Segment = HostBytes | DeviceBytes
 
 
+def memory_at(address: int, nbytes: int, owner: object, *, is_writable: bool = True) -> HostBytes:
+    """Returns some of the memory of `owner`, which the result keeps alive."""
+    interface = {"version": 3, "typestr": "|u1", "shape": (nbytes,), "data": (address, not is_writable)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
+
+
 def segment_of(tensor: "torch.Tensor") -> Segment:
-    is_buffer = is_on_host(tensor.device) and is_plain(tensor)
-    return flat_bytes(tensor).numpy() if is_buffer else DeviceBytes(tensor)
+    if not is_on_host(tensor.device) or not is_plain(tensor):
+        return DeviceBytes(tensor)
+    flat = flat_bytes(tensor)
+    # After `numpy()`, PyTorch would never let the caller's storage be resized again, as FSDP must.
+    return memory_at(flat.data_ptr(), len(flat), flat) if flat.data_ptr() else flat.numpy()
 
 
 # Each CUDA device that has been asked for has its coder here, or the reason why it has none.

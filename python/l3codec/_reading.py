@@ -142,9 +142,7 @@ class Reader:
             batch.append(stored.name)
             batch_bytes += stored.nbytes
             if batch_bytes >= _BATCH_BYTES or stored is wanted[-1]:
-                decoded: list[Any] = self.archive.read_tensors(batch)
-                arrays: list[Any] = [np.from_dlpack(tensor) for tensor in decoded]
-                segments.update(zip(batch, arrays, strict=True))
+                segments.update(zip(batch, self.archive.read_tensors(batch), strict=True))
                 batch, batch_bytes = [], 0
         return segments
 

@@ -4,12 +4,11 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from ._devices import Segment, segment_of
+from ._devices import Segment, memory_at, segment_of
 from ._safetensors import TYPE_NAMES, Entry, type_of
 
 
@@ -78,10 +77,7 @@ class View:
     def bytes_between(self, start: int, end: int) -> Segment:
         """Returns some bytes of its memory, without a copy."""
         if self.is_array:
-            data = (start, not self.value.flags.writeable)
-            interface = {"version": 3, "typestr": "|u1", "shape": (end - start,), "data": data}
-            # The result keeps the namespace alive, and so the array.
-            return np.asarray(SimpleNamespace(__array_interface__=interface, array=self.value))
+            return memory_at(start, end - start, self.value, is_writable=self.value.flags.writeable)
         import torch
 
         flat = torch.empty(0, dtype=torch.uint8, device=self.value.device)

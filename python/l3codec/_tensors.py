@@ -132,7 +132,8 @@ class Pieces:
         import torch
 
         # Another thread calls this. PyTorch may hand out memory that is still in use on that thread's stream.
-        with torch.cuda.stream(self._stream):
+        # Without the device, leaving the stream would open a context on that thread's device 0.
+        with torch.cuda.device(-1 if self._stream is None else self.device), torch.cuda.stream(self._stream):
             self._pieces.append(torch.empty(nbytes, dtype=torch.uint8, device=self.device))
         return [DeviceBytes(self._pieces[-1])]
 
@@ -140,9 +141,14 @@ class Pieces:
         """Returns the whole archive. If the CPU wrote it, it is given here instead."""
         import torch
 
-        if archive is None:
-            return torch.cat(self._pieces)
-        return torch.frombuffer(bytearray(archive), dtype=torch.uint8).to(self.device)
+        if archive is not None:
+            return torch.frombuffer(bytearray(archive), dtype=torch.uint8).to(self.device)
+        sizes = [len(piece) for piece in self._pieces]
+        whole = torch.empty(sum(sizes), dtype=torch.uint8, device=self.device)
+        # Each of these is one plain copy, where `torch.cat` would run a kernel on single bytes.
+        for place, piece in zip(whole.split(sizes), self._pieces, strict=True):
+            place.copy_(piece)
+        return whole
 
 
 def _check_tensor(name: Any, tensor: Any) -> None:

@@ -4,13 +4,13 @@ use crate::bytes::Bytes;
 use crate::error::to_exception;
 use crate::limits::{Limits, cpu_decoder, limits_of};
 use crate::segments::Segments;
-use crate::tensor::Tensor;
 use crate::threads::{interruptibly, on_pool};
-use l3_codec::archive::internals::Positioned;
+use l3_codec::archive::internals::{Positioned, StoredArray};
 use l3_codec::archive::{self, CompressOptions, Summary};
-use l3_codec::files::Outputs;
+use l3_codec::files::{Outputs, write_behind};
 use l3_codec::memory::MemoryFile;
-use l3_codec::{Element, Error, ReadAt};
+use l3_codec::{Error, ReadAt};
+use pyo3::buffer::PyBuffer;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use std::fs::File;
@@ -86,9 +86,15 @@ fn write_archive(
     let (outputs, mut summary) = (Outputs::new(true), Summary::default());
     base.and_then(|base| base.path.as_ref()).into_iter().for_each(|base| outputs.protect(base));
     let written = outputs.write(path, |file| {
-        let mut output = BufWriter::new(l3_codec::files::WriteBehind::new(file));
-        summary = fill(&mut output).map_err(io::Error::other)?;
-        output.flush()
+        // The new file is as private as the one that it replaces. Some file systems keep no permissions.
+        if let Ok(old) = path.metadata() {
+            file.set_permissions(old.permissions()).ok();
+        }
+        write_behind(file, |file| {
+            let mut output = BufWriter::new(file);
+            summary = fill(&mut output).map_err(io::Error::other)?;
+            output.flush()
+        })
     });
     written.and_then(|()| outputs.finish()).map(|()| (None, summary)).map_err(Error::from_io)
 }
@@ -142,9 +148,8 @@ pub struct Archive {
     pub base: Option<Py<Base>>,
 }
 
-fn bytes_tensor(bytes: Vec<u8>) -> l3_codec::Result<Tensor> {
-    let shape = vec![bytes.len() as i64];
-    Tensor::on_host(bytes, shape, Element::U8)
+fn decoded_bytes(arrays: &[StoredArray]) -> u64 {
+    arrays.iter().map(|array| array.entry.decoded_bytes).sum()
 }
 
 /// A tensor's name, its aliases, its type, its shape, whether it is in Fortran order, and its bytes.
@@ -202,16 +207,31 @@ impl Archive {
         self.archive.arrays_of(&names).map(drop).map_err(to_exception)
     }
 
-    /// Gives the CRC-32 of each of a tensor's arrays.
-    fn checksums(&self, name: &str) -> PyResult<Vec<u32>> {
+    /// Gives the size in bytes and the CRC-32 of each of a tensor's arrays.
+    fn checksums(&self, name: &str) -> PyResult<Vec<(u64, u32)>> {
         let arrays = self.archive.arrays_of(&[name]).map_err(to_exception)?;
-        Ok(arrays[0].iter().map(|array| array.entry.checksum).collect())
+        Ok(arrays[0]
+            .iter()
+            .map(|array| (array.entry.decoded_bytes, array.entry.checksum))
+            .collect())
     }
 
-    fn read_tensors(&mut self, python: Python, names: Vec<String>) -> PyResult<Vec<Tensor>> {
-        on_pool(python, || {
-            self.archive.read_tensors(&names)?.into_iter().map(bytes_tensor).collect()
-        })
+    /// Gives each tensor's bytes as a new NumPy array. Unlike a vector, its memory need not be cleared first.
+    fn read_tensors<'py>(
+        &mut self,
+        python: Python<'py>,
+        names: Vec<String>,
+    ) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        let arrays = self.archive.arrays_of(&names).map_err(to_exception)?;
+        let empty = python.import("numpy")?.getattr("empty")?;
+        let outputs = arrays.iter().map(|own| empty.call1((decoded_bytes(own), "u1")));
+        let outputs = outputs.collect::<PyResult<Vec<_>>>()?;
+        let buffers = outputs.iter().map(PyBuffer::<u8>::get).collect::<PyResult<Vec<_>>>()?;
+        // SAFETY: each buffer is the whole of a new, writable array, which nothing else can reach before this returns.
+        let memory = buffers.iter().map(|buffer| unsafe {
+            std::slice::from_raw_parts_mut(buffer.buf_ptr().cast(), buffer.len_bytes())
+        });
+        on_pool(python, || self.archive.decode_into(&arrays.concat(), memory)).map(|()| outputs)
     }
 
     /// Decodes the tensors into one target each. Without targets it only verifies them.
@@ -223,9 +243,7 @@ impl Archive {
         gpu: OnGpu,
     ) -> PyResult<()> {
         let arrays = self.archive.arrays_of(&names).map_err(to_exception)?;
-        let sizes = arrays
-            .iter()
-            .map(|arrays| arrays.iter().map(|array| array.entry.decoded_bytes).sum::<u64>());
+        let sizes = arrays.iter().map(|own| decoded_bytes(own));
         if targets
             .as_ref()
             .is_some_and(|targets| !targets.lengths().eq(sizes) || !targets.is_writable())

@@ -305,3 +305,14 @@ def test_in_place_is_never_ignored(old, path):
     for arguments in [{"name": "a"}, {}]:
         with pytest.raises(ValueError, match="gives none"):
             l3codec.decompress(l3codec.compress(old), **arguments, as_bytes=True, base=old, in_place=True)
+
+
+def test_the_file_that_a_base_was_loaded_from_is_not_replaced(tmp_path):
+    path, steps = tmp_path / "latest.l3z", [{"w": torch.arange(9000.0) + step} for step in range(4)]
+    l3codec.save(steps[0], path)
+    with pytest.raises(OSError, match="latest.l3z: it is the base"):
+        l3codec.save(steps[1], path, base=l3codec.load(path))
+    # Another checkpoint may be replaced, and so may the changes that a receiver has already taken.
+    for step in (2, 3):
+        l3codec.save(steps[step], path, base=steps[step - 1])
+        assert torch.equal(l3codec.load(path, base=steps[step - 1])["w"], steps[step]["w"])

@@ -478,3 +478,10 @@ def test_other_archives_load_and_a_checkpoint_decompresses(path):
     assert sorted(l3codec.tensor_names(path)) == ["model.a", "model.b"]
     assert exactly(l3codec.decompress(path, "model.a")) == exactly(state["a"])
     assert torch.equal(safetensors.torch.load(l3codec.decompress(path, as_bytes=True))["model.b"], state["b"])
+
+
+def test_saving_leaves_storages_resizable_and_a_private_file_private(tmp_path):
+    path, tensor = tmp_path / "private.l3z", torch.ones(3)
+    path.touch(0o600)
+    l3codec.save(tensor, path)
+    assert tensor.untyped_storage().resizable() and path.stat().st_mode & 0o777 == 0o600

@@ -6,7 +6,7 @@ use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 /// No array may take more bytes than this, whether decoded or coded.
 const MAX_ARRAY_BYTES: u64 = 64 << 20;
@@ -74,6 +74,16 @@ fn from_object<T: for<'a> Deserialize<'a>>(text: &RawValue) -> Result<(T, Map<St
     Ok((T::deserialize(&object).map_err(|_| damaged())?, object))
 }
 
+/// Tells whether the first member is the root, and each other one is new and lies in a folder that came before it.
+fn is_tree(members: &[Member]) -> bool {
+    let mut is_folder = HashMap::new();
+    members.iter().all(|Member { path, is_folder: own, .. }| {
+        let parent = path.rsplit_once('/').map_or("", |(parent, _)| parent);
+        let has_place = if path.is_empty() { *own } else { is_folder.get(parent) == Some(&true) };
+        has_place && is_folder.insert(&path[..], *own).is_none()
+    })
+}
+
 impl Directory {
     pub fn into_json(self, version: u8) -> Vec<u8> {
         let member = |Member { path, is_folder, mode, parts }| {
@@ -109,7 +119,7 @@ impl Directory {
             _ if members.is_empty() => {
                 files.find(|known| known.to_string() == json.source).unwrap_or(Source::Raw)
             }
-            Some(sum) if sum == parts.len() => Source::Folder,
+            Some(sum) if sum == parts.len() && is_tree(&members) => Source::Folder,
             _ => return Err(damaged()),
         };
         if json.base.is_none() && parts.iter().any(|part| part.base.is_some()) {

@@ -87,7 +87,7 @@ impl Ledger {
             for offset in (0..bytes).step_by(ARRAY_BYTES as usize) {
                 cuts.extend(ledger.cut(&span, offset, ARRAY_BYTES.min(bytes - offset)));
             }
-            ledger.close_part(&span, bytes);
+            ledger.close_part(&span, bytes, bytes < span.bytes);
             left -= bytes;
         }
         Ok((ledger, cuts))
@@ -150,9 +150,9 @@ impl Ledger {
 
     /// Ends the open part, of which the file had this many bytes. A tensor that is cut short is not listed,
     /// unless the reader may need its name to find its base.
-    pub(super) fn close_part(&mut self, span: &Span, bytes: u64) {
+    pub(super) fn close_part(&mut self, span: &Span, bytes: u64, is_cut_short: bool) {
         let part = self.directory.parts.last_mut().expect("one is open");
-        part.tensor.take_if(|_| bytes < span.bytes && span.counterpart.is_none());
+        part.tensor.take_if(|_| is_cut_short && (bytes == 0 || span.counterpart.is_none()));
         if part.tensor.is_none() && bytes == 0 {
             self.directory.parts.pop();
         }

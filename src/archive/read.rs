@@ -161,18 +161,9 @@ impl<R: Read + Seek, D: Borrow<Decoder>> Archive<R, D> {
 
     /// Verifies one tensor and returns its bytes in memory.
     pub fn read_tensor(&mut self, name: &str) -> Result<Vec<u8>> {
-        Ok(self.read_tensors(&[name])?.remove(0))
-    }
-
-    /// Does what [`Self::read_tensor`] does for several tensors, which keeps all threads busy even if they are small.
-    pub fn read_tensors(&mut self, names: &[impl AsRef<str>]) -> Result<Vec<Vec<u8>>> {
-        let arrays = self.arrays_of(names)?;
-        let allocate = |own: &Vec<StoredArray>| {
-            zeroed_bytes(own.iter().map(|array| array.entry.decoded_bytes as usize).sum())
-        };
-        let (mut tensors, arrays) =
-            (arrays.iter().map(allocate).collect::<Result<Vec<_>>>()?, arrays.concat());
-        self.decode_into(&arrays, tensors.iter_mut().map(|bytes| &mut bytes[..])).map(|()| tensors)
+        let arrays = self.arrays_of(&[name])?.remove(0);
+        let mut bytes = zeroed_bytes(self.find(name)?.1.decoded_bytes as usize)?;
+        self.decode_into(&arrays, [&mut bytes[..]]).map(|()| bytes)
     }
 
     /// Returns a tensor still compressed, for example to keep it so on a GPU. This crate stores a tensor as
@@ -282,9 +273,13 @@ impl<R: Read + Seek, D: Borrow<Decoder>> Archive<R, D> {
         }
         Ok(arrays)
     }
+}
 
+/// These serve a front end that puts the tensors into memory of its own. They are not part of the public API.
+#[doc(hidden)]
+impl<R: Read + Seek, D: Borrow<Decoder>> Archive<R, D> {
     /// Decodes arrays straight into the outputs, which they fill exactly and in order.
-    fn decode_into<'a>(
+    pub fn decode_into<'a>(
         &mut self,
         arrays: &[StoredArray],
         outputs: impl IntoIterator<Item = &'a mut [u8]>,
@@ -303,11 +298,7 @@ impl<R: Read + Seek, D: Borrow<Decoder>> Archive<R, D> {
         };
         job.run(&mut self.reader, arrays, next, |_, _| Ok(()))
     }
-}
 
-/// These serve a front end that puts the tensors into memory of its own. They are not part of the public API.
-#[doc(hidden)]
-impl<R: Read + Seek, D: Borrow<Decoder>> Archive<R, D> {
     /// Lists each tensor's arrays. It fails if a tensor exceeds the limits, or needs bytes that the base lacks.
     pub fn arrays_of(&self, names: &[impl AsRef<str>]) -> Result<Vec<Vec<StoredArray>>> {
         let list = |name: &str| {

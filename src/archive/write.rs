@@ -205,9 +205,10 @@ fn fill(input: &mut impl Read, bytes: &mut [u8]) -> io::Result<usize> {
 impl<W: Write> ArchiveWriter<'_, '_, W> {
     /// `path` is the file's place in a folder.
     fn add_file(&mut self, path: Option<&str>, survey: Survey, mut input: impl Read) -> Result<()> {
+        let mut has_ended = false;
         for span in self.ledger.spans(path, survey, self.options.dtype.unwrap_or(DType::U8)) {
             self.ledger.open_part(&span);
-            let (mut offset, mut has_ended) = (0, false);
+            let mut offset = 0;
             while offset < span.bytes && !has_ended {
                 let wanted = ARRAY_BYTES.min(span.bytes - offset) as usize;
                 let mut raw = self.buffers.take(wanted)?;
@@ -224,7 +225,7 @@ impl<W: Write> ArchiveWriter<'_, '_, W> {
                 }
                 offset += length as u64;
             }
-            self.ledger.close_part(&span, offset);
+            self.ledger.close_part(&span, offset, has_ended);
             if let Some(tensor) = span.tensor.filter(|_| has_ended) {
                 self.ledger.note_flaw(
                     path,

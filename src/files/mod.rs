@@ -12,4 +12,4 @@ pub use input::{Input, RandomInput, read};
 #[cfg(feature = "dataset")]
 pub use kind::*;
 pub use output::{Outputs, UNFINISHED, folder_of, resolve, resolve_name, write_whole};
-pub use write_behind::WriteBehind;
+pub use write_behind::write_behind;

@@ -1,35 +1,28 @@
-//! Starts a file on its way to the disk while it is still being written.
+//! Flushes a file to the disk while it is still being written, so that the flush at its end has little left to wait for.
 
+use super::flush::flush_file;
 use std::fs::File;
 use std::io::{self, Write};
+use std::sync::mpsc::{SyncSender, sync_channel};
 
-/// The disk is given work after every so many bytes.
-const STRETCH_BYTES: u64 = 4 << 20;
+/// A flush is asked for after every so many bytes.
+const STRETCH_BYTES: usize = 8 << 20;
 
-/// Writes a new file from its start. The flush at its end then has little left to wait for.
-#[derive(Debug)]
-pub struct WriteBehind<'a> {
-    file: &'a mut File,
-    /// The disk has been given the bytes before `started`, and `written` counts them all.
-    started: u64,
-    written: u64,
+struct Watched<'a> {
+    file: &'a File,
+    /// This many bytes were written since the last request.
+    unflushed: usize,
+    requests: SyncSender<()>,
 }
 
-impl<'a> WriteBehind<'a> {
-    /// Takes an empty file.
-    pub fn new(file: &'a mut File) -> Self {
-        Self { file, started: 0, written: 0 }
-    }
-}
-
-impl Write for WriteBehind<'_> {
+impl Write for Watched<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let count = self.file.write(bytes)?;
-        self.written += count as u64;
-        let stretch = self.written / STRETCH_BYTES * STRETCH_BYTES - self.started;
-        if stretch > 0 {
-            start_writing(self.file, self.started, stretch);
-            self.started += stretch;
+        self.unflushed += count;
+        if self.unflushed >= STRETCH_BYTES {
+            // A request that is still waiting covers these bytes too.
+            self.requests.try_send(()).ok();
+            self.unflushed = 0;
         }
         Ok(count)
     }
@@ -39,15 +32,18 @@ impl Write for WriteBehind<'_> {
     }
 }
 
-#[cfg(target_os = "linux")]
-fn start_writing(file: &File, offset: u64, length: u64) {
-    let descriptor = std::os::fd::AsRawFd::as_raw_fd(file);
-    // SAFETY: the call takes only numbers, and the file is open. If it fails, the flush at the end does the work.
-    #[allow(unsafe_code)]
-    unsafe {
-        libc::sync_file_range(descriptor, offset as _, length as _, libc::SYNC_FILE_RANGE_WRITE);
-    }
+/// Lets `fill` write to the file, which another thread flushes meanwhile. The caller still flushes it at the end.
+pub fn write_behind<T>(
+    file: &File,
+    fill: impl FnOnce(&mut dyn Write) -> io::Result<T>,
+) -> io::Result<T> {
+    let (requests, received) = sync_channel(1);
+    std::thread::scope(|scope| {
+        let flush = move || received.iter().try_for_each(|()| flush_file(file));
+        let flusher = std::thread::Builder::new().spawn_scoped(scope, flush)?;
+        let filled = fill(&mut Watched { file, unflushed: 0, requests });
+        // The system reports a failed write to only one flush, so the last one would not see it again.
+        let flushed = flusher.join().expect("it does not panic");
+        filled.and_then(|value| flushed.map(|()| value))
+    })
 }
-
-#[cfg(not(target_os = "linux"))]
-fn start_writing(_: &File, _: u64, _: u64) {}

@@ -3,7 +3,7 @@
 use crate::args::{PathArgs, wrong_usage};
 use crate::inputs::{InputFile, is_dash};
 use anyhow::{Context, Result, bail};
-use l3_codec::files::{Outputs, resolve_name};
+use l3_codec::files::{Outputs, resolve_name, write_behind};
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufWriter, Seek, SeekFrom, Write};
@@ -202,6 +202,10 @@ pub fn write_stream<T>(
     outputs.protect(input);
     bases.iter().for_each(|base| outputs.protect(base));
     outputs.check(output)?;
-    let filled = write_seekable(&outputs, input, output, |file| fill(file))?;
-    conclude(output, Some(Ok(filled)), outputs.finish())
+    let mut outcome = None;
+    let written = outputs.write(output, |file| {
+        copy_permissions(input, file);
+        write_behind(file, |file| fill_watched(file, &mut outcome, |file| fill(file)))
+    });
+    conclude(output, outcome, written.and_then(|()| outputs.finish()))
 }
