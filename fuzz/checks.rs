@@ -3,7 +3,7 @@
 //! Each mends the input's checksums, so that a mutation reaches what lies behind them. The first of the
 //! decoders is the reference.
 
-use l3_codec::archive::{self, Archive, CompressOptions};
+use l3_codec::archive::{self, Archive, Base, CompressOptions};
 use l3_codec::dataset::{self, UnpackOptions};
 use l3_codec::tensor::{self, DType};
 use l3_codec::testing::{self, cpu_levels};
@@ -137,21 +137,27 @@ pub fn lll(data: &[u8], decoders: &[Decoder]) -> bool {
     true
 }
 
+/// Reads the type in an array's or a delta's header.
+fn element_bytes(coded: &[u8]) -> Option<usize> {
+    [1, 1, 1, 2, 2, 4, 8].get(usize::from(*coded.get(5)?)).copied()
+}
+
+/// Mends the checksum at the end of an array's or a delta's piece.
+fn seal(piece: &mut [u8], seed: usize) -> Option<()> {
+    let (content, stated) = piece.split_last_chunk_mut()?;
+    let mut checksum = crc32fast::Hasher::new_with_initial(seed as u32);
+    checksum.update(content);
+    *stated = checksum.finalize().to_le_bytes();
+    Some(())
+}
+
 /// Mends as many pieces as it can find.
 fn seal_array(coded: &mut [u8]) -> Option<()> {
-    fn seal(piece: &mut [u8], seed: usize) -> Option<()> {
-        let (content, stated) = piece.split_last_chunk_mut()?;
-        let mut checksum = crc32fast::Hasher::new_with_initial(seed as u32);
-        checksum.update(content);
-        *stated = checksum.finalize().to_le_bytes();
-        Some(())
-    }
     let index_at = 28 + 4 * (word(coded, 16)? >> 16);
     word(coded, 20)?;
     put_word(coded, 20, coded.len() / 4);
     seal(coded.get_mut(..index_at)?, 0)?;
-    let (blocks, size) =
-        (word(coded, 8)?.div_ceil(8192), *[1, 1, 1, 2, 2, 4, 8].get(usize::from(coded[5]))?);
+    let (blocks, size) = (word(coded, 8)?.div_ceil(8192), element_bytes(coded)?);
     for block in 0..blocks {
         let start_of = |block: usize| match coded[6] {
             _ if block == blocks => Some(coded.len()),
@@ -184,23 +190,83 @@ pub fn array(data: &[u8], decoders: &[Decoder]) -> bool {
     true
 }
 
-/// As an archive, and as a `.safetensors` or `.npy` file to be compressed.
+/// Mends as many blocks as it can find, and makes them fit this base.
+fn seal_delta(delta: &mut [u8], base: &[u8]) -> Option<()> {
+    word(delta, 20)?;
+    put_word(delta, 16, delta.len() / 4);
+    seal(&mut delta[..24], 0)?;
+    for (block, share) in base.chunks(8192 * element_bytes(delta)?.min(4)).enumerate() {
+        let bytes = 4 * word(delta, 24 + 4 * block)?..4 * word(delta, 28 + 4 * block)?;
+        let piece = delta.get_mut(bytes).filter(|piece| piece.len() >= 8)?;
+        let padded = [share, &[0; 3][..share.len().wrapping_neg() % 4]].concat();
+        put_word(piece, 0, crc32fast::hash(&padded) as usize);
+        seal(piece, block + 1)?;
+    }
+    Some(())
+}
+
+/// Gives the base against which [`delta`] takes a delta for this many bytes.
+pub fn delta_base(bytes: usize) -> Vec<u8> {
+    (0..bytes as u32)
+        .map(|at| (at.wrapping_mul(at).wrapping_mul(0x9e37_79b1) >> 24) as u8)
+        .collect()
+}
+
+/// It is applied to a base of the length that it states. Whatever that gives, every encoder codes alike.
+pub fn delta(data: &[u8], decoders: &[Decoder]) -> bool {
+    let mut delta = data[..data.len() / 4 * 4].to_vec();
+    let (size, elements) = (element_bytes(&delta).unwrap_or(1), word(&delta, 8).unwrap_or(0));
+    let base = delta_base(size * elements.min(1 << 16));
+    seal_delta(&mut delta, &base);
+    let apply = |decoder: &Decoder, delta: &[u8]| {
+        let mut array = base.clone();
+        // With several damaged blocks, a GPU may name another.
+        testing::apply_delta(decoder, delta, &mut array).ok().map(|()| array)
+    };
+    let Some(new) = same_everywhere(decoders, |decoder| apply(decoder, &delta)) else {
+        return false;
+    };
+    let dtype = [DType::F8E4M3, DType::BF16, DType::F32, DType::F64][size.ilog2() as usize];
+    let again = tensor::encode_delta(&new, &base, dtype).unwrap();
+    assert!(
+        cpu_levels().iter().all(|level| level.encode_delta(&new, &base, dtype).unwrap() == again)
+    );
+    assert!(apply(&decoders[1], &again) == Some(new));
+    true
+}
+
+/// As an archive, and as a file of tensors to be compressed. Both have a golden folder as their base.
 pub fn archive(data: &[u8], decoders: &[Decoder]) -> bool {
-    let restore = |file: &[u8]| {
-        let (mut archive, mut original) =
-            (Archive::open(Cursor::new(file), &decoders[1])?, Vec::new());
+    let base = include_bytes!("../tests/golden/v2/archives/folder.l3z").to_vec();
+    let (base, folder) =
+        (Base::from_reader(base, "base", &limits()).unwrap(), tempfile::tempdir().unwrap());
+    let path = folder.path().join("own");
+    let restore = |file: &[u8]| -> l3_codec::Result<_> {
+        let (archive, mut original) = (Archive::open(Cursor::new(file), &decoders[1])?, Vec::new());
+        let mut archive = archive.with_base(&base);
         for name in Vec::from_iter(archive.tensors().map(|tensor| tensor.name.clone())) {
             archive.read_coded(&name)?;
             archive.read_tensor(&name)?;
         }
-        archive.decompress(&mut original).map(|()| original)
+        archive.decompress(&mut original)?;
+        if !archive.members().is_empty() {
+            // Whatever it says, nothing is written outside the output.
+            let restored = archive.decompress_folder(&path, drop);
+            assert_eq!(folder.path().read_dir().unwrap().count(), usize::from(restored.is_ok()));
+            restored?;
+        }
+        Ok(original)
     };
     if !data.starts_with(b"\x89L3Z") {
-        let mut compressed = Vec::new();
-        let summary =
-            archive::compress(data, &mut compressed, &CompressOptions::default()).unwrap();
+        std::fs::write(&path, data).unwrap();
+        let (file, mut compressed) = (std::fs::File::open(&path).unwrap(), Vec::new());
+        let options = Some(&base)
+            .filter(|_| data.len() % 2 == 1)
+            .into_iter()
+            .fold(CompressOptions::default(), CompressOptions::base);
+        let summary = archive::compress_file(file, &mut compressed, &options).unwrap();
         assert!(restore(&compressed).unwrap() == data);
-        return summary.notes.is_empty();
+        return summary.notes.iter().all(|note| note.contains("is not used"));
     }
     // The directory is taken to start where it did, so that it can change in length.
     let mut file = data.to_vec();

@@ -47,7 +47,7 @@ fn npy(version: u8, header: &str, data: &[u8]) -> Vec<u8> {
     .concat()
 }
 
-fn compressed(file: &[u8], options: &CompressOptions) -> (Vec<u8>, Summary) {
+pub fn compressed(file: &[u8], options: &CompressOptions) -> (Vec<u8>, Summary) {
     let mut bytes = Vec::new();
     let summary = archive::compress(file, &mut bytes, options).unwrap();
     assert_eq!(
@@ -223,7 +223,7 @@ fn the_version_is_kept_and_debug_is_short() {
     let (mut bytes, _) = compressed(&safetensors(&tensors(1000)), &Default::default());
     let archive = Archive::open(Cursor::new(&bytes), decoders()[1]).unwrap();
     assert!(archive.version() == 1 && format!("{archive:?}").len() < 100, "{archive:?}");
-    bytes[4] = 2;
+    bytes[4] = 3;
     assert_eq!(restored(&bytes, decoders()[1]).unwrap_err().kind(), ErrorKind::Unsupported);
 }
 

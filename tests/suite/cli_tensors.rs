@@ -1,5 +1,6 @@
 //! The `l3` program on tensors and bytes.
 
+use crate::archive_bases::two_steps;
 use crate::archives::{safetensors, tensors};
 use crate::cli::Folder;
 use crate::support::gpu_decoder;
@@ -89,7 +90,7 @@ fn a_failure_names_the_file_and_leaves_no_output() {
     folder.fail("compress model.BIN", &["model.BIN.l3z exists"]);
     folder.fail("compress model.BIN -o model.BIN --force", &["is itself an input"]);
     folder.fail("compress missing", &["missing"]);
-    folder.fail("compress . -o out", &["a folder"]);
+    folder.fail("compress . -o out", &["lies within"]);
     folder.fail(
         "decompress bad.l3z -o model.BIN --force",
         &["bad.l3z", "tensor \"weight\"", "damaged"],
@@ -103,4 +104,43 @@ fn a_failure_names_the_file_and_leaves_no_output() {
     assert_eq!(folder.run("compress model.BIN --dtype float").status, 2);
     assert_eq!(folder.run("decompress model.BIN").status, 2);
     assert!(folder.files() == before && folder.read("model.BIN") == file);
+}
+
+#[test]
+fn a_folder_comes_back_and_a_chain_of_steps_needs_each_base() {
+    let (folder, [old, new]) = (Folder::with(&[]), two_steps(30_000));
+    let mut last = new.clone();
+    last[2].2[0] ^= 1;
+    for (name, tensors) in [("a", &old), ("b", &new), ("c", &last)] {
+        folder.write(&format!("{name}/model.safetensors"), &safetensors(tensors));
+        folder.write(&format!("{name}/sub/config.json"), b"{}");
+    }
+    folder.succeed("compress a/");
+    folder.succeed("compress b --base a");
+    folder.succeed("compress c --base b");
+    assert!(folder.read("c.l3z").len() < folder.read("a.l3z").len() / 50);
+    folder.succeed("decompress c.l3z --base b.l3z --base a.l3z -o back");
+    assert!(folder.read("back/model.safetensors") == safetensors(&last));
+    folder.succeed("decompress b.l3z --base a --tensor stepped -o stepped");
+    assert!(folder.read("stepped") == new[1].2);
+
+    let info: Value = serde_json::from_str(&folder.succeed("info b.l3z --json")).unwrap();
+    assert_eq!(
+        (&info["base"]["name"], &info["files"][1]),
+        (&"a".into(), &"sub/config.json".into())
+    );
+    assert!(folder.run("verify b.l3z").stderr.contains("--base"));
+    folder.succeed("verify b.l3z --base a");
+
+    let before = folder.files();
+    let hash = info["base"]["hash"].as_str().unwrap();
+    folder.fail("decompress b.l3z -o out", &["b.l3z", "\"a\"", hash, "--base"]);
+    folder.fail("decompress b.l3z --base c -o out", &["\"c\" is not its base", hash]);
+    folder.fail("decompress c.l3z --base b.l3z -o out", &["\"b.l3z\"", "not given"]);
+    folder.fail("decompress b.l3z --base missing -o out", &["the base missing"]);
+    folder.fail("decompress a.l3z --force", &["it exists"]);
+    folder.fail("decompress a.l3z -o -", &["a folder"]);
+    folder.fail("compress b --base a.l3z -o a.l3z --force", &["is itself an input"]);
+    folder.fail("compress b --base a -o a/b.l3z", &["lies within a"]);
+    assert!(folder.files() == before);
 }

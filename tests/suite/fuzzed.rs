@@ -3,11 +3,14 @@
 #[path = "../../fuzz/checks.rs"]
 mod checks;
 
+use crate::arrays::DTYPES;
+use crate::deltas::{nudged, stepped};
 use crate::golden::{folder, golden};
 use crate::raster_oracle::random_raster;
 use crate::support::{gpu_decoder, image_from};
 use fastrand::Rng;
 use l3_codec::convert::{self, Format};
+use l3_codec::tensor::{self, DType};
 use l3_codec::testing::cpu_levels;
 use l3_codec::{Backend, Decoder, Element, PixelType, RasterSpec};
 use std::sync::LazyLock;
@@ -64,6 +67,7 @@ fn findings_are_replayed() {
         let check: Check = match target.file_name().to_str().unwrap() {
             "archive" => checks::archive,
             "array" => checks::array,
+            "delta" => checks::delta,
             "image" => checks::image,
             "lll" => checks::lll,
             "other_image" => checks::other_image,
@@ -109,7 +113,18 @@ fn arrays_and_archives() {
             l3_codec::archive::Archive::open(std::io::Cursor::new(file), &DECODERS[0]).unwrap();
         archive.decompress(seeds.push_mut(Vec::new())).unwrap();
     }
-    run("archive", checks::archive, seeds, 1500);
+    run("archive", checks::archive, [seeds, files("/changes/")].concat(), 2000);
+}
+
+#[test]
+fn deltas() {
+    let random = &mut Rng::with_seed(1);
+    let seed = |(dtype, kind): (DType, usize)| {
+        let base = checks::delta_base(dtype.bytes() * [300, 8192, 9000][kind]);
+        let new = [nudged, stepped, stepped][kind](random, dtype, &base, [0.05, 1e-3, 0.1][kind]);
+        tensor::encode_delta(&new, &base, dtype).unwrap()
+    };
+    run("delta", checks::delta, DTYPES.into_iter().zip((0..3).cycle()).map(seed).collect(), 500);
 }
 
 #[test]

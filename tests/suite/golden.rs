@@ -98,13 +98,29 @@ fn arrays_decode_exactly_on_every_backend() {
     }
 }
 
+/// A delta's base is the golden array that the last word of its line names.
+#[test]
+fn deltas_apply_exactly_on_every_backend() {
+    for (name, delta, expected) in golden("/deltas/") {
+        let (expected, base) = expected.split_once(' ').unwrap();
+        for decoder in decoders() {
+            let mut array = tensor::decode(&golden(base)[0].1).unwrap();
+            l3_codec::testing::apply_delta(decoder, &delta, &mut array).unwrap();
+            assert_eq!(format!("{:08x}", crc32fast::hash(&array)), expected, "{name} on {decoder}");
+        }
+    }
+}
+
+/// The archives in `changes` have the golden folder as their base.
 #[cfg(feature = "archive")]
 #[test]
 fn archives_give_back_their_files_and_name_their_tensors() {
-    for (name, file, expected) in golden("/archives/") {
+    use l3_codec::archive::{Archive, Base};
+    let base = Base::open(folder().join("v2/archives/folder.l3z"), &Default::default()).unwrap();
+    for (name, file, expected) in [golden("/archives/"), golden("/changes/")].concat() {
         for decoder in decoders() {
             let mut archive =
-                l3_codec::archive::Archive::open(std::io::Cursor::new(&file), decoder).unwrap();
+                Archive::open(std::io::Cursor::new(&file), decoder).unwrap().with_base(&base);
             let mut original = Vec::new();
             archive.decompress(&mut original).unwrap();
             let mut found = format!("{:08x} {}", crc32fast::hash(&original), archive.source());
@@ -114,6 +130,9 @@ fn archives_give_back_their_files_and_name_their_tensors() {
                     " {}:{}:{:?}:{checksum:08x}",
                     tensor.name, tensor.type_name, tensor.shape
                 );
+            }
+            for member in archive.members() {
+                found += &format!(" {}{}", member.path, if member.is_folder { "/" } else { "" });
             }
             assert_eq!(found, expected, "{name} on {decoder}");
         }

@@ -3,6 +3,10 @@
 #[cfg(feature = "dataset")]
 mod accounting;
 #[cfg(feature = "archive")]
+mod archive_bases;
+#[cfg(feature = "archive")]
+mod archive_folders;
+#[cfg(feature = "archive")]
 mod archives;
 mod arrays;
 #[cfg(feature = "cli")]
@@ -18,6 +22,7 @@ mod corpus;
 mod damage;
 #[cfg(feature = "dataset")]
 mod datasets;
+mod deltas;
 mod dense;
 mod diagnostics;
 #[cfg(all(unix, feature = "cli"))]

@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 use wgpu::BufferUsages as Usage;
 
 /// Opens a decoder whose bindings are so small that arrays of a few megabytes need several.
-fn small_gpu() -> Option<&'static GpuDecoder> {
+pub fn small_gpu() -> Option<&'static GpuDecoder> {
     static GPU: LazyLock<Option<GpuDecoder>> = LazyLock::new(|| {
         decoder_with(wgpu::Limits {
             max_storage_buffer_binding_size: 4 << 20,
@@ -22,7 +22,7 @@ fn small_gpu() -> Option<&'static GpuDecoder> {
     GPU.as_ref()
 }
 
-fn buffer_of(gpu: &GpuDecoder, contents: &[u8]) -> wgpu::Buffer {
+pub fn buffer_of(gpu: &GpuDecoder, contents: &[u8]) -> wgpu::Buffer {
     let usage = Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST;
     let descriptor = wgpu::util::BufferInitDescriptor { label: None, contents, usage };
     wgpu::util::DeviceExt::create_buffer_init(gpu.device(), &descriptor)
@@ -30,7 +30,7 @@ fn buffer_of(gpu: &GpuDecoder, contents: &[u8]) -> wgpu::Buffer {
 
 /// Joins the parts into one run of bytes, with gaps of a few words between them, and also gives their
 /// offsets.
-fn laid_out(random: &mut Rng, parts: impl Iterator<Item = Vec<u8>>) -> (Vec<u8>, Vec<u64>) {
+pub fn laid_out(random: &mut Rng, parts: impl Iterator<Item = Vec<u8>>) -> (Vec<u8>, Vec<u64>) {
     let (mut bytes, mut offsets) = (Vec::new(), Vec::new());
     for part in parts {
         let unit = [4, 16][random.usize(..2)];

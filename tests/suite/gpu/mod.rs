@@ -3,6 +3,7 @@
 mod arrays;
 mod batches;
 mod debug;
+mod deltas;
 mod device;
 mod encoding;
 mod failures;
@@ -10,6 +11,8 @@ mod failures;
 mod loading;
 mod rasters;
 mod recording;
+#[cfg(feature = "archive")]
+mod rounds;
 mod textures;
 
 use super::{TEXTURE, api};
