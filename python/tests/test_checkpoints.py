@@ -485,3 +485,21 @@ def test_saving_leaves_storages_resizable_and_a_private_file_private(tmp_path):
     path.touch(0o600)
     l3codec.save(tensor, path)
     assert tensor.untyped_storage().resizable() and path.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads the peak of memory as Linux gives it")
+def test_memory_stays_bounded_with_many_threads(tmp_path):
+    script = """
+import re, sys, numpy as np, l3codec
+def peak():
+    return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
+weights = np.tile(np.random.default_rng(0).standard_normal(1_000_000, np.float32), 150)
+before = peak()
+l3codec.save(weights, sys.argv[1] + "/old")
+weights[::50] *= 1.001
+l3codec.save(weights, sys.argv[1] + "/new", base=sys.argv[1] + "/old")
+print(peak() - before)
+"""
+    environment = os.environ | {"RAYON_NUM_THREADS": "64"}
+    added = subprocess.check_output([sys.executable, "-c", script, tmp_path], env=environment)
+    assert int(added) < 300e6

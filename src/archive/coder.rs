@@ -1,6 +1,8 @@
 //! Codes one array of an archive on the CPU, and decodes it with any decoder.
 
 use super::directory::{ArrayEntry, Coder};
+use crate::codec::simd::Level;
+use crate::cpu::array::encode_with;
 use crate::decoder::Decoder;
 use crate::error::{Error, Result};
 use crate::tensor::{self, DType};
@@ -20,14 +22,21 @@ pub(crate) fn is_small_delta(delta_bytes: u64, decoded_bytes: u64) -> bool {
     delta_bytes < decoded_bytes / 2
 }
 
-pub(super) fn encode(raw: &[u8], dtype: DType, base: Option<&[u8]>) -> Result<(Encoded, Vec<u8>)> {
+/// `spare` and `threads` are as for [`encode_with`].
+pub(super) fn encode(
+    raw: &[u8],
+    dtype: DType,
+    base: Option<&[u8]>,
+    spare: Vec<u8>,
+    threads: usize,
+) -> Result<(Encoded, Vec<u8>)> {
+    let encode_alone = || encode_with(Level::best(), dtype, raw, spare, threads);
     let (coder, coded) = match base {
-        None => (Coder::Rans, tensor::encode(raw, dtype)?),
+        None => (Coder::Rans, encode_alone()?),
         Some(base) if base == raw => (Coder::Base, Vec::new()),
         Some(base) => {
             let delta = tensor::encode_delta(raw, base, dtype)?;
-            let alone = (!is_small_delta(delta.len() as u64, raw.len() as u64))
-                .then(|| tensor::encode(raw, dtype));
+            let alone = (!is_small_delta(delta.len() as u64, raw.len() as u64)).then(encode_alone);
             match alone.transpose()? {
                 Some(alone) if alone.len() <= delta.len() => (Coder::Rans, alone),
                 _ => (Coder::Delta, delta),

@@ -7,7 +7,7 @@ use super::directory::{Coder, Member, Source, Tensor};
 use super::folder::FolderWriter;
 use super::ledger::ARRAY_BYTES;
 use super::stream::{Buffers, cannot, read_at};
-use super::tasks::OrderedTasks;
+use super::tasks::{OrderedTasks, with_scope};
 use crate::codec::delta::syntax::CodedDelta;
 use crate::decoder::{Backend, Decoder};
 use crate::error::{Error, Result};
@@ -369,7 +369,7 @@ impl Job<'_> {
             self.conclude(&mut hasher, array, outcome?)?;
             take(array, raw)
         };
-        rayon::in_place_scope(|scope| {
+        with_scope(arrays.iter().map(|array| array.entry.decoded_bytes).sum(), |scope| {
             let mut tasks = OrderedTasks::new(scope);
             for array in arrays {
                 while let Some(done) = tasks.make_room() {

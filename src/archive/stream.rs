@@ -42,7 +42,7 @@ impl Buffers {
     }
 
     pub fn give_back(&mut self, buffer: Vec<u8>) {
-        if self.0.len() == 4 {
+        if self.0.len() == 6 {
             self.0.remove(0);
         }
         self.0.push(buffer);

@@ -7,11 +7,11 @@ use super::folder::{self, Found};
 use super::ledger::{ARRAY_BYTES, Cut, Ledger, Summary};
 use super::stream::{Buffers, cannot};
 use super::survey::Survey;
-use super::tasks::OrderedTasks;
+use super::tasks::{OrderedTasks, with_scope};
 use crate::error::{Error, Result};
 use crate::files::Input;
 use crate::options::Listener;
-use crate::tensor::DType;
+use crate::tensor::{DType, max_coded_bytes};
 use blake3::Hash;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -61,7 +61,8 @@ impl CompressOptions {
     }
 }
 
-/// Compresses all of `input` to an archive, on the current [rayon](https://docs.rs/rayon) pool.
+/// Compresses all of `input` to an archive, on as many threads as the current [rayon](https://docs.rs/rayon) pool has. To bound
+/// its memory, a large input gets at most eight.
 ///
 /// It finds the tensors of a `.safetensors` or `.npy` file. For those of a `torch.save` or `.npz` file, use
 /// [`compress_file`]. If it fails, the output is incomplete, and [`Archive::open`](super::Archive::open) refuses it.
@@ -72,7 +73,9 @@ pub fn compress(
 ) -> Result<Summary> {
     let mut head = Vec::new();
     let survey = options.survey(|| Survey::of_stream(&mut input, &mut head))?;
-    write(output, survey.source, options, |writer| writer.add_file(None, survey, head.chain(input)))
+    write(output, survey.source, survey.expected_bytes(), options, |writer| {
+        writer.add_file(None, survey, head.chain(input))
+    })
 }
 
 /// Does what [`compress`] does, from a file's current position. It also finds the tensors of a `torch.save` or `.npz` file,
@@ -88,7 +91,9 @@ pub fn compress_file(
         return compress(Input::new(file).map_err(cannot("read"))?, output, options);
     }
     let (survey, input) = open(file, options)?;
-    write(output, survey.source, options, |writer| writer.add_file(None, survey, input))
+    write(output, survey.source, survey.expected_bytes(), options, |writer| {
+        writer.add_file(None, survey, input)
+    })
 }
 
 /// Compresses a folder with all that it holds, and treats each file as [`compress_file`] does. Tensors and files that
@@ -104,7 +109,7 @@ pub fn compress_folder(
     if !members[0].member.is_folder {
         return Err(Error::invalid("it is not a folder"));
     }
-    write(output, Source::Folder, options, |writer| {
+    write(output, Source::Folder, u64::MAX, options, |writer| {
         if links > 0 {
             let note = format!(
                 "its symbolic links ({links}) are stored as the files and folders that they lead to"
@@ -143,16 +148,17 @@ fn open(file: File, options: &CompressOptions) -> Result<(Survey, Input)> {
     Ok((survey, input))
 }
 
-/// Writes an archive of the files that `fill` adds.
+/// Writes an archive of the files that `fill` adds, which have about `expected_bytes`.
 fn write<'a, W: Write>(
     mut output: W,
     source: Source,
+    expected_bytes: u64,
     options: &'a CompressOptions,
     fill: impl FnOnce(&mut ArchiveWriter<'_, 'a, &mut W>) -> Result<()>,
 ) -> Result<Summary> {
     let ledger = Ledger::new(source, options.base.as_ref());
     output.write_all(&ledger.header()).map_err(cannot("write"))?;
-    let (end, summary) = rayon::in_place_scope(|scope| {
+    let (end, summary) = with_scope(expected_bytes, |scope| {
         let (tasks, buffers, seen) = (OrderedTasks::new(scope), Buffers::default(), HashMap::new());
         let mut writer =
             ArchiveWriter { output: &mut output, options, ledger, tasks, buffers, seen, arrays: 0 };
@@ -245,11 +251,24 @@ impl<W: Write> ArchiveWriter<'_, '_, W> {
             (self.options.base.as_ref(), self.ledger.directory.source == Source::Folder);
         let mut base_bytes =
             if cut.base.is_some() { self.buffers.take(raw.len())? } else { Vec::new() };
+        // A delta is small, and needs no such room.
+        let room = if cut.base.is_some() {
+            0
+        } else {
+            max_coded_bytes(cut.dtype, cut.bytes / cut.dtype.bytes() as u64)
+        };
+        let (spare, is_alone) = (self.buffers.take(room as usize)?, self.tasks.is_idle());
         self.tasks.start((raw.len() + base_bytes.len()) as u64, move || {
             let read =
                 base.zip(cut.base.as_ref()).map(|(base, range)| base.read(range, &mut base_bytes));
-            let (encoded, coded) =
-                coder::encode(&raw, cut.dtype, read.transpose()?.map(|()| &base_bytes[..]))?;
+            let threads = if is_alone { rayon::current_num_threads() } else { 1 };
+            let (encoded, coded) = coder::encode(
+                &raw,
+                cut.dtype,
+                read.transpose()?.map(|()| &base_bytes[..]),
+                spare,
+                threads,
+            )?;
             let hash =
                 (is_in_folder && encoded.entry.coder == Coder::Rans).then(|| blake3::hash(&raw));
             Ok(Done { cut, encoded, coded, hash, buffers: [raw, base_bytes] })
@@ -275,6 +294,7 @@ impl<W: Write> ArchiveWriter<'_, '_, W> {
         self.arrays += 1;
         buffers
             .into_iter()
+            .chain(cut.base.is_none().then_some(coded))
             .filter(|buffer| !buffer.is_empty())
             .for_each(|buffer| self.buffers.give_back(buffer));
         self.options.listener.as_ref().map_or(Ok(()), |listener| listener.report(cut.bytes))

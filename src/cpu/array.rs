@@ -32,8 +32,21 @@ pub(super) use on_size;
 const RUN: usize = 16;
 
 pub(crate) fn encode(level: Level, dtype: DType, raw: &[u8]) -> Result<Vec<u8>> {
+    let mut coded = encode_with(level, dtype, raw, Vec::new(), rayon::current_num_threads())?;
+    coded.shrink_to_fit();
+    Ok(coded)
+}
+
+/// Writes the result to `spare` if that has the length of `max_coded_bytes`. It takes scratch space for this many threads.
+pub(crate) fn encode_with(
+    level: Level,
+    dtype: DType,
+    raw: &[u8],
+    spare: Vec<u8>,
+    threads: usize,
+) -> Result<Vec<u8>> {
     if dtype.elements_in(raw.len())? == 0 {
-        return ArrayWriter::new(&Model::stored(dtype), raw)?.finish();
+        return ArrayWriter::new(&Model::stored(dtype), raw, spare)?.finish();
     }
     let size = dtype.block_bytes();
     let is_fast = |block: &[u8]| block.len() == size && !matches!(level, Level::Scalar);
@@ -72,8 +85,8 @@ pub(crate) fn encode(level: Level, dtype: DType, raw: &[u8]) -> Result<Vec<u8>> 
         scalar(rest, pieces);
     };
     // The runs are coded in rounds that use the same memory again, since new pages cost as much as coding them does.
-    let runs = raw.len().div_ceil(RUN * size).min(2 * rayon::current_num_threads());
-    let mut writer = ArrayWriter::new(model, raw)?;
+    let runs = raw.len().div_ceil(RUN * size).min(2 * threads);
+    let mut writer = ArrayWriter::new(model, raw, spare)?;
     // A run grows by doubling, to at most about twice its input.
     crate::memory::check_available(2 * raw.len().min(runs * RUN * size))?;
     let mut tasks: Vec<_> = std::iter::repeat_with(Default::default).take(runs).collect();

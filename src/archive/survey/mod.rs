@@ -63,6 +63,11 @@ impl Survey {
         }
     }
 
+    /// Gives about the file's size. Without tensors, it could have any.
+    pub fn expected_bytes(&self) -> u64 {
+        self.tensors.last().map_or(u64::MAX, |last| last.bytes.end)
+    }
+
     fn of(source: Source, found: Result<Vec<LocatedTensor>, String>) -> Self {
         let in_order = found.and_then(|mut tensors| {
             tensors.sort_by_key(|found| (found.bytes.start, found.bytes.end));

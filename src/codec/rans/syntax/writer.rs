@@ -21,10 +21,13 @@ pub(crate) struct ArrayWriter<'a> {
 }
 
 impl<'a> ArrayWriter<'a> {
-    pub fn new(model: &'a Model, raw: &'a [u8]) -> Result<Self> {
+    /// It writes to `spare`, whatever that holds, if that is long enough.
+    pub fn new(model: &'a Model, raw: &'a [u8], mut spare: Vec<u8>) -> Result<Self> {
         let words =
             stored_words(model.dtype, (raw.len() / model.dtype.bytes()) as u64).min(MOST_WORDS);
-        let bytes = zeroed_bytes(usize::try_from(4 * words).unwrap_or(usize::MAX))?;
+        let length = usize::try_from(4 * words).unwrap_or(usize::MAX);
+        spare.truncate(length);
+        let bytes = if spare.len() == length { spare } else { zeroed_bytes(length)? };
         let index_at = 4 * (HEADER_WORDS + model.table().count() + 1);
         let end = index_at + 4 * raw.len().div_ceil(model.dtype.block_bytes());
         Ok(Self { model, raw, bytes, index_at, blocks: 0, end })
@@ -73,7 +76,6 @@ impl<'a> ArrayWriter<'a> {
         );
         self.bytes[..head.len()].copy_from_slice(&head);
         self.bytes.truncate(self.end);
-        self.bytes.shrink_to_fit();
         Ok(self.bytes)
     }
 }
