@@ -176,7 +176,7 @@ fn random_block(random: &mut Rng, dtype: DType, units: &mut [u8]) -> Vec<u8> {
     }
     let (busy, quiet) = (busy.into_bytes(random), quiet.into_bytes(random));
     let parameters = scale | u32::from(is_sloped) << 9 | shift << 10 | gap_order << 15 | jump << 19;
-    let head = [crc32fast::hash(&padded), parameters, busy.len() as u32 / 4 | entries << 16];
+    let head = [crc32fast::hash(&padded), parameters, (busy.len() / 4) as u32 | entries << 16];
     [head.map(u32::to_le_bytes).as_flattened(), &busy, &quiet].concat()
 }
 

@@ -42,6 +42,11 @@ pub fn laid_out(random: &mut Rng, parts: impl Iterator<Item = Vec<u8>>) -> (Vec<
     (bytes, offsets)
 }
 
+pub fn first_difference(gpu: &GpuDecoder, buffer: &wgpu::Buffer, expected: &[u8]) -> Option<usize> {
+    let found = read_buffer(gpu, buffer, 0, expected.len());
+    found.iter().zip(expected).position(|(one, other)| one != other)
+}
+
 /// Encodes, verifies and decodes in one submission, and compares every byte of both outputs.
 fn round_trip(gpu: &GpuDecoder, coder: &GpuEncoder, random: &mut Rng, batch: &[(Vec<u8>, DType)]) {
     let elements = |(raw, dtype): &(Vec<u8>, DType)| (raw.len() / dtype.bytes()) as u64;
@@ -80,17 +85,11 @@ fn round_trip(gpu: &GpuDecoder, coder: &GpuEncoder, random: &mut Rng, batch: &[(
     let sizes: Vec<u32> =
         bytemuck::pod_collect_to_vec(&read_buffer(gpu, &sizes, 4, 4 * batch.len()));
     assert_eq!(sizes, expected_sizes);
-    let first_difference = |buffer, expected: &[u8]| {
-        read_buffer(gpu, buffer, 0, expected.len())
-            .iter()
-            .zip(expected)
-            .position(|(one, other)| one != other)
-    };
-    assert_eq!(first_difference(&rooms, &coded), None);
+    assert_eq!(first_difference(gpu, &rooms, &coded), None);
     for status in statuses {
         assert_eq!(status.unwrap().wait(), vec![Ok(()); batch.len()]);
     }
-    assert_eq!(first_difference(&output, &raw), None);
+    assert_eq!(first_difference(gpu, &output, &raw), None);
 }
 
 #[test]

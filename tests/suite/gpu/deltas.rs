@@ -1,7 +1,7 @@
 //! Deltas from buffer to buffer.
 
 use super::api::{GpuArray, GpuDecoder, GpuEncoder, ResidentArray};
-use super::arrays::{buffer_of, laid_out, small_gpu};
+use super::arrays::{buffer_of, first_difference, laid_out, small_gpu};
 use super::device::{encoder, read_buffer, run};
 use crate::arrays::gaussian;
 use crate::deltas::{Pair, damage_behind_checksum, random_pair, stepped};
@@ -51,17 +51,11 @@ fn round_trip(gpu: &GpuDecoder, random: &mut Rng, pairs: &[Pair]) {
     let sizes: Vec<u32> =
         bytemuck::pod_collect_to_vec(&read_buffer(gpu, &sizes, 4, 4 * pairs.len()));
     assert_eq!(sizes, expected_sizes);
-    let first_difference = |buffer, expected: &[u8]| {
-        read_buffer(gpu, buffer, 0, expected.len())
-            .iter()
-            .zip(expected)
-            .position(|(one, other)| one != other)
-    };
-    assert_eq!(first_difference(&rooms, &coded), None);
+    assert_eq!(first_difference(gpu, &rooms, &coded), None);
     for status in statuses {
         assert_eq!(status.unwrap().wait(), vec![Ok(()); pairs.len()]);
     }
-    assert_eq!(first_difference(&base_buffer, &bases), None);
+    assert_eq!(first_difference(gpu, &base_buffer, &bases), None);
 }
 
 #[test]
