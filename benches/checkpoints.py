@@ -1,6 +1,6 @@
 """Checkpoints beside ZipNN: sizes against a base, and the speed and memory of `save` and `load`.
 
-    python benches/checkpoints.py FOLDER [sizes] [speed] [cuda]
+    python benches/checkpoints.py FOLDER [sizes] [speed] [memory] [cuda]
 
 The files are written in FOLDER, where distilgpt2's weights before and after five training steps are kept for
 the next run. `sizes` and `speed` need Linux and `pip install safetensors transformers zipnn`. `cuda` needs
@@ -155,6 +155,29 @@ def speed(folder: Path) -> None:
         compare_speeds(f"{dtype} against a base", folder / "timed", new, base)
 
 
+def memory(folder: Path) -> None:
+    """Takes 8 GB. One tensor has half of the checkpoint's 4 GB, and a hundred share the rest."""
+    piece = torch.randn(10_000_000).bfloat16()
+    old, new, meter = folder / "old", folder / "new", Meter()
+
+    def checkpoint(piece: torch.Tensor) -> State:
+        return {"large": piece.repeat(100)} | {str(at): piece.roll(at) for at in range(100)}
+
+    state = checkpoint(piece)
+    meter.run("save", l3codec.save, state, old)
+    check(meter.run("load", l3codec.load, old, result_bytes=bytes_in(state)), state)
+    state = checkpoint(nudged(piece))
+    meter.run("save against a base", l3codec.save, state, new, old)
+    check(meter.run("load against a base", l3codec.load, new, old, result_bytes=bytes_in(state)), state)
+    base = l3codec.load(old)
+    meter.run("update in place", lambda: l3codec.load(new, base, in_place=True))
+    check(base, state)
+    old.unlink()
+    new.unlink()
+    for row, added in meter.memory.items():
+        print(f"{row:22} {added / 1e6:4.0f} MB beyond the tensors")
+
+
 def time_on_gpu(name: str, size: int, work: Callable[[], Any]) -> Any:
     seconds = []
     for _ in range(3 * ROUNDS):
@@ -191,7 +214,7 @@ def cuda(folder: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (sizes, speed, cuda)}
+    parts = {part.__name__: part for part in (sizes, speed, memory, cuda)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("parts", nargs="+", choices=parts)

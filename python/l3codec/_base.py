@@ -93,7 +93,7 @@ class Base:
         self.native = _native.Base(self.segments if self._path is None else self._path, limits)
 
     def _leaves_out(self, name: str, segment: Segment) -> bool:
-        """A state dict follows its model. Stored as equal to such a base, values last until the next step."""
+        """Skips a base tensor that shares memory with the new one, since the next step would overwrite it."""
         new = self._new.get(name)
         if new is None or new.nbytes == 0 or place_of(new)[:2] != place_of(segment)[:2]:
             return False
@@ -121,25 +121,25 @@ class Base:
     def check_output(self, path: str) -> None:
         """Fails if writing the path would replace a file of the base, without which the result is useless."""
         if os.path.isfile(path) and (self._has_file(path) or self._equals_archive(path)):
-            raise OSError("it is the base or a file of it, which loading will need; name another output")
+            raise OSError(
+                "it is the base or a file of it, which loading will need; name another output, "
+                "or delete it first"
+            )
 
     def _has_file(self, path: str) -> bool:
         if self._path is None:
-            return False
+            own = self.segments[0] if self._entries is None else None
+            return own is not None and own.nbytes == os.path.getsize(path) and _starts_alike(own, path)
         walk = os.walk(self._path, followlinks=True)
         members = (os.path.join(folder, name) for folder, _, names in walk for name in names)
         return any(os.path.realpath(own) == os.path.realpath(path) for own in (self._path, *members))
 
     def _equals_archive(self, path: str) -> bool:
-        """Tells whether the base seems to have been loaded from this archive, by each tensor's first array.
-
-        An archive that needs a base itself does not count: a sender may write each step to the same file.
-        """
+        """Tells whether the base seems to come from this archive, by each tensor's first array."""
         entries, found = self._entries or {}, False
         with contextlib.suppress(_native.DataError, OSError):
             archive = _native.Archive(path, None, None)
             names = [name for name, *_ in archive.tensors() if name in entries]
-            archive.check(names)
             for name in names:
                 own = entries[name].segment
                 for length, checksum in archive.checksums(name)[:1]:
@@ -148,8 +148,8 @@ class Base:
                     found = True
         return found
 
-    def target_for(self, name: str, type_name: str, shape: list[int]) -> Segment:
-        """Returns the memory that an update in place writes a stored tensor to."""
+    def target_for(self, name: str, type_name: str, shape: list[int]) -> Segment | None:
+        """Returns the memory that an update in place writes a stored tensor to, if it has that order."""
         if self._entries is None:
             raise ValueError("in_place needs the base's tensors themselves, and not a file")
         entry = self._entries.get(name)
@@ -159,17 +159,17 @@ class Base:
         ):
             raise ValueError(f"in_place needs {name!r} in the base, as {type_name} of the shape {shape}")
         segment = entry.segment
-        if not (is_plain(segment.tensor) if isinstance(segment, DeviceBytes) else segment.flags.writeable):
-            raise ValueError(
-                f"in_place cannot write the base's {name!r}, which is read-only or not contiguous"
-            )
+        if isinstance(segment, DeviceBytes) and not is_plain(segment.tensor):
+            return None
+        if not isinstance(segment, DeviceBytes) and not segment.flags.writeable:
+            raise ValueError(f"in_place cannot write the base's {name!r}, which is read-only")
         if name not in self._tensors and self._covered[name] < segment.nbytes:
             raise ValueError(f"in_place cannot write {name!r}, which has memory outside the base's tensors")
         return segment
 
     @functools.cached_property
     def _covered(self) -> Counter[str]:
-        """How far from its start the tensors take all of each storage. What they skip belongs to others."""
+        """For each storage, the length of the prefix that its tensors cover without gaps."""
         covered: Counter[str] = Counter()
         for view in sorted(self._tensors.values(), key=lambda view: view.offset):
             if view.offset <= covered[view.storage] and not view.has_gaps:
@@ -180,7 +180,8 @@ class Base:
     def untied_from(self, result: object) -> dict[str, tuple[Any, Any]]:
         """Pairs each tensor that an update in place would pass over with its new value in `result`.
 
-        These are the tensors that the archive ties to another, and that the base keeps apart.
+        These are the tensors that the archive ties to another and the base keeps apart, and those whose
+        elements have another order in the base's memory, as with `channels_last`.
         """
         pairs = {}
         for new in Description(result, is_strict=False).views:
@@ -192,7 +193,7 @@ class Base:
                     f"in_place needs {new.name!r} in the base, as {new.value.dtype} "
                     f"of the shape {list(new.value.shape)}"
                 )
-            if not is_plain(own.value):
+            if not own.is_dense:
                 raise ValueError(f"in_place cannot write the base's {new.name!r}, which has another layout")
             pairs[new.name] = own.value, new.value
         return pairs
@@ -201,6 +202,12 @@ class Base:
         """Tells autograd that the tensors have changed, as an operation in place does."""
         if tensors := [view.value for view in self._tensors.values() if not view.value.is_inference()]:
             sys.modules["torch"].autograd.graph.increment_version(tensors)
+
+
+def _starts_alike(segment: Segment, path: str) -> bool:
+    with open(path, "rb") as file:
+        start = file.read(1 << 20)
+    return start == _first_bytes(segment, len(start))
 
 
 def _first_bytes(segment: Segment, length: int) -> memoryview:

@@ -38,7 +38,9 @@ def save(obj: Any, path: str | os.PathLike[str], base: Any = None) -> None:
     """
     path, description = os.fsdecode(path), Description(obj)
     # The list keeps a structure that is None from being left out.
-    file = lay_out(description.storages, {"structure": [description.structure]})
+    file = lay_out(
+        description.storages, {"structure": [description.structure], "aliases": description.aliases() or None}
+    )
     new = {name: entry.segment for name, entry in description.storages.items()}
     with native_file(path):
         own_base = None if base is None else Base(base, None, new=new)

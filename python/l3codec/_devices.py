@@ -3,7 +3,7 @@
 import sys
 import warnings
 from collections.abc import Iterable
-from types import SimpleNamespace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -114,18 +114,30 @@ class DeviceBytes:
 Segment = HostBytes | DeviceBytes
 
 
+@dataclass(slots=True)
+class _Memory:
+    address: int
+    nbytes: int
+    owner: object
+    is_writable: bool
+
+    @property
+    def __array_interface__(self) -> dict[str, object]:
+        data = self.address, not self.is_writable
+        return {"version": 3, "typestr": "|u1", "shape": (self.nbytes,), "data": data}
+
+
 def memory_at(address: int, nbytes: int, owner: object, *, is_writable: bool = True) -> HostBytes:
     """Returns some of the memory of `owner`, which the result keeps alive."""
-    interface = {"version": 3, "typestr": "|u1", "shape": (nbytes,), "data": (address, not is_writable)}
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
+    return np.asarray(_Memory(address, nbytes, owner, is_writable))
 
 
 def segment_of(tensor: "torch.Tensor") -> Segment:
     if not is_on_host(tensor.device) or not is_plain(tensor):
         return DeviceBytes(tensor)
-    flat = flat_bytes(tensor)
+    address = tensor.data_ptr()
     # After `numpy()`, PyTorch would never let the caller's storage be resized again, as FSDP must.
-    return memory_at(flat.data_ptr(), len(flat), flat) if flat.data_ptr() else flat.numpy()
+    return memory_at(address, tensor.nbytes, tensor) if address else flat_bytes(tensor).numpy()
 
 
 # Each CUDA device that has been asked for has its coder here, or the reason why it has none.
@@ -155,6 +167,8 @@ def codes_on(device: "str | torch.device") -> str:
     device = torch.device(device)
     if is_on_host(device):
         return "the CPU"
+    if device.type == "cuda" and not torch.cuda.is_available():
+        return "the CPU, because PyTorch finds no CUDA device"
     coder = _coder_for(device)
     return f"the CPU, because {coder}" if isinstance(coder, str) else str(coder)
 

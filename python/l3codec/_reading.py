@@ -70,6 +70,8 @@ def opened(
             yield Reader(
                 [segment_of(data)], limits, base, data.device if device is None else device, in_place
             )
+        elif isinstance(data, io.IOBase):
+            raise TypeError("give an archive's path or its bytes, and not an open file")
         else:
             yield Reader([host_bytes(data)], limits, base, device, in_place)
 
@@ -165,7 +167,8 @@ class Reader:
             raise ValueError(_NO_TENSORS)
         import torch
 
-        targets = {own.name: base.target_for(own.name, own.type_name, own.shape) for own in wanted}
+        places = {own.name: base.target_for(own.name, own.type_name, own.shape) for own in wanted}
+        targets = {name: place for name, place in places.items() if place is not None}
         # Tied tensors share their memory, and a second update of it would no longer find its base there.
         first_at: dict[tuple[str, int, int], str] = {}
         for name, segment in targets.items():
@@ -187,7 +190,7 @@ class Reader:
         # Only this mode may write to every kind of tensor.
         with torch.inference_mode():
             for own, new in untied.values():
-                flat_bytes(own).copy_(flat_bytes(new))
+                own.copy_(new)
         return result
 
     def values(self, wanted: list[Stored], extras: Mapping[str, Any]) -> dict[str, Any]:

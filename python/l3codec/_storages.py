@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ._devices import Segment, memory_at, segment_of
+from ._devices import Segment, is_on_host, is_plain, memory_at, segment_of
 from ._safetensors import TYPE_NAMES, Entry, type_of
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class View:
     """A tensor or an array within a checkpoint."""
 
@@ -35,7 +35,7 @@ class View:
 
     @property
     def is_contiguous(self) -> bool:
-        return bool(self.value.flags.c_contiguous if self.is_array else self.value.is_contiguous())
+        return bool(self.value.flags.c_contiguous if self.is_array else is_plain(self.value))
 
     @property
     def start(self) -> int:
@@ -62,6 +62,16 @@ class View:
             covered += (side - 1) * stride
         return False
 
+    @property
+    def is_dense(self) -> bool:
+        """Whether a tensor has each byte within its bounds once, and holds its values as they are."""
+        start, end = self.bounds()
+        return not self.has_gaps and end - start == self.value.nbytes and not self._is_lazy
+
+    @property
+    def _is_lazy(self) -> bool:
+        return not self.is_array and bool(self.value.is_conj() or self.value.is_neg())
+
     def owner(self) -> object:
         """What views of the same memory have in common. An empty view shares with none."""
         if self.value.nbytes == 0:
@@ -78,6 +88,8 @@ class View:
         """Returns some bytes of its memory, without a copy."""
         if self.is_array:
             return memory_at(start, end - start, self.value, is_writable=self.value.flags.writeable)
+        if end > start and is_on_host(self.value.device):
+            return memory_at(self.value.untyped_storage().data_ptr() + start, end - start, self.value)
         import torch
 
         flat = torch.empty(0, dtype=torch.uint8, device=self.value.device)

@@ -58,6 +58,17 @@ class Description:
         for view, node in zip(self.views, self._view_nodes, strict=True):
             node[1:3] = view.storage, view.offset
 
+    def aliases(self) -> dict[str, list[str]]:
+        """Gives the further names of each storage that several views hold in the same way."""
+        found = collections.defaultdict(list)
+        for view in self.views:
+            own = self.storages[view.storage]
+            is_whole = view.is_contiguous and view.value.nbytes == own.segment.nbytes
+            is_alike = (view.dtype, list(view.value.shape)) == (own.dtype, own.shape)
+            if view.name != view.storage and is_whole and is_alike:
+                found[view.storage].append(view.name)
+        return found
+
     def _refuse(self, path: tuple[object, ...], what: str, advice: str = _ADVICE) -> None:
         if self._is_strict:
             steps = (f".{step}" if isinstance(step, _Attribute) else f"[{step!r}]" for step in path)
@@ -67,6 +78,9 @@ class Description:
         if (plain := _plain_node(value)) is not NotImplemented:
             return plain
         if id(value) in self._finished:
+            if self._is_strict and is_tensor(value):
+                # It needs no node of its own, but a reader or a later base may ask for this name.
+                self._view_node("tensor", value, path, [])
             return ["same", self._finished[id(value)][0]]
         if id(value) in self._open:
             return self._refuse(path, "a container that holds itself", "break the cycle")

@@ -146,7 +146,7 @@ class Pieces:
         sizes = [len(piece) for piece in self._pieces]
         whole = torch.empty(sum(sizes), dtype=torch.uint8, device=self.device)
         # Each of these is one plain copy, where `torch.cat` would run a kernel on single bytes.
-        for place, piece in zip(whole.split(sizes), self._pieces, strict=True):
+        for place, piece in zip(torch.split(whole, sizes), self._pieces, strict=True):
             place.copy_(piece)
         return whole
 

@@ -209,11 +209,8 @@ impl Archive {
 
     /// Gives the size in bytes and the CRC-32 of each of a tensor's arrays.
     fn checksums(&self, name: &str) -> PyResult<Vec<(u64, u32)>> {
-        let arrays = self.archive.arrays_of(&[name]).map_err(to_exception)?;
-        Ok(arrays[0]
-            .iter()
-            .map(|array| (array.entry.decoded_bytes, array.entry.checksum))
-            .collect())
+        let entries = self.archive.entries_of(name).map_err(to_exception)?;
+        Ok(entries.iter().map(|entry| (entry.decoded_bytes, entry.checksum)).collect())
     }
 
     /// Gives each tensor's bytes as a new NumPy array. Unlike a vector, its memory need not be cleared first.

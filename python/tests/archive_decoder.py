@@ -94,7 +94,7 @@ def decode(file: bytes, base: Base | None = None) -> Archive:
         for part in parts:
             names = [part["name"], *part.get("aliases", [])] if "name" in part else []
             counterpart = b""
-            if any(entry[3:] in (["delta"], ["base"]) for entry in part["arrays"]):
+            if any(entry[3:4] in (["delta"], ["base"]) for entry in part["arrays"]):
                 require("base" in directory and "base" in part, "the base is not described")
                 require(bool(names) or len(parts) == 1, "a part without a name needs the base")
                 counterpart = find_counterpart(base, bool(members), path, names or [""])
@@ -161,7 +161,7 @@ class Arrays:
     def __init__(self, version: int, coded: bytes) -> None:
         self.version, self.coded, self.at = version, coded, 0
         self.count = 0
-        self.copyable: dict[int, bytes] = {}
+        self.copyable: dict[tuple[str, int], bytes] = {}
 
     def read_part(self, entries: list[list[Any]], counterpart: bytes) -> bytes:
         part = bytearray()
@@ -173,14 +173,17 @@ class Arrays:
                 counterpart[len(part) : len(part) + size],
             )
             match coder:
+                case [name, n] if coded_size == 0 and (name, n) in self.copyable:
+                    coder, coded = [name], self.copyable[name, n]
+                case ["rans" | "delta" as name]:
+                    self.copyable[name, self.count] = coded
+            match coder:
                 case [] | ["rans"]:
-                    data = self.copyable[self.count] = decode_array(coded).data
+                    data = decode_array(coded).data
                 case ["delta"]:
                     data = delta_decoder.decode(coded, base).data
                 case ["base"] if coded_size == 0:
                     data = base
-                case ["copy", n] if coded_size == 0 and n in self.copyable:
-                    data = self.copyable[n]
                 case _:
                     raise Refused("an unknown coder, or one that breaks its rules")
             require((len(data), zlib.crc32(data)) == (size, crc), "an array is not the one listed")

@@ -262,7 +262,7 @@ def test_a_wrong_base_or_damage_changes_no_tensor(archive_of, old):
     for name in "ab":
         wrong = copy.deepcopy(old)
         wrong[name].view(-1)[-1] += 1
-        assert_untouched(archive, wrong, l3codec.DataError, "not its base")
+        assert_untouched(archive, wrong, l3codec.DataError, "is wrong")
     directory_at = len(archive) - 16 - int.from_bytes(archive[-16:-8], "little")
     for place in range(8, directory_at, 97):
         damaged = archive[:place] + bytes([archive[place] ^ 255]) + archive[place + 1 :]
@@ -276,7 +276,7 @@ def test_a_base_that_cannot_take_the_update_is_left_alone(archive_of):
         (first, "needs 'b'"),
         (first | {"b": torch.zeros(6, 4)}, "needs 'b'"),
         (first | {"b": torch.zeros(4, 6, dtype=torch.int32)}, "needs 'b'"),
-        (first | {"b": torch.zeros(6, 4).T}, "not contiguous"),
+        (first | {"b": torch.zeros(4, 12)[:, ::2]}, "layout"),
         (first | {"b": torch.zeros(4, 6)._neg_view()}, "layout"),
         (first | {"b": np.zeros((4, 6), np.float32)}, "outside the base's tensors"),
         (first | {"b": first["a"]}, "ties 'a' to 'b'"),
@@ -287,7 +287,7 @@ def test_a_base_that_cannot_take_the_update_is_left_alone(archive_of):
 
 def test_an_update_in_place_needs_the_same_layout_and_stays_within_the_tensors(path):
     l3codec.save({"w": torch.randn(3, 3, 3).permute(1, 0, 2)}, path)
-    assert_untouched(path, {"w": torch.zeros(3, 3, 3).permute(0, 2, 1)}, ValueError, "layout")
+    assert_untouched(path, {"w": torch.zeros(3, 3, 3).permute(0, 2, 1)}, ValueError, "cannot write")
     matrix = torch.zeros(5, 5)
     l3codec.save({"w": torch.ones(5, 5)[:, 0]}, path)
     assert_untouched(path, {"w": matrix[:, 0]}, ValueError, "outside the base's tensors")
@@ -312,7 +312,25 @@ def test_the_file_that_a_base_was_loaded_from_is_not_replaced(tmp_path):
     l3codec.save(steps[0], path)
     with pytest.raises(OSError, match="latest.l3z: it is the base"):
         l3codec.save(steps[1], path, base=l3codec.load(path))
-    # Another checkpoint may be replaced, and so may the changes that a receiver has already taken.
-    for step in (2, 3):
-        l3codec.save(steps[step], path, base=steps[step - 1])
-        assert torch.equal(l3codec.load(path, base=steps[step - 1])["w"], steps[step]["w"])
+    with pytest.raises(OSError, match="it is the base"):
+        l3codec.save(steps[1], path, base=path.read_bytes())
+    # Another checkpoint may be replaced.
+    l3codec.save(steps[2], path, base=steps[1])
+    with pytest.raises(OSError, match="it is the base"):
+        l3codec.save(steps[3], path, base=l3codec.load(path, base=steps[1]))
+
+
+def test_tied_and_channels_last_weights_are_sent_once_and_updated_in_place(path):
+    def step():
+        weight = torch.randn(30, 20, 3, 3)
+        return {"a": weight, "b": weight, "last": weight.to(memory_format=torch.channels_last) + 1}
+
+    old, new = step(), step()
+    new["a"].copy_(old["a"] * 1.001)
+    message = l3codec.compress(new, base=old)
+    assert len(message) < len(l3codec.compress({"a": new["a"], "last": new["last"]}, base=old)) + 300
+    l3codec.save({"a": old["a"], "b": old["b"]}, path)
+    assert torch.equal(l3codec.decompress(path, "b"), old["a"])
+    assert torch.equal(l3codec.decompress(message, "b", base=path), new["a"])
+    l3codec.decompress(message, base=old, in_place=True)
+    assert all(torch.equal(old[name], new[name]) for name in new) and not old["last"].is_contiguous()

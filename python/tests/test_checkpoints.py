@@ -335,7 +335,7 @@ def test_ctrl_c_leaves_the_earlier_file(path, ctrl_c, monkeypatch):
 
     path.write_bytes(b"earlier")
     signal.signal(signal.SIGINT, handle)
-    monkeypatch.setattr(_storages, "segment_of", Paused)
+    monkeypatch.setattr(_storages, "memory_at", lambda address, nbytes, tensor: Paused(tensor))
     with pytest.raises(KeyboardInterrupt):
         l3codec.save(torch.randn(16 << 20), path)
     assert len(during) == 2

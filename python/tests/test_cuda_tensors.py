@@ -188,7 +188,7 @@ def test_several_rounds(gpu, tmp_path):
     # Only the last round can tell that this base is wrong.
     base["large"][-1] += 1
     before = moved(base, gpu)
-    with pytest.raises(l3codec.DataError, match="is not its base"):
+    with pytest.raises(l3codec.DataError, match="is wrong"):
         l3codec.load(as_bytes(archive), base, in_place=True)
     assert_same(base, before, gpu)
 
@@ -233,7 +233,7 @@ def test_a_wrong_base_is_refused_and_nothing_changes(gpu):
         wrong = old | {name: old[name].clone()}
         wrong[name][-1] += 1
         base = moved(wrong, gpu)
-        with gpu_codes(new), pytest.raises(l3codec.DataError, match=f'is not its base.*"{name}"'):
+        with gpu_codes(new), pytest.raises(l3codec.DataError, match=f'is wrong.*"{name}"'):
             l3codec.decompress(archive, base=base, in_place=True)
         assert_same(base, wrong, gpu)
 
@@ -255,7 +255,7 @@ def test_damage_is_refused_and_nothing_changes(gpu, has_base):
 
 
 def test_an_array_that_is_coded_as_another_type_than_its_tensor(gpu):
-    """A folder's archive has those, where tensors of two types have the same bytes."""
+    """The format allows that to other writers."""
     old, new = steps_of_one_model()
     del old["f32"]
     archive = by_cpu(gpu, new, old)

@@ -22,8 +22,8 @@ use std::{fmt, io};
 
 /// An earlier checkpoint, against which only the changes are stored. Clones are cheap.
 ///
-/// It is a file, a folder or an archive. Only its tensors count, and they are matched by name. So an archive that was made
-/// against `old.safetensors` also opens against `old.safetensors.l3z`. A file without tensors counts as one nameless tensor.
+/// It is a file, a folder or an archive. Its tensors are matched by name, so an archive that was made against
+/// `old.safetensors` also opens against `old.safetensors.l3z`. A file without tensors is matched as a whole.
 #[derive(Clone)]
 pub struct Base {
     opened: Arc<AssertUnwindSafe<Opened>>,
@@ -82,6 +82,7 @@ impl Base {
     pub fn open(path: impl AsRef<Path>, limits: &Limits) -> Result<Self> {
         let path = path.as_ref();
         let open = || {
+            path.metadata().map_err(cannot("read"))?;
             let members = folder::list(path)?.0.into_iter().filter(|found| !found.member.is_folder);
             let is_folder = path.is_dir();
             let files = members.map(|found| {
@@ -102,7 +103,7 @@ impl Base {
         base.map_err(|error| error.within("the base"))
     }
 
-    /// Gives a base that is itself an archive of changes the base that it needs.
+    /// Sets this base's own base, which it needs if it is an archive of changes.
     #[must_use]
     pub fn with_base(self, base: &Self) -> Self {
         Self { own_base: Some(Box::new(base.clone())), ..self }

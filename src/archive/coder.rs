@@ -1,6 +1,7 @@
 //! Codes one array of an archive on the CPU, and decodes it with any decoder.
 
 use super::directory::{ArrayEntry, Coder};
+use super::ledger::Cut;
 use crate::codec::simd::Level;
 use crate::cpu::array::encode_with;
 use crate::decoder::Decoder;
@@ -15,6 +16,8 @@ pub struct Encoded {
     pub entry: ArrayEntry,
     /// This is the hash of the base's bytes under the array, if its coder needs them.
     pub base_hash: Option<Hash>,
+    /// Two arrays that have the same value here have the same coded bytes. It is needed only if the cut may repeat another.
+    pub identity: Option<Hash>,
 }
 
 /// A delta this small is taken without trying the array alone, which is then almost never smaller.
@@ -25,7 +28,7 @@ pub(crate) fn is_small_delta(delta_bytes: u64, decoded_bytes: u64) -> bool {
 /// `spare` and `threads` are as for [`encode_with`].
 pub(super) fn encode(
     raw: &[u8],
-    dtype: DType,
+    &Cut { dtype, may_repeat, .. }: &Cut,
     base: Option<&[u8]>,
     spare: Vec<u8>,
     threads: usize,
@@ -44,8 +47,15 @@ pub(super) fn encode(
         }
     };
     let (decoded_bytes, coded_bytes) = (raw.len() as u64, coded.len() as u64);
-    let entry = ArrayEntry { decoded_bytes, coded_bytes, checksum: crc32fast::hash(raw), coder };
-    Ok((Encoded { entry, base_hash: base.filter(|_| coder.needs_base()).map(blake3::hash) }, coded))
+    let entry = ArrayEntry {
+        decoded_bytes,
+        coded_bytes,
+        checksum: crc32fast::hash(raw),
+        coder,
+        copy_of: None,
+    };
+    let base_hash = base.filter(|_| coder.needs_base()).map(blake3::hash);
+    Ok((Encoded { entry, base_hash, identity: may_repeat.then(|| blake3::hash(&coded)) }, coded))
 }
 
 /// Returns a coded array's element type, after checking its size against the directory.
@@ -76,7 +86,7 @@ pub(super) fn decode(
     match entry.coder {
         Coder::Base => {}
         Coder::Delta => decoder.apply_delta(coded, raw)?,
-        Coder::Rans | Coder::Copy(_) => {
+        Coder::Rans => {
             listed_type(entry, coded)?;
             decoder.decode_array_into(coded, 0, raw)?;
         }

@@ -1,7 +1,7 @@
 //! An archive's verified directory, and the place of each array that it lists.
 
 use super::base::{Base, BaseRange};
-use super::directory::{ArrayEntry, Coder, Directory, FOOTER_BYTES, HEADER_BYTES, Part};
+use super::directory::{ArrayEntry, Directory, FOOTER_BYTES, HEADER_BYTES, Part};
 use super::json::damaged;
 use super::names::Names;
 use super::stream::{cannot, read_at};
@@ -230,8 +230,10 @@ impl Contents {
             && let Some(base) = base
         {
             let error = error.within(part.unwrap_or_else(|| format!("from byte {}", array.offset)));
-            return error
-                .within(format_args!("{base} is not its base, which is {}", self.base_in_words()));
+            return error.within(format_args!(
+                "{base} is wrong; the archive was made against {}",
+                self.base_in_words()
+            ));
         }
         let part = part.map_or_else(String::new, |part| part + ", ");
         error.within(format_args!("{part}in the array at byte {}", array.coded.start))
@@ -251,19 +253,21 @@ impl Contents {
 
 /// Gives each array's place. Together they must reach exactly to the directory, which starts at `end`.
 fn place_arrays(directory: &Directory, end: u64) -> Result<Vec<ArrayPlace>> {
-    let coders: Vec<_> = directory.arrays().map(|entry| entry.coder).collect();
-    let (mut places, mut at) = (Vec::<ArrayPlace>::with_capacity(coders.len()), HEADER_BYTES);
+    let entries: Vec<_> = directory.arrays().collect();
+    let (mut places, mut at) = (Vec::<ArrayPlace>::with_capacity(entries.len()), HEADER_BYTES);
     for part in &directory.parts {
         let mut offset = 0;
         for entry in &part.arrays {
-            let coded = match entry.coder {
-                Coder::Copy(earlier)
-                    if earlier < places.len() && coders[earlier] == Coder::Rans =>
+            let coded = match entry.copy_of {
+                None => at..at + entry.coded_bytes,
+                Some(earlier)
+                    if earlier < places.len()
+                        && (entries[earlier].coder, entries[earlier].copy_of)
+                            == (entry.coder, None) =>
                 {
                     places[earlier].coded.clone()
                 }
-                Coder::Copy(_) => return Err(damaged()),
-                _ => at..at + entry.coded_bytes,
+                Some(_) => return Err(damaged()),
             };
             places.push(ArrayPlace { offset, coded });
             (offset, at) = (offset + entry.decoded_bytes, at + entry.coded_bytes);

@@ -96,8 +96,6 @@ pub enum Coder {
     Delta,
     /// They equal the base's, and take no space.
     Base,
-    /// They equal those of the earlier array with this number, whose coder is `Rans`, and take no space.
-    Copy(usize),
 }
 
 impl Coder {
@@ -118,6 +116,8 @@ pub struct ArrayEntry {
     pub checksum: u32,
     /// Version 1 has only `Rans`.
     pub coder: Coder,
+    /// It takes no space, because it has the coded bytes of the earlier array with this number.
+    pub copy_of: Option<usize>,
 }
 
 /// A run of the original's bytes: either one tensor, or what lies between tensors.

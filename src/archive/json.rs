@@ -11,6 +11,10 @@ use std::collections::{BTreeMap, HashMap};
 /// No array may take more bytes than this, whether decoded or coded.
 const MAX_ARRAY_BYTES: u64 = 64 << 20;
 
+/// These are in the order of their declaration.
+const CODERS: [(&str, Coder); 3] =
+    [("rans", Coder::Rans), ("delta", Coder::Delta), ("base", Coder::Base)];
+
 /// A JSON object whose values are still text. They are parsed one at a time, because a tree of all of
 /// them would take 40 times as much memory as their text.
 pub(super) type RawObject<'a> = BTreeMap<String, &'a RawValue>;
@@ -131,17 +135,13 @@ impl Directory {
 
 impl Part {
     fn into_json(self, version: u8) -> Box<RawValue> {
-        let entry = |&ArrayEntry { decoded_bytes, coded_bytes, checksum, coder }: &ArrayEntry| {
-            match coder {
-                Coder::Rans if version == 1 => json!([decoded_bytes, coded_bytes, checksum]),
-                Coder::Rans => json!([decoded_bytes, coded_bytes, checksum, "rans"]),
-                Coder::Delta => json!([decoded_bytes, coded_bytes, checksum, "delta"]),
-                Coder::Base => json!([decoded_bytes, coded_bytes, checksum, "base"]),
-                Coder::Copy(number) => {
-                    json!([decoded_bytes, coded_bytes, checksum, "copy", number])
-                }
-            }
-        };
+        let entry =
+            |&ArrayEntry { decoded_bytes, coded_bytes, checksum, coder, copy_of }: &ArrayEntry| {
+                let mut fields = vec![json!(decoded_bytes), json!(coded_bytes), json!(checksum)];
+                fields.extend((version > 1).then(|| json!(CODERS[coder as usize].0)));
+                fields.extend(copy_of.map(Value::from));
+                fields
+            };
         let tensor =
             self.tensor.map(|Tensor { name, aliases, type_name, shape, fortran_order, .. }| {
                 let fortran_order = fortran_order.then_some(Value::Bool(true));
@@ -181,16 +181,21 @@ fn parse_entry(fields: &[Value], version: u8) -> Result<ArrayEntry> {
         value.as_u64().filter(|&number| number <= most).ok_or_else(damaged)
     };
     let [decoded_bytes, coded_bytes, checksum, rest @ ..] = fields else { return Err(damaged()) };
-    let coder = match (version, rest) {
-        (1, []) => Coder::Rans,
-        (2, [Value::String(name), details @ ..]) => match (&name[..], details) {
-            ("rans", []) => Coder::Rans,
-            ("delta", []) => Coder::Delta,
-            ("base", []) => Coder::Base,
-            ("copy", [earlier]) => Coder::Copy(number(earlier, u32::MAX.into())? as usize),
-            ("rans" | "delta" | "base" | "copy", _) => return Err(damaged()),
-            _ => return Err(Error::unknown(format_args!("the coder {name:?}"))),
-        },
+    let (coder, copy_of) = match (version, rest) {
+        (1, []) => (Coder::Rans, None),
+        (2, [Value::String(name), details @ ..]) => {
+            let known = CODERS.iter().find(|known| known.0 == name);
+            match (
+                known.ok_or_else(|| Error::unknown(format_args!("the coder {name:?}")))?.1,
+                details,
+            ) {
+                (coder, []) => (coder, None),
+                (coder @ (Coder::Rans | Coder::Delta), [earlier]) => {
+                    (coder, Some(number(earlier, u32::MAX.into())? as usize))
+                }
+                _ => return Err(damaged()),
+            }
+        }
         _ => return Err(damaged()),
     };
     let entry = ArrayEntry {
@@ -198,7 +203,8 @@ fn parse_entry(fields: &[Value], version: u8) -> Result<ArrayEntry> {
         coded_bytes: number(coded_bytes, MAX_ARRAY_BYTES)?,
         checksum: number(checksum, u32::MAX.into())? as u32,
         coder,
+        copy_of,
     };
-    let takes_space = matches!(coder, Coder::Rans | Coder::Delta);
+    let takes_space = coder != Coder::Base && copy_of.is_none();
     (takes_space == (entry.coded_bytes > 0)).then_some(entry).ok_or_else(damaged)
 }

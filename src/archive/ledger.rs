@@ -8,11 +8,15 @@ use crate::error::Result;
 use crate::limits::Limits;
 use crate::magic::FileKind;
 use crate::tensor::DType;
-use blake3::Hasher;
+use blake3::{Hash, Hasher};
+use std::collections::HashMap;
 
 /// A part is split into arrays of this size. Each has its own statistics, so the coding adapts when the
 /// file's content changes.
 pub(super) const ARRAY_BYTES: u64 = 4 << 20;
+
+/// In a folder, a smaller file without tensors is stored whole, so that the archive does not depend on the base's settings.
+const LEAST_BASED_FILE_BYTES: u64 = 64 << 10;
 
 /// What [`compress`](super::compress) did.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -47,6 +51,8 @@ pub struct Cut {
     pub dtype: DType,
     /// It may be coded against these bytes of the base.
     pub base: Option<BaseRange>,
+    /// Whether the archive stores it only once if it repeats an earlier array.
+    pub may_repeat: bool,
 }
 
 /// The directory of an archive that is being written. Arrays must be recorded in the order in which they were cut.
@@ -57,6 +63,9 @@ pub struct Ledger {
     base: Option<Base>,
     /// This has the hashes of the base under the arrays of the part that was last recorded.
     base_hashes: Hasher,
+    /// This many arrays have been recorded, and `written` finds the number of one by its identity.
+    arrays: usize,
+    written: HashMap<Hash, usize>,
 }
 
 impl Ledger {
@@ -73,6 +82,8 @@ impl Ledger {
             summary: Summary { coded_bytes: super::directory::HEADER_BYTES, ..Summary::default() },
             base: base.cloned(),
             base_hashes: Hasher::new(),
+            arrays: 0,
+            written: HashMap::new(),
         }
     }
 
@@ -110,9 +121,11 @@ impl Ledger {
             self.note_flaw(file, note);
         }
         let (base, mut spans, mut end) = (self.base.as_ref(), Vec::new(), 0);
-        let nameless = base
-            .filter(|_| survey.tensors.is_empty())
-            .and_then(|base| base.counterpart(file, [&String::new()]));
+        let nameless = base.filter(|_| survey.tensors.is_empty()).and_then(|base| {
+            base.counterpart(file, [&String::new()]).filter(|&own| {
+                file.is_none() || base.range(own, 0, LEAST_BASED_FILE_BYTES).is_some()
+            })
+        });
         for LocatedTensor { tensor, bytes } in survey.tensors {
             spans.push(Span { tensor: None, dtype, bytes: bytes.start - end, counterpart: None });
             let (dtype, length) = (dtype_named(&tensor.type_name), bytes.end - bytes.start);
@@ -142,8 +155,9 @@ impl Ledger {
         let (part, odd_bytes) = (self.directory.parts.len() - 1, bytes % span.dtype.bytes() as u64);
         let base = self.base.as_ref().zip(span.counterpart);
         let base = base.and_then(|(base, tensor)| base.range(tensor, offset, bytes - odd_bytes));
-        let whole = Cut { part, bytes: bytes - odd_bytes, dtype: span.dtype, base };
-        [whole, Cut { part, bytes: odd_bytes, dtype: DType::U8, base: None }]
+        let may_repeat = self.version > 1;
+        let whole = Cut { part, bytes: bytes - odd_bytes, dtype: span.dtype, base, may_repeat };
+        [whole, Cut { part, bytes: odd_bytes, dtype: DType::U8, base: None, may_repeat }]
             .into_iter()
             .filter(|cut| cut.bytes > 0)
     }
@@ -165,8 +179,18 @@ impl Ledger {
             .push(Member { parts: self.directory.parts.len() - first_part, ..member });
     }
 
-    /// Takes what the next array was coded to.
-    pub fn record(&mut self, cut: &Cut, Encoded { entry, base_hash }: Encoded) {
+    /// Takes what the next array was coded to. Gives the number of its coded bytes to write, which is 0 for a copy.
+    pub fn record(
+        &mut self,
+        cut: &Cut,
+        Encoded { mut entry, base_hash, identity }: Encoded,
+    ) -> u64 {
+        let identity = identity.filter(|_| entry.coded_bytes > 0);
+        let first = identity.map(|identity| *self.written.entry(identity).or_insert(self.arrays));
+        if first.is_some_and(|first| first < self.arrays) {
+            (entry.coded_bytes, entry.copy_of) = (0, first);
+        }
+        self.arrays += 1;
         let part = &mut self.directory.parts[cut.part];
         if part.arrays.is_empty() {
             self.base_hashes.reset();
@@ -177,6 +201,7 @@ impl Ledger {
         part.arrays.push(entry);
         self.summary.decoded_bytes += entry.decoded_bytes;
         self.summary.coded_bytes += entry.coded_bytes;
+        entry.coded_bytes
     }
 
     /// Gives the last bytes of the archive, which follow the arrays.
@@ -187,7 +212,7 @@ impl Ledger {
                 self.directory.base_name = Some(base.name().into());
             } else {
                 let note = format!(
-                    "{base} has no tensor of the same name and shape that is alike, so it is not used"
+                    "{base} has no similar tensor with the same name and shape, so it is not used"
                 );
                 self.summary.notes.push(note);
             }

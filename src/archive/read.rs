@@ -3,7 +3,7 @@
 use super::base::Base;
 use super::coder::{self, listed_type};
 use super::contents::{Contents, StoredArray};
-use super::directory::{Coder, Member, Source, Tensor};
+use super::directory::{ArrayEntry, Coder, Member, Source, Tensor};
 use super::folder::FolderWriter;
 use super::ledger::ARRAY_BYTES;
 use super::stream::{Buffers, cannot, read_at};
@@ -297,6 +297,11 @@ impl<R: Read + Seek, D: Borrow<Decoder>> Archive<R, D> {
             base: self.base.as_ref(),
         };
         job.run(&mut self.reader, arrays, next, |_, _| Ok(()))
+    }
+
+    /// Gives what the directory says of each of a tensor's arrays.
+    pub fn entries_of(&self, name: &str) -> Result<&[ArrayEntry]> {
+        Ok(&self.contents.directory.parts[self.find(name)?.0].arrays)
     }
 
     /// Lists each tensor's arrays. It fails if a tensor exceeds the limits, or needs bytes that the base lacks.

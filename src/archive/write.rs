@@ -2,7 +2,7 @@
 
 use super::base::Base;
 use super::coder::{self, Encoded};
-use super::directory::{ArrayEntry, Coder, Source};
+use super::directory::Source;
 use super::folder::{self, Found};
 use super::ledger::{ARRAY_BYTES, Cut, Ledger, Summary};
 use super::stream::{Buffers, cannot};
@@ -12,9 +12,6 @@ use crate::error::{Error, Result};
 use crate::files::Input;
 use crate::options::Listener;
 use crate::tensor::{DType, max_coded_bytes};
-use blake3::Hash;
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::ops::ControlFlow;
@@ -159,9 +156,8 @@ fn write<'a, W: Write>(
     let ledger = Ledger::new(source, options.base.as_ref());
     output.write_all(&ledger.header()).map_err(cannot("write"))?;
     let (end, summary) = with_scope(expected_bytes, |scope| {
-        let (tasks, buffers, seen) = (OrderedTasks::new(scope), Buffers::default(), HashMap::new());
-        let mut writer =
-            ArchiveWriter { output: &mut output, options, ledger, tasks, buffers, seen, arrays: 0 };
+        let (tasks, buffers) = (OrderedTasks::new(scope), Buffers::default());
+        let mut writer = ArchiveWriter { output: &mut output, options, ledger, tasks, buffers };
         fill(&mut writer)?;
         while let Some(done) = writer.tasks.next() {
             writer.put(done?)?;
@@ -178,10 +174,6 @@ struct ArchiveWriter<'s, 'a, W> {
     ledger: Ledger,
     tasks: OrderedTasks<'s, 'a, Result<Done>>,
     buffers: Buffers,
-    /// In a folder, this finds the number of an earlier coded array by the hash of its decoded bytes.
-    seen: HashMap<Hash, usize>,
-    /// This many arrays have been written.
-    arrays: usize,
 }
 
 /// An array that a task has coded.
@@ -189,7 +181,6 @@ struct Done {
     cut: Cut,
     encoded: Encoded,
     coded: Vec<u8>,
-    hash: Option<Hash>,
     /// These held the array and its base.
     buffers: [Vec<u8>; 2],
 }
@@ -247,8 +238,7 @@ impl<W: Write> ArchiveWriter<'_, '_, W> {
         while let Some(done) = self.tasks.make_room() {
             self.put(done?)?;
         }
-        let (base, is_in_folder) =
-            (self.options.base.as_ref(), self.ledger.directory.source == Source::Folder);
+        let base = self.options.base.as_ref();
         let mut base_bytes =
             if cut.base.is_some() { self.buffers.take(raw.len())? } else { Vec::new() };
         // A delta is small, and needs no such room.
@@ -264,34 +254,19 @@ impl<W: Write> ArchiveWriter<'_, '_, W> {
             let threads = if is_alone { rayon::current_num_threads() } else { 1 };
             let (encoded, coded) = coder::encode(
                 &raw,
-                cut.dtype,
+                &cut,
                 read.transpose()?.map(|()| &base_bytes[..]),
                 spare,
                 threads,
             )?;
-            let hash =
-                (is_in_folder && encoded.entry.coder == Coder::Rans).then(|| blake3::hash(&raw));
-            Ok(Done { cut, encoded, coded, hash, buffers: [raw, base_bytes] })
+            Ok(Done { cut, encoded, coded, buffers: [raw, base_bytes] })
         });
         Ok(())
     }
 
-    fn put(&mut self, Done { cut, mut encoded, coded, hash, buffers }: Done) -> Result<()> {
-        match hash.map(|hash| self.seen.entry(hash)) {
-            Some(Entry::Occupied(earlier)) => {
-                encoded.entry = ArrayEntry {
-                    coded_bytes: 0,
-                    coder: Coder::Copy(*earlier.get()),
-                    ..encoded.entry
-                };
-            }
-            new => {
-                new.map(|entry| entry.or_insert(self.arrays));
-                self.output.write_all(&coded).map_err(cannot("write"))?;
-            }
-        }
-        self.ledger.record(&cut, encoded);
-        self.arrays += 1;
+    fn put(&mut self, Done { cut, encoded, coded, buffers }: Done) -> Result<()> {
+        let length = self.ledger.record(&cut, encoded) as usize;
+        self.output.write_all(&coded[..length]).map_err(cannot("write"))?;
         buffers
             .into_iter()
             .chain(cut.base.is_none().then_some(coded))

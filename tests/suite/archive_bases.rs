@@ -15,7 +15,7 @@ pub fn two_steps(elements: usize) -> [Tensors; 2] {
     let random = &mut Rng::with_seed(1);
     let [halves, floats, frozen, unrelated] = [DType::BF16, DType::F32, DType::F16, DType::BF16]
         .map(|dtype| gaussian(random, dtype, elements));
-    let new = vec![
+    let mut new = vec![
         ("new", "F32", floats[..400].to_vec()),
         ("stepped", "F32", stepped(random, DType::F32, &floats, 1e-6)),
         ("nudged", "BF16", nudged(random, DType::BF16, &halves, 0.02)),
@@ -24,7 +24,7 @@ pub fn two_steps(elements: usize) -> [Tensors; 2] {
         ("reshaped", "U8", vec![5; 99]),
         ("empty", "F32", Vec::new()),
     ];
-    let old = vec![
+    let mut old = vec![
         ("reshaped", "U8", vec![5; 100]),
         ("nudged", "BF16", halves),
         ("removed", "U8", vec![1]),
@@ -33,6 +33,8 @@ pub fn two_steps(elements: usize) -> [Tensors; 2] {
         ("redrawn", "BF16", unrelated),
         ("empty", "F32", Vec::new()),
     ];
+    old.push(("tied", "BF16", old[1].2.clone()));
+    new.extend([("tied", "BF16", new[2].2.clone()), ("new and tied", "F32", new[0].2.clone())]);
     [old, new]
 }
 
@@ -69,6 +71,7 @@ fn only_what_changed_is_stored_and_every_backend_restores_it() {
             && size("stepped") < 0.3
             && size("redrawn") < 0.68
     );
+    assert!(size("tied") == 0.0 && size("new and tied") == 0.0);
     assert_eq!((archive.version(), archive.needed_base().unwrap().0), (2, "old.bin"));
     for (name, _, raw) in &new {
         assert!(archive.read_tensor(name).unwrap() == *raw, "{name}");

@@ -157,7 +157,7 @@ fn a_folder_that_is_damaged_or_leads_elsewhere_leaves_nothing_behind() {
         (r#""path":"""#, r#""path":"c""#, "damaged"),
         (r#""path":"a""#, r#""path":"b""#, "damaged"),
         (r#""path":"b""#, r#""path":"a/b""#, "damaged"),
-        (r#""rans"]"#, r#""copy",0]"#, "damaged"),
+        (r#""rans"]"#, r#""rans",0]"#, "damaged"),
         (r#""rans"]"#, r#""delta"]"#, "damaged"),
         (r#""rans"]"#, r#""later"]"#, "the coder \"later\""),
     ] {
@@ -172,7 +172,7 @@ fn a_folder_is_stored_against_one_that_is_sharded_otherwise() {
     let (work, [old, new]) = (tempfile::tempdir().unwrap(), two_steps(50_000));
     let path = |name| work.path().join(name);
     let shard = |tensors: &[_]| safetensors(&tensors.to_vec());
-    let vocabulary = &old[1].2[..];
+    let vocabulary = &old[4].2[..];
     write(&path("old"), &[("model", &shard(&old)), ("vocabulary", vocabulary)]);
     write(
         &path("new"),
@@ -231,4 +231,16 @@ fn the_tensors_of_torch_and_npz_files_are_found_in_a_file_but_not_in_a_stream() 
     let mut tied = open(golden("archives/torch.l3z").remove(0).1);
     assert_eq!(tied.tensor("model.head.weight").unwrap().name, "model.embedding.weight");
     assert_eq!(tied.read_tensor("model.head.weight"), tied.read_tensor("model.embedding.weight"));
+}
+
+#[test]
+fn a_pickle_that_repeats_a_long_key_is_given_up_on() {
+    let legacy = open(golden("archives/torch-legacy.l3z").remove(0).1).read_original().unwrap();
+    // These are the file's first pickle three times, a dict with a million long keys, and no storages.
+    let (key, keys) = ([b'k'; 1024], b"h\0".repeat(2_000_000));
+    let file =
+        [&legacy[..15].repeat(3)[..], b"}X\0\x04\0\0", &key, b"q\x000(", &keys, b"u.]."].concat();
+    let work = tempfile::tempdir().unwrap();
+    write(work.path(), &[("long.pt", &file)]);
+    assert!(compress(work.path(), &Default::default()).1.notes[0].contains("too long"));
 }

@@ -135,9 +135,9 @@ fn a_folder_comes_back_and_a_chain_of_steps_needs_each_base() {
     let before = folder.files();
     let hash = info["base"]["hash"].as_str().unwrap();
     folder.fail("decompress b.l3z -o out", &["b.l3z", "\"a\"", hash, "--base"]);
-    folder.fail("decompress b.l3z --base c -o out", &["\"c\" is not its base", hash]);
+    folder.fail("decompress b.l3z --base c -o out", &["\"c\" is wrong", hash]);
     folder.fail("decompress c.l3z --base b.l3z -o out", &["\"b.l3z\"", "not given"]);
-    folder.fail("decompress b.l3z --base missing -o out", &["the base missing"]);
+    folder.fail("decompress b.l3z --base missing -o out", &["the base missing: cannot read"]);
     folder.fail("decompress a.l3z --force", &["it exists"]);
     folder.fail("decompress a.l3z -o -", &["a folder"]);
     folder.fail("compress b --base a.l3z -o a.l3z --force", &["is itself an input"]);

@@ -269,8 +269,7 @@ impl Cuda {
             let results =
                 self.with_room(|| round::encode(&self.encoder, buffers, based, &arrays))?;
             for (cut, (encoded, at)) in cuts.iter().zip(results) {
-                pieces.push((coded_start + at, encoded.entry.coded_bytes));
-                ledger.record(cut, encoded);
+                pieces.push((coded_start + at, ledger.record(cut, encoded)));
             }
             put(&std::mem::take(&mut pieces))?;
             self.plain_bytes.fetch_add(bytes, Ordering::Relaxed);
@@ -353,7 +352,7 @@ impl Cuda {
 }
 
 /// Gives the arrays with the types that their coded bytes state, if any has failed because it has another than its tensor.
-/// In a folder, an array of zeros is stored once for tensors of all types.
+/// The format allows that, though this crate never writes it.
 fn retyped<T>(
     file: &dyn ReadAt,
     arrays: &[StoredArray],

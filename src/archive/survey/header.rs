@@ -4,7 +4,9 @@ use super::super::directory::{Source, Tensor};
 use super::super::json::RawObject;
 use super::LocatedTensor;
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
+use std::collections::{BTreeMap, HashSet};
 use std::io::{self, Read};
 use std::ops::Range;
 
@@ -76,12 +78,28 @@ struct SafetensorsEntry {
     data_offsets: [u64; 2],
 }
 
+/// Reads the further names of tied tensors, which Python's `save` puts in the header's metadata.
+fn aliases_in(metadata: &RawValue) -> Option<BTreeMap<String, Vec<String>>> {
+    let extras: String = serde_json::from_str(
+        serde_json::from_str::<RawObject>(metadata.get()).ok()?.get("l3codec")?.get(),
+    )
+    .ok()?;
+    serde_json::from_str(serde_json::from_str::<RawObject>(&extras).ok()?.get("aliases")?.get())
+        .ok()
+}
+
 fn parse_safetensors(header: &[u8], data_at: u64) -> Option<Vec<LocatedTensor>> {
-    let mut entries = Vec::from_iter(serde_json::from_slice::<RawObject>(header).ok()?);
+    let mut object = serde_json::from_slice::<RawObject>(header).ok()?;
+    let mut aliases = object.remove("__metadata__").and_then(aliases_in).unwrap_or_default();
+    let mut taken = HashSet::new();
+    for names in aliases.values_mut() {
+        names.retain(|name| !object.contains_key(name) && taken.insert(name.clone()));
+    }
+    let mut entries = Vec::from_iter(object);
     // This restores the header's order, which decides the order of empty tensors at the same offset.
     entries.sort_by_key(|(_, text)| text.get().as_ptr());
     let mut found = Vec::new();
-    for (name, text) in entries.iter().filter(|(name, _)| name != "__metadata__") {
+    for (name, text) in &entries {
         let object: Map<String, Value> = serde_json::from_str(text.get()).ok()?;
         let entry = SafetensorsEntry::deserialize(&object).ok()?;
         let [start, end] = entry.data_offsets;
@@ -89,7 +107,11 @@ fn parse_safetensors(header: &[u8], data_at: u64) -> Option<Vec<LocatedTensor>> 
             return None;
         }
         let bytes = data_at.checked_add(start)?..data_at.checked_add(end)?;
-        found.push(LocatedTensor { tensor: Tensor::new(name, &entry.dtype, entry.shape), bytes });
+        let aliases = aliases.remove(name).unwrap_or_default();
+        found.push(LocatedTensor {
+            tensor: Tensor { aliases, ..Tensor::new(name, &entry.dtype, entry.shape) },
+            bytes,
+        });
     }
     Some(found)
 }

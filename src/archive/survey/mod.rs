@@ -39,7 +39,7 @@ impl Survey {
     /// Reads a stream up to the end of its header, and adds those bytes to `head`.
     pub fn of_stream(input: &mut impl Read, head: &mut Vec<u8>) -> io::Result<Self> {
         input.take(HEAD_BYTES).read_to_end(head)?;
-        if zip::starts_with_tensors(head) || head.starts_with(torch::LEGACY_MAGIC) {
+        if zip::starts_with_tensors(head) || torch::is_legacy(head) {
             let note = "its tensors can be found only in a file and not in a stream, so it is coded as plain bytes";
             return Ok(Self { note: Some(note.into()), ..Self::RAW });
         }
@@ -56,7 +56,7 @@ impl Survey {
         file.rewind()?;
         if head.starts_with(zip::MAGIC) {
             Ok(zip::survey(file, &head))
-        } else if head.starts_with(torch::LEGACY_MAGIC) {
+        } else if torch::is_legacy(&head) {
             Ok(Self::of(Source::Torch, torch::find_legacy_tensors(&mut file)))
         } else {
             Self::of_stream(&mut file, &mut Vec::new())

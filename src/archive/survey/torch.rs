@@ -7,9 +7,10 @@ use std::collections::{BTreeMap, HashSet};
 use std::io::{BufRead, Seek};
 use std::ops::Range;
 
-/// Before PyTorch 1.6, a file opened with the pickle of this number.
-pub(super) const LEGACY_MAGIC: &[u8] = b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
-/// The paths of all values in a pickle may take this many bytes.
+/// Before PyTorch 1.6, a file opened with the pickle of this number. Old protocols write it as text, and new ones in binary.
+const LEGACY_NUMBER: [&[u8]; 2] =
+    [b"L119547037146038801333356L", b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"];
+/// The paths and shapes that are found in a pickle may take this many bytes.
 const MOST_PATH_BYTES: usize = 64 << 20;
 const NOT_UNDERSTOOD: &str = "its pickle is not understood or is too long";
 
@@ -36,6 +37,14 @@ const TYPES: [(&str, &str, u64); 20] = [
     ("float8_e5m2fnuz", "F8_E5M2FNUZ", 1),
     ("float8_e8m0fnu", "F8_E8M0", 1),
 ];
+
+pub(super) fn is_legacy(head: &[u8]) -> bool {
+    // The protocol's number takes two bytes, and from protocol 4 on a frame's length takes nine more.
+    [0, 2, 11]
+        .iter()
+        .filter_map(|&at| head.get(at..))
+        .any(|rest| LEGACY_NUMBER.iter().any(|number| rest.starts_with(number)))
+}
 
 fn type_named(name: &str) -> Option<(&'static str, u64)> {
     TYPES.iter().find(|known| known.0 == name).map(|&(_, name, bytes)| (name, bytes))
@@ -66,6 +75,14 @@ fn storage_of(pickle: &Pickle, id: Id) -> Option<(&str, (&'static str, u64))> {
 fn view_of<'a>(pickle: &'a Pickle, arguments: &[Id], path: &str) -> Option<(&'a str, View)> {
     let &[storage, offset, shape, strides, ..] = arguments else { return None };
     let (key, element) = storage_of(pickle, storage)?;
+    // A dict after the hooks says that the values are the conjugates or the negatives of what is stored.
+    if arguments
+        .iter()
+        .skip(6)
+        .any(|&id| matches!(&pickle.values[id], Value::Mapping(flags) if !flags.pairs.is_empty()))
+    {
+        return None;
+    }
     let element = arguments.get(6).and_then(|&id| type_named(pickle.text(id)?)).unwrap_or(element);
     let counts = |id| -> Option<Vec<_>> {
         pickle
@@ -90,15 +107,22 @@ fn find_storages(pickle: &Pickle) -> Option<BTreeMap<&str, Storage>> {
     let (mut waiting, mut seen, mut path_bytes) =
         (vec![(pickle.root, String::new())], HashSet::new(), 0);
     while let Some((id, path)) = waiting.pop() {
-        let mut children = Vec::new();
+        let (first_child, mut charge) = (waiting.len(), |bytes| {
+            path_bytes += bytes + size_of::<View>();
+            (path_bytes <= MOST_PATH_BYTES).then_some(())
+        });
+        let mut add = |child, step: Option<&str>| {
+            let path = Vec::from_iter(
+                [Some(&path[..]).filter(|path| !path.is_empty()), step].into_iter().flatten(),
+            )
+            .join(".");
+            charge(path.len()).map(|()| waiting.push((child, path)))
+        };
         match &pickle.values[id] {
             Value::Sequence(items) if seen.insert(id) => {
-                children.extend(
-                    items
-                        .iter()
-                        .enumerate()
-                        .map(|(position, &item)| (item, Some(position.to_string()))),
-                );
+                for (position, &item) in items.iter().enumerate() {
+                    add(item, Some(&position.to_string()))?;
+                }
             }
             Value::Mapping(mapping) => {
                 // A subclass of `Tensor` has its arguments one level deeper.
@@ -112,32 +136,26 @@ fn find_storages(pickle: &Pickle) -> Option<BTreeMap<&str, Storage>> {
                 if let Some((key, view)) =
                     view_of(pickle, arguments, &path).or_else(|| view_of(pickle, inner, &path))
                 {
+                    charge(8 * view.shape.len())?;
                     storages.get_mut(key)?.views.push(view);
                 } else if seen.insert(id) {
                     // What an object is made from, such as the tensor of a `Parameter`, has the object's own path.
-                    children.extend(
-                        arguments
-                            .iter()
-                            .chain(mapping.parts.iter().skip(2))
-                            .map(|&part| (part, None)),
-                    );
+                    for &part in arguments.iter().chain(mapping.parts.iter().skip(2)) {
+                        add(part, None)?;
+                    }
                     for &[key, value] in mapping.pairs.as_chunks().0 {
-                        let key = pickle
-                            .text(key)
-                            .map(String::from)
-                            .or(pickle.count(key).map(|key| key.to_string()));
-                        children.push((value, key));
+                        add(
+                            value,
+                            pickle
+                                .text(key)
+                                .or(pickle.count(key).map(|key| key.to_string()).as_deref()),
+                        )?;
                     }
                 }
             }
             _ => {}
         }
-        for (child, step) in children.into_iter().rev() {
-            let steps = [Some(&path).filter(|path| !path.is_empty()).cloned(), step];
-            let path = steps.into_iter().flatten().collect::<Vec<_>>().join(".");
-            path_bytes += path.len() + size_of::<(Id, String)>();
-            waiting.push((child, Some(path).filter(|_| path_bytes <= MOST_PATH_BYTES)?));
-        }
+        waiting[first_child..].reverse();
     }
     Some(storages)
 }

@@ -9,6 +9,8 @@ use std::ops::Range;
 
 pub(super) const MAGIC: &[u8] = b"PK\x03\x04";
 const PICKLE: &str = "/data.pkl";
+/// A file of `torch.export` has this member.
+const EXPORT: &str = "/archive_format";
 const ARRAY: &str = ".npy";
 
 /// Tells the format from the name of the first member, which follows its header of 30 bytes.
@@ -52,6 +54,9 @@ pub(super) fn survey(mut file: impl BufRead + Seek, head: &[u8]) -> Survey {
         (Err(_), None) => return Survey::RAW,
     };
     let is_pickle = |name: &&String| name.ends_with(PICKLE) && name.matches('/').count() == 1;
+    // TorchScript and `torch.export` keep further tensors in these folders, which the pickle does not describe.
+    let is_storage = |name: &&String| matches!(name.split('/').collect::<Vec<_>>()[..], [_, "data" | "constants", .., last] if !last.is_empty());
+    let storages = members.keys().filter(is_storage).count();
     let (mut survey, wanted) = if let Some(pickle) = members.keys().find(is_pickle) {
         let folder = pickle.replace(PICKLE, "/data/");
         let storage = |key: &str| members.get(&format!("{folder}{key}")).cloned().flatten();
@@ -62,10 +67,9 @@ pub(super) fn survey(mut file: impl BufRead + Seek, head: &[u8]) -> Survey {
                 file.seek(SeekFrom::Start(bytes.start)).map_err(|error| error.to_string())?;
                 torch::find_tensors(&mut (&mut file).take(bytes.end - bytes.start), storage)
             });
-        (
-            Survey::of(Source::Torch, found),
-            members.keys().filter(|name| name.starts_with(&folder)).count(),
-        )
+        (Survey::of(Source::Torch, found), storages)
+    } else if storages > 0 && members.keys().any(|name| name.ends_with(EXPORT)) {
+        (Survey::of(Source::Torch, Ok(Vec::new())), storages)
     } else {
         let arrays: Vec<_> = members
             .iter()
@@ -80,7 +84,7 @@ pub(super) fn survey(mut file: impl BufRead + Seek, head: &[u8]) -> Survey {
     };
     if survey.note.is_none() && survey.tensors.len() < wanted {
         survey.note = Some(format!(
-            "{} of its {wanted} arrays are compressed already or have no plain type, so they are coded as plain bytes",
+            "{} of its {wanted} arrays are compressed already or are not understood, so they are coded as plain bytes",
             wanted - survey.tensors.len()
         ));
     }

@@ -168,8 +168,10 @@ pub fn start_of(input: &RandomInput) -> Result<Vec<u8>> {
 
 /// Describes a file, or a folder and all that it holds. What cannot be read is left out.
 pub fn metadata_within(path: &Path) -> impl Iterator<Item = std::fs::Metadata> + use<> {
-    walkdir::WalkDir::new(path)
-        .follow_links(true)
-        .into_iter()
-        .filter_map(|entry| entry.ok()?.metadata().ok())
+    entries_within(path).filter_map(|entry| entry.metadata().ok())
+}
+
+/// Lists a path and all that it holds, through links, and passes over what cannot be read.
+pub fn entries_within(path: &Path) -> impl Iterator<Item = walkdir::DirEntry> + use<> {
+    walkdir::WalkDir::new(path).follow_links(true).into_iter().flatten()
 }

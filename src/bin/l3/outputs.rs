@@ -1,7 +1,7 @@
 //! Names the output of each input, and writes it whole or not at all.
 
 use crate::args::{PathArgs, wrong_usage};
-use crate::inputs::{InputFile, is_dash};
+use crate::inputs::{InputFile, entries_within, is_dash};
 use anyhow::{Context, Result, bail};
 use l3_codec::files::{Outputs, resolve_name, write_behind};
 use std::collections::HashMap;
@@ -199,8 +199,9 @@ pub fn write_stream<T>(
         return conclude(output, outcome, written);
     }
     let outputs = Outputs::new(force);
-    outputs.protect(input);
-    bases.iter().for_each(|base| outputs.protect(base));
+    // A folder's links may lead to files anywhere.
+    let sources = bases.iter().map(PathBuf::as_path).chain([input]).flat_map(entries_within);
+    sources.for_each(|entry| outputs.protect(entry.path()));
     outputs.check(output)?;
     let mut outcome = None;
     let written = outputs.write(output, |file| {

@@ -131,11 +131,14 @@ pub fn encode(
             ArrayTask::Checksum,
             &Vec::from_iter(alone.iter().map(|array| &array.0)),
         )?;
+        let repeatable = arrays.iter().zip(&alone).filter(|((_, cut), _)| cut.may_repeat);
         let hashes = Digests::record(
             context,
             encoder,
             ArrayTask::Hash,
-            &Vec::from_iter(deltas.iter().map(|delta| &delta.1)),
+            &Vec::from_iter(
+                deltas.iter().map(|delta| &delta.1).chain(repeatable.map(|(_, array)| &array.0)),
+            ),
         )?;
         let downloads = vec![sizes, checksums.download.clone(), hashes.download.clone()];
         recorded = Some((statuses, checksums, hashes));
@@ -145,13 +148,14 @@ pub fn encode(
     statuses.into_iter().flat_map(Status::wait).collect::<Result<()>>()?;
 
     let size_of = |number: usize| u64::from(word_at(&downloads[0], 4 * number));
-    let mut deltas = deltas.iter().zip(hashes.finish(&downloads[2])?).zip(alone.len()..);
+    let hashes: Vec<_> = hashes.finish(&downloads[2])?.map(join_hashes).collect();
+    let mut own_hashes = hashes[deltas.len()..].iter();
+    let mut deltas = deltas.iter().zip(&hashes).zip(alone.len()..);
     let describe = |(number, ((_, cut), records)): (usize, (&(u64, &Cut), &[u8]))| {
         let mut choice = (Coder::Rans, size_of(number), alone[number].1.byte_range().start, None);
         if cut.base.is_some() {
-            let (((new, _, room), records), place) = deltas.next().expect("each base has a delta");
-            let (bytes, at, hash) =
-                (size_of(place), room.byte_range().start, Some(join_hashes(records)));
+            let (((new, _, room), &hash), place) = deltas.next().expect("each base has a delta");
+            let (bytes, at, hash) = (size_of(place), room.byte_range().start, Some(hash));
             if bytes == unchanged_bytes(cut.dtype, new.elements()) {
                 choice = (Coder::Base, 0, at, hash);
             } else if is_small_delta(bytes, cut.bytes) || bytes < choice.1 {
@@ -164,8 +168,15 @@ pub fn encode(
             coded_bytes,
             checksum: join_checksums(records, cut.bytes),
             coder,
+            copy_of: None,
         };
-        (Encoded { entry, base_hash }, at)
+        // These three decide the coded bytes, whose own length was not known when the hashes were recorded.
+        let identity = cut.may_repeat.then(|| {
+            let own = own_hashes.next().expect("each was hashed").as_bytes();
+            let base = base_hash.as_ref().map_or(&[][..], |hash| hash.as_bytes());
+            blake3::hash(&[&[cut.dtype as u8], &own[..], base].concat())
+        });
+        (Encoded { entry, base_hash, identity }, at)
     };
     Ok(arrays.iter().zip(checksums.finish(&downloads[1])?).enumerate().map(describe).collect())
 }

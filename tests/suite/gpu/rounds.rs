@@ -44,8 +44,7 @@ fn a_round_writes_the_archive_that_the_cpu_does_and_reads_it_back() {
     }
     let (mut written, coded) = (ledger.header(), read_buffer(gpu, &coded, 0, room.len()));
     for (cut, (encoded, at)) in cuts.iter().zip(results) {
-        written.extend(&coded[at as usize..][..encoded.entry.coded_bytes as usize]);
-        ledger.record(cut, encoded);
+        written.extend(&coded[at as usize..][..ledger.record(cut, encoded) as usize]);
     }
     written.extend(ledger.finish().unwrap().0);
     assert!(written == expected);
