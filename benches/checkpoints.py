@@ -3,8 +3,8 @@
     python benches/checkpoints.py FOLDER [sizes] [speed] [memory] [cuda]
 
 The files are written in FOLDER, where distilgpt2's weights before and after five training steps are kept for
-the next run. `sizes` and `speed` need Linux and `pip install safetensors transformers zipnn`. `cuda` needs
-only an NVIDIA GPU. Every result is compared with its input.
+the next run. It needs Linux. `sizes` and `speed` also need `pip install safetensors transformers zipnn`, and
+`cuda` an NVIDIA GPU. Every result is compared with its input.
 """
 
 import argparse
