@@ -87,13 +87,13 @@ fn path_of(root: &Path, member: &Member) -> Result<PathBuf> {
 /// Fills a folder of its own beside the target, which takes the target's name once it is whole.
 pub(super) struct FolderWriter<'a> {
     target: PathBuf,
+    /// This is the last member, if it is a file. It is dropped before `staging`, as Windows removes no open file.
+    file: Option<File>,
     staging: TempDir,
     members: &'a [Member],
     /// This many members have been made, and they have this many parts.
     made: usize,
     parts: usize,
-    /// This is the last member, if it is a file.
-    file: Option<File>,
 }
 
 impl<'a> FolderWriter<'a> {
