@@ -113,40 +113,28 @@ class Base:
         for view in description.views:
             if not view.is_array:
                 self._tensors[view.name] = view
-                entries.setdefault(view.name, view.entry(segment_of(view.value)))
+            if view.name in entries:
+                continue
+            if not view.is_array:
+                entries[view.name] = view.entry(segment_of(view.value))
             elif view.is_contiguous:
-                entries.setdefault(view.name, view.entry(view.bytes_between(*view.bounds())))
+                entries[view.name] = view.entry(view.bytes_between(*view.bounds()))
         return entries
 
     def check_output(self, path: str) -> None:
         """Fails if writing the path would replace a file of the base, without which the result is useless."""
-        if os.path.isfile(path) and (self._has_file(path) or self._equals_archive(path)):
+        if os.path.isfile(path) and self._comes_from(path):
             raise OSError(
                 "it is the base or a file of it, which loading will need; name another output, "
                 "or delete it first"
             )
 
-    def _has_file(self, path: str) -> bool:
-        if self._path is None:
-            own = self.segments[0] if self._entries is None else None
-            return own is not None and own.nbytes == os.path.getsize(path) and _starts_alike(own, path)
-        walk = os.walk(self._path, followlinks=True)
-        members = (os.path.join(folder, name) for folder, _, names in walk for name in names)
-        return any(os.path.realpath(own) == os.path.realpath(path) for own in (self._path, *members))
-
-    def _equals_archive(self, path: str) -> bool:
-        """Tells whether the base seems to come from this archive, by each tensor's first array."""
-        entries, found = self._entries or {}, False
-        with contextlib.suppress(_native.DataError, OSError):
-            archive = _native.Archive(path, None, None)
-            names = [name for name, *_ in archive.tensors() if name in entries]
-            for name in names:
-                own = entries[name].segment
-                for length, checksum in archive.checksums(name)[:1]:
-                    if length > own.nbytes or zlib.crc32(_first_bytes(own, length)) != checksum:
-                        return False
-                    found = True
-        return found
+    def _comes_from(self, path: str) -> bool:
+        if self._path is not None:
+            return _is_within(path, self._path)
+        if self._entries is not None:
+            return _equals_archive(self._entries, path)
+        return _equals_file(self.segments[0], path)
 
     def target_for(self, name: str, type_name: str, shape: list[int]) -> Segment | None:
         """Returns the memory that an update in place writes a stored tensor to, if it has that order."""
@@ -204,7 +192,31 @@ class Base:
             sys.modules["torch"].autograd.graph.increment_version(tensors)
 
 
-def _starts_alike(segment: Segment, path: str) -> bool:
+def _is_within(path: str, root: str) -> bool:
+    """Tells whether a file is `root` or one of its members, through any links."""
+    walk = os.walk(root, followlinks=True)
+    members = (os.path.join(folder, name) for folder, _, names in walk for name in names)
+    return os.path.realpath(path) in map(os.path.realpath, (root, *members))
+
+
+def _equals_archive(entries: Mapping[str, Entry], path: str) -> bool:
+    """Tells whether the tensors seem to come from this archive, by the first array of each."""
+    found = False
+    with contextlib.suppress(_native.DataError, OSError):
+        archive = _native.Archive(path, None, None)
+        for name in [name for name, *_ in archive.tensors() if name in entries]:
+            own = entries[name].segment
+            for length, checksum in archive.checksums(name)[:1]:
+                if length > own.nbytes or zlib.crc32(_first_bytes(own, length)) != checksum:
+                    return False
+                found = True
+    return found
+
+
+def _equals_file(segment: Segment, path: str) -> bool:
+    """Tells whether the bytes seem to be this file's, by their number and their start."""
+    if segment.nbytes != os.path.getsize(path):
+        return False
     with open(path, "rb") as file:
         start = file.read(1 << 20)
     return start == _first_bytes(segment, len(start))

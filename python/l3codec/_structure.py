@@ -62,10 +62,12 @@ class Description:
         """Gives the further names of each storage that several views hold in the same way."""
         found = collections.defaultdict(list)
         for view in self.views:
+            if view.name == view.storage:
+                continue
             own = self.storages[view.storage]
             is_whole = view.is_contiguous and view.value.nbytes == own.segment.nbytes
             is_alike = (view.dtype, list(view.value.shape)) == (own.dtype, own.shape)
-            if view.name != view.storage and is_whole and is_alike:
+            if is_whole and is_alike:
                 found[view.storage].append(view.name)
         return found
 

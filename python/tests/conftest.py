@@ -38,6 +38,11 @@ def shards(tmp_path_factory):
 
 
 @pytest.fixture
+def path(tmp_path):
+    return tmp_path / "step.l3z"
+
+
+@pytest.fixture
 def ctrl_c():
     """Presses Ctrl-C after some seconds. It sets the handler, as a background job ignores that signal."""
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -82,13 +82,12 @@ pub fn compress_file(
     output: impl Write,
     options: &CompressOptions,
 ) -> Result<Summary> {
-    if !(file.metadata().map_err(cannot("read"))?.is_file()
-        && file.stream_position().is_ok_and(|at| at == 0))
-    {
+    let metadata = file.metadata().map_err(cannot("read"))?;
+    if !(metadata.is_file() && file.stream_position().is_ok_and(|at| at == 0)) {
         return compress(Input::new(file).map_err(cannot("read"))?, output, options);
     }
     let (survey, input) = open(file, options)?;
-    write(output, survey.source, survey.expected_bytes(), options, |writer| {
+    write(output, survey.source, metadata.len(), options, |writer| {
         writer.add_file(None, survey, input)
     })
 }
@@ -239,15 +238,13 @@ impl<W: Write> ArchiveWriter<'_, '_, W> {
             self.put(done?)?;
         }
         let base = self.options.base.as_ref();
-        let mut base_bytes =
-            if cut.base.is_some() { self.buffers.take(raw.len())? } else { Vec::new() };
-        // A delta is small, and needs no such room.
-        let room = if cut.base.is_some() {
-            0
-        } else {
-            max_coded_bytes(cut.dtype, cut.bytes / cut.dtype.bytes() as u64)
+        // A delta needs its base. It is small, so only an array that is coded alone gets room from the pool.
+        let room = max_coded_bytes(cut.dtype, cut.bytes / cut.dtype.bytes() as u64) as usize;
+        let (mut base_bytes, spare) = match cut.base {
+            Some(_) => (self.buffers.take(raw.len())?, Vec::new()),
+            None => (Vec::new(), self.buffers.take(room)?),
         };
-        let (spare, is_alone) = (self.buffers.take(room as usize)?, self.tasks.is_idle());
+        let is_alone = self.tasks.is_idle();
         self.tasks.start((raw.len() + base_bytes.len()) as u64, move || {
             let read =
                 base.zip(cut.base.as_ref()).map(|(base, range)| base.read(range, &mut base_bytes));
