@@ -143,6 +143,8 @@ class Pieces:
 
         if archive is not None:
             return torch.frombuffer(bytearray(archive), dtype=torch.uint8).to(self.device)
+        if len(self._pieces) == 1:
+            return self._pieces[0]
         sizes = [len(piece) for piece in self._pieces]
         whole = torch.empty(sum(sizes), dtype=torch.uint8, device=self.device)
         # Each of these is one plain copy, where `torch.cat` would run a kernel on single bytes.

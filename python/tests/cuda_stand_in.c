@@ -26,7 +26,7 @@ static size_t pending_count;
 static Allocation allocations[MOST_ALLOCATIONS];
 static _Thread_local int contexts;
 
-/* While the tests set this, no memory can be imported. */
+/* While the tests set this, no memory is free, and none can be imported. */
 int stand_in_is_full;
 
 /* Records an allocation, or forgets it if it has no bytes. */
@@ -79,6 +79,12 @@ int cuImportExternalMemory(Header **memory, const MemoryDescription *description
 int cuExternalMemoryGetMappedBuffer(char **start, Header *memory, const BufferDescription *buffer) {
     *start = (char *)memory + memory->data_offset + buffer->at;
     stand_in_note(*start, buffer->bytes);
+    return SUCCESS;
+}
+
+int cuMemGetInfo_v2(size_t *free, size_t *total) {
+    *total = (size_t)4 << 30;
+    *free = stand_in_is_full ? 0 : *total;
     return SUCCESS;
 }
 

@@ -169,8 +169,8 @@ def test_a_checkpoint_with_tensors_on_both_sides(gpu, tmp_path):
 
 
 def test_several_rounds(gpu, tmp_path):
-    # A round has 48 MiB, or 256 MiB if all stays on the GPU. Lavapipe is too slow for the latter.
-    repeats = 26 if IS_STAND_IN else 300
+    # A round has 48 MiB, or up to 1 GiB if all stays on the GPU. Lavapipe is too slow for the latter.
+    repeats = 26 if IS_STAND_IN else 600
     old = {"first": weights(1001), "large": weights(1_000_003).repeat(repeats), "last": weights(77)}
     new = {name: nudged(tensor) for name, tensor in old.items()}
     base, data, path = moved(old, gpu), moved(new, gpu), tmp_path / "new.l3z"

@@ -18,14 +18,18 @@ use l3_codec::memory::zeroed_bytes;
 use l3_codec::{Error, ReadAt, Result};
 use pyo3::prelude::*;
 use std::io::{self, Write};
+use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 /// A round has this many plain bytes if its coded bytes cross to the host, which then sets the pace. With a base, the
 /// slabs and the encoder's scratch take 5.6 times as much.
 const SMALL_ROUND_BYTES: u64 = 48 << 20;
-/// A round has this many if all stays on the GPU, where the waits would otherwise take most of the time.
-const LARGE_ROUND_BYTES: u64 = 256 << 20;
+/// If all stays on the GPU, the waits would take most of such a round's time. A round then has a 32nd of the free memory,
+/// within these bounds.
+const LARGE_ROUND_BYTES: RangeInclusive<u64> = 256 << 20..=1 << 30;
+/// Beside a new slab, Vulkan may need as much again for scratch, and this many bytes for its small buffers.
+const SPARE_BYTES: u64 = 512 << 20;
 /// An array counts for at least this many bytes of a round, which bounds the records that the kernels keep.
 const LEAST_ARRAY_BYTES: u64 = 16 << 10;
 /// The kernels are fastest on arrays that start at a multiple of this many bytes.
@@ -139,24 +143,33 @@ impl Cuda {
         if slab.take_if(|slab| slab.buffer.size() < bytes).is_some() {
             self.gpu.wait_until_idle();
         }
-        let allocate = || self.gpu.new_slab(allocation_size(bytes.max(1))).map_err(gpu_error);
         let slab = match slab {
             Some(slab) => slab,
-            None => slab.insert(self.with_room(allocate)?),
+            None => slab.insert(self.new_slab(allocation_size(bytes.max(1)))?),
         };
         Ok((&slab.buffer, Address::start_of(slab.address())))
     }
 
-    /// Runs work that allocates, and once more if it fails. In training, PyTorch's cache often has all the free memory.
-    fn with_room<T>(&self, work: impl Fn() -> Result<T>) -> Result<T> {
-        work().or_else(|_| {
+    /// In training, PyTorch's cache often has all the free memory. It is emptied before the allocation and not after a
+    /// failure, because NVIDIA's Vulkan driver goes on refusing once it has run out, until it frees some memory itself.
+    fn new_slab(&self, bytes: u64) -> Result<Slab> {
+        if self.free_bytes()? < 2 * bytes + SPARE_BYTES {
             Python::attach(|python| {
                 python.import("torch.cuda")?.call_method0("empty_cache").map(drop)
             })
             .map_err(python_error)?;
-            self.gpu.wait_until_idle();
-            work()
-        })
+        }
+        self.gpu.new_slab(bytes).map_err(gpu_error)
+    }
+
+    fn free_bytes(&self) -> Result<u64> {
+        self.gpu.context.free_bytes().map_err(gpu_error)
+    }
+
+    fn large_round_bytes(&self) -> Result<u64> {
+        let (least, most) = LARGE_ROUND_BYTES.into_inner();
+        // A power of two keeps the slabs from growing whenever a little memory is freed.
+        Ok(1 << (self.free_bytes()? / 32).clamp(least, most).ilog2())
     }
 
     /// Writes the archive of a `.safetensors` file, whose header is its first segment.
@@ -191,7 +204,7 @@ impl Cuda {
         allocate: &Py<PyAny>,
         listener: &Listener,
     ) -> Result<Summary> {
-        self.compress(stream, file, base, LARGE_ROUND_BYTES, listener, |pieces| {
+        self.compress(stream, file, base, self.large_round_bytes()?, listener, |pieces| {
             let bytes = length_of(pieces);
             let target = Python::attach(|python| {
                 allocate.call1(python, (bytes,))?.extract::<Segments>(python)
@@ -244,6 +257,10 @@ impl Cuda {
         let [plain, based, coded] = &mut slabs.0;
         // The file's header is an array too, which should not push the last of a full round into another.
         for cuts in rounds(&cuts, round_bytes + LEAST_ARRAY_BYTES, |cut| cut.bytes) {
+            // A round's pieces wait until now, so that the last round's go in one piece with the directory.
+            if offset > 0 {
+                put(&std::mem::take(&mut pieces))?;
+            }
             let (places, bytes) = lay_out(cuts.iter().map(|cut| cut.bytes), ALIGNMENT);
             let (plain, plain_start) = self.grown(plain, bytes)?;
             let (based, based_start) = self.grown(based, base.map_or(0, |_| bytes))?;
@@ -266,12 +283,10 @@ impl Cuda {
             copies.run()?;
 
             let buffers = round::Buffers { plain, coded };
-            let results =
-                self.with_room(|| round::encode(&self.encoder, buffers, based, &arrays))?;
+            let results = round::encode(&self.encoder, buffers, based, &arrays)?;
             for (cut, (encoded, at)) in cuts.iter().zip(results) {
                 pieces.push((coded_start + at, ledger.record(cut, encoded)));
             }
-            put(&std::mem::take(&mut pieces))?;
             self.plain_bytes.fetch_add(bytes, Ordering::Relaxed);
             if listener(bytes).is_break() {
                 return Err(Error::from_io(io::ErrorKind::Interrupted.into()));
@@ -298,7 +313,7 @@ impl Cuda {
 
         let mut slabs = self.take_slabs();
         let [plain, _, coded] = &mut slabs.0;
-        let round_bytes = if is_resident { LARGE_ROUND_BYTES } else { SMALL_ROUND_BYTES };
+        let round_bytes = if is_resident { self.large_round_bytes()? } else { SMALL_ROUND_BYTES };
         for arrays in
             rounds(arrays, round_bytes, |array| array.entry.decoded_bytes.max(coded_bytes(array)))
         {

@@ -141,6 +141,16 @@ impl Context {
         })
     }
 
+    /// Gives the bytes of the device's memory that nobody has allocated.
+    pub fn free_bytes(&self) -> Result<u64, String> {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: the call writes only to the two locals.
+        self.entered(|library| unsafe {
+            call!(library, "cuMemGetInfo_v2", &mut free => *mut usize, &mut total => *mut usize)
+        })?;
+        Ok(free as u64)
+    }
+
     /// Makes the copies after the work that a stream already has. It waits for them, even if one of them fails.
     ///
     /// # Safety
