@@ -3,11 +3,13 @@
 //! Each mends the input's checksums, so that a mutation reaches what lies behind them. The first of the
 //! decoders is the reference.
 
-use l3_codec::archive::{self, Archive, Base, CompressOptions};
+use l3_codec::archive::{self, Archive, Base, CompressMode, CompressOptions};
 use l3_codec::dataset::{self, UnpackOptions};
 use l3_codec::tensor::{self, DType};
 use l3_codec::testing::{self, cpu_levels};
-use l3_codec::{Decoder, EncodeOptions, Image, Limits, Mode, PixelType, Reader, View, convert};
+use l3_codec::{
+    Backend, Decoder, EncodeOptions, Image, Limits, Mode, PixelType, Reader, View, convert,
+};
 use std::io::Cursor;
 use std::ops::ControlFlow;
 
@@ -235,6 +237,28 @@ pub fn delta(data: &[u8], decoders: &[Decoder]) -> bool {
     true
 }
 
+/// As a learned block. Whatever that decodes to, every encoder codes alike.
+pub fn block(data: &[u8], decoders: &[Decoder]) -> bool {
+    // The reference would take seconds for more.
+    if word(data, 0).is_some_and(|bytes| bytes > 2000)
+        || data.get(7).is_some_and(|&bits| (10..14).contains(&bits))
+    {
+        return false;
+    }
+    let content = &data[..data.len().saturating_sub(4)];
+    let block = [content, &crc32fast::hash(content).to_le_bytes()].concat();
+    let Ok((shape, plain)) =
+        same_everywhere(decoders, |decoder| testing::decode_block(decoder, &block))
+    else {
+        return false;
+    };
+    let again = same_everywhere(decoders, |decoder| {
+        testing::encode_block(decoder, &shape, &plain).unwrap()
+    });
+    assert!(testing::decode_block(&decoders[1], &again).unwrap().1 == plain);
+    true
+}
+
 /// As an archive, and as a file of tensors to be compressed. Both have a golden folder as their base.
 pub fn archive(data: &[u8], decoders: &[Decoder]) -> bool {
     let base = include_bytes!("../tests/golden/v2/archives/folder.l3z").to_vec();
@@ -251,7 +275,7 @@ pub fn archive(data: &[u8], decoders: &[Decoder]) -> bool {
         archive.decompress(&mut original)?;
         if !archive.members().is_empty() {
             // Whatever it says, nothing is written outside the output.
-            let restored = archive.decompress_folder(&path, drop);
+            let restored = archive.decompress_folder(&path);
             assert_eq!(folder.path().read_dir().unwrap().count(), usize::from(restored.is_ok()));
             restored?;
         }
@@ -264,9 +288,19 @@ pub fn archive(data: &[u8], decoders: &[Decoder]) -> bool {
             .filter(|_| data.len() % 2 == 1)
             .into_iter()
             .fold(CompressOptions::default(), CompressOptions::base);
+        // The limits leave room only for a small input's tables.
+        let mode = if data.len() < 4000 && data.len() % 4 < 2 {
+            CompressMode::Learned
+        } else {
+            CompressMode::Rans
+        };
+        let options = options.mode(mode).backend(Backend::Cpu);
         let summary = archive::compress_file(file, &mut compressed, &options).unwrap();
         assert!(restore(&compressed).unwrap() == data);
-        return summary.notes.iter().all(|note| note.contains("is not used"));
+        return summary
+            .notes
+            .iter()
+            .all(|note| note.contains("is not used") || note.starts_with("learned mode"));
     }
     // The directory is taken to start where it did, so that it can change in length.
     let mut file = data.to_vec();

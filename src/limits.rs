@@ -26,7 +26,7 @@ use std::fmt::Display;
 pub struct Limits {
     pixels: u64,
     pub(crate) image_bytes: u64,
-    array_bytes: u64,
+    pub(crate) array_bytes: u64,
     pub(crate) metadata_bytes: u64,
 }
 
@@ -64,7 +64,8 @@ impl Limits {
         self
     }
 
-    /// Sets the most bytes that one decoded array may take, or what is read from an archive to memory.
+    /// Sets the most bytes that one decoded array may take, or what is read from an archive to memory. It also bounds
+    /// the memory for one of an archive's learned blocks, with its tables.
     #[must_use]
     pub fn max_array_bytes(mut self, bytes: u64) -> Self {
         self.array_bytes = bytes;

@@ -1,5 +1,6 @@
 //! Lets the tests and the fuzzers reach what a user cannot choose. Not part of the public API.
 
+use crate::codec::pac::syntax::CodedBlock;
 use crate::codec::simd::Level;
 use crate::container::Header;
 use crate::cpu;
@@ -69,6 +70,34 @@ pub fn apply_delta(decoder: &Decoder, delta: &[u8], array: &mut [u8]) -> Result<
     decoder.apply_delta(delta, array)
 }
 
+pub use crate::codec::pac::simd::Parts;
+pub use crate::codec::pac::syntax::Shape;
+
+/// Encodes a learned block of this shape on a decoder's backend.
+pub fn encode_block(decoder: &Decoder, shape: &Shape, plain: &[u8]) -> Result<Vec<u8>> {
+    assert!(shape.is_valid() && shape.bytes == plain.len());
+    decoder.encode_block(shape, &mut plain.to_vec(), None)
+}
+
+/// Decodes a learned block, and also gives its shape.
+pub fn decode_block(decoder: &Decoder, block: &[u8]) -> Result<(Shape, Vec<u8>)> {
+    let block = CodedBlock::parse(block)?;
+    Ok((block.shape, decoder.decode_block(&block, rayon::current_num_threads(), None)?))
+}
+
+/// Encodes a learned block on the CPU with only some parts of the model. Gives its size, and what it decodes to.
+pub fn round_trip_with(parts: Parts, plain: &[u8]) -> Result<(usize, Vec<u8>)> {
+    let (shape, mut padded) = (Shape::suiting(plain), plain.to_vec());
+    let setting = (Level::best(), rayon::current_num_threads(), parts);
+    shape.pad(&mut padded)?;
+    let coded = cpu::pac::encode(setting, &shape, &mut padded, &mut |_| Ok(()))?;
+    let block = CodedBlock::parse(&coded)?;
+    let mut decoded = block.stored_bytes()?;
+    cpu::pac::decode(setting, &block, &mut decoded, &mut |_| Ok(()))?;
+    decoded.truncate(shape.bytes);
+    Ok((coded.len(), decoded))
+}
+
 /// Makes the options code every image in `learned` mode, with a network that is made up from the seed and not fitted.
 pub fn with_arbitrary_network(options: EncodeOptions, seed: u64) -> EncodeOptions {
     options.arbitrary_network(seed)
@@ -78,6 +107,12 @@ pub fn with_arbitrary_network(options: EncodeOptions, seed: u64) -> EncodeOption
 #[cfg(feature = "wgpu-31-bare")]
 pub fn auto_on(gpu: crate::gpu::GpuDecoder) -> Decoder {
     Decoder::on_gpu(gpu, true)
+}
+
+/// What [`Backend::Gpu`](crate::Backend::Gpu) opens where it picks this GPU.
+#[cfg(feature = "wgpu-31-bare")]
+pub fn only_on(gpu: crate::gpu::GpuDecoder) -> Decoder {
+    Decoder::on_gpu(gpu, false)
 }
 
 #[cfg(feature = "cli")]

@@ -11,13 +11,13 @@ from ._limits import Limits
 from ._reading import opened
 from ._safetensors import lay_out
 from ._structure import Description
-from ._tensors import write
+from ._tensors import Mode, write
 
 if TYPE_CHECKING:
     import torch
 
 
-def save(obj: Any, path: str | os.PathLike[str], base: Any = None) -> None:
+def save(obj: Any, path: str | os.PathLike[str], base: Any = None, *, mode: Mode = "rans") -> None:
     """Compresses a checkpoint to a file, which appears whole or not at all. It replaces an existing file.
 
     Args:
@@ -29,6 +29,7 @@ def save(obj: Any, path: str | os.PathLike[str], base: Any = None) -> None:
             path of an archive, a folder, or a `.safetensors` or `torch.save` file. `load` will need it too,
             so keep it. A `state_dict()` follows its model, so copy it first; tensors that share their memory
             with `obj` are stored whole, with a warning.
+        mode: How to code integers and other bytes that are not floats, as for `compress`.
 
     >>> import numpy as np, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -46,7 +47,7 @@ def save(obj: Any, path: str | os.PathLike[str], base: Any = None) -> None:
         own_base = None if base is None else Base(base, None, new=new)
         if own_base:
             own_base.check_output(path)
-        write(file, None, own_base, path=path)
+        write(file, None, own_base, mode=mode, path=path)
 
 
 def load(

@@ -30,8 +30,6 @@ from ._structure import Builder, tensor_storages
 if TYPE_CHECKING:
     import torch
 
-# A native call decodes about this many bytes, after which Python can see Ctrl-C.
-_BATCH_BYTES = 1 << 30
 _NO_TENSORS = "in_place updates PyTorch's tensors, and this call gives none"
 
 
@@ -53,7 +51,12 @@ class Stored(NamedTuple):
 
 @contextlib.contextmanager
 def opened(
-    data: Any, limits: Limits | None, base: Any = None, device: Any = None, in_place: bool = False
+    data: Any,
+    limits: Limits | None,
+    base: Any = None,
+    device: Any = None,
+    in_place: bool = False,
+    backend: str = "auto",
 ) -> Iterator["Reader"]:
     """Opens an archive that is given as its path, its bytes, or a tensor of its bytes."""
     if in_place and (base is None or device is not None):
@@ -63,22 +66,28 @@ def opened(
     with explaining_chains(base):
         if isinstance(data, str | os.PathLike):
             with native_file(data) as path:
-                yield Reader(os.fsdecode(path), limits, base, device, in_place)
+                yield Reader(os.fsdecode(path), limits, base, device, in_place, backend)
         elif is_tensor(data):
             if str(data.dtype) != "torch.uint8":
                 raise TypeError(f"an archive is a tensor of torch.uint8, not of {data.dtype}")
             yield Reader(
-                [segment_of(data)], limits, base, data.device if device is None else device, in_place
+                [segment_of(data)], limits, base, data.device if device is None else device, in_place, backend
             )
         elif isinstance(data, io.IOBase):
             raise TypeError("give an archive's path or its bytes, and not an open file")
         else:
-            yield Reader([host_bytes(data)], limits, base, device, in_place)
+            yield Reader([host_bytes(data)], limits, base, device, in_place, backend)
 
 
 class Reader:
     def __init__(
-        self, location: str | list[Segment], limits: Limits | None, base: Any, device: Any, in_place: bool
+        self,
+        location: str | list[Segment],
+        limits: Limits | None,
+        base: Any,
+        device: Any,
+        in_place: bool,
+        backend: str,
     ) -> None:
         own = [] if isinstance(location, str) else location
         wait_for(own)
@@ -87,7 +96,7 @@ class Reader:
         )
         self._base = None if base is None else Base(base, limits, is_for_npy=is_for_npy)
         self._segments = own + (self._base.segments if self._base else [])
-        self.archive = _native.Archive(location, limits, self._base.native if self._base else None)
+        self.archive = _native.Archive(location, limits, self._base.native if self._base else None, backend)
         self._most_bytes = limits.max_array_bytes if limits else None
         self._in_place = in_place
         self._device = None if device is None else _unless_host(device)
@@ -135,18 +144,11 @@ class Reader:
         return finish(self._to_device(movable if self._device else []))
 
     def _to_host(self, wanted: list[Stored]) -> dict[str, Segment]:
-        if wanted:
-            wait_for(self._segments)
-        segments: dict[str, Segment] = {}
-        batch: list[str] = []
-        batch_bytes = 0
-        for stored in wanted:
-            batch.append(stored.name)
-            batch_bytes += stored.nbytes
-            if batch_bytes >= _BATCH_BYTES or stored is wanted[-1]:
-                segments.update(zip(batch, self.archive.read_tensors(batch), strict=True))
-                batch, batch_bytes = [], 0
-        return segments
+        if not wanted:
+            return {}
+        wait_for(self._segments)
+        names = [stored.name for stored in wanted]
+        return dict(zip(names, self.archive.read_tensors(names), strict=True))
 
     def _to_device(self, wanted: list[Stored]) -> dict[str, Segment]:
         if not wanted:

@@ -5,7 +5,7 @@ import json
 import sys
 import warnings
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 
@@ -32,15 +32,38 @@ if TYPE_CHECKING:
 
     _Data = npt.NDArray[Any] | torch.Tensor | Mapping[str, torch.Tensor] | bytes | bytearray | memoryview
 
+Mode = Literal["rans", "learned"]
+Backend = Literal["auto", "cpu", "gpu"]
+
 
 @overload
-def compress(data: "_Data", *, dtype: str | None = None, base: Any = None, device: None = None) -> bytes: ...
+def compress(
+    data: "_Data",
+    *,
+    dtype: str | None = None,
+    base: Any = None,
+    mode: Mode = "rans",
+    backend: Backend = "auto",
+    device: None = None,
+) -> bytes: ...
 @overload
 def compress(
-    data: "_Data", *, dtype: str | None = None, base: Any = None, device: "str | torch.device"
+    data: "_Data",
+    *,
+    dtype: str | None = None,
+    base: Any = None,
+    mode: Mode = "rans",
+    backend: Backend = "auto",
+    device: "str | torch.device",
 ) -> "torch.Tensor": ...
 def compress(
-    data: "_Data", *, dtype: str | None = None, base: Any = None, device: "str | torch.device | None" = None
+    data: "_Data",
+    *,
+    dtype: str | None = None,
+    base: Any = None,
+    mode: Mode = "rans",
+    backend: Backend = "auto",
+    device: "str | torch.device | None" = None,
 ) -> "bytes | torch.Tensor":
     """Compresses a NumPy array, a PyTorch tensor, a state dict or bytes without loss.
 
@@ -53,6 +76,10 @@ def compress(
         dtype: The type of the numbers in `data`, such as "bf16". Give it only if `data` is bytes.
         base: An earlier version of `data`, or the path or the bytes of one. Only the changes are stored.
             What shares its memory with `data` is left out of the base, as `save` describes.
+        mode: How to code the bytes that are not floats. "learned" makes text and tables smaller than
+            `xz -9` does. On one core, it takes about a second for each megabyte, both ways.
+        backend: Where learned mode runs. "auto" takes a GPU for 1 MiB or more, if there is one. "gpu"
+            raises `GpuError` if there is none. Every backend writes the same bytes.
         device: Where to put the archive, as a tensor of `uint8`. By default it is returned as bytes.
 
     >>> weights = np.linspace(-1, 1, 10_000, dtype=np.float16)
@@ -78,7 +105,9 @@ def compress(
         new = {} if base is None else {name: segment_of(tensor) for name, tensor in tensors.items()}
     own_base = None if base is None else Base(base, None, is_for_npy=isinstance(data, np.ndarray), new=new)
     # Bytes go to the host anyway, so coding them there is no surprise.
-    archive: bytes | torch.Tensor = write(file, dtype, own_base, device=device, warns=device is not None)
+    archive: bytes | torch.Tensor = write(
+        file, dtype, own_base, mode=mode, backend=backend, device=device, warns=device is not None
+    )
     return archive
 
 
@@ -87,15 +116,19 @@ def write(
     dtype: str | None,
     base: Base | None,
     *,
+    mode: Mode,
+    backend: Backend = "auto",
     path: str | None = None,
     device: Any = None,
     warns: bool = True,
 ) -> Any:
     """Compresses a file that lies in memory, to `path` or to `device`. Given neither, it returns bytes."""
+    if mode not in ("rans", "learned"):
+        raise ValueError(f"the mode is 'rans' or 'learned', not {mode!r}")
     segments = file + (base.segments if base else [])
     gpu = None
-    # Only tensors come as several segments, and a GPU takes nothing else.
-    if len(file) > 1:
+    # Only tensors come as several segments, and a GPU takes nothing else. Learned mode reads from the host.
+    if len(file) > 1 and mode == "rans":
         gpu = choose_gpu(segments, warns=warns)
     else:
         wait_for(segments)
@@ -103,7 +136,12 @@ def write(
     output = pieces.allocate if pieces and gpu and pieces.device == gpu.device else path
     with explaining_chains(base):
         archive, notes = _native.compress(
-            file, dtype, base.native if base else None, output, gpu and gpu.native
+            file,
+            dtype,
+            base.native if base else None,
+            output,
+            gpu and gpu.native,
+            backend if mode == "learned" else None,
         )
     if base and base.shared:
         warnings.warn(
@@ -114,6 +152,8 @@ def write(
     # The other notes are about the file's header, which the caller never sees.
     elif notes and notes[-1].endswith("is not used"):
         warnings.warn(notes[-1], stacklevel=3)
+    for note in (note for note in notes if note.startswith("learned mode")):
+        warnings.warn(note, stacklevel=3)
     return pieces.joined(archive) if pieces else archive
 
 
@@ -209,6 +249,7 @@ def decompress(
     base: Any = None,
     device: "str | torch.device | None" = None,
     in_place: bool = False,
+    backend: Backend = "auto",
 ) -> Any:
     """Restores what `compress` or the command `l3 compress` was given. Damage raises `DataError`.
 
@@ -220,12 +261,13 @@ def decompress(
         base: What the archive was compressed against. A missing or wrong one raises `DataError`.
         device: Where PyTorch's tensors go. By default that is the CPU, or the device of a tensor `data`.
         in_place: Whether to write the tensors over those of `base`, as `load` describes.
+        backend: Where the bytes that learned mode has coded are decoded, as for `compress`.
 
     Returns:
         A NumPy array for an array or a `.npy` file, a tensor for a tensor, a dict of tensors for a state
         dict, a `.safetensors` file or a folder, and bytes for any other file.
     """
-    with opened(data, limits, base, device, in_place) as reader:
+    with opened(data, limits, base, device, in_place, backend) as reader:
         source = reader.archive.source()
         stored = None if name is None else reader.stored(name)
         if not as_bytes and name is not None:

@@ -2,14 +2,14 @@
 
 use crate::bytes::Bytes;
 use crate::error::to_exception;
-use crate::limits::{Limits, cpu_decoder, limits_of};
+use crate::limits::{Limits, limits_of};
 use crate::segments::Segments;
-use crate::threads::{interruptibly, on_pool};
+use crate::threads::{FIRST_PROCESS, interruptibly, on_pool};
 use l3_codec::archive::internals::{Positioned, StoredArray};
-use l3_codec::archive::{self, CompressOptions, Summary};
+use l3_codec::archive::{self, CompressMode, CompressOptions, Summary};
 use l3_codec::files::{Outputs, write_behind};
 use l3_codec::memory::MemoryFile;
-use l3_codec::{Error, ReadAt};
+use l3_codec::{Backend, Decoder, Error, ReadAt};
 use pyo3::buffer::PyBuffer;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -72,6 +72,18 @@ pub enum Output {
 /// The GPU that does the work, and PyTorch's current stream there.
 type OnGpu<'py> = Option<(PyRef<'py, Cuda>, usize)>;
 
+/// Gives the backend of this name for learned blocks. A GPU's driver does not survive a fork, so a forked process keeps to the CPU.
+fn backend_named(name: &str) -> PyResult<Backend> {
+    match name {
+        "auto" if std::process::id() == *FIRST_PROCESS => Ok(Backend::Auto),
+        "auto" | "cpu" => Ok(Backend::Cpu),
+        "gpu" => Ok(Backend::Gpu),
+        _ => Err(PyValueError::new_err(format!(
+            "the backend is 'auto', 'cpu' or 'gpu', not {name:?}"
+        ))),
+    }
+}
+
 /// Lets `fill` write an archive to a file, whole or not at all. Without a path it gives the bytes.
 fn write_archive(
     path: Option<&PathBuf>,
@@ -100,7 +112,9 @@ fn write_archive(
 }
 
 /// Gives the archive's bytes if there is no `output`, and the notes. An `Output::Device` needs a `gpu`.
+/// `learned_on` names a backend, and asks for learned mode, which takes no `gpu`.
 #[pyfunction]
+#[pyo3(signature = (file, dtype, base, output, gpu, learned_on=None))]
 pub fn compress(
     python: Python,
     file: Segments,
@@ -108,6 +122,7 @@ pub fn compress(
     base: Option<PyRef<Base>>,
     output: Option<Output>,
     gpu: OnGpu,
+    learned_on: Option<&str>,
 ) -> PyResult<(Option<Bytes>, Vec<String>)> {
     let (base, gpu) = (base.as_deref(), gpu.as_ref().map(|(gpu, stream)| (&**gpu, *stream)));
     let path = if let Some(Output::File(path)) = &output { Some(path) } else { None };
@@ -129,6 +144,10 @@ pub fn compress(
             let options =
                 dtype.into_iter().fold(CompressOptions::default(), CompressOptions::dtype);
             let options = base.iter().fold(options, |options, base| options.base(&base.base));
+            let options = match learned_on {
+                Some(name) => options.mode(CompressMode::Learned).backend(backend_named(name)?),
+                None => options,
+            };
             interruptibly(python, |listener| {
                 write_archive(path, base, |output| {
                     archive::compress(Positioned::new(&file), output, &options.progress(listener))
@@ -161,14 +180,30 @@ fn describe(tensor: &archive::Tensor) -> Description {
     (name, aliases, type_name, shape, fortran_order, decoded_bytes)
 }
 
+impl Archive {
+    /// Runs work that decodes, so that Ctrl-C can stop it.
+    fn run<T: Send>(
+        &mut self,
+        python: Python,
+        work: impl FnOnce(&mut Self) -> l3_codec::Result<T> + Send,
+    ) -> PyResult<T> {
+        interruptibly(python, |listener| {
+            self.archive.set_progress(listener);
+            work(self)
+        })
+    }
+}
+
 #[pymethods]
 impl Archive {
     #[new]
+    #[pyo3(signature = (location, limits, base, backend="auto"))]
     fn new(
         python: Python,
         location: Location,
         limits: Option<Limits>,
         base: Option<Py<Base>>,
+        backend: &str,
     ) -> PyResult<Self> {
         let (file, memory): (Arc<dyn ReadAt>, _) = match location {
             Location::Path(path) => (Arc::new(File::open(path)?), None),
@@ -177,10 +212,12 @@ impl Archive {
                 (memory.clone(), Some(memory))
             }
         };
-        let decoder = cpu_decoder(limits).map_err(to_exception)?;
-        let archive = python
-            .detach(|| archive::Archive::open(Positioned::new(file.clone()), decoder))
-            .map_err(to_exception)?;
+        let backend = backend_named(backend)?;
+        let open = || {
+            let decoder = Decoder::for_archives(backend)?.with_limits(limits_of(limits));
+            archive::Archive::open(Positioned::new(file.clone()), decoder)
+        };
+        let archive = python.detach(open).map_err(to_exception)?;
         let archive =
             base.iter().fold(archive, |archive, base| archive.with_base(&base.get().base));
         Ok(Self { archive, file, memory, base })
@@ -228,7 +265,7 @@ impl Archive {
         let memory = buffers.iter().map(|buffer| unsafe {
             std::slice::from_raw_parts_mut(buffer.buf_ptr().cast(), buffer.len_bytes())
         });
-        on_pool(python, || self.archive.decode_into(&arrays.concat(), memory)).map(|()| outputs)
+        self.run(python, |own| own.archive.decode_into(&arrays.concat(), memory)).map(|()| outputs)
     }
 
     /// Decodes the tensors into one target each. Without targets it only verifies them.
@@ -250,27 +287,30 @@ impl Archive {
             ));
         }
         let (arrays, targets, mut at) = (arrays.concat(), targets.as_ref(), 0);
-        match gpu.as_ref().map(|(gpu, stream)| (&**gpu, *stream)) {
-            Some((gpu, stream)) => {
-                on_pool(python, || gpu.decompress(stream, self, &arrays, targets))
-            }
-            None => on_pool(python, || {
-                self.archive.for_each_array(&arrays, |_, raw| {
-                    let start = at;
-                    at += raw.len() as u64;
-                    targets
-                        .map_or(Ok(()), |targets| targets.write_at(start, raw))
-                        .map_err(Error::from_io)
-                })
+        let gpu = gpu.as_ref().map(|(gpu, stream)| (&**gpu, *stream));
+        let mut read = |own: &mut Self| match gpu {
+            Some((gpu, stream)) => gpu.decompress(stream, own, &arrays, targets),
+            None => own.archive.for_each_array(&arrays, |_, raw| {
+                let start = at;
+                at += raw.len() as u64;
+                targets
+                    .map_or(Ok(()), |targets| targets.write_at(start, raw))
+                    .map_err(Error::from_io)
             }),
+        };
+        // The targets may be the base, which Ctrl-C must not leave half updated.
+        if targets.is_some() && self.base.is_some() {
+            on_pool(python, || read(self))
+        } else {
+            self.run(python, read)
         }
     }
 
     fn read(&mut self, python: Python) -> PyResult<Bytes> {
-        on_pool(python, || self.archive.read_original()).map(Bytes)
+        self.run(python, |own| own.archive.read_original()).map(Bytes)
     }
 
     fn read_header(&mut self, python: Python) -> PyResult<Bytes> {
-        on_pool(python, || self.archive.read_header()).map(Bytes)
+        self.run(python, |own| own.archive.read_header()).map(Bytes)
     }
 }

@@ -168,6 +168,14 @@ def test_a_checkpoint_with_tensors_on_both_sides(gpu, tmp_path):
     assert np.array_equal(loaded["order"], state["order"]) and loaded["epoch"] == 2
 
 
+def test_learned_tensors_are_loaded_beside_the_others(gpu, path):
+    state = {"first": weights(1001), "tokens": torch.arange(3000) // 7, "last": weights(77)}
+    l3codec.save(moved(state, gpu), path, mode="learned")
+    assert path.stat().st_size < 5000
+    with gpu_codes(state):
+        assert_same(l3codec.load(path, device=gpu.device), state, gpu)
+
+
 def test_several_rounds(gpu, tmp_path):
     # A round has 48 MiB, or up to 1 GiB if all stays on the GPU. Lavapipe is too slow for the latter.
     repeats = 26 if IS_STAND_IN else 600

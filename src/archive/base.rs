@@ -1,5 +1,6 @@
 //! The earlier checkpoint that an archive's changes are measured from.
 
+use super::blocks::RecentBlocks;
 use super::coder;
 use super::contents::Contents;
 use super::directory::Tensor;
@@ -38,6 +39,8 @@ struct Opened {
     files: Vec<BaseFile>,
     /// If the only file is an archive, this is its directory.
     archive: Option<Contents>,
+    blocks: RecentBlocks,
+    limits: Limits,
 }
 
 struct BaseTensor {
@@ -78,7 +81,7 @@ pub struct BaseRange {
 }
 
 impl Base {
-    /// Opens a file, a folder or an archive, and finds its tensors. The limits apply to an archive's directory.
+    /// Opens a file, a folder or an archive, and finds its tensors. The limits apply to an archive's directory and learned blocks.
     pub fn open(path: impl AsRef<Path>, limits: &Limits) -> Result<Self> {
         let path = path.as_ref();
         let open = || {
@@ -121,6 +124,8 @@ impl Base {
             tensors: Vec::new(),
             files: Vec::new(),
             archive: None,
+            blocks: RecentBlocks::for_tasks(),
+            limits: *limits,
         };
         for (path, file) in files {
             let (length, mut reader) =
@@ -221,7 +226,8 @@ impl Base {
         wanted: &Range<u64>,
         output: &mut [u8],
     ) -> Result<()> {
-        let (decoder, own_base) = (Decoder::new(Backend::Cpu)?, self.own_base.as_deref());
+        let decoder = Decoder::new(Backend::Cpu)?.with_limits(self.opened.limits);
+        let own_base = self.own_base.as_deref();
         for array in
             contents.arrays_from(part, wanted.start).take_while(|array| array.offset < wanted.end)
         {
@@ -230,12 +236,9 @@ impl Base {
                 wanted.start.max(array.offset),
                 wanted.end.min(array.offset + array.entry.decoded_bytes),
             );
-            let coded = read_at(
-                &mut Positioned::new(&self.opened.files[0]),
-                array.coded.start,
-                array.coded.end - array.coded.start,
-            )?;
             let decode = |raw: &mut [u8]| {
+                let mut file = Positioned::new(&self.opened.files[0]);
+                let coded = self.opened.blocks.fetch(&mut file, &array, (&decoder, None), raw)?;
                 array
                     .base
                     .as_ref()

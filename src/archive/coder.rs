@@ -75,7 +75,8 @@ pub(crate) fn mismatch(entry: &ArrayEntry) -> Error {
     }
 }
 
-/// Fills `raw` and verifies it. If the coder needs the base, `raw` holds the base's bytes, and this gives their hash.
+/// Fills `raw` and verifies it. If the coder needs the base, `raw` holds the base's bytes, and this gives their hash. For a
+/// learned array it holds the bytes from its block, and `coded` is not used.
 pub(super) fn decode(
     decoder: &Decoder,
     entry: &ArrayEntry,
@@ -84,7 +85,7 @@ pub(super) fn decode(
 ) -> Result<Option<Hash>> {
     let base_hash = entry.coder.needs_base().then(|| blake3::hash(raw));
     match entry.coder {
-        Coder::Base => {}
+        Coder::Base | Coder::Learned => {}
         Coder::Delta => decoder.apply_delta(coded, raw)?,
         Coder::Rans => {
             listed_type(entry, coded)?;

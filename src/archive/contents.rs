@@ -1,7 +1,7 @@
 //! An archive's verified directory, and the place of each array that it lists.
 
 use super::base::{Base, BaseRange};
-use super::directory::{ArrayEntry, Directory, FOOTER_BYTES, HEADER_BYTES, Part};
+use super::directory::{ArrayEntry, Coder, Directory, FOOTER_BYTES, HEADER_BYTES, Part};
 use super::json::damaged;
 use super::names::Names;
 use super::stream::{cannot, read_at};
@@ -28,8 +28,18 @@ pub(super) struct Contents {
 struct ArrayPlace {
     /// The array starts at this byte of its part.
     offset: u64,
-    /// These bytes of the archive hold it. A copy has those of its original.
+    /// These bytes of the archive hold it. A copy has those of its original, and a learned array those of its block.
     coded: Range<u64>,
+    in_block: InBlock,
+}
+
+/// Where a learned array lies.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct InBlock {
+    /// It starts at this byte of its block.
+    pub offset: u64,
+    /// The block's arrays have this many decoded bytes in all.
+    pub block_bytes: u64,
 }
 
 struct PartPlace {
@@ -56,8 +66,15 @@ pub struct StoredArray {
     pub likely_type: DType,
     /// Decoding needs these bytes of the base.
     pub base: Option<BaseRange>,
+    pub(super) in_block: InBlock,
     /// It is set for the last array of its part that needs the base.
     completes_hash: bool,
+}
+
+impl StoredArray {
+    pub(super) fn read_coded(&self, archive: &mut (impl Read + Seek)) -> Result<Vec<u8>> {
+        read_at(archive, self.coded.start, self.coded.end - self.coded.start)
+    }
 }
 
 impl Contents {
@@ -160,7 +177,7 @@ impl Contents {
             places.partition_point(|place| place.offset <= byte).saturating_sub(1)
         };
         (first..arrays.len()).map(move |number| {
-            let (entry, ArrayPlace { offset, coded }) = (arrays[number], &places[number]);
+            let (entry, ArrayPlace { offset, coded, in_block }) = (arrays[number], &places[number]);
             let is_whole = entry.decoded_bytes.is_multiple_of(dtype.bytes() as u64);
             StoredArray {
                 part,
@@ -169,6 +186,7 @@ impl Contents {
                 coded: coded.clone(),
                 likely_type: if is_whole { dtype } else { DType::U8 },
                 base: None,
+                in_block: *in_block,
                 completes_hash: place.last_based == Some(number),
             }
         })
@@ -255,10 +273,19 @@ impl Contents {
 fn place_arrays(directory: &Directory, end: u64) -> Result<Vec<ArrayPlace>> {
     let entries: Vec<_> = directory.arrays().collect();
     let (mut places, mut at) = (Vec::<ArrayPlace>::with_capacity(entries.len()), HEADER_BYTES);
+    // While the last array was a learned one, this has the number of its block's first.
+    let mut block = None;
     for part in &directory.parts {
+        // A block stays within one tensor or outside all, so that a tensor can be read without the others.
+        block.take_if(|_| part.tensor.is_some());
         let mut offset = 0;
         for entry in &part.arrays {
+            let continues = entry.coder == Coder::Learned && entry.coded_bytes == 0;
+            if !continues {
+                block = (entry.coder == Coder::Learned).then_some(places.len());
+            }
             let coded = match entry.copy_of {
+                None if continues => places[block.ok_or_else(damaged)?].coded.clone(),
                 None => at..at + entry.coded_bytes,
                 Some(earlier)
                     if earlier < places.len()
@@ -269,8 +296,18 @@ fn place_arrays(directory: &Directory, end: u64) -> Result<Vec<ArrayPlace>> {
                 }
                 Some(_) => return Err(damaged()),
             };
-            places.push(ArrayPlace { offset, coded });
+            // Until all are placed, `block_bytes` reaches only to the array's own end.
+            let before =
+                places.last().filter(|_| continues).map_or(0, |last| last.in_block.block_bytes);
+            let in_block = InBlock { offset: before, block_bytes: before + entry.decoded_bytes };
+            places.push(ArrayPlace { offset, coded, in_block });
             (offset, at) = (offset + entry.decoded_bytes, at + entry.coded_bytes);
+        }
+        block.take_if(|_| part.tensor.is_some());
+    }
+    for number in (1..places.len()).rev() {
+        if entries[number].coder == Coder::Learned && entries[number].coded_bytes == 0 {
+            places[number - 1].in_block.block_bytes = places[number].in_block.block_bytes;
         }
     }
     if at != end {

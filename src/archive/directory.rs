@@ -96,6 +96,8 @@ pub enum Coder {
     Delta,
     /// They equal the base's, and take no space.
     Base,
+    /// They are a part of a learned block. The block's first array has all of its coded bytes.
+    Learned,
 }
 
 impl Coder {
@@ -126,6 +128,13 @@ pub(super) struct Part {
     pub arrays: Vec<ArrayEntry>,
     /// If some arrays need the base, this is the hash of the hashes of the base's bytes under each of them.
     pub base: Option<Hash>,
+}
+
+impl Part {
+    /// Whether all of its bytes are stored as coded arrays.
+    pub fn is_rans(&self) -> bool {
+        self.arrays.iter().all(|entry| entry.coder == Coder::Rans)
+    }
 }
 
 pub(super) struct Directory {

@@ -8,12 +8,16 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 use std::collections::{BTreeMap, HashMap};
 
-/// No array may take more bytes than this, whether decoded or coded.
+/// No array may take more bytes than this, whether decoded or coded. A learned block's coded bytes may take twice as many.
 const MAX_ARRAY_BYTES: u64 = 64 << 20;
 
 /// These are in the order of their declaration.
-const CODERS: [(&str, Coder); 3] =
-    [("rans", Coder::Rans), ("delta", Coder::Delta), ("base", Coder::Base)];
+const CODERS: [(&str, Coder); 4] = [
+    ("rans", Coder::Rans),
+    ("delta", Coder::Delta),
+    ("base", Coder::Base),
+    ("learned", Coder::Learned),
+];
 
 /// A JSON object whose values are still text. They are parsed one at a time, because a tree of all of
 /// them would take 40 times as much memory as their text.
@@ -200,11 +204,13 @@ fn parse_entry(fields: &[Value], version: u8) -> Result<ArrayEntry> {
     };
     let entry = ArrayEntry {
         decoded_bytes: number(decoded_bytes, MAX_ARRAY_BYTES)?,
-        coded_bytes: number(coded_bytes, MAX_ARRAY_BYTES)?,
+        coded_bytes: number(coded_bytes, MAX_ARRAY_BYTES << u32::from(coder == Coder::Learned))?,
         checksum: number(checksum, u32::MAX.into())? as u32,
         coder,
         copy_of,
     };
     let takes_space = coder != Coder::Base && copy_of.is_none();
-    (takes_space == (entry.coded_bytes > 0)).then_some(entry).ok_or_else(damaged)
+    (coder == Coder::Learned || takes_space == (entry.coded_bytes > 0))
+        .then_some(entry)
+        .ok_or_else(damaged)
 }

@@ -29,6 +29,8 @@ pub struct Summary {
     /// What the user should know, such as problems with the input's header or length. The archive still holds every
     /// byte of the input.
     pub notes: Vec<String>,
+    /// In learned mode, this names the processor that ran the model. If that is the CPU for want of a GPU, it says why.
+    pub learned_on: Option<String>,
 }
 
 /// A part of a file, before it is read.
@@ -45,6 +47,7 @@ pub(super) struct Span {
 #[derive(Clone, Debug)]
 pub struct Cut {
     part: usize,
+    is_tensor: bool,
     /// Its size, which is a whole number of elements.
     pub bytes: u64,
     /// It is coded as this type.
@@ -53,6 +56,13 @@ pub struct Cut {
     pub base: Option<BaseRange>,
     /// Whether the archive stores it only once if it repeats an earlier array.
     pub may_repeat: bool,
+}
+
+impl Cut {
+    /// Gives the number of its part, if that is a tensor.
+    pub(super) fn tensor(&self) -> Option<usize> {
+        self.is_tensor.then_some(self.part)
+    }
 }
 
 /// The directory of an archive that is being written. Arrays must be recorded in the order in which they were cut.
@@ -69,9 +79,9 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub(super) fn new(source: Source, base: Option<&Base>) -> Self {
+    pub(super) fn new(source: Source, base: Option<&Base>, is_learned: bool) -> Self {
         Self {
-            version: if source == Source::Folder || base.is_some() { 2 } else { 1 },
+            version: if source == Source::Folder || base.is_some() || is_learned { 2 } else { 1 },
             directory: Directory {
                 source,
                 is_complete: true,
@@ -91,7 +101,8 @@ impl Ledger {
     pub fn plan(mut header: &[u8], length: u64, base: Option<&Base>) -> Result<(Self, Vec<Cut>)> {
         let survey = Survey::of_stream(&mut header, &mut Vec::new())
             .map_err(super::stream::cannot("read"))?;
-        let (mut ledger, mut cuts, mut left) = (Self::new(survey.source, base), Vec::new(), length);
+        let (mut ledger, mut cuts, mut left) =
+            (Self::new(survey.source, base, false), Vec::new(), length);
         for span in ledger.spans(None, survey, DType::U8) {
             let bytes = span.bytes.min(left);
             ledger.open_part(&span);
@@ -155,11 +166,12 @@ impl Ledger {
         let (part, odd_bytes) = (self.directory.parts.len() - 1, bytes % span.dtype.bytes() as u64);
         let base = self.base.as_ref().zip(span.counterpart);
         let base = base.and_then(|(base, tensor)| base.range(tensor, offset, bytes - odd_bytes));
-        let may_repeat = self.version > 1;
-        let whole = Cut { part, bytes: bytes - odd_bytes, dtype: span.dtype, base, may_repeat };
-        [whole, Cut { part, bytes: odd_bytes, dtype: DType::U8, base: None, may_repeat }]
-            .into_iter()
-            .filter(|cut| cut.bytes > 0)
+        let (is_tensor, may_repeat) = (span.tensor.is_some(), self.version > 1);
+        let whole =
+            Cut { part, is_tensor, bytes: bytes - odd_bytes, dtype: span.dtype, base, may_repeat };
+        let odd =
+            Cut { part, is_tensor, bytes: odd_bytes, dtype: DType::U8, base: None, may_repeat };
+        [whole, odd].into_iter().filter(|cut| cut.bytes > 0)
     }
 
     /// Ends the open part, of which the file had this many bytes. A tensor that is cut short is not listed,

@@ -20,10 +20,12 @@
 //! ```
 
 mod base;
+mod blocks;
 mod coder;
 mod contents;
 mod directory;
 mod folder;
+mod job;
 mod json;
 mod ledger;
 mod names;
@@ -40,7 +42,7 @@ pub use ledger::Summary;
 pub use read::Archive;
 #[cfg(feature = "cli")]
 pub(crate) use survey::recognise;
-pub use write::{CompressOptions, compress, compress_file, compress_folder};
+pub use write::{CompressMode, CompressOptions, compress, compress_file, compress_folder};
 
 /// What a front end needs to code an archive's arrays on a GPU. Not part of the public API.
 #[doc(hidden)]

@@ -1,13 +1,15 @@
-//! Compresses a stream, a file or a folder on the CPU.
+//! Compresses a stream, a file or a folder.
 
 use super::base::Base;
+use super::blocks::OpenBlock;
 use super::coder::{self, Encoded};
-use super::directory::Source;
+use super::directory::{Coder, Source};
 use super::folder::{self, Found};
 use super::ledger::{ARRAY_BYTES, Cut, Ledger, Summary};
 use super::stream::{Buffers, cannot};
 use super::survey::Survey;
 use super::tasks::{OrderedTasks, with_scope};
+use crate::decoder::{Backend, Decoder};
 use crate::error::{Error, Result};
 use crate::files::Input;
 use crate::options::Listener;
@@ -17,15 +19,44 @@ use std::io::{self, Read, Seek, Write};
 use std::ops::ControlFlow;
 use std::path::Path;
 
+/// How the bytes that are not floats are coded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum CompressMode {
+    /// By their frequencies alone, at gigabytes a second. It suits checkpoints, which have few such bytes.
+    #[default]
+    Rans,
+    /// By a small neural network that learns as it goes. Text and tables come out smaller than with `xz -9`. Compressing and
+    /// decompressing both take about a second for each megabyte on one core, and far less on a GPU.
+    Learned,
+}
+
 /// How to compress. Compression is lossless whatever is chosen.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct CompressOptions {
     dtype: Option<DType>,
     base: Option<Base>,
+    mode: CompressMode,
+    backend: Backend,
     listener: Option<Listener>,
 }
 
 impl CompressOptions {
+    /// Sets how the bytes that are not floats are coded: [`CompressMode::Rans`] by default.
+    #[must_use]
+    pub fn mode(mut self, mode: CompressMode) -> Self {
+        self.mode = mode;
+        self
+    }
+
+    /// Sets where [`CompressMode::Learned`] runs. Every backend writes the same bytes. By default, an input of 1 MiB or more
+    /// goes to a hardware GPU if there is one.
+    #[must_use]
+    pub fn backend(mut self, backend: Backend) -> Self {
+        self.backend = backend;
+        self
+    }
+
     /// Codes the whole input as elements of this type, and looks for no tensors in it. By default a file of tensors is
     /// recognised by its content, and any other is coded as bytes.
     #[must_use]
@@ -152,16 +183,25 @@ fn write<'a, W: Write>(
     options: &'a CompressOptions,
     fill: impl FnOnce(&mut ArchiveWriter<'_, 'a, &mut W>) -> Result<()>,
 ) -> Result<Summary> {
-    let ledger = Ledger::new(source, options.base.as_ref());
+    let is_learned = options.mode == CompressMode::Learned;
+    let learner = is_learned.then(|| Decoder::for_archives(options.backend)).transpose()?;
+    let ledger = Ledger::new(source, options.base.as_ref(), is_learned);
     output.write_all(&ledger.header()).map_err(cannot("write"))?;
     let (end, summary) = with_scope(expected_bytes, |scope| {
-        let (tasks, buffers) = (OrderedTasks::new(scope), Buffers::default());
-        let mut writer = ArchiveWriter { output: &mut output, options, ledger, tasks, buffers };
+        let (tasks, buffers, block) =
+            (OrderedTasks::new(scope), Buffers::default(), OpenBlock::default());
+        let mut writer = ArchiveWriter {
+            output: &mut output,
+            options,
+            ledger,
+            tasks,
+            buffers,
+            learner,
+            block,
+            learned_bytes: 0,
+        };
         fill(&mut writer)?;
-        while let Some(done) = writer.tasks.next() {
-            writer.put(done?)?;
-        }
-        writer.ledger.finish()
+        writer.finish()
     })?;
     output.write_all(&end).and_then(|()| output.flush()).map_err(cannot("write"))?;
     Ok(summary)
@@ -173,6 +213,10 @@ struct ArchiveWriter<'s, 'a, W> {
     ledger: Ledger,
     tasks: OrderedTasks<'s, 'a, Result<Done>>,
     buffers: Buffers,
+    /// Only learned mode has this. It has been given `learned_bytes` so far, of which the last wait in `block`.
+    learner: Option<Decoder>,
+    block: OpenBlock,
+    learned_bytes: u64,
 }
 
 /// An array that a task has coded.
@@ -262,13 +306,62 @@ impl<W: Write> ArchiveWriter<'_, '_, W> {
     }
 
     fn put(&mut self, Done { cut, encoded, coded, buffers }: Done) -> Result<()> {
-        let length = self.ledger.record(&cut, encoded) as usize;
-        self.output.write_all(&coded[..length]).map_err(cannot("write"))?;
+        // Bytes that are close to their base's are better left as a delta. A text's own model beats any other delta.
+        let entry = encoded.entry;
+        let is_close = entry.coder != Coder::Rans && entry.coded_bytes < entry.decoded_bytes / 8;
+        let learns = self.learner.is_some() && cut.dtype == DType::U8 && !is_close;
+        if !learns || !self.block.has_room_for(&cut) {
+            self.close_block()?;
+        }
+        if learns {
+            self.learned_bytes += cut.bytes;
+            self.block.add(cut.clone(), entry, &buffers[0])?;
+        } else {
+            append(&mut self.ledger, &mut self.output, &cut, encoded, &coded)?;
+            self.options.listener.iter().try_for_each(|listener| listener.report(cut.bytes))?;
+        }
         buffers
             .into_iter()
             .chain(cut.base.is_none().then_some(coded))
             .filter(|buffer| !buffer.is_empty())
             .for_each(|buffer| self.buffers.give_back(buffer));
-        self.options.listener.as_ref().map_or(Ok(()), |listener| listener.report(cut.bytes))
+        Ok(())
     }
+
+    fn close_block(&mut self) -> Result<()> {
+        let Some(learner) = &self.learner else { return Ok(()) };
+        std::mem::take(&mut self.block).close(
+            learner,
+            self.options.listener.as_ref(),
+            |cut, encoded, coded| append(&mut self.ledger, &mut self.output, cut, encoded, coded),
+        )
+    }
+
+    /// Gives the last bytes of the archive, which follow the arrays.
+    fn finish(mut self) -> Result<(Vec<u8>, Summary)> {
+        while let Some(done) = self.tasks.next() {
+            self.put(done?)?;
+        }
+        self.close_block()?;
+        let summary = &mut self.ledger.summary;
+        summary.learned_on = self.learner.as_ref().map(Decoder::to_string);
+        if self.learner.is_some() && self.learned_bytes < summary.decoded_bytes / 10 {
+            summary.notes.push(format!(
+                "learned mode applied to only {} of its bytes, because floats and changes from a base keep their own coders",
+                self.learned_bytes
+            ));
+        }
+        self.ledger.finish()
+    }
+}
+
+fn append(
+    ledger: &mut Ledger,
+    output: &mut impl Write,
+    cut: &Cut,
+    encoded: Encoded,
+    coded: &[u8],
+) -> Result<()> {
+    let length = ledger.record(cut, encoded) as usize;
+    output.write_all(&coded[..length]).map_err(cannot("write"))
 }

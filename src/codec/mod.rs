@@ -10,6 +10,7 @@ pub(crate) mod grid;
 pub(crate) mod interface;
 pub(crate) mod learned;
 pub(crate) mod lll;
+pub(crate) mod pac;
 pub(crate) mod paeth;
 mod patch;
 pub(crate) mod payload;

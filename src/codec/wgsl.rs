@@ -4,11 +4,15 @@
 //! `// #use row.wgsl, CHANNELS`. A name without `.wgsl` is defined in Rust. It may stand for one of several
 //! files, as `output` stands for the file that stores to a buffer or for the one that stores to a texture.
 //! WGSL declarations may come in any order, so the order of the parts does not matter.
+//!
+//! A line `// #unroll` has the loop after it written out. wgpu adds a counter to every loop, which keeps drivers from
+//! doing that themselves.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
 
 const USE: &str = "// #use ";
+const UNROLL: &str = "// #unroll";
 
 /// A structure of `u32` fields that Rust and WGSL lay out alike. [`shared_struct`] declares one.
 pub(crate) trait SharedStruct {
@@ -98,7 +102,35 @@ impl Library {
     /// Joins the [parts](Self::parts) into one shader, without their `#use` lines.
     pub fn assemble(&self, roots: &[&str]) -> String {
         let lines = self.parts(roots).into_iter().flat_map(|(_, text)| text.split_inclusive('\n'));
-        lines.filter(|line| !line.starts_with(USE)).collect()
+        let (mut lines, mut shader) = (lines.filter(|line| !line.starts_with(USE)), String::new());
+        while let Some(line) = lines.next() {
+            match line.trim_end().strip_suffix(UNROLL) {
+                Some(indent) => shader += &self.unrolled(indent, &mut lines),
+                None => shader += line,
+            }
+        }
+        shader
+    }
+
+    /// Takes a loop of the form `for (var NAME = 0u; NAME < END; NAME++) {`, where `END` is a literal or a [`Self::number`].
+    fn unrolled<'a>(&self, indent: &str, lines: &mut impl Iterator<Item = &'a str>) -> String {
+        let words: Vec<_> = lines.next().unwrap_or_default().split_whitespace().collect();
+        let ["for", "(var", name, "=", "0u;", _, "<", end, _, "{"] = words[..] else {
+            panic!("cannot unroll {words:?}");
+        };
+        let literal = self
+            .0
+            .get(end.trim_end_matches(';'))
+            .map_or(end, |text| text.split(" = ").last().unwrap_or(end));
+        let count: u32 =
+            literal.trim_end_matches(['u', ';', '\n']).parse().expect("it is a number");
+        let body: String =
+            lines.take_while(|line| line.trim_end().strip_prefix(indent) != Some("}")).collect();
+        (0..count)
+            .map(|turn| {
+                format!("{indent}{{\n{indent}    let {name} = {turn}u;\n{body}{indent}}}\n")
+            })
+            .collect()
     }
 }
 

@@ -5,6 +5,7 @@ mod assemble;
 pub(crate) mod delta;
 mod direct;
 mod image;
+pub(crate) mod pac;
 mod resample;
 mod tasks;
 mod view;

@@ -62,10 +62,10 @@ impl Decoder {
         if let Engine::Gpu { gpu, fallback: None } = &self.engine {
             return crate::gpu::array::host::apply_delta(&gpu.context, &delta, array);
         }
-        cpu::delta::apply(self.array_level(), &delta, array)
+        cpu::delta::apply(self.cpu_level(), &delta, array)
     }
 
-    fn array_level(&self) -> Level {
+    pub(super) fn cpu_level(&self) -> Level {
         match &self.engine {
             #[cfg(feature = "wgpu-31-bare")]
             Engine::Gpu { .. } => Level::best(),
@@ -79,7 +79,7 @@ impl Decoder {
         if let Engine::Gpu { gpu, fallback: None } = &self.engine {
             return gpu.read_arrays(reads);
         }
-        let level = self.array_level();
+        let level = self.cpu_level();
         let read = |(coded, first, raw)| cpu::array::decode_into(level, coded, first, raw);
         reads.into_par_iter().map(read).collect()
     }

@@ -8,6 +8,7 @@ use crate::error::{Error, Result};
 use crate::gpu::{self, GpuDecoder};
 use crate::limits::Limits;
 use std::fmt;
+use std::sync::OnceLock;
 
 /// With more threads than this, the CPU decodes an image about as soon as a GPU can fetch the coded bytes
 /// and send back the pixels.
@@ -19,7 +20,8 @@ const THREADS_THAT_A_GPU_BEATS: usize = 4;
 #[non_exhaustive]
 pub enum Backend {
     /// The backend that suits single images whose pixels go to host memory. That is the CPU, unless it has at most four threads and
-    /// there is a hardware GPU; if the GPU then fails, the CPU takes over.
+    /// there is a hardware GPU; if the GPU then fails, the CPU takes over. An archive's large learned blocks go to a
+    /// hardware GPU however many threads there are.
     #[default]
     Auto,
     /// A wgpu adapter, which may be a software one. It never falls back to the CPU.
@@ -63,6 +65,10 @@ pub(super) enum Engine {
 pub struct Decoder {
     pub(super) engine: Engine,
     pub(crate) limits: Limits,
+    /// `Backend::Auto` has this if it did not look for a GPU. It looks when the first large learned block comes.
+    late: Option<OnceLock<Box<Decoder>>>,
+    /// This tells whether the GPU has encoded a sample block correctly.
+    pub(super) is_sound: OnceLock<Result<()>>,
 }
 
 impl Decoder {
@@ -70,7 +76,7 @@ impl Decoder {
     pub fn new(backend: Backend) -> Result<Self> {
         match backend {
             Backend::Cpu => Ok(Self::on_cpu(Level::best(), None)),
-            Backend::Reference => Ok(Self { engine: Engine::Reference, limits: Limits::default() }),
+            Backend::Reference => Ok(Self::with(Engine::Reference)),
             #[cfg(feature = "wgpu-31-bare")]
             Backend::Auto | Backend::Gpu => gpu::block_on(Self::new_async(backend))
                 .unwrap_or_else(|cause| Self::without_gpu(backend, cause)),
@@ -89,7 +95,7 @@ impl Decoder {
             let (is_auto, threads) = (backend == Backend::Auto, rayon::current_num_threads());
             if is_auto && threads > THREADS_THAT_A_GPU_BEATS {
                 let why = format!("{threads} threads are enough for pixels that go to host memory");
-                return Ok(Self::on_cpu(Level::best(), Some(why)));
+                return Ok(Self::with_late_gpu(Some(why)));
             }
             if is_auto && cfg!(target_family = "wasm") {
                 let why = "in a browser, only async calls could use a GPU".into();
@@ -103,14 +109,40 @@ impl Decoder {
         Self::new(backend)
     }
 
+    /// Does what [`Self::new`] does, but for archives, where [`Backend::Auto`] needs a GPU only for large learned blocks.
+    /// Not part of the public API.
+    #[doc(hidden)]
+    pub fn for_archives(backend: Backend) -> Result<Self> {
+        if backend == Backend::Auto { Ok(Self::with_late_gpu(None)) } else { Self::new(backend) }
+    }
+
+    fn with(engine: Engine) -> Self {
+        Self { engine, limits: Limits::default(), late: None, is_sound: OnceLock::new() }
+    }
+
+    fn with_late_gpu(why: Option<String>) -> Self {
+        Self { late: Some(OnceLock::new()), ..Self::on_cpu(Level::best(), why) }
+    }
+
+    pub(super) fn for_large_blocks(&self) -> &Self {
+        #[cfg(feature = "wgpu-31-bare")]
+        let open = || match GpuDecoder::on_hardware() {
+            Ok(gpu) => Self::on_gpu(gpu, true),
+            Err(cause) => Self::on_cpu(Level::best(), Some(cause.to_string())),
+        };
+        #[cfg(not(feature = "wgpu-31-bare"))]
+        let open = || Self::new(Backend::Auto).expect("it has the CPU");
+        self.late.as_ref().map_or(self, |late| late.get_or_init(|| Box::new(open())))
+    }
+
     pub(crate) fn on_cpu(level: Level, why: Option<String>) -> Self {
-        Self { engine: Engine::Cpu { level, why }, limits: Limits::default() }
+        Self::with(Engine::Cpu { level, why })
     }
 
     #[cfg(feature = "wgpu-31-bare")]
     pub(crate) fn on_gpu(gpu: GpuDecoder, falls_back: bool) -> Self {
         let fallback = falls_back.then(Fallback::default);
-        Self { engine: Engine::Gpu { gpu: Box::new(gpu), fallback }, limits: Limits::default() }
+        Self::with(Engine::Gpu { gpu: Box::new(gpu), fallback })
     }
 
     fn without_gpu(backend: Backend, cause: Error) -> Result<Self> {
@@ -145,6 +177,10 @@ impl Decoder {
 
 impl fmt::Display for Decoder {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // The large blocks take nearly all of the time.
+        if let Some(late) = self.late.as_ref().and_then(OnceLock::get) {
+            return late.fmt(formatter);
+        }
         match &self.engine {
             #[cfg(feature = "wgpu-31-bare")]
             Engine::Gpu { gpu, fallback } => {

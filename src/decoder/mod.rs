@@ -2,6 +2,7 @@
 
 mod arrays;
 mod backend;
+mod blocks;
 #[cfg(feature = "wgpu-31-bare")]
 mod fallback;
 mod images;

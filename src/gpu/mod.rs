@@ -26,6 +26,7 @@ mod decoder;
 pub(crate) mod device;
 pub(crate) mod encode;
 mod encoder;
+pub(crate) mod pac;
 #[cfg(test)]
 mod proof_tests;
 

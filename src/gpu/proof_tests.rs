@@ -11,6 +11,7 @@ use super::device::submission::Download;
 use super::encode::frame::Frame;
 use super::encoder::GpuEncoder;
 use super::wgpu::{self, BufferUsages as Usage, util::DeviceExt};
+use crate::codec::pac::syntax::Shape;
 use crate::codec::rans::syntax::{DType, max_coded_bytes};
 use crate::codec::simd::Level;
 use crate::cpu;
@@ -191,5 +192,14 @@ fn no_pass_exceeds_the_bytes_that_the_device_is_trusted_with() {
         assert!(sizes.iter().all(|&bytes| bytes <= gpu.context.limits.pass_bytes), "{sizes:?}");
         assert!(sizes.iter().sum::<u64>() >= 2 * image.pixels().len() as u64, "{sizes:?}");
         assert_eq!(run(&gpu, |encoder| Ok(work.record(encoder))), Ok(()));
+    }
+}
+
+#[test]
+fn either_half_of_a_learned_step_that_stops_is_an_error() {
+    let shape = Shape::suiting(&[7; 96]);
+    for (step, condition) in [("predict", 0), ("commit", 1)] {
+        let Some((gpu, _)) = open(Some((step, CONDITIONS[condition]))) else { return };
+        assert_unfinished(super::pac::encode(&gpu.context, &shape, &[7; 96], &mut |_| Ok(())));
     }
 }

@@ -162,6 +162,7 @@ pub(super) fn kernels() -> Vec<Kernel> {
     for task in [ArrayTask::Checksum, ArrayTask::Hash] {
         kernels.push(Kernel::Array(ArrayKernel { task, element_bytes: 1 }));
     }
+    kernels.push(Kernel::Pac);
     kernels
 }
 
@@ -244,6 +245,7 @@ fn name_of(kernel: Kernel) -> String {
         Kernel::Array(ArrayKernel { task, element_bytes }) => {
             format!("array-{task:?}-{}", 8 * element_bytes)
         }
+        Kernel::Pac => "learned-bytes".into(),
     };
     name.to_lowercase()
 }

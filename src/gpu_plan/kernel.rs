@@ -6,6 +6,7 @@ use super::frame::FrameKernel;
 use super::image::assemble::AssemblyKernel;
 use super::image::kernel::DecodeKernel;
 use super::image::resample::ResampleKernel;
+use crate::codec::pac;
 use crate::codec::wgsl::Library;
 
 /// One shader, with all that is fixed when it is compiled.
@@ -16,6 +17,8 @@ pub(crate) enum Kernel {
     Resample(ResampleKernel),
     EncodeFrame(FrameKernel),
     Array(ArrayKernel),
+    /// It encodes and decodes learned blocks.
+    Pac,
 }
 
 impl Kernel {
@@ -27,6 +30,7 @@ impl Kernel {
             Self::Resample(kernel) => kernel.library(),
             Self::EncodeFrame(kernel) => kernel.library(),
             Self::Array(kernel) => kernel.library(),
+            Self::Pac => pac::wgsl::library(),
         }
     }
 
@@ -43,6 +47,7 @@ impl Kernel {
             Self::Resample(kernel) => kernel.bindings(),
             Self::EncodeFrame(kernel) => kernel.bindings(),
             Self::Array(kernel) => kernel.bindings(),
+            Self::Pac => [&[Binding::Uniform][..], &[Binding::WrittenBuffer; 8]].concat(),
         }
     }
 
@@ -51,6 +56,7 @@ impl Kernel {
         match self {
             Self::EncodeFrame(_) => &["pack", "sum", "gather"],
             Self::Array(kernel) => kernel.steps(),
+            Self::Pac => pac::wgsl::STEPS,
             Self::DecodeImage(_) | Self::Assemble(_) | Self::Resample(_) => &["main"],
         }
     }

@@ -104,11 +104,11 @@ fn every_kernel_translates_to_every_shading_language() {
 }
 
 #[test]
-fn image_kernels_fit_the_downlevel_limits_and_array_kernels_the_default_ones() {
+fn image_kernels_fit_the_downlevel_limits_and_the_others_the_default_ones() {
     for (kernel, source) in sources() {
         // These are the numbers of wgpu's `Limits::defaults` and `Limits::downlevel_defaults`.
         let (most_bytes, most_buffers) =
-            if matches!(kernel, Kernel::Array(_)) { (16384, 8) } else { (16352, 4) };
+            if matches!(kernel, Kernel::Array(_) | Kernel::Pac) { (16384, 8) } else { (16352, 4) };
         let (module, info) = validated(kernel, &source);
         for (number, entry_point) in module.entry_points.iter().enumerate() {
             let (mut workgroup_bytes, mut storage_buffers) = (0, 0);

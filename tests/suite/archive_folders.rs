@@ -3,7 +3,7 @@
 use crate::archive_bases::two_steps;
 use crate::archives::{safetensors, tensors};
 use crate::golden::golden;
-use crate::support::decoders;
+use crate::support::{counting_listener, decoders};
 use l3_codec::archive::{self, Archive, Base, CompressOptions, Source, Summary};
 use l3_codec::{Decoder, ErrorKind, Limits};
 use std::fs::{self, File};
@@ -17,7 +17,7 @@ fn open(bytes: Vec<u8>) -> Opened {
     Archive::open(Cursor::new(bytes), decoders()[1]).unwrap()
 }
 
-fn write(root: &Path, files: &[(&str, &[u8])]) {
+pub fn write(root: &Path, files: &[(&str, &[u8])]) {
     for (name, bytes) in files {
         fs::create_dir_all(root.join(name).parent().unwrap()).unwrap();
         fs::write(root.join(name), bytes).unwrap();
@@ -25,7 +25,7 @@ fn write(root: &Path, files: &[(&str, &[u8])]) {
 }
 
 /// Each member's path and permissions, and a file's bytes.
-fn contents(root: &Path) -> Vec<(PathBuf, fs::Permissions, Option<Vec<u8>>)> {
+pub fn contents(root: &Path) -> Vec<(PathBuf, fs::Permissions, Option<Vec<u8>>)> {
     let entries = walkdir::WalkDir::new(root).follow_links(true).sort_by_file_name().into_iter();
     let describe = |entry: walkdir::DirEntry| {
         let path = entry.path().strip_prefix(root).unwrap().into();
@@ -34,7 +34,7 @@ fn contents(root: &Path) -> Vec<(PathBuf, fs::Permissions, Option<Vec<u8>>)> {
     entries.map(Result::unwrap).map(describe).collect()
 }
 
-fn compress(root: &Path, options: &CompressOptions) -> (Vec<u8>, Summary) {
+pub fn compress(root: &Path, options: &CompressOptions) -> (Vec<u8>, Summary) {
     let mut bytes = Vec::new();
     let summary = archive::compress_folder(root, &mut bytes, options).unwrap();
     (bytes, summary)
@@ -70,13 +70,15 @@ fn a_folder_comes_back_identical_and_its_tensors_are_read_by_name() {
 
     let (bytes, summary) = compress(&root, &Default::default());
     assert!(summary.notes.is_empty() && compress(&root, &Default::default()).0 == bytes);
-    let (mut archive, mut done) = (open(bytes), 0);
+    let mut archive = open(bytes);
     assert_eq!(
         (archive.version(), archive.source(), archive.members().len()),
         (2, Source::Folder, 8)
     );
-    archive.decompress_folder(&restored, |bytes| done += bytes).unwrap();
-    assert!(contents(&restored) == contents(&root) && done == summary.decoded_bytes);
+    let (listener, done) = counting_listener();
+    archive.set_progress(listener);
+    archive.decompress_folder(&restored).unwrap();
+    assert!(contents(&restored) == contents(&root) && done() == summary.decoded_bytes);
 
     for name in ["1.safetensors:weight", "2.bin:weight"] {
         assert!(archive.read_tensor(name).unwrap() == all[3].2);
@@ -85,7 +87,7 @@ fn a_folder_comes_back_identical_and_its_tensors_are_read_by_name() {
     assert_eq!(archive.tensor("2.bin:weight").unwrap().coded_bytes, 0);
     assert!(archive.read_tensor(all[1].0).unwrap() == all[1].2);
     assert!(archive.read_tensor("weight").unwrap_err().to_string().contains("FILE:weight"));
-    let error = archive.decompress_folder(&restored, drop).unwrap_err();
+    let error = archive.decompress_folder(&restored).unwrap_err();
     assert!(error.to_string().contains("it exists"), "{error}");
 }
 
@@ -99,7 +101,7 @@ fn links_are_followed_with_a_note_and_what_cannot_be_kept_is_refused() {
     symlink("../blobs/0a", root.join("model.safetensors")).unwrap();
     let (bytes, summary) = compress(&root, &Default::default());
     assert!(summary.notes[0].contains("symbolic links (1)"));
-    open(bytes).decompress_folder(work.path().join("back"), drop).unwrap();
+    open(bytes).decompress_folder(work.path().join("back")).unwrap();
     assert!(contents(&work.path().join("back")) == contents(&root));
 
     let assert_refused = |odd: &Path, words: &str| {
@@ -147,9 +149,7 @@ fn a_folder_that_is_damaged_or_leads_elsewhere_leaves_nothing_behind() {
         paths.map(|path| with_directory(&bytes, r#""a""#, path)).into_iter().chain([damaged])
     {
         let archive = Archive::open(Cursor::new(bytes), decoders()[1]);
-        archive
-            .and_then(|mut own| own.decompress_folder(work.path().join("out"), drop))
-            .unwrap_err();
+        archive.and_then(|mut own| own.decompress_folder(work.path().join("out"))).unwrap_err();
         assert!(contents(work.path()) == before);
     }
     for (old, new, words) in [
@@ -184,7 +184,7 @@ fn a_folder_is_stored_against_one_that_is_sharded_otherwise() {
     let (bytes, summary) = compress(&path("new"), &CompressOptions::default().base(&folder));
     assert!(summary.coded_bytes < summary.decoded_bytes / 4);
     assert_eq!(open(bytes.clone()).needed_base().unwrap().0, "old");
-    open(bytes).with_base(&packed).decompress_folder(path("back"), drop).unwrap();
+    open(bytes).with_base(&packed).decompress_folder(path("back")).unwrap();
     assert!(contents(&path("back")) == contents(&path("new")));
 
     // An archive against a base that changes meanwhile could never be read.

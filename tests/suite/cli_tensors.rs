@@ -144,3 +144,23 @@ fn a_folder_comes_back_and_a_chain_of_steps_needs_each_base() {
     folder.fail("compress b --base a -o a/b.l3z", &["lies within a"]);
     assert!(folder.files() == before);
 }
+
+#[test]
+fn learned_mode_needs_no_flag_to_decompress_and_says_where_it_ran() {
+    let (folder, text) =
+        (Folder::with(&[]), crate::blocks::prose(&mut fastrand::Rng::with_seed(1), 5000));
+    folder.write("notes.txt", &text);
+    assert!(folder.succeed("compress notes.txt --mode learned").contains(" on the CPU, in"));
+    folder.succeed("decompress notes.txt.l3z -o back");
+    assert!(folder.read("back") == text && folder.read("notes.txt.l3z").len() < 2000);
+    folder.fail(
+        "decompress notes.txt.l3z -o large --max-bytes 100000",
+        &["notes.txt.l3z", "with its tables"],
+    );
+    if let Some(gpu) = gpu_decoder() {
+        let said = folder.succeed("compress notes.txt --mode learned --backend gpu -o own");
+        assert!(
+            said.contains(&gpu.to_string()) && folder.read("own") == folder.read("notes.txt.l3z")
+        );
+    }
+}

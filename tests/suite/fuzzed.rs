@@ -67,6 +67,7 @@ fn findings_are_replayed() {
         let check: Check = match target.file_name().to_str().unwrap() {
             "archive" => checks::archive,
             "array" => checks::array,
+            "block" => checks::block,
             "delta" => checks::delta,
             "image" => checks::image,
             "lll" => checks::lll,
@@ -125,6 +126,11 @@ fn deltas() {
         tensor::encode_delta(&new, &base, dtype).unwrap()
     };
     run("delta", checks::delta, DTYPES.into_iter().zip((0..3).cycle()).map(seed).collect(), 500);
+}
+
+#[test]
+fn learned_blocks() {
+    run("block", checks::block, files("/blocks/small-"), 80);
 }
 
 #[test]

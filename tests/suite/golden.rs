@@ -112,6 +112,20 @@ fn deltas_apply_exactly_on_every_backend() {
 }
 
 /// The archives in `changes` have the golden folder as their base.
+#[test]
+fn learned_blocks_decode_exactly_on_every_backend() {
+    for (name, block, expected) in golden("/blocks/") {
+        for decoder in decoders() {
+            let (_, plain) = l3_codec::testing::decode_block(decoder, &block).unwrap();
+            assert_eq!(
+                format!("{:08x} {}", crc32fast::hash(&plain), plain.len()),
+                expected,
+                "{name} on {decoder}"
+            );
+        }
+    }
+}
+
 #[cfg(feature = "archive")]
 #[test]
 fn archives_give_back_their_files_and_name_their_tensors() {

@@ -7,8 +7,11 @@ mod archive_bases;
 #[cfg(feature = "archive")]
 mod archive_folders;
 #[cfg(feature = "archive")]
+mod archive_learned;
+#[cfg(feature = "archive")]
 mod archives;
 mod arrays;
+mod blocks;
 #[cfg(feature = "cli")]
 mod cli;
 #[cfg(feature = "cli")]

@@ -256,3 +256,16 @@ pub fn logged_in(word: &str, work: impl FnOnce()) -> usize {
     work();
     LINES.take().iter().filter(|line| line.starts_with(word)).count()
 }
+
+/// Gives a listener for progress, and a function that tells the sum of what it got.
+#[cfg(feature = "archive")]
+pub fn counting_listener() -> (impl Fn(u64) -> std::ops::ControlFlow<()>, impl Fn() -> u64) {
+    use std::sync::atomic::{AtomicU64, Ordering};
+    let sum = std::sync::Arc::new(AtomicU64::new(0));
+    let own = sum.clone();
+    let listen = move |bytes| {
+        own.fetch_add(bytes, Ordering::Relaxed);
+        std::ops::ControlFlow::Continue(())
+    };
+    (listen, move || sum.load(Ordering::Relaxed))
+}

@@ -11,7 +11,7 @@ use crate::error::GpuError;
 use crate::segments::Segments;
 use crate::threads::Listener;
 use l3_codec::archive::Summary;
-use l3_codec::archive::internals::{BaseRange, Hasher, Ledger, StoredArray};
+use l3_codec::archive::internals::{BaseRange, Coder, Hasher, Ledger, Positioned, StoredArray};
 use l3_codec::gpu::round::{self, gpu_error};
 use l3_codec::gpu::{GpuEncoder, wgpu};
 use l3_codec::memory::zeroed_bytes;
@@ -308,7 +308,11 @@ impl Cuda {
         let Archive { archive, file, memory, base } = source;
         let is_resident =
             memory.as_ref().is_some_and(|memory| memory.is_on_device(self.gpu.context.ordinal));
-        let coded_bytes = |array: &StoredArray| array.coded.end - array.coded.start;
+        // A learned block is not decoded in a round. Its arrays arrive plain, and are only verified.
+        let is_learned = |array: &StoredArray| array.entry.coder == Coder::Learned;
+        let coded_bytes = |array: &StoredArray| {
+            if is_learned(array) { 0 } else { array.coded.end - array.coded.start }
+        };
         let (mut hasher, mut offset, base) = (Hasher::new(), 0, base.as_ref().map(Py::get));
 
         let mut slabs = self.take_slabs();
@@ -327,7 +331,19 @@ impl Cuda {
                     places.iter().zip(&coded_places).map(|(&at, &coded_at)| [at, coded_at]);
                 let arrays: Vec<_> = starts.zip(arrays).collect();
                 let mut copies = self.copies(stream);
-                for &([_, at], array) in &arrays {
+                for &([at, _], array) in arrays.iter().filter(|(_, array)| is_learned(array)) {
+                    let mut raw = zeroed_bytes(array.entry.decoded_bytes as usize)?;
+                    archive.read_learned(Positioned::new(file.clone()), array, &mut raw)?;
+                    // SAFETY: the slab was grown to hold the round, and `raw` outlives the copy.
+                    unsafe {
+                        self.gather(
+                            &[(Address::on_host(&raw[..]), raw.len() as u64)],
+                            plain_start + at,
+                            stream,
+                        )
+                    }?;
+                }
+                for &([_, at], array) in arrays.iter().filter(|(_, array)| !is_learned(array)) {
                     let in_memory = memory.as_deref().map(|memory| (memory, array.coded.start));
                     let read = |bytes: &mut _| {
                         file.read_exact_at(array.coded.start, bytes).map_err(Error::from_io)
@@ -382,7 +398,7 @@ fn retyped<T>(
     let mut corrected = None;
     for (number, array) in arrays.iter().enumerate() {
         if outcomes[number].is_err()
-            && !array.entry.coder.needs_base()
+            && array.entry.coder == Coder::Rans
             && let Some(dtype) = stated_type(array).filter(|&dtype| dtype != array.likely_type)
         {
             corrected.get_or_insert_with(|| arrays.to_vec())[number].likely_type = dtype;

@@ -3,7 +3,7 @@
 use crate::console::printable;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
-use l3_codec::archive::CompressOptions;
+use l3_codec::archive::{CompressMode, CompressOptions};
 use l3_codec::tensor::DType;
 use l3_codec::{Backend, Downsampling, EncodeOptions, Limits, Mode};
 use std::num::NonZeroUsize;
@@ -294,9 +294,32 @@ pub struct CompressArgs {
     /// Store only the changes from this file, folder or archive. If OLD itself needs a base, repeat the flag with that one
     #[arg(long, value_name = "OLD")]
     pub base: Vec<PathBuf>,
+    /// How to code the bytes that are not floats
+    #[arg(long, default_value = "rans")]
+    pub mode: CompressModeName,
+    /// Where learned mode runs. Every backend writes the same bytes
+    #[arg(long, default_value = "auto")]
+    pub backend: BackendName,
     /// Overwrite an existing output file
     #[arg(short, long)]
     pub force: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum CompressModeName {
+    /// By their frequencies, at gigabytes a second. It suits checkpoints
+    Rans,
+    /// By a neural network, smaller than xz. Both ways, a core takes about a second for each megabyte, and a GPU far less
+    Learned,
+}
+
+impl From<CompressModeName> for CompressMode {
+    fn from(name: CompressModeName) -> Self {
+        match name {
+            CompressModeName::Rans => Self::Rans,
+            CompressModeName::Learned => Self::Learned,
+        }
+    }
 }
 
 #[derive(Args)]

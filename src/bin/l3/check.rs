@@ -5,6 +5,7 @@ use crate::bench::gpu_clock::new_buffer;
 use anyhow::{Context, Result, bail, ensure};
 use l3_codec::gpu::{Frame, GpuDecoder, GpuEncoder, Target};
 use l3_codec::tensor::DType;
+use l3_codec::testing::{Shape, decode_block, encode_block};
 use l3_codec::{
     Backend, Channels, Decoder, Element, EncodeOptions, Image, Layout, Mode, PixelType, View,
 };
@@ -44,7 +45,26 @@ pub fn run(gpu: &GpuDecoder) -> Result<()> {
     for mode in Mode::with_gpu_encoder() {
         check_encoder(gpu, mode).with_context(|| format!("encoding {mode}"))?;
     }
-    check_arrays(gpu).context("arrays")
+    check_arrays(gpu).context("arrays")?;
+    check_learned_bytes(gpu).context("learned bytes")
+}
+
+/// The block has more streams than learn in a step, and a table that they overflow.
+fn check_learned_bytes(gpu: &GpuDecoder) -> Result<()> {
+    let plain = &picture(PixelType::GRAY8)?.into_pixels()[..18_000];
+    let shape =
+        Shape { bytes: plain.len(), stride: 12, sample_bytes: 2, stream_bits: 9, table_bits: 12 };
+    let on_gpu = l3_codec::testing::only_on(GpuDecoder::from_device(
+        gpu.device().clone(),
+        gpu.queue().clone(),
+    ));
+    let block = encode_block(&on_gpu, &shape, plain)?;
+    ensure!(
+        block == encode_block(&Decoder::new(Backend::Cpu)?, &shape, plain)?,
+        "the block came out wrong"
+    );
+    ensure!(decode_block(&on_gpu, &block)?.1 == plain, "the bytes came out wrong");
+    Ok(())
 }
 
 /// Gives options that make a file of this mode from any picture, and at once.

@@ -182,7 +182,8 @@ pub fn encode(
 }
 
 /// Decodes arrays, verifies them, and waits. Each comes with the byte of `buffers.plain` that it goes to, and the byte of
-/// `buffers.coded` at which it lies. If it needs its base, the base's bytes are in its place already.
+/// `buffers.coded` at which it lies. If it needs its base, the base's bytes are in its place already. So are
+/// those of a learned array, which is only verified here.
 ///
 /// Gives the hash of each one's base, or its error. An array fails if it is not coded as its likely type.
 pub fn decode(
@@ -204,7 +205,7 @@ pub fn decode(
     for (coder, resident, plain) in &located {
         bases.extend(coder.needs_base().then_some(plain));
         match (coder, resident) {
-            (Coder::Base, _) | (_, Err(_)) => {}
+            (Coder::Base | Coder::Learned, _) | (_, Err(_)) => {}
             (Coder::Delta, Ok(delta)) => deltas.push((delta.clone(), plain.clone())),
             (_, Ok(array)) => coded.push((array, plain)),
         }
@@ -242,7 +243,7 @@ pub fn decode(
     )| {
         let hash = coder.needs_base().then(|| hashes.next().expect("each base was hashed"));
         match coder {
-            Coder::Base => {}
+            Coder::Base | Coder::Learned => {}
             Coder::Delta => resident.and_then(|_| applied.next().expect("it has a result"))?,
             _ => resident.and_then(|_| decoded.next().expect("it has a result"))?,
         }

@@ -32,6 +32,16 @@ impl BoundKernel {
             bytes,
         }
     }
+
+    /// Records one pass that runs all steps in turn, this many times. Each step has its number of workgroups.
+    pub fn repeat(&self, encoder: &mut wgpu::CommandEncoder, workgroups: &[u32], times: usize) {
+        let mut compute = compute_pass(encoder, None);
+        compute.set_bind_group(0, &self.bind_group, &[]);
+        for (pipeline, &count) in (0..times).flat_map(|_| self.steps.iter().zip(workgroups)) {
+            compute.set_pipeline(pipeline);
+            compute.dispatch_workgroups(count, 1, 1);
+        }
+    }
 }
 
 /// Rows that go from the scratch buffer to a texture.

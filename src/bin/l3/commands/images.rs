@@ -260,7 +260,13 @@ pub fn open_decoder(
     let images = paths().filter(|path| !inputs::is_compressed(path));
     let bytes: u64 = images.flat_map(|path| path.metadata()).map(|file| file.len()).sum();
     if backend == BackendName::Auto && bytes < BYTES_WORTH_A_GPU {
-        return Ok((Decoder::new(Backend::Cpu)?, " (too little work to start a GPU for)"));
+        // A large learned block may still start one.
+        let remark = if paths().all(|path| inputs::is_compressed(path)) {
+            ""
+        } else {
+            " (too little work to start a GPU for)"
+        };
+        return Ok((Decoder::for_archives(Backend::Auto)?, remark));
     }
     let first = paths().next().map_or("--backend gpu".into(), |path| path.display().to_string());
     Ok((Decoder::new(backend.into()).context(first)?, ""))

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use indicatif::DecimalBytes;
 use l3_codec::archive::{self, Archive, Base, CompressOptions, Source};
 use l3_codec::files::{is_named, resolve, resolve_name};
-use l3_codec::{Backend, Decoder, ErrorKind, Limits};
+use l3_codec::{Decoder, ErrorKind, Limits};
 use std::fs::File;
 use std::io;
 use std::ops::ControlFlow;
@@ -73,11 +73,9 @@ pub fn compress(args: &args::CompressArgs, limits: Limits) -> Result<ExitCode> {
         };
         let sizes =
             inputs::metadata_within(input).filter(|found| found.is_file()).map(|file| file.len());
-        let bar = byte_progress(Some(sizes.sum()));
-        let options = args::compress_options(args.dtype).progress(move |bytes| {
-            bar.inc(bytes);
-            ControlFlow::Continue(())
-        });
+        let options =
+            args::compress_options(args.dtype).mode(args.mode.into()).backend(args.backend.into());
+        let options = options.progress(progress_bar(sizes.sum()));
         let options = open_base(&args.base, &limits)?.iter().fold(options, CompressOptions::base);
         write_stream(input, &args.base, &output, args.force, |sink| {
             Ok(match file {
@@ -91,7 +89,17 @@ pub fn compress(args: &args::CompressArgs, limits: Limits) -> Result<ExitCode> {
         warn(&format!("{}: note: {note}", input.display()));
     }
     let [before, after] = [summary.decoded_bytes, summary.coded_bytes].map(DecimalBytes);
-    report(&output, format_args!("compressed {before} to {after}, in"))
+    let place = summary.learned_on.map_or_else(String::new, |processor| format!(" on {processor}"));
+    report(&output, format_args!("compressed {before} to {after}{place}, in"))
+}
+
+/// Gives a listener that shows the progress towards `total` bytes, and the time left, until it is dropped.
+fn progress_bar(total: u64) -> impl Fn(u64) -> ControlFlow<()> {
+    let bar = byte_progress(Some(total));
+    move |bytes| {
+        bar.inc(bytes);
+        ControlFlow::Continue(())
+    }
 }
 
 fn report(output: &Path, what: std::fmt::Arguments) -> Result<ExitCode> {
@@ -118,13 +126,7 @@ pub fn decompress(args: &args::DecompressArgs, limits: Limits) -> Result<ExitCod
             !is_dash(input),
             "an archive ends in its directory, so it cannot be read from a pipe"
         );
-        // The disk limits the speed, and a GPU would only add an upload and a download.
-        let backend = if args.backend == args::BackendName::Auto {
-            Backend::Cpu
-        } else {
-            args.backend.into()
-        };
-        let decoder = Decoder::new(backend)?.with_limits(limits);
+        let decoder = Decoder::for_archives(args.backend.into())?.with_limits(limits);
         check_apart(&output, &args.base)?;
         anyhow::Ok((restore(args, &output, &decoder, &limits)?, decoder))
     };
@@ -161,15 +163,15 @@ fn restore(
         },
         None => archive.decoded_bytes(),
     };
-    let bar = byte_progress(Some(bytes));
+    archive.set_progress(progress_bar(bytes));
     let restored = if tensor.is_none() && archive.source() == Source::Folder {
         ensure!(!is_dash(output), "it holds a folder, which cannot be written to standard output");
-        archive.decompress_folder(output, |bytes| bar.inc(bytes)).map_err(Into::into)
+        archive.decompress_folder(output).map_err(Into::into)
     } else {
         write_stream(input, &args.base, output, args.force, |sink| {
             let written = match tensor {
-                Some(name) => archive.decompress_tensor(name, bar.wrap_write(sink)),
-                None => archive.decompress(bar.wrap_write(sink)),
+                Some(name) => archive.decompress_tensor(name, sink),
+                None => archive.decompress(sink),
             };
             Ok(written?)
         })
