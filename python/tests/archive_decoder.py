@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import block_decoder
 import delta_decoder
 import numpy as np
 from blake3 import blake3
@@ -99,7 +100,7 @@ def decode(file: bytes, base: Base | None = None) -> Archive:
                 require(bool(names) or len(parts) == 1, "a part without a name needs the base")
                 counterpart = find_counterpart(base, bool(members), path, names or [""])
                 check_counterpart(part, counterpart)
-            data = arrays.read_part(part["arrays"], counterpart)
+            data = arrays.read_part(part["arrays"], counterpart, bool(names))
             original += data
             if names:
                 require(taken.isdisjoint(names), "two tensors share a name")
@@ -107,6 +108,7 @@ def decode(file: bytes, base: Base | None = None) -> Archive:
                 order = part.get("fortran_order", False)
                 tensors[names[0]] = Tensor(part["type"], part["shape"], order, names[1:], data)
         files[path] = File(bytes(original), tensors)
+    arrays.end_block()
     require(arrays.at == len(coded), "the arrays do not fill their space")
     source = directory["source"] if directory["source"] in SOURCES else "raw"
     return Archive(source, directory["complete"], [member["path"] for member in members], files)
@@ -162,16 +164,32 @@ class Arrays:
         self.version, self.coded, self.at = version, coded, 0
         self.count = 0
         self.copyable: dict[tuple[str, int], bytes] = {}
+        # While a further array of a learned block may follow, this has the block's unread bytes.
+        self.block: memoryview | None = None
 
-    def read_part(self, entries: list[list[Any]], counterpart: bytes) -> bytes:
+    def end_block(self) -> None:
+        require(not self.block, "a block is longer than its arrays")
+        self.block = None
+
+    def read_part(self, entries: list[list[Any]], counterpart: bytes, is_tensor: bool) -> bytes:
         part = bytearray()
+        # A tensor shares no block with the arrays before or after it.
+        stands_alone = is_tensor and bool(entries)
+        if stands_alone:
+            self.end_block()
         for size, coded_size, crc, *coder in entries:
-            require(max(size, coded_size) <= 64 << 20, "an array is too large")
+            is_learned = coder == ["learned"]
+            require(size <= 64 << 20, "an array is too large")
+            require(coded_size <= (128 if is_learned else 64) << 20, "an array's code is too large")
             require(bool(coder) == (self.version == 2), "an entry is of another version")
             coded, base = (
                 self.coded[self.at : self.at + coded_size],
                 counterpart[len(part) : len(part) + size],
             )
+            if coded_size or not is_learned:
+                self.end_block()
+            if coded_size and is_learned:
+                self.block = memoryview(block_decoder.decode(coded))
             match coder:
                 case [name, n] if coded_size == 0 and (name, n) in self.copyable:
                     coder, coded = [name], self.copyable[name, n]
@@ -184,12 +202,16 @@ class Arrays:
                     data = delta_decoder.decode(coded, base).data
                 case ["base"] if coded_size == 0:
                     data = base
+                case ["learned"] if self.block is not None:
+                    data, self.block = bytes(self.block[:size]), self.block[size:]
                 case _:
                     raise Refused("an unknown coder, or one that breaks its rules")
             require((len(data), zlib.crc32(data)) == (size, crc), "an array is not the one listed")
             part += data
             self.at += coded_size
             self.count += 1
+        if stands_alone:
+            self.end_block()
         return bytes(part)
 
 

@@ -1,6 +1,7 @@
 """Decoders that know only the format pages under docs/ must read what the codec writes."""
 
 import io
+import json
 import re
 import struct
 import zlib
@@ -9,6 +10,7 @@ from collections import Counter, OrderedDict, defaultdict, deque
 from pathlib import Path
 
 import archive_decoder
+import block_decoder
 import delta_decoder
 import image_decoder
 import numpy as np
@@ -74,6 +76,12 @@ def test_golden_deltas(name, expected):
     assert crc(delta_decoder.decode(read(name), old).data) == expected_crc
     with pytest.raises(delta_decoder.WrongBase):
         delta_decoder.decode(read(name), old[:-1] + bytes([old[-1] ^ 1]) if old else b"\0")
+
+
+@golden("blocks")
+def test_golden_blocks(name, expected):
+    data = block_decoder.decode(read(name))
+    assert f"{crc(data)} {len(data)}" == expected
 
 
 def describe(archive):
@@ -156,11 +164,77 @@ def test_the_examples_in_the_page():
         ("v2/rasters/tiny.l3", raster_decoder.decode),
         ("v1/arrays/u8-stored.bin", tensor_decoder.decode_array),
         ("v1/arrays/bf16-sparse.bin", tensor_decoder.decode_array),
+        ("v2/blocks/small-rows.bin", block_decoder.decode),
         ("v1/archives/npy.l3z", archive_decoder.decode),
     ],
 )
 def test_a_flipped_bit_or_a_truncation_is_refused(name, decode):
     assert_damage_is_refused(read(name), decode)
+
+
+def block_file(payload=b"abc", length=3, sample=1, stream_bits=3, table_bits=10, size=3):
+    """A block whose only bytes are in its first stream. By default, that stream is stored."""
+    header = struct.pack("<IH3BH", length, 0, sample, stream_bits, table_bits, size)
+    body = header + bytes(2 * (2**stream_bits - 1)) + payload
+    return body + struct.pack("<I", zlib.crc32(body))
+
+
+@pytest.mark.parametrize(
+    ("fields", "problem"),
+    [
+        ({"length": 0, "size": 0, "payload": b""}, "bad length"),
+        ({"length": (120 << 20) + 1, "stream_bits": 13}, "bad length"),
+        ({"sample": 0}, "sample"),
+        ({"sample": 5}, "sample"),
+        ({"stream_bits": 2}, "number of streams"),
+        ({"stream_bits": 14}, "number of streams"),
+        ({"table_bits": 9}, "tables"),
+        ({"table_bits": 24}, "tables"),
+        ({"length": 8 * 65532 + 1}, "too many steps"),
+        ({"length": 2}, "a stream is too large"),
+        ({"payload": b"ab"}, "more or fewer bytes"),
+        ({"payload": b"abcd"}, "more or fewer bytes"),
+    ],
+)
+def test_a_bad_block_is_refused(fields, problem):
+    with pytest.raises(tensor_decoder.Refused, match=problem):
+        block_decoder.decode(block_file(**fields))
+
+
+def learned_archive(*parts):
+    """An archive with the default block. A part is a tensor's name or None, followed by its entries."""
+    listed = [
+        {"arrays": entries} | ({"name": name, "type": "U8", "shape": [3]} if name else {})
+        for name, *entries in parts
+    ]
+    directory = json.dumps({"source": "raw", "complete": True, "parts": listed}).encode()
+    blocks = b"".join(block_file() for part in listed for entry in part["arrays"] if entry[1])
+    end = struct.pack("<QI4s", len(directory), zlib.crc32(directory), archive_decoder.MAGIC)
+    return archive_decoder.MAGIC + b"\2\0\0\0" + blocks + directory + end
+
+
+def test_the_arrays_of_a_learned_block():
+    def first(data):
+        return [len(data), len(block_file()), zlib.crc32(data), "learned"]
+
+    def further(data):
+        return [len(data), 0, zlib.crc32(data), "learned"]
+
+    a, bc, whole = first(b"a"), further(b"bc"), first(b"abc")
+    for parts in ([(None, a), (None, bc)], [("w", a, bc)], [(None, whole)]):
+        assert archive_decoder.decode(learned_archive(*parts)).original == b"abc"
+    for parts in (
+        [(None, a)],
+        [(None, a, whole)],
+        [(None, a, bc, bc)],
+        [(None, further(b""), whole)],
+        [(None, whole, [*further(b"abc"), 0])],
+        [("w", a), (None, bc)],
+        [(None, a), ("w", bc)],
+        [("v", a), ("w", bc)],
+    ):
+        with pytest.raises(tensor_decoder.Refused):
+            archive_decoder.decode(learned_archive(*parts))
 
 
 @pytest.mark.parametrize("mode", ["dense", "paeth"])
@@ -224,6 +298,22 @@ def test_fresh_bytes():
     for data in (b"", doubles.tobytes(), doubles.tobytes() + b"odd"):
         archive = archive_decoder.decode(l3codec.compress(data, dtype="f64"))
         assert (archive.source, archive.tensors, archive.original) == ("raw", {}, data)
+
+
+@pytest.mark.parametrize("has_rows", [False, True])
+def test_fresh_learned_bytes(has_rows):
+    rng = np.random.default_rng(0)
+    if has_rows:
+        data = (rng.integers(0, 60_000, 24) + (rng.random((120, 24)) < 0.2).cumsum(0)).astype("<u2").tobytes()
+    else:
+        words = ["The", "streams", "share", "a", "naïve", "network,", "and", "count", "16", "nibbles.\n"]
+        data = " ".join(rng.choice(words, 800)).encode()
+    file = l3codec.compress(data, mode="learned")
+    # The encoder may fall back to `rans`, or miss the rows, which would leave their contexts untested.
+    _, block, directory = archive_decoder.read_directory(file)
+    assert [entry[3] for part in directory["parts"] for entry in part["arrays"]] == ["learned"]
+    assert bool(block_decoder.read_block(block).stride) == has_rows
+    assert archive_decoder.decode(file).original == data
 
 
 def raw(tensor):
