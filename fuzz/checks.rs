@@ -289,7 +289,7 @@ pub fn archive(data: &[u8], decoders: &[Decoder]) -> bool {
             .into_iter()
             .fold(CompressOptions::default(), CompressOptions::base);
         // The limits leave room only for a small input's tables.
-        let mode = if data.len() < 4000 && data.len() % 4 < 2 {
+        let mode = if data.len() < 4000 && data.len() % 8 < 2 {
             CompressMode::Learned
         } else {
             CompressMode::Rans

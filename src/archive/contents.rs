@@ -25,7 +25,7 @@ pub(super) struct Contents {
     arrays: Vec<ArrayPlace>,
 }
 
-struct ArrayPlace {
+pub(super) struct ArrayPlace {
     /// The array starts at this byte of its part.
     offset: u64,
     /// These bytes of the archive hold it. A copy has those of its original, and a learned array those of its block.
@@ -270,45 +270,38 @@ impl Contents {
 }
 
 /// Gives each array's place. Together they must reach exactly to the directory, which starts at `end`.
-fn place_arrays(directory: &Directory, end: u64) -> Result<Vec<ArrayPlace>> {
+pub(super) fn place_arrays(directory: &Directory, end: u64) -> Result<Vec<ArrayPlace>> {
     let entries: Vec<_> = directory.arrays().collect();
     let (mut places, mut at) = (Vec::<ArrayPlace>::with_capacity(entries.len()), HEADER_BYTES);
-    // While the last array was a learned one, this has the number of its block's first.
-    let mut block = None;
-    for part in &directory.parts {
-        // A block stays within one tensor or outside all, so that a tensor can be read without the others.
-        block.take_if(|_| part.tensor.is_some());
-        let mut offset = 0;
+    // If the last array was a learned one, this tells which tensor it was in, if any.
+    let mut open_block = None;
+    for (number, part) in directory.parts.iter().enumerate() {
+        let (tensor, mut offset) = (part.tensor.as_ref().map(|_| number), 0);
         for entry in &part.arrays {
-            let continues = entry.coder == Coder::Learned && entry.coded_bytes == 0;
-            if !continues {
-                block = (entry.coder == Coder::Learned).then_some(places.len());
-            }
-            let coded = match entry.copy_of {
-                None if continues => places[block.ok_or_else(damaged)?].coded.clone(),
-                None => at..at + entry.coded_bytes,
-                Some(earlier)
+            let (coded, before) = match (entry.copy_of, places.last()) {
+                // A block stays within one tensor or outside all, so that a tensor can be read without the others.
+                (_, Some(last)) if entry.continues_block() && open_block == Some(tensor) => {
+                    (last.coded.clone(), last.in_block.block_bytes)
+                }
+                (None, _) if !entry.continues_block() => (at..at + entry.coded_bytes, 0),
+                (Some(earlier), _)
                     if earlier < places.len()
                         && (entries[earlier].coder, entries[earlier].copy_of)
                             == (entry.coder, None) =>
                 {
-                    places[earlier].coded.clone()
+                    (places[earlier].coded.clone(), 0)
                 }
-                Some(_) => return Err(damaged()),
+                _ => return Err(damaged()),
             };
+            open_block = (entry.coder == Coder::Learned).then_some(tensor);
             // Until all are placed, `block_bytes` reaches only to the array's own end.
-            let before =
-                places.last().filter(|_| continues).map_or(0, |last| last.in_block.block_bytes);
             let in_block = InBlock { offset: before, block_bytes: before + entry.decoded_bytes };
             places.push(ArrayPlace { offset, coded, in_block });
             (offset, at) = (offset + entry.decoded_bytes, at + entry.coded_bytes);
         }
-        block.take_if(|_| part.tensor.is_some());
     }
-    for number in (1..places.len()).rev() {
-        if entries[number].coder == Coder::Learned && entries[number].coded_bytes == 0 {
-            places[number - 1].in_block.block_bytes = places[number].in_block.block_bytes;
-        }
+    for number in (1..places.len()).rev().filter(|&number| entries[number].continues_block()) {
+        places[number - 1].in_block.block_bytes = places[number].in_block.block_bytes;
     }
     if at != end {
         return Err(Error::corrupt(format!(

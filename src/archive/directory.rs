@@ -122,6 +122,13 @@ pub struct ArrayEntry {
     pub copy_of: Option<usize>,
 }
 
+impl ArrayEntry {
+    /// Whether it lies in the same learned block as the array before it.
+    pub(super) fn continues_block(&self) -> bool {
+        self.coder == Coder::Learned && self.coded_bytes == 0
+    }
+}
+
 /// A run of the original's bytes: either one tensor, or what lies between tensors.
 pub(super) struct Part {
     pub tensor: Option<Tensor>,

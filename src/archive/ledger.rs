@@ -2,6 +2,7 @@
 
 use super::base::{Base, BaseRange};
 use super::coder::Encoded;
+use super::contents::place_arrays;
 use super::directory::{Directory, Member, Part, Source, Tensor};
 use super::survey::{LocatedTensor, Survey, dtype_named};
 use crate::error::Result;
@@ -229,9 +230,10 @@ impl Ledger {
                 self.summary.notes.push(note);
             }
         }
+        // Whatever is written must open, and under the default limits.
+        place_arrays(&self.directory, self.summary.coded_bytes)?;
         let (name_bytes, text) =
             (self.directory.full_name_bytes(), self.directory.into_json(self.version));
-        // Whatever is written must open under the default limits.
         Limits::default().check_metadata(name_bytes.max(text.len() as u64))?;
         let (length, checksum) =
             ((text.len() as u64).to_le_bytes(), crc32fast::hash(&text).to_le_bytes());

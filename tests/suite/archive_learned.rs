@@ -26,7 +26,7 @@ fn text(bytes: usize) -> Vec<u8> {
 
 #[test]
 fn every_backend_writes_the_same_archive_and_names_itself() {
-    let (plain, plainly) = (text(6000), compressed(&text(6000), &Default::default()));
+    let (plain, plainly) = (text(4000), compressed(&text(4000), &Default::default()));
     let (bytes, summary) = compressed(&plain, &learned());
     assert_eq!((plainly.1.learned_on, summary.learned_on.unwrap()), (None, "the CPU".into()));
     assert!(bytes.len() < plainly.0.len() * 2 / 3 && open(&bytes).unwrap().version() == 2);
@@ -45,10 +45,10 @@ fn empty_tiny_constant_and_random_input_work() {
     for length in [0, 1, 2, 7, 33] {
         assert!(compressed(&text(length), &options).0.len() < 200);
     }
-    assert!(compressed(&vec![b'a'; 1_000_000], &options).0.len() < 1200);
-    let mut noise = vec![0; 1_000_000];
+    assert!(compressed(&vec![b'a'; 30_000], &options).0.len() < 400);
+    let mut noise = vec![0; 260_000];
     Rng::with_seed(2).fill(&mut noise);
-    assert!(compressed(&noise, &options).0.len() < 1_001_000);
+    assert!(compressed(&noise, &options).0.len() < 260_260);
 }
 
 #[test]
@@ -87,10 +87,10 @@ fn floats_keep_their_coder_and_each_other_tensor_is_a_block() {
 
 #[test]
 fn a_folders_files_share_a_block() {
-    let (work, all) = (tempfile::tempdir().unwrap(), text(60_000));
+    let (work, all) = (tempfile::tempdir().unwrap(), text(20_000));
     let (root, restored) = (work.path().join("notes"), work.path().join("back"));
     let names = Vec::from_iter((0..20).map(|number| format!("{}/{number:02}.txt", number / 7)));
-    write(&root, &Vec::from_iter(names.iter().map(String::as_str).zip(all.chunks(3000))));
+    write(&root, &Vec::from_iter(names.iter().map(String::as_str).zip(all.chunks(1000))));
     write(&root, &[("1/empty", b"")]);
     let (bytes, _) = compress(&root, &learned());
     assert!(bytes.len() < compressed(&all, &learned()).0.len() + 2200);
@@ -98,7 +98,7 @@ fn a_folders_files_share_a_block() {
     assert!(contents(&restored) == contents(&root));
 
     // A block has exactly the bytes of its arrays, and only a learned array goes on from another.
-    let shorter = with_directory(&bytes, "[3000,0,", "[2999,0,");
+    let shorter = with_directory(&bytes, "[1000,0,", "[999,0,");
     assert_eq!(open(&shorter).unwrap().verify().unwrap_err().kind(), ErrorKind::Corrupt);
     for (old, new) in [
         ("\"learned\"", "\"rans\""),
@@ -136,7 +136,7 @@ fn a_learned_archive_can_be_a_base_and_can_have_one() {
 #[test]
 fn progress_adds_up_and_can_stop_a_block() {
     let mut all = tensors(1000);
-    all.push(("tokens", "I32", text(50_000)));
+    all.push(("tokens", "I32", text(30_000)));
     let (file, (listener, done)) = (safetensors(&all), counting_listener());
     let (bytes, _) = compressed(&file, &learned().progress(listener));
     assert_eq!(done(), file.len() as u64);

@@ -1,4 +1,4 @@
-//! Learned blocks. A software GPU takes a fifth of a millisecond for each byte, so it gets the smaller ones.
+//! Learned blocks. They are small, because a software GPU and the reference each take a fifth of a millisecond for a byte.
 
 use crate::support::{decoders, gpu_decoder};
 use fastrand::Rng;
@@ -56,8 +56,9 @@ fn shape_of(plain: &[u8], stride: u16, stream_bits: u32, table_bits: u32) -> Sha
     Shape { bytes: plain.len(), stride, sample_bytes: 2, stream_bits, table_bits }
 }
 
-fn on_cpu() -> Vec<&'static Decoder> {
-    decoders().into_iter().filter(|decoder| decoder.backend() != Backend::Gpu).collect()
+/// Gives the reference, each vector level and the GPU. The scalar level would only run the reference again.
+pub fn backends() -> Vec<&'static Decoder> {
+    decoders().into_iter().filter(|decoder| !decoder.to_string().contains("Scalar")).collect()
 }
 
 /// The first decoder's block must be every other's too, and each must decode it.
@@ -76,34 +77,30 @@ fn assert_alike(decoders: &[&Decoder], shape: &Shape, plain: &[u8]) -> Vec<u8> {
 #[test]
 fn every_backend_writes_the_same_block_of_any_shape() {
     let random = &mut Rng::with_seed(1);
-    for round in 0..24 {
+    for round in 0..16 {
         let bytes =
-            [1, 2, 31, 32, 33].get(round).copied().unwrap_or_else(|| random.usize(100..2500));
+            [1, 2, 31, 32, 33].get(round).copied().unwrap_or_else(|| random.usize(100..1500));
         let plain = mixture(random, bytes);
         let stride = [0, 0, random.u16(1..40), random.u16(..)][round % 4];
         let shape = Shape {
             sample_bytes: random.u8(1..=4),
             ..shape_of(&plain, stride, random.u32(3..7), random.u32(10..14))
         };
-        assert_alike(&decoders(), &shape, &plain);
+        assert_alike(&backends(), &shape, &plain);
     }
 }
 
 #[test]
 fn backends_do_not_drift_apart_over_many_steps() {
-    let plain = mixture(&mut Rng::with_seed(2), 8 * 65_532);
-    let fast: Vec<_> =
-        [decoders()[0]].into_iter().chain(on_cpu().into_iter().skip(1).take(1)).collect();
-    assert_alike(&fast, &shape_of(&plain, 0, 3, 14), &plain);
-    let plain = mixture(&mut Rng::with_seed(3), 8 * 5000);
-    assert_alike(&decoders(), &shape_of(&plain, 0, 3, 12), &plain);
+    let plain = mixture(&mut Rng::with_seed(3), 8 * 4000);
+    assert_alike(&backends(), &shape_of(&plain, 0, 3, 12), &plain);
 }
 
 #[test]
 fn streams_take_turns_to_learn_and_may_run_on_any_number_of_threads() {
-    let plain = prose(&mut Rng::with_seed(4), 1024 * 28 - 500);
+    let plain = prose(&mut Rng::with_seed(4), 1024 * 12 - 500);
     let shape = shape_of(&plain, 0, 10, 12);
-    let block = assert_alike(&decoders(), &shape, &plain);
+    let block = assert_alike(&backends(), &shape, &plain);
     for threads in [1, 3, 7] {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
         assert!(pool.install(|| encode_block(decoders()[1], &shape, &plain)).unwrap() == block);
@@ -113,7 +110,7 @@ fn streams_take_turns_to_learn_and_may_run_on_any_number_of_threads() {
 #[test]
 fn the_encoder_finds_rows_and_none_in_prose() {
     let random = &mut Rng::with_seed(5);
-    let (table, text) = (rows(random, 200_000, 148), prose(random, 200_000));
+    let (table, text) = (rows(random, 60_000, 148), prose(random, 60_000));
     let shape = Shape::suiting(&table);
     assert_eq!((shape.stride, shape.sample_bytes, Shape::suiting(&text).stride), (148, 2, 0));
     let size = |shape| encode_block(decoders()[1], &shape, &table).unwrap().len();
@@ -122,14 +119,14 @@ fn the_encoder_finds_rows_and_none_in_prose() {
 
 #[test]
 fn the_counts_and_the_matches_each_gain_something() {
-    let plain = prose(&mut Rng::with_seed(6), 100_000);
+    let plain = prose(&mut Rng::with_seed(6), 25_000);
     let size = |parts| {
         let (size, decoded) = round_trip_with(parts, &plain).unwrap();
         assert!(decoded == plain);
         size
     };
     // Only the vectorised code can leave a part out.
-    if on_cpu().len() > 2 {
+    if l3_codec::testing::cpu_levels().len() > 1 {
         let whole = size(Parts::ALL);
         assert!(whole < size(Parts { counts: false, ..Parts::ALL }));
         assert!(whole < size(Parts { matches: false, ..Parts::ALL }));

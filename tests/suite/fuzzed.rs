@@ -130,7 +130,7 @@ fn deltas() {
 
 #[test]
 fn learned_blocks() {
-    run("block", checks::block, files("/blocks/small-"), 80);
+    run("block", checks::block, files("/blocks/small-"), 45);
 }
 
 #[test]

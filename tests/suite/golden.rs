@@ -115,7 +115,7 @@ fn deltas_apply_exactly_on_every_backend() {
 #[test]
 fn learned_blocks_decode_exactly_on_every_backend() {
     for (name, block, expected) in golden("/blocks/") {
-        for decoder in decoders() {
+        for decoder in crate::blocks::backends() {
             let (_, plain) = l3_codec::testing::decode_block(decoder, &block).unwrap();
             assert_eq!(
                 format!("{:08x} {}", crc32fast::hash(&plain), plain.len()),

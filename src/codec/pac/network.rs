@@ -31,8 +31,8 @@ pub(crate) const HIDDEN_BIASES: usize = HEAD_WEIGHTS + 3 * 16;
 pub(crate) const HEAD_BIASES: usize = HIDDEN_BIASES + STATES;
 /// This one row is PAC's *ordered mask*, which scales each position of the window.
 pub(crate) const MASK: usize = HEAD_BIASES + 3 * STATES;
-/// The last rows are unused. They let a shader share the rows out evenly.
-pub(crate) const ROWS: usize = (MASK + 1).next_multiple_of(32);
+/// The last three rows are unused. They let a shader share the rows out evenly.
+pub(crate) const ROWS: usize = (MASK + 1).next_multiple_of(16);
 
 pub(crate) type Row = [i32; 16];
 

@@ -3,7 +3,7 @@
 use super::syntax::{STREAM_BITS, Shape, TABLE_BITS};
 
 /// A longer stream compresses a little better, but leaves a GPU more steps to take one after another.
-const LONGEST_STREAM: usize = 32 << 10;
+const LONGEST_STREAM: usize = 16 << 10;
 const LONGEST_STRIDE: usize = 4096;
 const MOST_SAMPLES: usize = 8192;
 

@@ -8,7 +8,7 @@ use super::syntax::{CodedBlock, Shape};
 use crate::codec::wgsl::{Library, add_files, shared_struct};
 
 /// A workgroup has this many teams of 16 invocations. A block has at least as many streams.
-const TEAMS: usize = 8;
+const TEAMS: usize = 4;
 /// A team of `commit` updates this many rows of the network.
 const PACKED_ROWS: usize = 4;
 /// This is the size of the shader's `Stream`.

@@ -8,12 +8,12 @@ fn context_hash(four: u32, older: u32) -> u32 {
     var second = vec2(word ^ last, streams[stream].previous_word);
     var eighth = vec2(word, last);
     if job.stride != 0u {
-        let above = byte_before(job.stride);
-        let both = byte_before(job.sample_bytes) + above;
+        let above = byte_before(stream, job.stride);
+        let both = byte_before(stream, job.sample_bytes) + above;
         let column = (stream * job.steps + now) % job.stride;
         first = vec2((both / 4u) | (last << 8u), column % job.sample_bytes);
         second = vec2(above, column);
-        eighth = vec2(both - byte_before(job.stride + job.sample_bytes), last);
+        eighth = vec2(both - byte_before(stream, job.stride + job.sample_bytes), last);
     }
     // These selections keep the members together, where a switch would run them one after another.
     var key = select(first, second, member == 1u);

@@ -64,6 +64,8 @@ var<private> team: u32;
 var<private> member: u32;
 var<private> stream: u32;
 var<private> now: u32;
+// What is known of each nibble has a cell of workgroup memory. A team has two cells, and the high nibble the first of them.
+var<private> cell: u32;
 
 fn mix_hash(hash: u32, value: u32) -> u32 {
     let product = (hash ^ value) * 0x2c9277b5u + 0x9e3779b9u;
@@ -84,9 +86,9 @@ fn byte_at(at: u32) -> u32 {
     return extractBits(plain[at / 4u], 8u * (at % 4u), 8u);
 }
 
-// Gives the stream's byte from this many steps ago, or 0 if that is before its start.
-fn byte_before(distance: u32) -> u32 {
-    return select(0u, byte_at(stream * job.steps + now - min(distance, now)), distance <= now);
+// Gives a stream's byte from this many steps ago, or 0 if that is before its start.
+fn byte_before(owner: u32, distance: u32) -> u32 {
+    return select(0u, byte_at(owner * job.steps + now - min(distance, now)), distance <= now);
 }
 
 // Gives four of the bytes that a stream has before a step. The newest four have the age 0.

@@ -2,19 +2,26 @@
 // #use model.wgsl, sources.wgsl
 // #use EMBEDDINGS, HEAD_BIASES, HEAD_WEIGHTS, HIDDEN_BIASES, HIDDEN_WEIGHTS, MASK, SOURCES, TEAMS, WINDOW
 
-// What a team's members have computed for one another.
+// What the network has seen and computed for a nibble.
 struct Activations {
-    // Each position of the masked window has a word of four inputs, and then each source has.
-    inputs: array<u32, WINDOW + SOURCES>,
+    // Each source has a word of four inputs.
+    features: array<u32, SOURCES>,
     hidden: array<i32, 16>,
-    // Each source has a weight for both kinds of its evidence.
-    trust: array<vec2<i32>, 16>,
-    scores: array<i32, 16>,
     // A nibble's power is 65,536 times its probability over that of the likeliest nibble.
     powers: array<u32, 16>,
 }
 
-var<workgroup> activations: array<Activations, TEAMS>;
+// Each position has a word of four numbers.
+struct Window {
+    embeddings: array<u32, WINDOW>,
+    masked: array<u32, WINDOW>,
+}
+
+var<workgroup> activations: array<Activations, 2u * TEAMS>;
+var<workgroup> windows: array<Window, TEAMS>;
+// Each source has a weight for both kinds of its evidence.
+var<workgroup> trust: array<array<vec2<i32>, 16>, TEAMS>;
+var<workgroup> scores: array<array<i32, 16>, TEAMS>;
 
 // Gives a column's weights in four rows. `row` is a multiple of 4.
 fn weights_at(row: u32, column: u32) -> u32 {
@@ -25,8 +32,8 @@ fn mask_weight() -> i32 {
     return unpack4xI8(weights_at(MASK, member)).x;
 }
 
-// Gives the embedding at the member's position, and shows it to the team under the mask. Only the newest byte is looked up.
-fn embed(last: u32) -> vec4<i32> {
+// Shows the team the embedding at the member's position, with and without the mask. Only the newest byte is looked up.
+fn embed(last: u32) {
     var word = weights_at(EMBEDDINGS + last / 16u * 4u, last % 16u);
     if member == 0u {
         streams[stream].window[now % WINDOW] = word;
@@ -34,13 +41,8 @@ fn embed(last: u32) -> vec4<i32> {
         word = streams[stream].window[(now - member) % WINDOW];
     }
     let masked = (unpack4xI8(word) * mask_weight() + 32) >> vec4(6u);
-    activations[team].inputs[member] = pack4xI8(clamp(masked, vec4(-127), vec4(127)));
-    return unpack4xI8(word);
-}
-
-// Gives what one word of the inputs adds to the member's hidden unit.
-fn hidden_term(word: u32) -> i32 {
-    return dot4I8Packed(activations[team].inputs[word], weights_at(HIDDEN_WEIGHTS + 4u * word, member));
+    windows[team].masked[member] = pack4xI8(clamp(masked, vec4(-127), vec4(127)));
+    windows[team].embeddings[member] = word;
 }
 
 // Gives the window's part of the member's hidden unit, which both nibbles share.
@@ -48,7 +50,7 @@ fn sum_window() -> i32 {
     var sum = 0;
     // #unroll
     for (var position = 0u; position < WINDOW; position++) {
-        sum += hidden_term(position);
+        sum += dot4I8Packed(windows[team].masked[position], weights_at(HIDDEN_WEIGHTS + 4u * position, member));
     }
     return sum;
 }
@@ -58,9 +60,9 @@ fn run_network(window_sum: i32, state: u32) {
     var sum = window_sum + (network.parameters[16u * (HIDDEN_BIASES + state) + member] >> 10u);
     // #unroll
     for (var source = 0u; source < SOURCES; source++) {
-        sum += hidden_term(WINDOW + source);
+        sum += dot4I8Packed(activations[cell].features[source], weights_at(HIDDEN_WEIGHTS + 4u * (WINDOW + source), member));
     }
-    activations[team].hidden[member] = clamp((sum + 32) >> 6u, 0, 127);
+    activations[cell].hidden[member] = clamp((sum + 32) >> 6u, 0, 127);
     workgroupBarrier();
 
     let biases = 16u * (HEAD_BIASES + 3u * state) + member;
@@ -68,8 +70,8 @@ fn run_network(window_sum: i32, state: u32) {
     // #unroll
     for (var word = 0u; word < 4u; word++) {
         let unit = 4u * word;
-        let low = vec2(activations[team].hidden[unit], activations[team].hidden[unit + 1u]);
-        let four = pack4xI8(vec4(low, activations[team].hidden[unit + 2u], activations[team].hidden[unit + 3u]));
+        let low = vec2(activations[cell].hidden[unit], activations[cell].hidden[unit + 1u]);
+        let four = pack4xI8(vec4(low, activations[cell].hidden[unit + 2u], activations[cell].hidden[unit + 3u]));
         heads += vec3(
             dot4I8Packed(four, weights_at(HEAD_WEIGHTS + unit, member)),
             dot4I8Packed(four, weights_at(HEAD_WEIGHTS + 16u + unit, member)),
@@ -77,26 +79,26 @@ fn run_network(window_sum: i32, state: u32) {
         );
     }
     heads = (heads + 8) >> vec3(4u);
-    activations[team].trust[member] = heads.yz;
+    trust[team][member] = heads.yz;
     workgroupBarrier();
 
     var weighed = 0;
     // #unroll
     for (var source = 0u; source < SOURCES; source++) {
-        weighed += dot(activations[team].trust[source], evidence_of(source, member));
+        weighed += dot(trust[team][source], evidence_of(source, member));
     }
     let score = 2 * heads.x + (weighed >> 5u);
-    activations[team].scores[member] = score;
+    scores[team][member] = score;
     workgroupBarrier();
 
     var top = score;
     // #unroll
     for (var nibble = 0u; nibble < 16u; nibble++) {
-        top = max(top, activations[team].scores[nibble]);
+        top = max(top, scores[team][nibble]);
     }
     let fraction = u32(top - score) % 256u;
     let curve = (fraction * (44032u - 44u * fraction)) >> 8u;
-    activations[team].powers[member] = (65536u - curve) >> min(u32(top - score) / 256u, 31u);
+    activations[cell].powers[member] = (65536u - curve) >> min(u32(top - score) / 256u, 31u);
     workgroupBarrier();
 }
 
@@ -105,11 +107,11 @@ fn frequency_factor() -> u32 {
     var total = 0u;
     // #unroll
     for (var nibble = 0u; nibble < 16u; nibble++) {
-        total += activations[team].powers[nibble];
+        total += activations[cell].powers[nibble];
     }
     return (65520u << 16u) / total;
 }
 
 fn frequency_of(nibble: u32, factor: u32) -> u32 {
-    return 1u + ((activations[team].powers[nibble] * factor) >> 16u);
+    return 1u + ((activations[cell].powers[nibble] * factor) >> 16u);
 }

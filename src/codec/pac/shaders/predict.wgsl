@@ -2,7 +2,7 @@
 //
 // No loop's length depends on the coded bytes, so a damaged block takes no longer than a sound one.
 // #use contexts.wgsl, learn.wgsl, matches.wgsl, model.wgsl, network.wgsl, range.wgsl, sources.wgsl
-// #use CONTEXTS, SOURCES, TEAMS, WINDOW
+// #use CONTEXTS, SOURCES, TEAMS
 
 @compute @workgroup_size(16u * TEAMS)
 fn predict(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
@@ -17,33 +17,33 @@ fn predict(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_in
     let known = byte_at(stream * job.steps + now);
     let four = four_of(stream, now, 0u);
     let hash = context_hash(four, four_of(stream, now, 1u));
-    let embedding = embed(four >> 24u);
+    embed(four >> 24u);
     var own_match: Match;
     var guess = NO_GUESS;
     if has_match {
         own_match = find_match(member - CONTEXTS);
         guess = guess_of(own_match);
-        sources[team].lengths[member - CONTEXTS] = own_match.length;
     }
     workgroupBarrier();
     let window_sum = sum_window();
 
     var byte = 0u;
-    var hidden_error = 0;
     for (var part = 0u; part < 2u; part++) {
+        cell = 2u * team + part;
         // For the low nibble, `byte` has the high one.
         var slot: Slot;
         if has_context {
             slot = find_slot(mix_hash(hash, part * (byte + 1u)));
         } else if has_match {
             let is_live = guess != NO_GUESS && (part == 0u || guess / 16u == byte);
-            sources[team].guesses[member - CONTEXTS] = select(NO_GUESS, (guess >> (4u - 4u * part)) % 16u, is_live);
+            sources[cell].lengths[member - CONTEXTS] = own_match.length;
+            sources[cell].guesses[member - CONTEXTS] = select(NO_GUESS, (guess >> (4u - 4u * part)) % 16u, is_live);
         }
         workgroupBarrier();
         if has_context {
-            activations[team].inputs[WINDOW + member] = pack4xU8(context_features(slot.counts));
+            activations[cell].features[member] = pack4xU8(context_features(slot.counts));
         } else if has_match {
-            activations[team].inputs[WINDOW + member] = pack4xU8(match_features(own_match));
+            activations[cell].features[member] = pack4xU8(match_features(own_match));
         }
         workgroupBarrier();
 
@@ -54,10 +54,11 @@ fn predict(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_in
         if has_context {
             count_nibble(slot, nibble, CONTEXTS * part + member);
         }
-        hidden_error += propagate(nibble, factor, state);
+        if member == 0u {
+            outcomes[cell] = Outcome(state, factor, nibble);
+        }
         byte = 16u * byte + nibble;
     }
-    propagate_to_window(hidden_error, embedding);
 
     // The other members have read the stream's state by now.
     storageBarrier();
@@ -71,5 +72,6 @@ fn predict(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_in
             network.step_to_commit = now;
         }
     }
+    propagate();
     report_finished();
 }

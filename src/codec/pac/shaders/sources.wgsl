@@ -4,7 +4,7 @@
 
 const COUNT_BITS = vec4(0x7f7f7f7fu);
 
-// What a team's sources say of the next nibble.
+// What the sources say of a nibble.
 struct Sources {
     // Each context has four words of counts, and the factor that turns a count into a share.
     counts: array<u32, 4u * CONTEXTS>,
@@ -14,7 +14,7 @@ struct Sources {
     lengths: array<u32, MATCHES>,
 }
 
-var<workgroup> sources: array<Sources, TEAMS>;
+var<workgroup> sources: array<Sources, 2u * TEAMS>;
 
 struct Slot {
     counts: vec4<u32>,
@@ -43,20 +43,20 @@ fn find_slot(hash: u32) -> Slot {
     let is_second = all((other & ~COUNT_BITS) == tag);
     let takes_second = !is_first && (is_second || total_of(other) < total_of(one));
     let counts = select(vec4(0u), select(one, other, takes_second) & COUNT_BITS, is_first || is_second);
-    sources[team].counts[4u * member] = counts.x;
-    sources[team].counts[4u * member + 1u] = counts.y;
-    sources[team].counts[4u * member + 2u] = counts.z;
-    sources[team].counts[4u * member + 3u] = counts.w;
-    sources[team].factors[member] = 65024u / (2u * total_of(counts) + 1u);
+    sources[cell].counts[4u * member] = counts.x;
+    sources[cell].counts[4u * member + 1u] = counts.y;
+    sources[cell].counts[4u * member + 2u] = counts.z;
+    sources[cell].counts[4u * member + 3u] = counts.w;
+    sources[cell].factors[member] = 65024u / (2u * total_of(counts) + 1u);
     return Slot(counts, tag, first ^ u32(takes_second));
 }
 
 fn count_of(context: u32, nibble: u32) -> u32 {
-    return extractBits(sources[team].counts[4u * context + nibble / 4u], 8u * (nibble % 4u), 8u);
+    return extractBits(sources[cell].counts[4u * context + nibble / 4u], 8u * (nibble % 4u), 8u);
 }
 
 fn share_of(context: u32, count: u32) -> u32 {
-    return (count * sources[team].factors[context]) >> 8u;
+    return (count * sources[cell].factors[context]) >> 8u;
 }
 
 // Gives both kinds of a source's evidence for a nibble.
@@ -66,8 +66,8 @@ fn evidence_of(source: u32, nibble: u32) -> vec2<i32> {
         let logarithm = min(min(25u * count, 3u * count + 30u), min(count + 50u, count / 4u + 70u));
         return vec2<i32>(vec2(logarithm, share_of(source, count)));
     }
-    let strengths = vec2(64, i32(log_of(sources[team].lengths[source - CONTEXTS])));
-    return select(vec2(0), strengths, sources[team].guesses[source - CONTEXTS] == nibble);
+    let strengths = vec2(64, i32(log_of(sources[cell].lengths[source - CONTEXTS])));
+    return select(vec2(0), strengths, sources[cell].guesses[source - CONTEXTS] == nibble);
 }
 
 fn context_features(counts: vec4<u32>) -> vec4<u32> {
@@ -75,9 +75,9 @@ fn context_features(counts: vec4<u32>) -> vec4<u32> {
     var longest = 0u;
     // #unroll
     for (var number = 0u; number < MATCHES; number++) {
-        if sources[team].guesses[number] != NO_GUESS && sources[team].lengths[number] >= longest {
-            best = sources[team].guesses[number];
-            longest = sources[team].lengths[number];
+        if sources[cell].guesses[number] != NO_GUESS && sources[cell].lengths[number] >= longest {
+            best = sources[cell].guesses[number];
+            longest = sources[cell].lengths[number];
         }
     }
     let tops = max(max(unpack4xU8(counts.x), unpack4xU8(counts.y)), max(unpack4xU8(counts.z), unpack4xU8(counts.w)));
@@ -88,7 +88,7 @@ fn context_features(counts: vec4<u32>) -> vec4<u32> {
 }
 
 fn match_features(own: Match) -> vec4<u32> {
-    let guess = sources[team].guesses[member - CONTEXTS];
+    let guess = sources[cell].guesses[member - CONTEXTS];
     var support = 0u;
     // #unroll
     for (var context = 0u; context < CONTEXTS; context++) {
@@ -99,7 +99,7 @@ fn match_features(own: Match) -> vec4<u32> {
 
 // Claims the slot, and leaves it for `commit` as it is after one more of this nibble. Without a claim, `commit` writes nothing.
 fn count_nibble(slot: Slot, nibble: u32, write: u32) {
-    if sources[team].lengths[0] >= COPY_LENGTH && sources[team].guesses[0] == nibble {
+    if sources[cell].lengths[0] >= COPY_LENGTH && sources[cell].guesses[0] == nibble {
         return;
     }
     let counts = select(slot.counts, (slot.counts >> vec4(1u)) & COUNT_BITS, count_of(member, nibble) == MAX_COUNT);
