@@ -32,6 +32,7 @@ const SAMPLE: [&str; 15] = [
     "array-decodebytes-32",
     "array-verify-8",
     "array-encode-16",
+    "learned-bytes",
 ];
 
 #[derive(Clone, Copy, Debug, ValueEnum)]

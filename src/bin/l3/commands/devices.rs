@@ -44,7 +44,7 @@ pub fn run(args: &args::DevicesArgs) -> Result<ExitCode> {
             status = ExitCode::FAILURE;
         } else {
             say(
-                "  check passed: buffers, textures, encoding and arrays gave the reference's bytes",
+                "  check passed: buffers, textures, encoding, arrays and learned bytes gave the reference's bytes",
             )?;
         }
     }
