@@ -31,8 +31,24 @@ __all__ = [
     "info",
     "load",
     "pack",
+    "register_pillow",
     "release_gpu_memory",
     "save",
     "tensor_names",
     "unpack",
 ]
+
+
+def register_pillow() -> None:
+    """Lets Pillow, and the libraries that use it, open and save `.l3` files in this process.
+
+    >>> import io, PIL.Image
+    >>> register_pillow()
+    >>> PIL.Image.new("RGB", (4, 3), "teal").save(file := io.BytesIO(), "L3")
+    >>> PIL.Image.open(file).getpixel((0, 0))
+    (0, 128, 128)
+    """
+    # Pillow is optional, so it is imported only now.
+    from . import _pillow
+
+    _pillow.register()
