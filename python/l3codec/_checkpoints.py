@@ -11,13 +11,20 @@ from ._limits import Limits
 from ._reading import opened
 from ._safetensors import lay_out
 from ._structure import Description
-from ._tensors import Mode, write
+from ._tensors import Backend, Mode, write
 
 if TYPE_CHECKING:
     import torch
 
 
-def save(obj: Any, path: str | os.PathLike[str], base: Any = None, *, mode: Mode = "rans") -> None:
+def save(
+    obj: Any,
+    path: str | os.PathLike[str],
+    base: Any = None,
+    *,
+    mode: Mode = "rans",
+    backend: Backend = "auto",
+) -> None:
     """Compresses a checkpoint to a file, which appears whole or not at all. It replaces an existing file.
 
     Args:
@@ -30,6 +37,7 @@ def save(obj: Any, path: str | os.PathLike[str], base: Any = None, *, mode: Mode
             so keep it. A `state_dict()` follows its model, so copy it first; tensors that share their memory
             with `obj` are stored whole, with a warning.
         mode: How to code integers and other bytes that are not floats, as for `compress`.
+        backend: Where learned mode runs, as for `compress`.
 
     >>> import numpy as np, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -47,7 +55,7 @@ def save(obj: Any, path: str | os.PathLike[str], base: Any = None, *, mode: Mode
         own_base = None if base is None else Base(base, None, new=new)
         if own_base:
             own_base.check_output(path)
-        write(file, None, own_base, mode=mode, path=path)
+        write(file, None, own_base, mode=mode, backend=backend, path=path)
 
 
 def load(
@@ -57,6 +65,7 @@ def load(
     *,
     in_place: bool = False,
     limits: Limits | None = None,
+    backend: Backend = "auto",
 ) -> Any:
     """Restores what `save` was given. It never unpickles, and runs no code from the file.
 
@@ -73,8 +82,9 @@ def load(
             them with the same type and shape. Everything is verified before the first tensor is changed.
             NumPy's arrays and plain values are not written over, so take those from the result.
         limits: Bounds on the memory that the archive may ask for.
+        backend: Where the bytes that learned mode has coded are decoded, as for `compress`.
     """
-    with opened(path, limits, base, device, in_place) as reader:
+    with opened(path, limits, base, device, in_place, backend) as reader:
         source = reader.archive.source()
         if source == "raw":
             raise _native.DataError("it holds no tensors; decompress gives its bytes")

@@ -125,6 +125,8 @@ def write(
     """Compresses a file that lies in memory, to `path` or to `device`. Given neither, it returns bytes."""
     if mode not in ("rans", "learned"):
         raise ValueError(f"the mode is 'rans' or 'learned', not {mode!r}")
+    if mode != "learned" and backend != "auto":
+        raise ValueError('backend is for the mode "learned"')
     segments = file + (base.segments if base else [])
     gpu = None
     # Only tensors come as several segments, and a GPU takes nothing else. Learned mode reads from the host.

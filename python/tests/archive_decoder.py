@@ -108,7 +108,7 @@ def decode(file: bytes, base: Base | None = None) -> Archive:
                 order = part.get("fortran_order", False)
                 tensors[names[0]] = Tensor(part["type"], part["shape"], order, names[1:], data)
         files[path] = File(bytes(original), tensors)
-    arrays.end_block()
+    arrays.end_block(False)
     require(arrays.at == len(coded), "the arrays do not fill their space")
     source = directory["source"] if directory["source"] in SOURCES else "raw"
     return Archive(source, directory["complete"], [member["path"] for member in members], files)
@@ -164,19 +164,14 @@ class Arrays:
         self.version, self.coded, self.at = version, coded, 0
         self.count = 0
         self.copyable: dict[tuple[str, int], bytes] = {}
-        # While a further array of a learned block may follow, this has the block's unread bytes.
-        self.block: memoryview | None = None
+        # These are the unread bytes of the last learned block outside the tensors, and of the last in a tensor.
+        self.blocks: dict[bool, memoryview] = {}
 
-    def end_block(self) -> None:
-        require(not self.block, "a block is longer than its arrays")
-        self.block = None
+    def end_block(self, is_tensor: bool) -> None:
+        require(not self.blocks.pop(is_tensor, None), "a block is longer than its arrays")
 
     def read_part(self, entries: list[list[Any]], counterpart: bytes, is_tensor: bool) -> bytes:
         part = bytearray()
-        # A tensor shares no block with the arrays before or after it.
-        stands_alone = is_tensor and bool(entries)
-        if stands_alone:
-            self.end_block()
         for size, coded_size, crc, *coder in entries:
             is_learned = coder == ["learned"]
             require(size <= 64 << 20, "an array is too large")
@@ -186,10 +181,9 @@ class Arrays:
                 self.coded[self.at : self.at + coded_size],
                 counterpart[len(part) : len(part) + size],
             )
-            if coded_size or not is_learned:
-                self.end_block()
             if coded_size and is_learned:
-                self.block = memoryview(block_decoder.decode(coded))
+                self.end_block(is_tensor)
+                self.blocks[is_tensor] = memoryview(block_decoder.decode(coded))
             match coder:
                 case [name, n] if coded_size == 0 and (name, n) in self.copyable:
                     coder, coded = [name], self.copyable[name, n]
@@ -202,16 +196,16 @@ class Arrays:
                     data = delta_decoder.decode(coded, base).data
                 case ["base"] if coded_size == 0:
                     data = base
-                case ["learned"] if self.block is not None:
-                    data, self.block = bytes(self.block[:size]), self.block[size:]
+                case ["learned"] if is_tensor in self.blocks:
+                    block = self.blocks[is_tensor]
+                    data, self.blocks[is_tensor] = bytes(block[:size]), block[size:]
                 case _:
                     raise Refused("an unknown coder, or one that breaks its rules")
             require((len(data), zlib.crc32(data)) == (size, crc), "an array is not the one listed")
             part += data
             self.at += coded_size
             self.count += 1
-        if stands_alone:
-            self.end_block()
+        self.end_block(True)
         return bytes(part)
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
 import numpy as np
-from tensor_decoder import ceil_div, require, unpack
+from tensor_decoder import require, unpack
 
 MASK = 2**32 - 1
 NIBBLES = np.arange(16)
@@ -67,7 +67,7 @@ def read_block(file: bytes) -> Block:
     require(3 <= stream_bits <= 13, "bad number of streams")
     require(10 <= table_bits <= 23, "bad size of the tables")
     streams = 2**stream_bits
-    steps = 4 * (ceil_div(ceil_div(length, streams), 4) | 1)
+    steps = 4 * ((length // (4 * streams) + 1) | 1)
     require(steps <= 65532, "too many steps")
     sizes = unpack(f"<{streams}H", file[9:])
     lengths = [min(max(length - s * steps, 0), steps) for s in range(streams)]

@@ -221,7 +221,7 @@ def test_the_arrays_of_a_learned_block():
         return [len(data), 0, zlib.crc32(data), "learned"]
 
     a, bc, whole = first(b"a"), further(b"bc"), first(b"abc")
-    for parts in ([(None, a), (None, bc)], [("w", a, bc)], [(None, whole)]):
+    for parts in ([(None, a), (None, bc)], [(None, a), ("w",), (None, bc)], [("w", a, bc)], [(None, whole)]):
         assert archive_decoder.decode(learned_archive(*parts)).original == b"abc"
     for parts in (
         [(None, a)],

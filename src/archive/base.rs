@@ -1,11 +1,11 @@
 //! The earlier checkpoint that an archive's changes are measured from.
 
-use super::blocks::RecentBlocks;
 use super::coder;
 use super::contents::Contents;
 use super::directory::Tensor;
 use super::folder;
 use super::names::Names;
+use super::recent_blocks::RecentBlocks;
 use super::stream::{Positioned, cannot, read_at};
 use super::survey::Survey;
 use crate::container::ReadAt;

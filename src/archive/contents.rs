@@ -40,6 +40,7 @@ pub(super) struct InBlock {
     pub offset: u64,
     /// The block's arrays have this many decoded bytes in all.
     pub block_bytes: u64,
+    pub is_tensor: bool,
 }
 
 struct PartPlace {
@@ -273,17 +274,22 @@ impl Contents {
 pub(super) fn place_arrays(directory: &Directory, end: u64) -> Result<Vec<ArrayPlace>> {
     let entries: Vec<_> = directory.arrays().collect();
     let (mut places, mut at) = (Vec::<ArrayPlace>::with_capacity(entries.len()), HEADER_BYTES);
-    // If the last array was a learned one, this tells which tensor it was in, if any.
-    let mut open_block = None;
-    for (number, part) in directory.parts.iter().enumerate() {
-        let (tensor, mut offset) = (part.tensor.as_ref().map(|_| number), 0);
+    // These are the numbers of the last learned array outside the tensors, and of the last one in the current tensor. A block
+    // stays within one tensor or outside all, so that a tensor can be read without the others.
+    let mut last_learned = [None; 2];
+    // Each of these is a learned array's number, and that of the one before it in its block.
+    let mut links = Vec::new();
+    for part in &directory.parts {
+        let (is_tensor, mut offset) = (part.tensor.is_some(), 0);
+        last_learned[1] = None;
         for entry in &part.arrays {
-            let (coded, before) = match (entry.copy_of, places.last()) {
-                // A block stays within one tensor or outside all, so that a tensor can be read without the others.
-                (_, Some(last)) if entry.continues_block() && open_block == Some(tensor) => {
-                    (last.coded.clone(), last.in_block.block_bytes)
-                }
+            let last: &mut Option<usize> = &mut last_learned[usize::from(is_tensor)];
+            let (coded, before) = match (entry.copy_of, *last) {
                 (None, _) if !entry.continues_block() => (at..at + entry.coded_bytes, 0),
+                (None, Some(last)) => {
+                    links.push((places.len(), last));
+                    (places[last].coded.clone(), places[last].in_block.block_bytes)
+                }
                 (Some(earlier), _)
                     if earlier < places.len()
                         && (entries[earlier].coder, entries[earlier].copy_of)
@@ -293,15 +299,18 @@ pub(super) fn place_arrays(directory: &Directory, end: u64) -> Result<Vec<ArrayP
                 }
                 _ => return Err(damaged()),
             };
-            open_block = (entry.coder == Coder::Learned).then_some(tensor);
+            if entry.coder == Coder::Learned {
+                *last = Some(places.len());
+            }
             // Until all are placed, `block_bytes` reaches only to the array's own end.
-            let in_block = InBlock { offset: before, block_bytes: before + entry.decoded_bytes };
+            let in_block =
+                InBlock { offset: before, block_bytes: before + entry.decoded_bytes, is_tensor };
             places.push(ArrayPlace { offset, coded, in_block });
             (offset, at) = (offset + entry.decoded_bytes, at + entry.coded_bytes);
         }
     }
-    for number in (1..places.len()).rev().filter(|&number| entries[number].continues_block()) {
-        places[number - 1].in_block.block_bytes = places[number].in_block.block_bytes;
+    for (later, earlier) in links.into_iter().rev() {
+        places[earlier].in_block.block_bytes = places[later].in_block.block_bytes;
     }
     if at != end {
         return Err(Error::corrupt(format!(

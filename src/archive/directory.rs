@@ -123,7 +123,7 @@ pub struct ArrayEntry {
 }
 
 impl ArrayEntry {
-    /// Whether it lies in the same learned block as the array before it.
+    /// Whether it lies in the same learned block as an earlier array.
     pub(super) fn continues_block(&self) -> bool {
         self.coder == Coder::Learned && self.coded_bytes == 0
     }

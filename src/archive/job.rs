@@ -1,10 +1,10 @@
 //! Decodes a list of an archive's arrays on rayon's pool, and verifies them.
 
 use super::base::Base;
-use super::blocks::RecentBlocks;
 use super::coder;
 use super::contents::{Contents, StoredArray};
 use super::directory::Coder;
+use super::recent_blocks::RecentBlocks;
 use super::tasks::{OrderedTasks, with_scope};
 use crate::decoder::Decoder;
 use crate::error::{ErrorKind, Result};

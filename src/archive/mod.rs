@@ -20,16 +20,17 @@
 //! ```
 
 mod base;
-mod blocks;
 mod coder;
 mod contents;
 mod directory;
 mod folder;
 mod job;
 mod json;
+mod learner;
 mod ledger;
 mod names;
 mod read;
+mod recent_blocks;
 mod stream;
 mod survey;
 mod tasks;

@@ -1,13 +1,13 @@
 //! Opens an archive, and decodes its parts.
 
 use super::base::Base;
-use super::blocks::RecentBlocks;
 use super::coder::listed_type;
 use super::contents::{Contents, StoredArray};
 use super::directory::{ArrayEntry, Coder, Member, Source, Tensor};
 use super::folder::FolderWriter;
 use super::job::State;
 use super::ledger::ARRAY_BYTES;
+use super::recent_blocks::RecentBlocks;
 use super::stream::{Buffers, cannot};
 use crate::codec::delta::syntax::CodedDelta;
 use crate::decoder::{Backend, Decoder};
@@ -89,6 +89,12 @@ impl<R: Read + Seek, D: Borrow<Decoder>> Archive<R, D> {
     /// The size of the original in bytes.
     pub fn decoded_bytes(&self) -> u64 {
         self.state.contents.directory.arrays().map(|entry| entry.decoded_bytes).sum()
+    }
+
+    /// How many of the original's bytes [learned mode](super::CompressMode::Learned) has coded. They are slow to decode.
+    pub fn learned_bytes(&self) -> u64 {
+        let arrays = self.state.contents.directory.arrays();
+        arrays.filter(|entry| entry.coder == Coder::Learned).map(|entry| entry.decoded_bytes).sum()
     }
 
     /// The files and folders of a compressed folder, each folder before what it holds. A compressed file has none.

@@ -1,10 +1,10 @@
 //! Compresses a stream, a file or a folder.
 
 use super::base::Base;
-use super::blocks::OpenBlock;
 use super::coder::{self, Encoded};
-use super::directory::{Coder, Source};
+use super::directory::Source;
 use super::folder::{self, Found};
+use super::learner::Learner;
 use super::ledger::{ARRAY_BYTES, Cut, Ledger, Summary};
 use super::stream::{Buffers, cannot};
 use super::survey::Survey;
@@ -183,23 +183,18 @@ fn write<'a, W: Write>(
     options: &'a CompressOptions,
     fill: impl FnOnce(&mut ArchiveWriter<'_, 'a, &mut W>) -> Result<()>,
 ) -> Result<Summary> {
-    let is_learned = options.mode == CompressMode::Learned;
-    let learner = is_learned.then(|| Decoder::for_archives(options.backend)).transpose()?;
-    let ledger = Ledger::new(source, options.base.as_ref(), is_learned);
+    let learner = match options.mode {
+        CompressMode::Rans => None,
+        CompressMode::Learned => {
+            Some(Learner::new(Decoder::for_archives(options.backend)?, options.listener.clone()))
+        }
+    };
+    let ledger = Ledger::new(source, options.base.as_ref(), learner.is_some());
     output.write_all(&ledger.header()).map_err(cannot("write"))?;
     let (end, summary) = with_scope(expected_bytes, |scope| {
-        let (tasks, buffers, block) =
-            (OrderedTasks::new(scope), Buffers::default(), OpenBlock::default());
-        let mut writer = ArchiveWriter {
-            output: &mut output,
-            options,
-            ledger,
-            tasks,
-            buffers,
-            learner,
-            block,
-            learned_bytes: 0,
-        };
+        let (tasks, buffers) = (OrderedTasks::new(scope), Buffers::default());
+        let mut writer =
+            ArchiveWriter { output: &mut output, options, ledger, tasks, buffers, learner };
         fill(&mut writer)?;
         writer.finish()
     })?;
@@ -213,10 +208,7 @@ struct ArchiveWriter<'s, 'a, W> {
     ledger: Ledger,
     tasks: OrderedTasks<'s, 'a, Result<Done>>,
     buffers: Buffers,
-    /// Only learned mode has this. It has been given `learned_bytes` so far, of which the last wait in `block`.
-    learner: Option<Decoder>,
-    block: OpenBlock,
-    learned_bytes: u64,
+    learner: Option<Learner>,
 }
 
 /// An array that a task has coded.
@@ -306,35 +298,23 @@ impl<W: Write> ArchiveWriter<'_, '_, W> {
     }
 
     fn put(&mut self, Done { cut, encoded, coded, buffers }: Done) -> Result<()> {
-        // Bytes that are close to their base's are better left as a delta. A text's own model beats any other delta.
-        let entry = encoded.entry;
-        let is_close = entry.coder != Coder::Rans && entry.coded_bytes < entry.decoded_bytes / 8;
-        let learns = self.learner.is_some() && cut.dtype == DType::U8 && !is_close;
-        if !learns || !self.block.has_room_for(&cut) {
-            self.close_block()?;
-        }
-        if learns {
-            self.learned_bytes += cut.bytes;
-            self.block.add(cut.clone(), entry, &buffers[0])?;
-        } else {
-            append(&mut self.ledger, &mut self.output, &cut, encoded, &coded)?;
-            self.options.listener.iter().try_for_each(|listener| listener.report(cut.bytes))?;
-        }
+        let mut sink = sink(&mut self.ledger, &mut self.output);
+        let waits = match &mut self.learner {
+            Some(learner) => {
+                learner.take(cut.clone(), encoded, (&buffers[0], &coded), &mut sink)?
+            }
+            None => sink(&cut, encoded, &coded).map(|()| false)?,
+        };
         buffers
             .into_iter()
             .chain(cut.base.is_none().then_some(coded))
             .filter(|buffer| !buffer.is_empty())
             .for_each(|buffer| self.buffers.give_back(buffer));
-        Ok(())
-    }
-
-    fn close_block(&mut self) -> Result<()> {
-        let Some(learner) = &self.learner else { return Ok(()) };
-        std::mem::take(&mut self.block).close(
-            learner,
-            self.options.listener.as_ref(),
-            |cut, encoded, coded| append(&mut self.ledger, &mut self.output, cut, encoded, coded),
-        )
+        self.options
+            .listener
+            .as_ref()
+            .filter(|_| !waits)
+            .map_or(Ok(()), |listener| listener.report(cut.bytes))
     }
 
     /// Gives the last bytes of the archive, which follow the arrays.
@@ -342,26 +322,28 @@ impl<W: Write> ArchiveWriter<'_, '_, W> {
         while let Some(done) = self.tasks.next() {
             self.put(done?)?;
         }
-        self.close_block()?;
-        let summary = &mut self.ledger.summary;
-        summary.learned_on = self.learner.as_ref().map(Decoder::to_string);
-        if self.learner.is_some() && self.learned_bytes < summary.decoded_bytes / 10 {
-            summary.notes.push(format!(
-                "learned mode applied to only {} of its bytes, because floats and changes from a base keep their own coders",
-                self.learned_bytes
-            ));
+        if let Some(mut learner) = self.learner {
+            learner.flush(&mut sink(&mut self.ledger, &mut self.output))?;
+            let summary = &mut self.ledger.summary;
+            summary.learned_on = Some(learner.processor());
+            if learner.learned_bytes < summary.decoded_bytes / 10 {
+                summary.notes.push(format!(
+                    "learned mode applied to only {} of its bytes, because floats and changes from a base keep their own coders",
+                    learner.learned_bytes
+                ));
+            }
         }
         self.ledger.finish()
     }
 }
 
-fn append(
+/// Gives the function that records an array and writes it.
+fn sink(
     ledger: &mut Ledger,
     output: &mut impl Write,
-    cut: &Cut,
-    encoded: Encoded,
-    coded: &[u8],
-) -> Result<()> {
-    let length = ledger.record(cut, encoded) as usize;
-    output.write_all(&coded[..length]).map_err(cannot("write"))
+) -> impl FnMut(&Cut, Encoded, &[u8]) -> Result<()> {
+    move |cut, encoded, coded| {
+        let length = ledger.record(cut, encoded) as usize;
+        output.write_all(&coded[..length]).map_err(cannot("write"))
+    }
 }

@@ -67,7 +67,7 @@ pub struct Decoder {
     pub(crate) limits: Limits,
     /// `Backend::Auto` has this if it did not look for a GPU. It looks when the first large learned block comes.
     late: Option<OnceLock<Box<Decoder>>>,
-    /// This tells whether the GPU has encoded a sample block correctly.
+    /// This tells whether the GPU has coded the sample blocks correctly.
     pub(super) is_sound: OnceLock<Result<()>>,
 }
 

@@ -115,9 +115,10 @@ impl Decoder {
         match &decoder.engine {
             #[cfg(feature = "wgpu-31-bare")]
             Engine::Gpu { gpu, fallback } if is_large || fallback.is_none() => {
-                let checked = match task {
-                    Task::Encode(_) => decoder.is_sound.get_or_init(|| check_encoder(gpu)).clone(),
-                    Task::Decode(_) => Ok(()),
+                // A wrong decoding is caught by the checksums anyway, but only this lets the CPU take over.
+                let checked = match (&task, fallback) {
+                    (Task::Decode(_), None) => Ok(()),
+                    _ => decoder.is_sound.get_or_init(|| check(gpu)).clone(),
                 };
                 let result = checked.and_then(|()| task.on_gpu(gpu, plain, progress));
                 match fallback {
@@ -131,23 +132,28 @@ impl Decoder {
     }
 }
 
-/// Fails unless the GPU encodes a sample as the CPU does. If a driver had miscompiled the shader, no other machine could
+/// Fails unless the GPU codes two samples as the CPU does. If a driver had miscompiled the shader, no other machine could
 /// ever read what it wrote.
 #[cfg(feature = "wgpu-31-bare")]
-fn check_encoder(gpu: &GpuDecoder) -> Result<()> {
-    // The shader's own text has repeats for the matches, and it overflows so small a table.
-    let shape =
-        Shape { bytes: 8 << 10, stride: 0, sample_bytes: 1, stream_bits: 5, table_bits: 10 };
-    let mut plain = crate::gpu_plan::kernel::Kernel::Pac.source().into_bytes();
-    plain.truncate(shape.bytes);
-    shape.pad(&mut plain)?;
-    let (task, ignore) = (Task::Encode(&shape), &mut |_| Ok(()));
-    if task.on_gpu(gpu, &mut plain, ignore)?
-        != task.on_cpu((Level::best(), 1), &mut plain, ignore)?
+fn check(gpu: &GpuDecoder) -> Result<()> {
+    // The shader's own text has repeats for the matches, and it overflows so small a table. The second shape has rows, and
+    // so many streams that they take turns to learn.
+    let text = crate::gpu_plan::kernel::Kernel::Pac.source();
+    let long = Shape { bytes: 3000, stride: 0, sample_bytes: 1, stream_bits: 4, table_bits: 10 };
+    for shape in
+        [long, Shape { bytes: 12_000, stride: 3, sample_bytes: 2, stream_bits: 10, ..long }]
     {
-        return Err(crate::gpu_plan::results::gpu_error(format!(
-            "{gpu} encodes a learned block wrongly"
-        )));
+        let (mut plain, ignore) = (text.as_bytes()[..shape.bytes].to_vec(), &mut |_| Ok(()));
+        shape.pad(&mut plain)?;
+        let expected = Task::Encode(&shape).on_cpu((Level::best(), 1), &mut plain, ignore)?;
+        let block = CodedBlock::parse(&expected)?;
+        let mut decoded = block.stored_bytes()?;
+        Task::Decode(&block).on_gpu(gpu, &mut decoded, ignore)?;
+        if decoded != plain || Task::Encode(&shape).on_gpu(gpu, &mut plain, ignore)? != expected {
+            return Err(crate::gpu_plan::results::gpu_error(format!(
+                "{gpu} codes a learned block wrongly"
+            )));
+        }
     }
     Ok(())
 }

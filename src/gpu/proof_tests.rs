@@ -197,7 +197,7 @@ fn no_pass_exceeds_the_bytes_that_the_device_is_trusted_with() {
 
 #[test]
 fn either_half_of_a_learned_step_that_stops_is_an_error() {
-    let shape = Shape::suiting(&[7; 96]);
+    let shape = Shape::suiting(&[7; 95]);
     for (step, condition) in [("predict", 0), ("commit", 1)] {
         let Some((gpu, _)) = open(Some((step, CONDITIONS[condition]))) else { return };
         assert_unfinished(super::pac::encode(&gpu.context, &shape, &[7; 96], &mut |_| Ok(())));

@@ -46,9 +46,17 @@ fn empty_tiny_constant_and_random_input_work() {
         assert!(compressed(&text(length), &options).0.len() < 200);
     }
     assert!(compressed(&vec![b'a'; 30_000], &options).0.len() < 400);
-    let mut noise = vec![0; 260_000];
+    let mut noise = vec![0; 300_000];
     Rng::with_seed(2).fill(&mut noise);
-    assert!(compressed(&noise, &options).0.len() < 260_260);
+    assert!(compressed(&noise, &options).0.len() < 300_300);
+}
+
+#[test]
+fn a_file_that_is_the_same_twice_costs_little_more_than_once() {
+    // Without padding, the two halves would be in step: 16 streams of 125 words.
+    let mut once = vec![0; 4000];
+    Rng::with_seed(4).fill(&mut once);
+    assert!(compressed(&once.repeat(2), &learned()).0.len() < 5500);
 }
 
 #[test]
@@ -91,9 +99,15 @@ fn a_folders_files_share_a_block() {
     let (root, restored) = (work.path().join("notes"), work.path().join("back"));
     let names = Vec::from_iter((0..20).map(|number| format!("{}/{number:02}.txt", number / 7)));
     write(&root, &Vec::from_iter(names.iter().map(String::as_str).zip(all.chunks(1000))));
-    write(&root, &[("1/empty", b"")]);
+    // The block goes on after these tensors, some of which have blocks of their own.
+    let model = safetensors(&[tensors(100), vec![("tokens", "I32", vec![1; 999])]].concat());
+    write(&root, &[("1/empty", b""), ("1/08.model", &model)]);
     let (bytes, _) = compress(&root, &learned());
-    assert!(bytes.len() < compressed(&all, &learned()).0.len() + 2200);
+    assert!(bytes.len() < compressed(&all, &learned()).0.len() + 4500);
+    assert_eq!(
+        open(&bytes).unwrap().learned_bytes() / 1000,
+        (all.len() + model.len() - 700) as u64 / 1000
+    );
     open(&bytes).unwrap().decompress_folder(&restored).unwrap();
     assert!(contents(&restored) == contents(&root));
 
@@ -119,8 +133,12 @@ fn a_learned_archive_can_be_a_base_and_can_have_one() {
     let base = base_of(compressed(&old, &learned()).0);
     let (mut patched, shifted) = (old.clone(), [&b"!"[..], &old[..29_999]].concat());
     patched[500] ^= 1;
+    let mut overwritten = old.clone();
+    Rng::with_seed(3).fill(&mut overwritten[..4500]);
     // A change in place is a delta. Text that has moved is not, so it is learned anew.
-    for (new, needs_base, most) in [(patched, true, 600), (shifted, false, 9000)] {
+    for (new, needs_base, most) in
+        [(patched, true, 600), (overwritten, true, 7000), (shifted, false, 9000)]
+    {
         let mut bytes = Vec::new();
         archive::compress(&new[..], &mut bytes, &learned().base(&base)).unwrap();
         let mut archive = open(&bytes).unwrap().with_base(&base);

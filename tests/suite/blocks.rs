@@ -167,7 +167,7 @@ fn damage_is_found_before_the_model_runs() {
 
 #[test]
 fn the_limit_on_an_array_bounds_the_tables() {
-    let plain = [7; 96];
+    let plain = [7; 95];
     let block = encode_block(decoders()[1], &shape_of(&plain, 0, 3, 15), &plain).unwrap();
     for backend in [Backend::Cpu].into_iter().chain(gpu_decoder().map(|_| Backend::Gpu)) {
         let within = |bytes| {

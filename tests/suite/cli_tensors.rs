@@ -151,6 +151,7 @@ fn learned_mode_needs_no_flag_to_decompress_and_says_where_it_ran() {
         (Folder::with(&[]), crate::blocks::prose(&mut fastrand::Rng::with_seed(1), 5000));
     folder.write("notes.txt", &text);
     assert!(folder.succeed("compress notes.txt --mode learned").contains(" on the CPU, in"));
+    assert!(folder.succeed("info notes.txt.l3z").contains("learned   5000 bytes"));
     folder.succeed("decompress notes.txt.l3z -o back");
     assert!(folder.read("back") == text && folder.read("notes.txt.l3z").len() < 2000);
     folder.fail(

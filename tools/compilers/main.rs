@@ -16,7 +16,7 @@ use std::process::Command;
 use translate::Step;
 
 /// The sample has each kind of shader, and each way of storing.
-const SAMPLE: [&str; 15] = [
+const SAMPLE: [&str; 16] = [
     "decode-dense-3x8-to-3x8-vectors",
     "decode-dense-4x8-to-4x8-rgba8unorm",
     "decode-paeth-3x8-to-3x16-words-planar-tabled-flips",

@@ -25,7 +25,7 @@ use std::sync::{Mutex, PoisonError};
 /// A round has this many plain bytes if its coded bytes cross to the host, which then sets the pace. With a base, the
 /// slabs and the encoder's scratch take 5.6 times as much.
 const SMALL_ROUND_BYTES: u64 = 48 << 20;
-/// If all stays on the GPU, the waits would take most of such a round's time. A round then has a 32nd of the free memory,
+/// If all stays on the GPU, the waits would take most of a small round's time. A round then has a 32nd of the free memory,
 /// within these bounds.
 const LARGE_ROUND_BYTES: RangeInclusive<u64> = 256 << 20..=1 << 30;
 /// Beside a new slab, Vulkan may need as much again for scratch, and this many bytes for its small buffers.

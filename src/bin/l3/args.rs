@@ -297,7 +297,7 @@ pub struct CompressArgs {
     /// How to code the bytes that are not floats
     #[arg(long, default_value = "rans")]
     pub mode: CompressModeName,
-    /// Where learned mode runs. Every backend writes the same bytes
+    /// Where learned mode runs; auto takes a hardware GPU for 1 MiB or more. Every backend writes the same bytes
     #[arg(long, default_value = "auto")]
     pub backend: BackendName,
     /// Overwrite an existing output file
@@ -305,7 +305,7 @@ pub struct CompressArgs {
     pub force: bool,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum CompressModeName {
     /// By their frequencies, at gigabytes a second. It suits checkpoints
     Rans,
@@ -440,7 +440,7 @@ pub enum BackendName {
     Gpu,
     /// The CPU, with all its threads
     Cpu,
-    /// The slow, simple decoder that the others are tested against
+    /// The slow, simple code that the others are tested against
     Reference,
 }
 

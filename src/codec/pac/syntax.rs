@@ -35,11 +35,12 @@ impl Shape {
         1 << self.stream_bits
     }
 
-    /// Gives the length of a padded stream, which is an odd number of words. With a power of two, data that repeats at such
-    /// a distance would be coded in the same step as its copy, and neither could predict the other.
+    /// Gives the length of a padded stream. Two copies of some data cannot predict each other if they are a multiple of
+    /// this apart, because they are then coded in the same steps. To make that rare, it is an odd number of words, and
+    /// the block always has some padding. So it is neither a power of two nor an exact part of the block.
     #[inline(always)]
     pub(crate) fn steps(&self) -> usize {
-        (((self.bytes + self.streams() - 1) >> self.stream_bits).div_ceil(4) | 1) * 4
+        (((self.bytes >> self.stream_bits) / 4 + 1) | 1) * 4
     }
 
     /// Gives the block's length with the zeros that fill the last streams.

@@ -170,6 +170,12 @@ fn describe_archive(path: &Path, limits: Limits) -> Result<Description> {
         format!("L3 archive, format version {}", archive.version()),
         format!("  source    {}{flaw}", archive.source()),
     ];
+    let learned_bytes = archive.learned_bytes();
+    if learned_bytes > 0 {
+        lines.push(format!(
+            "  learned   {learned_bytes} bytes, of which one core decodes about a million a second"
+        ));
+    }
     let base = archive.needed_base().map(|(name, hash)| {
         lines.push(format!("  base      {name:?}, with the hash {hash}"));
         json!({ "name": name, "hash": hash })
@@ -207,6 +213,7 @@ fn describe_archive(path: &Path, limits: Limits) -> Result<Description> {
         "version": archive.version(),
         "source": archive.source().to_string(),
         "complete": archive.is_complete(),
+        "learned_bytes": learned_bytes,
         "base": base,
         "files": files,
         "tensors": tensors,

@@ -57,6 +57,9 @@ fn check_apart<'a>(output: &Path, sources: impl IntoIterator<Item = &'a PathBuf>
 
 pub fn compress(args: &args::CompressArgs, limits: Limits) -> Result<ExitCode> {
     let (input, is_folder) = (&args.input, args.input.is_dir() && !is_dash(&args.input));
+    if args.backend != args::BackendName::Auto && args.mode != args::CompressModeName::Learned {
+        wrong_usage("--backend needs --mode learned; the other coders run on the CPU");
+    }
     // A folder may be given as `.`, which is not its name.
     let named = if is_folder { resolve_name(input)? } else { input.clone() };
     let name = || match named.file_name() {
@@ -93,9 +96,10 @@ pub fn compress(args: &args::CompressArgs, limits: Limits) -> Result<ExitCode> {
     report(&output, format_args!("compressed {before} to {after}{place}, in"))
 }
 
-/// Gives a listener that shows the progress towards `total` bytes, and the time left, until it is dropped.
+/// Gives a listener that shows the progress towards `total` bytes, and the time left, until it is dropped. A pipe has
+/// the total 0.
 fn progress_bar(total: u64) -> impl Fn(u64) -> ControlFlow<()> {
-    let bar = byte_progress(Some(total));
+    let bar = byte_progress((total > 0).then_some(total));
     move |bytes| {
         bar.inc(bytes);
         ControlFlow::Continue(())
