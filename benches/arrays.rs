@@ -2,7 +2,7 @@
 //!
 //! GPU figures need a hardware adapter, or `L3_REQUIRE_GPU=1` to take a software one.
 
-#[path = "../src/bin/l3/bench"]
+#[path = "../src/cli/bench"]
 #[allow(dead_code, reason = "some of it serves only the `l3` program")]
 mod bench {
     pub mod arrays;

@@ -7,7 +7,7 @@
 //!
 //! GPU figures need a hardware adapter, or `L3_REQUIRE_GPU=1` to take a software one.
 
-#[path = "../src/bin/l3/bench/mod.rs"]
+#[path = "../src/cli/bench/mod.rs"]
 #[allow(dead_code, reason = "some of it serves only the `l3` program")]
 mod bench;
 #[path = "support/capture.rs"]

@@ -27,9 +27,16 @@
     )
 )]
 
+// The command names the library as any other program does.
+#[cfg(feature = "cli")]
+extern crate self as l3_codec;
+
 #[cfg(feature = "archive")]
 pub mod archive;
 mod bytes;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 mod codec;
 mod container;
 #[cfg(feature = "image")]

@@ -49,6 +49,17 @@ def encode(
     >>> decode(encode(image), crop=(1, 2, 2, 1))
     array([[ 9, 10]], dtype=uint16)
     """
+    return encode_with(image, mode, overviews, effort)
+
+
+def encode_with(
+    image: npt.ArrayLike,
+    mode: Mode,
+    overviews: bool | Literal["mean", "nearest"],
+    effort: int | None,
+    head: tuple[int | None, dict[str, Any]] | None = None,
+) -> bytes:
+    """Does what `encode` does. `head` has the bits in a sample, if they are under 8, and the metadata."""
     array = np.asarray(image)
     if array.dtype.kind not in "uif" or array.itemsize > 8:
         raise TypeError(f"an image holds integers or floats of up to 64 bits, not {array.dtype}")
@@ -58,11 +69,13 @@ def encode(
             f"not {list(array.shape)}"
         )
     if np.ma.is_masked(image):
-        warnings.warn("the array's mask is not stored, only the values under it", stacklevel=2)
+        warnings.warn("the array's mask is not stored, only the values under it", stacklevel=3)
     shape = {2: (1, *array.shape, 1), 3: (1, *array.shape), 4: array.shape}[array.ndim]
     samples = np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1).view(np.uint8)
     downsampling = "mean" if overviews is True else overviews or None
-    return _native.encode(samples, shape, array.dtype.name, mode, downsampling, checked_effort(mode, effort))
+    return _native.encode(
+        samples, shape, array.dtype.name, mode, downsampling, checked_effort(mode, effort), head
+    )
 
 
 def decode(

@@ -2,6 +2,7 @@
 
 use crate::bytes::{Bytes, Data, copy_of};
 use crate::limits::{Limits, cpu_decoder, limits_of};
+use crate::metadata::Metadata;
 use crate::settings::{choose, element_named};
 use crate::tensor::Tensor;
 use crate::threads::{interruptibly, on_pool};
@@ -30,7 +31,10 @@ pub fn encode_options(mode: &str, effort: Option<u8>) -> PyResult<EncodeOptions>
     })
 }
 
+/// `head` has the bits in a sample, if they are fewer than its type has, and the metadata.
 #[pyfunction]
+#[pyo3(signature = (samples, shape, dtype, mode, overviews, effort, head=None))]
+#[expect(clippy::too_many_arguments, reason = "they are those of `l3codec.encode`")]
 pub fn encode(
     python: Python,
     samples: PyBuffer<u8>,
@@ -39,10 +43,15 @@ pub fn encode(
     mode: &str,
     overviews: Option<&str>,
     effort: Option<u8>,
+    head: Option<(Option<u8>, Metadata)>,
 ) -> PyResult<Bytes> {
     let [pages, height, width, bands] = shape;
     let mut spec = RasterSpec::new(width, height, bands, element_named(dtype)?);
     spec.pages = pages;
+    if let Some((depth, mut metadata)) = head {
+        spec.depth = depth.unwrap_or(spec.depth);
+        metadata.swap(&mut spec.metadata);
+    }
     let mut options = encode_options(mode, effort)?;
     if let Some(name) = overviews {
         let choices = [("mean", Downsampling::Mean), ("nearest", Downsampling::Nearest)];
@@ -196,23 +205,30 @@ pub struct Info {
     band_names: Option<Vec<String>>,
 }
 
+impl From<&l3_codec::Info> for Info {
+    fn from(info: &l3_codec::Info) -> Self {
+        let l3_codec::Info { width, height, bands, pages, version, coded_bytes, .. } = *info;
+        let (dtype, depth, mode) =
+            (info.element.to_string(), info.spec().depth, info.mode.to_string());
+        let (band_names, overviews) =
+            (l3_codec::convert::band_names(&info.metadata), info.overviews.clone());
+        Self {
+            width,
+            height,
+            bands,
+            pages,
+            dtype,
+            depth,
+            overviews,
+            mode,
+            version,
+            coded_bytes,
+            band_names,
+        }
+    }
+}
+
 #[pyfunction]
 pub fn info(python: Python, file: Data, limits: Option<Limits>) -> PyResult<Info> {
-    let info = on_pool(python, || Ok(open(&file, &limits_of(limits))?.info()))?;
-    let l3_codec::Info { width, height, bands, pages, version, coded_bytes, .. } = info;
-    let (dtype, depth, mode) = (info.element.to_string(), info.spec().depth, info.mode.to_string());
-    let (band_names, overviews) = (l3_codec::convert::band_names(&info.metadata), info.overviews);
-    Ok(Info {
-        width,
-        height,
-        bands,
-        pages,
-        dtype,
-        depth,
-        overviews,
-        mode,
-        version,
-        coded_bytes,
-        band_names,
-    })
+    on_pool(python, || Ok(Info::from(&open(&file, &limits_of(limits))?.info())))
 }

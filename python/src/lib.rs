@@ -3,12 +3,14 @@
 mod archive;
 mod bytes;
 mod codec;
+mod command;
 #[cfg(target_os = "linux")]
 mod cuda;
 mod dataset;
 mod error;
 mod limits;
 mod loader;
+mod metadata;
 #[cfg(not(target_os = "linux"))]
 mod no_cuda;
 mod segments;
@@ -23,9 +25,11 @@ mod _native {
     use super::{
         archive::{Archive, Base, Cuda, compress},
         codec::{decode, encode, info},
+        command::command,
         dataset::{Dataset, pack, unpack},
         error::{DataError, GpuError},
         loader::Loader,
+        metadata::read_head,
         tensor::Tensor,
     };
 

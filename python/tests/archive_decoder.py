@@ -164,7 +164,7 @@ class Arrays:
         self.version, self.coded, self.at = version, coded, 0
         self.count = 0
         self.copyable: dict[tuple[str, int], bytes] = {}
-        # These are the unread bytes of the last learned block outside the tensors, and of the last in a tensor.
+        # These are the unread bytes of two learned blocks: the last outside the tensors, and one in a tensor.
         self.blocks: dict[bool, memoryview] = {}
 
     def end_block(self, is_tensor: bool) -> None:

@@ -401,3 +401,9 @@ fn what_is_made_of_a_private_image_is_private() {
         0o600
     );
 }
+
+#[test]
+fn completions_name_the_commands_and_their_values() {
+    let script = Folder::with(&[]).succeed("completions bash");
+    assert!(["decompress", "--max-bytes", "rans learned"].iter().all(|word| script.contains(word)));
+}

@@ -2,9 +2,9 @@
 
 use super::images::{lll_note, open_decoder};
 use super::{shards, tensors};
-use crate::args;
-use crate::inputs::{self, Found, InputFile, Search};
-use crate::runner::{self, FileReport};
+use crate::cli::args;
+use crate::cli::inputs::{self, Found, InputFile, Search};
+use crate::cli::runner::{self, FileReport};
 use anyhow::{Context, Result, ensure};
 use l3_codec::archive::Base;
 use l3_codec::{Decoder, Limits, Reader};

@@ -1,16 +1,16 @@
 //! `bench`.
 
-use crate::args::{self, BackendName};
-use crate::bench::arrays::ArrayBench;
-use crate::bench::breakdown::{Breakdown, STAGES};
-use crate::bench::charts::page;
-use crate::bench::images::{BenchImage, ImageBench};
-use crate::bench::learned::MOST_FITTED;
-use crate::bench::measurement::Measurement;
-use crate::bench::peers::Peer;
-use crate::console::{printable, report_error, say, warn};
-use crate::inputs::{self, InputFile, Search};
-use crate::outputs;
+use crate::cli::args::{self, BackendName};
+use crate::cli::bench::arrays::ArrayBench;
+use crate::cli::bench::breakdown::{Breakdown, STAGES};
+use crate::cli::bench::charts::page;
+use crate::cli::bench::images::{BenchImage, ImageBench};
+use crate::cli::bench::learned::MOST_FITTED;
+use crate::cli::bench::measurement::Measurement;
+use crate::cli::bench::peers::Peer;
+use crate::cli::console::{printable, report_error, say, warn};
+use crate::cli::inputs::{self, InputFile, Search};
+use crate::cli::outputs;
 use anyhow::{Context, Result, ensure};
 use indicatif::DecimalBytes;
 use l3_codec::convert::Format;

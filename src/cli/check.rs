@@ -1,7 +1,7 @@
 //! `devices --check`: runs every kind of shader on an adapter, and compares its output with the CPU's.
 
-use crate::bench::arrays::ArrayBench;
-use crate::bench::gpu_clock::new_buffer;
+use crate::cli::bench::arrays::ArrayBench;
+use crate::cli::bench::gpu_clock::new_buffer;
 use anyhow::{Context, Result, bail, ensure};
 use l3_codec::gpu::{Frame, GpuDecoder, GpuEncoder, Target};
 use l3_codec::tensor::DType;

@@ -1,4 +1,4 @@
-//! The `l3` command line.
+//! The `l3` command line. Not part of the public API.
 
 mod args;
 mod bench;
@@ -11,13 +11,15 @@ mod runner;
 
 use args::{Cli, Command};
 use clap::Parser;
-use commands::{devices, images, info, shards, tensors, verify};
+use commands::{completions, devices, images, info, shards, tensors, verify};
+use std::ffi::OsString;
 use std::process::ExitCode;
 
-fn main() -> ExitCode {
+/// Runs the command, whose own name is the first of the arguments. It ends the process itself after `--help` or wrong usage.
+pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     // Graphics drivers log their search for a display as errors, so wgpu is silent unless asked.
     env_logger::init_from_env(env_logger::Env::default().default_filter_or("off,l3_codec=warn"));
-    let cli = Cli::parse();
+    let cli = Cli::parse_from(arguments);
     let limits = cli.limits();
     let outcome = match cli.command {
         Command::Encode(args) => images::encode(&args, limits),
@@ -31,6 +33,7 @@ fn main() -> ExitCode {
         Command::Decompress(args) => tensors::decompress(&args, limits),
         Command::Devices(args) => devices::run(&args),
         Command::Bench(args) => commands::bench::run(&args, limits),
+        Command::Completions { shell } => completions::run(shell),
     };
     outcome.unwrap_or_else(|error| {
         console::report_error(&error);

@@ -1,6 +1,7 @@
 //! The subcommands.
 
 pub mod bench;
+pub mod completions;
 pub mod devices;
 pub mod images;
 pub mod info;

@@ -1,7 +1,7 @@
 //! `info`.
 
-use crate::console::{counted, printable, say};
-use crate::{args, inputs};
+use crate::cli::console::{counted, printable, say};
+use crate::cli::{args, inputs};
 use anyhow::{Context, Result};
 use l3_codec::archive::{Archive, Tensor};
 use l3_codec::{Backend, Decoder, Limits, Metadata, Mode, ReadAt, Reader, tensor};

@@ -1,6 +1,6 @@
 //! The arguments of every subcommand. Their doc comments are the text of `--help`.
 
-use crate::console::printable;
+use crate::cli::console::printable;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use l3_codec::archive::{CompressMode, CompressOptions};
@@ -66,6 +66,8 @@ pub enum Command {
     Devices(DevicesArgs),
     /// Compare size and speed with other codecs on your own files, and verify the output
     Bench(BenchArgs),
+    /// Print a script that makes a shell complete these commands and their flags
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
@@ -415,7 +417,6 @@ fn mode_parser(extra: &[Mode]) -> impl TypedValueParser<Value = Mode> {
             Mode::Paeth => name.help("The L3 paper's method: larger than dense, and the fastest to decode"),
             Mode::Learned => name.help("The smallest and the slowest, with a network fitted to each image. It writes dense where that is smaller"),
             Mode::Lll => name.help("For the paper's CUDA prototype: only RGB8, with width and height in multiples of 64"),
-            _ => name,
         }
     });
     PossibleValuesParser::new(names).map(move |name| {

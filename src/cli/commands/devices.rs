@@ -1,7 +1,7 @@
 //! `devices`.
 
-use crate::console::{describe, say, warn};
-use crate::{args, check};
+use crate::cli::console::{describe, say, warn};
+use crate::cli::{args, check};
 use anyhow::Result;
 use l3_codec::{Backend, Decoder};
 use std::process::ExitCode;

@@ -1,7 +1,7 @@
 //! `pack`, `unpack`, `index`, and `verify` for shards.
 
-use crate::args;
-use crate::console::{byte_progress, counted, printable, report_error, say, warn};
+use crate::cli::args;
+use crate::cli::console::{byte_progress, counted, printable, report_error, say, warn};
 use anyhow::{Context, Result};
 use indicatif::DecimalBytes;
 use l3_codec::Limits;
@@ -27,7 +27,6 @@ fn with_progress(
             Event::Unpaired(path) => bar.suspend(|| warn(&format!("{path}: note: {UNPAIRED}"))),
             Event::Note(line) => bar.suspend(|| warn(line)),
             Event::Failed(error) => bar.suspend(|| warn(&error.to_string())),
-            _ => {}
         }
         ControlFlow::Continue(())
     });

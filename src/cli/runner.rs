@@ -1,6 +1,6 @@
 //! Works through many files at once, with a progress bar. A file that fails is reported, and the rest go on.
 
-use crate::console::{counted, report_error, say, warn};
+use crate::cli::console::{counted, report_error, say, warn};
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 use std::process::ExitCode;

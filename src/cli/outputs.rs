@@ -1,7 +1,7 @@
 //! Names the output of each input, and writes it whole or not at all.
 
-use crate::args::{PathArgs, wrong_usage};
-use crate::inputs::{InputFile, entries_within, is_dash};
+use crate::cli::args::{PathArgs, wrong_usage};
+use crate::cli::inputs::{InputFile, entries_within, is_dash};
 use anyhow::{Context, Result, bail};
 use l3_codec::files::{Outputs, resolve_name, write_behind};
 use std::collections::HashMap;
@@ -77,7 +77,7 @@ fn copy_permissions(input: &Path, output: &File) {
     let permissions = source.is_file().then(|| source.permissions());
     #[cfg(unix)]
     let permissions = {
-        use crate::inputs::metadata_within;
+        use crate::cli::inputs::metadata_within;
         use std::os::unix::fs::PermissionsExt;
         let mode_of = |found: &std::fs::Metadata| found.permissions().mode();
         // The output has another owner, so setuid and setgid would grant other rights than the input's do. The archive of

@@ -1,10 +1,10 @@
 //! `encode` and `decode`.
 
-use crate::args::{self, BackendName, DownsamplingName, wrong_usage};
-use crate::console;
-use crate::inputs::{self, Found, InputFile, Search};
-use crate::outputs::{self, Conversion, WatchedWriter};
-use crate::runner::{self, FileProgress, FileReport, Totals};
+use crate::cli::args::{self, BackendName, DownsamplingName, wrong_usage};
+use crate::cli::console;
+use crate::cli::inputs::{self, Found, InputFile, Search};
+use crate::cli::outputs::{self, Conversion, WatchedWriter};
+use crate::cli::runner::{self, FileProgress, FileReport, Totals};
 use anyhow::{Context, Result};
 use indicatif::DecimalBytes;
 use l3_codec::convert::{self, Format};

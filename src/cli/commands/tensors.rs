@@ -1,9 +1,9 @@
 //! `compress` and `decompress`.
 
-use crate::args::{self, wrong_usage};
-use crate::console::{byte_progress, printable, say, warn};
-use crate::inputs::{self, ARCHIVE_EXTENSION, is_dash};
-use crate::outputs::{self, write_stream};
+use crate::cli::args::{self, wrong_usage};
+use crate::cli::console::{byte_progress, printable, say, warn};
+use crate::cli::inputs::{self, ARCHIVE_EXTENSION, is_dash};
+use crate::cli::outputs::{self, write_stream};
 use anyhow::{Context, Result, anyhow, ensure};
 use indicatif::DecimalBytes;
 use l3_codec::archive::{self, Archive, Base, CompressOptions, Source};
