@@ -2,7 +2,6 @@
 
 import io
 import pickle
-import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -12,10 +11,10 @@ import imageio.v3 as imageio
 import numpy as np
 import pytest
 import torchvision
-from PIL import Image, ImageSequence
+from PIL import Image, ImageSequence, PngImagePlugin
 
 import l3codec
-from l3codec import _pillow
+from l3codec import _native
 
 pytestmark = pytest.mark.filterwarnings("error:.*l3")
 
@@ -111,11 +110,17 @@ def test_what_pillow_cannot_hold_is_refused_or_named():
     for bands, dtype in [(3, "uint16"), (7, "uint8"), (1, "float64"), (1, "uint32"), (3, "float32")]:
         with pytest.raises(OSError, match=f"no mode for pixels of {bands} x {dtype}"):
             opened(l3codec.encode(np.zeros((2, 2, bands), dtype)))
-    plain = saved(picture("RGBA"))
+    text = PngImagePlugin.PngInfo()
+    text.add_text("Title", "a picture")
+    picture("RGBA").save(tmp_path / "text.png", pnginfo=text)
+    picture("RGB").convert("CMYK").save(tmp_path / "inks.tif")
+    (tmp_path / "dim.pgm").write_bytes(b"P5 2 1 100\n\0\x64")
+    assert _native.command(["encode", str(tmp_path)]) == 0
     with pytest.raises(OSError, match="CMYK"):
-        opened(_pillow.amended(plain, [(b"tift", struct.pack("<IHHH", 0, 262, 3, 5))], False))
-    with pytest.warns(UserWarning, match="PNG chunk tEXt, maximum sample value"):
-        opened(_pillow.amended(plain, [(b"maxv", b"d\0\0\0"), (b"pngc", b"tEXta\0b")], False)).load()
+        Image.open(tmp_path / "inks.l3")
+    for name, unread in [("text", "PNG chunk tEXt"), ("dim", "maximum sample value")]:
+        with pytest.warns(UserWarning, match=unread):
+            Image.open(tmp_path / f"{name}.l3").load()
     with pytest.warns(UserWarning, match="overviews"):
         assert opened(l3codec.encode(picture("L"), overviews=True)).tobytes() == picture("L").tobytes()
 
