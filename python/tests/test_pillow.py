@@ -106,7 +106,7 @@ def test_narrow_samples_are_widened(dtype):
     assert np.array_equal(opened(l3codec.encode(values)), values)
 
 
-def test_what_pillow_cannot_hold_is_refused_or_named():
+def test_what_pillow_cannot_hold_is_refused_or_named(tmp_path):
     for bands, dtype in [(3, "uint16"), (7, "uint8"), (1, "float64"), (1, "uint32"), (3, "float32")]:
         with pytest.raises(OSError, match=f"no mode for pixels of {bands} x {dtype}"):
             opened(l3codec.encode(np.zeros((2, 2, bands), dtype)))
