@@ -251,8 +251,10 @@ impl<R: Read + Seek, D: Borrow<Decoder>> Archive<R, D> {
         let arrays = self.state.contents.arrays(0..parts, self.state.base.as_ref())?;
         let length = arrays.iter().map(|array| array.entry.decoded_bytes).sum();
         self.decoder.borrow().limits.check_metadata(length)?;
-        let (mut header, decoder) =
-            (Vec::new(), Decoder::new(Backend::Cpu)?.with_limits(self.decoder.borrow().limits));
+        // The limit on an array must not refuse the header's own arrays, but it still bounds a learned block's tables.
+        let limits = self.decoder.borrow().limits;
+        let limits = limits.max_array_bytes(limits.array_bytes.max(length));
+        let (mut header, decoder) = (Vec::new(), Decoder::new(Backend::Cpu)?.with_limits(limits));
         let job = self.state.job(&decoder);
         let read = job.run(&mut self.reader, &arrays, zeroed_bytes, |_, raw| {
             header.extend(raw);

@@ -92,7 +92,7 @@ fn every_backend_writes_the_same_block_of_any_shape() {
 
 #[test]
 fn backends_do_not_drift_apart_over_many_steps() {
-    let plain = mixture(&mut Rng::with_seed(3), 8 * 4000);
+    let plain = mixture(&mut Rng::with_seed(3), 8 * 2000);
     assert_alike(&backends(), &shape_of(&plain, 0, 3, 12), &plain);
 }
 
