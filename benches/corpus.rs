@@ -16,6 +16,8 @@ mod capture;
 mod common;
 #[path = "support/learned.rs"]
 mod learned;
+#[path = "support/libraries.rs"]
+mod libraries;
 #[path = "support/paper.rs"]
 mod paper;
 #[path = "support/rasters.rs"]
@@ -36,6 +38,7 @@ use bench::peers::Peer;
 use common::{print, raw_bytes, tiled};
 use l3_codec::gpu::GpuDecoder;
 use l3_codec::{Backend, Decoder, EncodeOptions, Image, Mode, PixelType};
+use libraries::{HTJ2K, HTJ2K_ON_GPU, JPEG_XL, WEBP};
 use std::path::PathBuf;
 use targets::Output;
 
@@ -259,21 +262,20 @@ fn stages(gpu: Option<&GpuDecoder>, bench: &ImageBench) -> Result<()> {
 /// Draws the chart that the README shows.
 fn chart(gpu: &GpuDecoder, bench: &ImageBench) -> Result<()> {
     let mut measurements = Vec::new();
-    for mode in QUICK_MODES {
-        let options = EncodeOptions::default().mode(mode);
-        let files = bench.encode_all(&options)?;
-        measurements
-            .extend([bench.gpu_resident(gpu, &files)?, bench.gpu_stream(gpu, &files, false)?]);
-        measurements.extend(bench.cpu(Backend::Cpu, &options)?);
+    for mode in [Mode::Dense, Mode::Paeth, Mode::Learned] {
+        let files = bench.encode_all(&EncodeOptions::default().mode(mode))?;
+        measurements.extend([
+            bench.gpu_resident(gpu, &files)?,
+            bench.cpu_decode(&Decoder::new(Backend::Cpu)?, &files)?,
+        ]);
+        let calls = bench.gpu_transfers(gpu, &files)?.into_iter();
+        measurements.extend(calls.filter(|call| call.operation == "upload+decode"));
     }
-    let files = bench.encode_all(&EncodeOptions::default().mode(Mode::Learned))?;
-    measurements.extend([
-        bench.gpu_resident(gpu, &files)?,
-        bench.cpu_decode(&Decoder::new(Backend::Cpu)?, &files)?,
-    ]);
-    measurements.extend(learned::jxl("photos", bench.images)?.pop());
-    for peer in [Peer::Png, Peer::WebP, Peer::Qoi] {
-        measurements.extend(bench.peer_decode(peer)?);
+    measurements.extend(
+        bench.peer_decode(Peer::Png)?.map(|png| Measurement { codec: "PNG".into(), ..png }),
+    );
+    for library in [JPEG_XL, WEBP, HTJ2K, HTJ2K_ON_GPU] {
+        measurements.extend(library.measure("photos", bench.images)?.pop());
     }
     let title =
         format!("Decoding photographs on {gpu} and {} CPU cores", rayon::current_num_threads());

@@ -2,49 +2,16 @@
 
 use crate::bench::images::{BenchImage, ImageBench};
 use crate::bench::measurement::Measurement;
-use crate::common::{print, raw_bytes};
+use crate::common::print;
+use crate::libraries::JPEG_XL;
 use crate::targets::Output;
-use crate::{PHOTO_BATCH, corpus_folder, corpus_paths};
-use anyhow::{Context, Result, ensure};
+use crate::{PHOTO_BATCH, corpus_folder};
+use anyhow::{Result, ensure};
 use l3_codec::gpu::GpuDecoder;
 use l3_codec::{Backend, Decoder, EncodeOptions, Fit, Mode};
-use std::process::Command;
 
 fn at_effort(effort: u8) -> EncodeOptions {
     EncodeOptions::default().mode(Mode::Learned).effort(effort)
-}
-
-/// Measures libjxl at effort 9 on a folder of the corpus: encoding and decoding on one core, and decoding on all. It gives
-/// nothing if the script fails, and says why.
-pub fn jxl(folder: &str, images: &[BenchImage]) -> Result<Vec<Measurement>> {
-    let (threads, paths) = (rayon::current_num_threads(), corpus_paths(folder)?);
-    let mut script = Command::new("python3");
-    script.args(["-c", include_str!("../jxl.py"), "9", &threads.to_string()]).args(&paths);
-    let output = script.output().context("python3")?;
-    if paths.is_empty() || !output.status.success() {
-        let errors = String::from_utf8_lossy(&output.stderr);
-        println!("libjxl skipped: {}", errors.lines().last().unwrap_or("L3_CORPUS is not set"));
-        return Ok(Vec::new());
-    }
-    let text = String::from_utf8(output.stdout)?;
-    let (version, numbers) = text.split_once(' ').context("the script printed nothing")?;
-    println!("libjxl {version}");
-    let numbers = numbers.split_whitespace().map(str::parse).collect::<Result<Vec<f64>, _>>()?;
-    let raw = raw_bytes(images) as f64;
-    let row = |(operation, threads, seconds): (&'static str, usize, f64)| Measurement {
-        codec: "jxl".into(),
-        operation,
-        backend: Backend::Cpu,
-        threads,
-        batch: threads * images.len(),
-        size: numbers[0] / raw,
-        bytes: threads as f64 * raw,
-        seconds,
-        clock: "wall",
-    };
-    Ok([("encode", 1, numbers[1]), ("decode", 1, numbers[2]), ("decode", threads, numbers[3])]
-        .map(row)
-        .into())
 }
 
 /// Measures the kernels for each size of network, and for the default one also other outputs and a stream.
@@ -94,7 +61,7 @@ pub fn on_cpu(images: &[BenchImage]) -> Result<Vec<Measurement>> {
     let (files, encode) = one_core.install(|| bench.encode_once(&at_effort(5)))?;
     let decode = || bench.cpu_decode(&decoder, &files);
     let ours = [encode, one_core.install(decode)?, decode()?];
-    Ok(ours.into_iter().chain(jxl("photos", images)?).collect())
+    Ok(ours.into_iter().chain(JPEG_XL.measure("photos", images)?).collect())
 }
 
 /// Prints each folder's size at some efforts, with the time that all cores took, and libjxl's size.
@@ -116,7 +83,7 @@ pub fn sizes(efforts: &[u8], folders: &[&str], has_peer: bool) -> Result<()> {
                 encode.size, encode.seconds
             );
         }
-        if has_peer && let Some(encode) = jxl(folder, &images)?.first() {
+        if has_peer && let Some(encode) = JPEG_XL.measure(folder, &images)?.first() {
             println!(
                 "{folder:<7} jxl       size {:.4}  {:.1} s on one core",
                 encode.size, encode.seconds
