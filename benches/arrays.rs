@@ -9,6 +9,8 @@ mod bench {
     pub mod gpu_clock;
     pub mod measurement;
 }
+#[path = "support/gpu.rs"]
+mod gpu;
 
 use anyhow::{Result, ensure};
 use bench::arrays::{ArrayBench, blank, filled, holds};
@@ -165,12 +167,10 @@ fn main() -> Result<()> {
     let sections: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     let wants = |name: &str| sections.is_empty() || sections.iter().any(|section| section == name);
     println!("{:<20} {}", "", Measurement::HEADING);
-    if wants("gpu") {
-        let takes_software = std::env::var("L3_REQUIRE_GPU").is_ok_and(|value| value == "1");
-        match if takes_software { Ok(GpuDecoder::new()?) } else { GpuDecoder::on_hardware() } {
-            Ok(gpu) => on_gpu(&gpu)?,
-            Err(cause) => println!("the GPU figures are skipped: {cause}"),
-        }
+    if wants("gpu")
+        && let Some(gpu) = gpu::open()?
+    {
+        on_gpu(&gpu)?;
     }
     if wants("cpu") {
         on_cpu()?;

@@ -3,6 +3,9 @@
 //! The sections are `peers`, `gpu`, `core`, `cores` and `parts`. Without files, it takes those in `$L3_CORPUS/bytes`. A file
 //! named `*.xz` is unpacked first. It needs the program `xz`, and `gpu` needs a hardware adapter or `L3_REQUIRE_GPU=1`.
 
+#[path = "support/gpu.rs"]
+mod gpu;
+
 use anyhow::{Context, Result, ensure};
 use l3_codec::archive::{self, Archive, CompressMode, CompressOptions};
 use l3_codec::gpu::GpuDecoder;
@@ -117,14 +120,7 @@ fn main() -> Result<()> {
             .collect::<Result<_>>()?;
         files.sort();
     }
-    let open = if std::env::var_os("L3_REQUIRE_GPU").is_some() {
-        GpuDecoder::new
-    } else {
-        GpuDecoder::on_hardware
-    };
-    let gpu = wants("gpu")
-        .then(open)
-        .and_then(|opened| opened.inspect_err(|cause| println!("SKIPPED gpu: {cause}")).ok());
+    let gpu = if wants("gpu") { gpu::open()? } else { None };
     for path in files {
         let file = std::fs::read(&path).with_context(|| path.display().to_string())?;
         let plain =

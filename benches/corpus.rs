@@ -14,6 +14,8 @@ mod bench;
 mod capture;
 #[path = "support/common.rs"]
 mod common;
+#[path = "support/gpu.rs"]
+mod gpu;
 #[path = "support/learned.rs"]
 mod learned;
 #[path = "support/libraries.rs"]
@@ -296,13 +298,8 @@ fn main() -> Result<()> {
         println!("L3_CORPUS is not set: a generated image stands in for the photographs");
         photos.push(BenchImage { image: scene::generate(2048, 1280), png: None });
     }
-    let requires_gpu = std::env::var("L3_REQUIRE_GPU").is_ok_and(|value| value == "1");
-    let gpu = if requires_gpu { Ok(GpuDecoder::new()?) } else { GpuDecoder::on_hardware() };
-    match &gpu {
-        Ok(gpu) => println!("GPU: {gpu}"),
-        Err(cause) => println!("GPU figures skipped: {cause}"),
-    }
-    let gpu = gpu.ok();
+    let gpu = gpu::open()?;
+    gpu.iter().for_each(|gpu| println!("GPU: {gpu}"));
     println!("CPU: {:?}", l3_codec::testing::cpu_levels()[0]);
 
     println!("{:<20} {}", "input", Measurement::HEADING);

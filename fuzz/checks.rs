@@ -4,7 +4,7 @@
 //! decoders is the reference.
 
 use l3_codec::archive::{self, Archive, Base, CompressMode, CompressOptions};
-use l3_codec::dataset::{self, UnpackOptions};
+use l3_codec::dataset::{self, Dataset, Loader, LoaderOptions, UnpackOptions};
 use l3_codec::tensor::{self, DType};
 use l3_codec::testing::{self, cpu_levels};
 use l3_codec::{
@@ -268,9 +268,11 @@ pub fn archive(data: &[u8], decoders: &[Decoder]) -> bool {
     let restore = |file: &[u8]| -> l3_codec::Result<_> {
         let (archive, mut original) = (Archive::open(Cursor::new(file), &decoders[1])?, Vec::new());
         let mut archive = archive.with_base(&base);
+        let _ = (archive.read_header(), Archive::open(Cursor::new(file), &decoders[1])?.verify());
         for name in Vec::from_iter(archive.tensors().map(|tensor| tensor.name.clone())) {
             archive.read_coded(&name)?;
-            archive.read_tensor(&name)?;
+            let raw = archive.read_tensor(&name)?;
+            assert!(tensor::decode(&archive.read_as_one_array(&name)?)? == raw);
         }
         archive.decompress(&mut original)?;
         if !archive.members().is_empty() {
@@ -311,7 +313,23 @@ pub fn archive(data: &[u8], decoders: &[Decoder]) -> bool {
         put_word(&mut file, end, end - text_at);
         put_word(&mut file, end + 8, crc32fast::hash(&data[text_at..end]) as usize);
     }
+    if let Ok(base) = Base::from_reader(file.clone(), "base", &limits()) {
+        serve_as_base(&base, &decoders[1]);
+    }
     restore(&file).is_ok()
+}
+
+/// A base gives a golden archive's true original or an error, and whatever is compressed against it comes back.
+fn serve_as_base(base: &Base, decoder: &Decoder) {
+    let original =
+        |file: &[u8]| Archive::open(Cursor::new(file), decoder)?.with_base(base).read_original();
+    if let Ok(found) = original(include_bytes!("../tests/golden/v2/changes/safetensors.l3z")) {
+        assert_eq!(crc32fast::hash(&found), 0x12ba_aea1);
+    }
+    let (plain, mut changes) = (delta_base(300), Vec::new());
+    if archive::compress(&plain[..], &mut changes, &CompressOptions::default().base(base)).is_ok() {
+        assert!(original(&changes).unwrap() == plain);
+    }
 }
 
 pub fn shard_index(data: &[u8], _: &[Decoder]) -> bool {
@@ -358,7 +376,44 @@ pub fn shard(data: &[u8], _: &[Decoder]) -> bool {
         assert_eq!(files_under(&output), report.files);
     }
     assert_eq!(folder.path().read_dir().unwrap().count(), 1 + usize::from(output.exists()));
+    let _ = dataset::verify(folder.path(), &options, |_| ControlFlow::Continue(()));
+    let _ =
+        dataset::reindex(folder.path()).and_then(|_| read_samples(&Dataset::open(folder.path())?));
     report.is_ok_and(|report| report.failed == 0)
+}
+
+/// Reads and decodes every file of every sample, as Python's `Dataset` does.
+fn read_samples(dataset: &Dataset) -> l3_codec::Result<()> {
+    for sample in 0..dataset.len() {
+        let mut reader = dataset.sample(sample)?;
+        for field in dataset.fields() {
+            let _ = reader.read(field).and_then(|file| reader.decode(field, &file, &limits()));
+        }
+    }
+    Ok(())
+}
+
+/// Every 9 bytes choose one number of a saved state, and give it a value. A state that loads yields no sample twice.
+pub fn loader_state(data: &[u8], _: &[Decoder]) -> bool {
+    let folder = tempfile::tempdir().unwrap();
+    let shard = include_bytes!("../tests/golden/v1/one-shard/shard-000000-of-000001.tar");
+    std::fs::write(folder.path().join("shard-000000-of-000001.tar"), shard).unwrap();
+    dataset::reindex(folder.path()).unwrap();
+    let options = LoaderOptions::new(2).bytes("label").shuffle(true).threads(1);
+    let mut loader = Loader::new(Dataset::open(folder.path()).unwrap(), options).unwrap();
+    let mut state = loader.save_state();
+    for [key, value @ ..] in data.as_chunks::<9>().0 {
+        let key = usize::from(*key) % state.len();
+        *state.values_mut().nth(key).unwrap() = u64::from_le_bytes(*value);
+    }
+    if loader.load_state(&state).is_err() {
+        return false;
+    }
+    let mut samples = Vec::from_iter(loader.by_ref().flat_map(|batch| batch.unwrap().samples));
+    samples.sort();
+    assert!(samples.is_sorted_by(|one, next| one < next));
+    loader.load_state(&loader.save_state()).unwrap();
+    true
 }
 
 fn files_under(folder: &std::path::Path) -> usize {
@@ -376,6 +431,8 @@ pub fn other_image(data: &[u8], _: &[Decoder]) -> bool {
         *stated = crc32fast::hash(content).to_be_bytes();
         at += length + 12;
     }
+    // A loader reads in this way, which skips some checks.
+    let _ = convert::read(&file, &limits());
     let opened = convert::open(Cursor::new(&file), &limits());
     let Ok(raster) = opened.and_then(convert::Opened::into_raster) else { return false };
     let options = EncodeOptions::default().mode(Mode::Paeth);

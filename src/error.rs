@@ -90,6 +90,15 @@ impl Error {
         Self::new(ErrorKind::InvalidArgument, message)
     }
 
+    pub(crate) fn gpu(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Gpu, message)
+    }
+
+    /// Whether the CPU might succeed where a GPU has failed with this.
+    pub(crate) fn is_particular_to_the_gpu(&self) -> bool {
+        matches!(self.kind, ErrorKind::Gpu | ErrorKind::TooLarge | ErrorKind::Unsupported)
+    }
+
     /// The error that every backend gives on a patch that breaks the rules of its mode.
     pub(crate) fn damaged_patch(patch: usize) -> Self {
         Self::corrupt(format!("patch {patch} is damaged"))

@@ -6,7 +6,7 @@ use crate::archive::Archive;
 use crate::codec::simd::Level;
 use crate::container::Header;
 use crate::decoder::Decoder;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::gpu::array::{encode, read};
 use crate::gpu::decode::buffers;
 use crate::gpu::device::submission::Download;
@@ -80,7 +80,7 @@ pub fn submit<T>(gpu: &GpuDecoder, record: impl FnOnce(&mut CommandEncoder) -> T
         result
     })?;
     let polled = gpu.device().poll(wgpu::PollType::wait_indefinitely());
-    polled.map_err(|cause| Error::new(ErrorKind::Gpu, cause))?;
+    polled.map_err(Error::gpu)?;
     Ok(result)
 }
 

@@ -67,6 +67,7 @@ pub mod magic;
 pub mod memory;
 mod mode;
 mod options;
+mod read_at;
 mod reader;
 pub mod tensor;
 #[doc(hidden)]
@@ -116,14 +117,16 @@ pub use crate::image::{
     BorrowedRows, Element, ExrAttribute, Image, Metadata, PixelType, Raster, RasterSpec,
     RowPosition, RowSource, TiffTag,
 };
-pub use container::ReadAt;
+pub use codec::learned::Fit;
 pub use decoder::{Backend, DecodedRows, Decoder, decode, decode_raster, info, info_from_header};
-pub use encoder::{Fit, encode, encode_raster, encode_rows};
+pub use encoder::{encode, encode_raster, encode_rows};
 pub use error::{Error, ErrorKind, Result};
 pub use info::Info;
 pub use layout::{Channels, Layout, View};
 pub use limits::Limits;
+#[doc(inline)]
 pub use magic::is_l3;
 pub use mode::Mode;
 pub use options::{Downsampling, EncodeOptions};
+pub use read_at::ReadAt;
 pub use reader::{Reader, Source};

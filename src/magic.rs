@@ -68,3 +68,15 @@ impl FileKind {
 pub fn is_l3(file: &[u8]) -> bool {
     matches!(FileKind::of(file), Some(FileKind::Image | FileKind::Lll))
 }
+
+/// Every `.npy` file starts with these bytes.
+#[cfg(any(feature = "archive", feature = "image"))]
+pub(crate) const NPY_MAGIC: &[u8] = b"\x93NUMPY";
+
+/// Gives the bytes of a `.npy` file that hold its header's text, from the file's first 12 bytes.
+#[cfg(any(feature = "archive", feature = "image"))]
+pub(crate) fn npy_text(head: &[u8]) -> Option<std::ops::Range<u64>> {
+    let start = if head.get(6) == Some(&1) { 10 } else { 12 };
+    let length = head.get(8..start)?.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte));
+    Some(start as u64..start as u64 + length)
+}

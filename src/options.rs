@@ -1,14 +1,16 @@
 //! What an image encoder is asked for.
 
-use crate::codec::learned::Network;
-use crate::encoder::{DEFAULT_EFFORT, EFFORTS, Fit};
+use crate::codec::learned::{Fit, Network};
 use crate::error::{Error, ErrorKind, Result};
 use crate::image::PixelType;
 use crate::mode::Mode;
 use std::fmt;
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, RangeInclusive};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+
+pub(crate) const EFFORTS: RangeInclusive<u8> = 1..=9;
+const DEFAULT_EFFORT: u8 = 5;
 
 /// How to encode. Every choice keeps every sample.
 ///

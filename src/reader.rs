@@ -2,10 +2,11 @@
 
 use crate::bytes::require_length;
 use crate::codec::lll;
+use crate::codec::simd::Level;
 use crate::container::{
-    Body, CodedImage, ENTRY_BYTES, HEADER_BYTES, Head, PartId, RangedFile, ReadAt, parse_entry,
+    Body, CodedImage, ENTRY_BYTES, HEADER_BYTES, Head, Header, PartId, RangedFile, parse_entry,
 };
-use crate::encoder::encode;
+use crate::cpu;
 use crate::error::{Error, Result};
 use crate::image::RasterSpec;
 use crate::info::Info;
@@ -14,6 +15,7 @@ use crate::limits::Limits;
 use crate::magic::FileKind;
 use crate::mode::Mode;
 use crate::options::EncodeOptions;
+use crate::read_at::ReadAt;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
@@ -113,8 +115,11 @@ impl<'a> Reader<'a> {
 
     fn of_lll(file: &[u8], limits: &Limits) -> Result<Self> {
         let lll = Some(Arc::new(lll::parse(file, limits)?.0));
+        let (image, options) =
+            (lll::decode(file, limits)?, EncodeOptions::default().mode(Mode::Paeth));
+        let header = Header::new(&options, image.width(), image.height(), image.pixel_type())?;
         let file =
-            encode(&lll::decode(file, limits)?, &EncodeOptions::default().mode(Mode::Paeth))?;
+            cpu::finish(cpu::encode_patches(Level::best(), &image.lent(), &header, &options)?)?;
         Ok(Self { lll, ..Self::open(file)? })
     }
 

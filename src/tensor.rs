@@ -14,10 +14,11 @@
 //! [`Decoder`] decodes batches and ranges. The `gpu` module encodes and decodes the same bytes from
 //! buffer to buffer, and the `archive` module makes files of many arrays.
 
+pub use crate::codec::array::{ArrayInfo, DType};
 use crate::codec::delta::syntax::CodedDelta;
 pub use crate::codec::delta::syntax::max_delta_bytes;
 use crate::codec::rans::syntax::CodedArray;
-pub use crate::codec::rans::syntax::{ArrayInfo, DType, max_coded_bytes};
+pub use crate::codec::rans::syntax::max_coded_bytes;
 use crate::codec::simd::Level;
 use crate::cpu;
 use crate::decoder::Decoder;

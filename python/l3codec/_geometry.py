@@ -13,7 +13,7 @@ from ._arguments import count
 _RESIZED_CROP = {"scale": (0.08, 1.0), "ratio": (3 / 4, 4 / 3)}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class SampleInfo:
     """What a `Loader` tells its `placement` function of a sample.
 
@@ -69,8 +69,8 @@ def placer(function: Callable[[SampleInfo], Sequence[int]] | None) -> Callable[.
     if not callable(function):
         raise TypeError(f"placement is a function, not {function!r}")
 
-    def place(*members: Any) -> tuple[int, ...]:
-        sample = SampleInfo(*members)
+    def place(index: int, key: str, width: int, height: int, epoch: int, seed: int) -> tuple[int, ...]:
+        sample = SampleInfo(index=index, key=key, width=width, height=height, epoch=epoch, seed=seed)
         try:
             answer = function(sample)
         except Exception as error:

@@ -102,6 +102,8 @@ def extras_of(archive: _native.Archive) -> dict[str, Any]:
         return {}
     try:
         extras: dict[str, Any] = json.loads(value)
+        if unknown := extras.keys() - {"order", "complex", "_metadata", "aliases", "structure"}:
+            raise ValueError(f"this version of l3codec does not know the key {min(unknown)!r}")
         return extras | {key: [str(name) for name in extras.get(key, [])] for key in ("order", "complex")}
     except (ValueError, TypeError, RecursionError) as error:
         # The bare storages would pass for the object that was saved.

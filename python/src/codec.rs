@@ -1,13 +1,13 @@
 //! Encoding and decoding single images.
 
 use crate::bytes::{Bytes, Data, copy_of};
-use crate::limits::{Limits, cpu_decoder, limits_of};
+use crate::limits::{Limits, limits_of};
 use crate::metadata::Metadata;
 use crate::settings::{choose, element_named};
 use crate::tensor::Tensor;
 use crate::threads::{interruptibly, on_pool};
 use l3_codec::{
-    Channels, Decoder, Downsampling, Element, EncodeOptions, Error, Layout, Mode, Raster,
+    Backend, Channels, Decoder, Downsampling, Element, EncodeOptions, Error, Layout, Mode, Raster,
     RasterSpec, Reader, RowSource, View, memory,
 };
 use pyo3::buffer::PyBuffer;
@@ -84,6 +84,9 @@ pub fn tensor_of(raster: Raster, colors: bool) -> l3_codec::Result<Tensor> {
     samples.truncate(spec.decoded_bytes() as usize);
 
     let metadata = &spec.metadata;
+    if colors {
+        metadata.check_colors()?;
+    }
     let is_shown_as_stored =
         metadata.palette.is_none() && metadata.transparent_color.is_none() && spec.depth >= 8;
     if colors && !is_shown_as_stored {
@@ -175,7 +178,7 @@ pub fn decode(
     limits: Option<Limits>,
 ) -> PyResult<Tensor> {
     on_pool(python, || {
-        let decoder = cpu_decoder(limits)?;
+        let decoder = Decoder::new(Backend::Cpu)?.with_limits(limits_of(limits));
         let raster = match (&file, &part) {
             // This spares a whole image in memory from being copied before and after it is decoded.
             (Data::Bytes(bytes), Part { crop: None, page: None, level: 0, bands: None })

@@ -20,7 +20,3 @@ pub fn limits_of(given: Option<Limits>) -> l3_codec::Limits {
     let limits = given.max_array_bytes.into_iter().fold(limits, Native::max_array_bytes);
     given.max_metadata_bytes.into_iter().fold(limits, Native::max_metadata_bytes)
 }
-
-pub fn cpu_decoder(limits: Option<Limits>) -> l3_codec::Result<l3_codec::Decoder> {
-    Ok(l3_codec::Decoder::new(l3_codec::Backend::Cpu)?.with_limits(limits_of(limits)))
-}

@@ -40,17 +40,15 @@ class File:
     data: bytes
     tensors: dict[str, Tensor]
 
-    def runs(self) -> dict[str, bytes]:
-        """The runs that this file gives to a base."""
-        runs = {key: t.data for name, t in self.tensors.items() for key in (name, *t.aliases)}
-        return runs or {"": self.data}
+    def by_every_name(self) -> dict[str, bytes]:
+        return {key: t.data for name, t in self.tensors.items() for key in (name, *t.aliases)}
 
 
 @dataclass
 class Base:
     folder: bool
-    # For each file's path: its runs by name. A base that is no folder has only the empty path.
-    files: dict[str, dict[str, bytes]]
+    # A base that is no folder has only the empty path.
+    files: dict[str, File]
 
 
 @dataclass
@@ -72,7 +70,7 @@ class Archive:
         return self.files[""].tensors
 
     def as_base(self) -> Base:
-        return Base(bool(self.members), {path: file.runs() for path, file in self.files.items()})
+        return Base(bool(self.members), self.files)
 
 
 def read_directory(file: bytes) -> tuple[int, bytes, Json]:
@@ -98,7 +96,7 @@ def decode(file: bytes, base: Base | None = None) -> Archive:
             if any(entry[3:4] in (["delta"], ["base"]) for entry in part["arrays"]):
                 require("base" in directory and "base" in part, "the base is not described")
                 require(bool(names) or len(parts) == 1, "a part without a name needs the base")
-                counterpart = find_counterpart(base, bool(members), path, names or [""])
+                counterpart = find_counterpart(base, bool(members), path, names)
                 check_counterpart(part, counterpart)
             data = arrays.read_part(part["arrays"], counterpart, bool(names))
             original += data
@@ -137,13 +135,15 @@ def deal_parts(parts: list[Json], members: list[Json]) -> dict[str, list[Json]]:
 
 def find_counterpart(base: Base | None, folder: bool, path: str, names: list[str]) -> bytes:
     require_base(base is not None, "there is no base")
+    if not names and folder == base.folder and path in base.files:
+        return base.files[path].data
     for name in names:
-        files = [base.files.get(path, {})] if folder and base.folder else []
+        files = [base.files[path]] if folder and base.folder and path in base.files else []
         if name or not folder:
             files += base.files.values()
-        for runs in files:
-            if name in runs:
-                return runs[name]
+        for tensors in map(File.by_every_name, files):
+            if name in tensors:
+                return tensors[name]
     raise delta_decoder.WrongBase("the counterpart is missing")
 
 

@@ -235,3 +235,32 @@ def test_what_would_train_wrongly_gets_a_warning(source, tmp_path):
         list(Loader(tmp_path / "shards", 2, tensors="numpy"))
     with pytest.warns(UserWarning, match="float16 cannot hold"):
         list(Loader(source / "c", 1, {"image": Field(1, "float16")}, tensors="numpy"))
+
+
+def test_arrays_and_depth_maps_beside_photographs_do_not_become_the_samples(source, tmp_path):
+    depth = noise((40, 50), "f4")
+    Image.fromarray(picture(0)).save(source / "a.png")
+    Image.fromarray(GRAY).save(source / "a.gif")
+    for name in ("a.npy", "a_depth.npy"):
+        np.save(source / name, depth)
+    with pytest.warns(UserWarning, match="a.gif"):
+        [sample] = l3codec.Dataset(source)
+    assert np.array_equal(sample["image"], picture(0))
+
+    fields = {"image": "*.png", "depth": "*_depth.npy"}
+    pack(tmp_path, fields=fields)
+    for dataset in (l3codec.Dataset(source, fields), l3codec.Dataset(tmp_path / "shards")):
+        assert dataset[0]["depth"] == (source / "a_depth.npy").read_bytes()
+        [batch] = Loader(dataset, 1, {"depth": Field(1, "float32")}, tensors="numpy")
+        assert batch["depth"].tobytes() == depth.tobytes()
+
+
+def test_a_cmyk_tiff_never_passes_for_rgb(source, tmp_path):
+    inks = noise((20, 30, 4), "u1")
+    tifffile.imwrite(source / "print.tif", inks, photometric="separated")
+    pack(tmp_path)
+    for take in (list, lambda loader: loader.dataset[0]):
+        with pytest.raises(ValueError, match="CMYK"):
+            take(Loader(tmp_path / "shards", 1, tensors="numpy"))
+    [batch] = Loader(tmp_path / "shards", 1, {"image": Field(4, order="hwc")}, tensors="numpy")
+    assert np.array_equal(batch["image"][0], inks)

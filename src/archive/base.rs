@@ -2,18 +2,19 @@
 
 use super::coder;
 use super::contents::Contents;
-use super::directory::Tensor;
+use super::directory::{Directory, Tensor};
 use super::folder;
 use super::names::Names;
 use super::recent_blocks::RecentBlocks;
 use super::stream::{Positioned, cannot, read_at};
 use super::survey::Survey;
-use crate::container::ReadAt;
 use crate::decoder::{Backend, Decoder};
 use crate::error::{Error, Result};
 use crate::limits::Limits;
 use crate::magic::FileKind;
 use crate::memory::zeroed_bytes;
+use crate::read_at::ReadAt;
+use std::collections::HashMap;
 use std::fs::{File, Metadata};
 use std::ops::Range;
 use std::panic::AssertUnwindSafe;
@@ -24,7 +25,8 @@ use std::{fmt, io};
 /// An earlier checkpoint, against which only the changes are stored. Clones are cheap.
 ///
 /// It is a file, a folder or an archive. Its tensors are matched by name, so an archive that was made against
-/// `old.safetensors` also opens against `old.safetensors.l3z`. A file without tensors is matched as a whole.
+/// `old.safetensors` also opens against `old.safetensors.l3z`. A file without tensors is matched with the
+/// base's whole file.
 #[derive(Clone)]
 pub struct Base {
     opened: Arc<AssertUnwindSafe<Opened>>,
@@ -34,20 +36,26 @@ pub struct Base {
 
 struct Opened {
     name: String,
+    /// This finds a tensor's run.
     names: Names,
-    tensors: Vec<BaseTensor>,
+    /// This finds a whole file's run, by its path if it lies in a folder.
+    whole_files: HashMap<Option<String>, usize>,
+    runs: Vec<Run>,
     files: Vec<BaseFile>,
     /// If the only file is an archive, this is its directory.
     archive: Option<Contents>,
+    /// Each of that archive's parts starts at this byte of its original. The last number is the original's size.
+    part_starts: Vec<u64>,
     blocks: RecentBlocks,
     limits: Limits,
 }
 
-struct BaseTensor {
-    /// A file without tensors has none.
+/// The bytes of a tensor, or of a whole file.
+struct Run {
+    /// Only a tensor has one.
     shape: Option<Vec<u64>>,
-    /// In an archive, this is the number of the tensor's part, and `bytes` start at 0. Otherwise it is that of its file.
-    holder: usize,
+    file: usize,
+    /// If the file is an archive, these are bytes of its original.
     bytes: Range<u64>,
 }
 
@@ -73,10 +81,10 @@ impl ReadAt for BaseFile {
     }
 }
 
-/// Some bytes of one of a base's tensors.
+/// Some bytes of one of a base's files.
 #[derive(Clone, Debug)]
 pub struct BaseRange {
-    tensor: usize,
+    file: usize,
     bytes: Range<u64>,
 }
 
@@ -121,45 +129,28 @@ impl Base {
         let mut opened = Opened {
             name: name.into(),
             names: Names::default(),
-            tensors: Vec::new(),
+            whole_files: HashMap::new(),
+            runs: Vec::new(),
             files: Vec::new(),
             archive: None,
+            part_starts: Vec::new(),
             blocks: RecentBlocks::for_tasks(),
             limits: *limits,
         };
         for (path, file) in files {
             let (length, mut reader) =
                 (file.size().map_err(cannot("read"))?, Positioned::new(&file));
-            let holder = opened.files.len();
             if path.is_none()
                 && FileKind::of(&read_at(&mut reader, 0, length.min(4))?) == Some(FileKind::Archive)
             {
-                let contents = Contents::read(&mut reader, limits)?;
-                for (holder, part) in contents.directory.parts.iter().enumerate() {
-                    let (file, names) = contents.names_of(holder);
-                    let shape = part.tensor.as_ref().map(|tensor| tensor.shape.clone());
-                    let bytes = 0..part.arrays.iter().map(|entry| entry.decoded_bytes).sum();
-                    opened.add(file, names, BaseTensor { shape, holder, bytes });
-                }
-                opened.archive = Some(contents);
+                opened.add_archive(Contents::read(&mut reader, limits)?);
             } else {
-                let mut tensors = Survey::of_file(reader).map_err(cannot("read"))?.tensors;
-                tensors.retain(|found| found.bytes.end <= length);
-                if tensors.is_empty() {
-                    opened.add(
-                        path.as_deref(),
-                        &[String::new()],
-                        BaseTensor { shape: None, holder, bytes: 0..length },
-                    );
+                let tensors = Survey::of_file(reader).map_err(cannot("read"))?.tensors;
+                for found in tensors.into_iter().filter(|found| found.bytes.end <= length) {
+                    let (names, shape) = (found.tensor.names(), &found.tensor.shape);
+                    opened.add_tensor(path.as_deref(), names, shape, found.bytes);
                 }
-                for found in tensors {
-                    let shape = Some(found.tensor.shape.clone());
-                    opened.add(
-                        path.as_deref(),
-                        found.tensor.names(),
-                        BaseTensor { shape, holder, bytes: found.bytes },
-                    );
-                }
+                opened.add_whole_file(path, 0..length);
             }
             opened.files.push(file);
         }
@@ -170,13 +161,19 @@ impl Base {
         &self.opened.name
     }
 
-    /// Gives the number of the tensor that corresponds to one with these names.
+    /// Gives the number of the run that corresponds to a tensor with these names.
     pub(super) fn counterpart<'a>(
         &self,
         file: Option<&str>,
         names: impl IntoIterator<Item = &'a String>,
     ) -> Option<usize> {
         names.into_iter().find_map(|name| self.opened.names.counterpart(file, name))
+    }
+
+    /// Gives the number of the run that corresponds to a file without tensors. That is the whole of the base's file, even
+    /// if it has tensors, so that an archive still opens once a later release finds tensors in more formats.
+    pub(super) fn whole_file(&self, file: Option<&str>) -> Option<usize> {
+        self.opened.whole_files.get(&file.map(String::from)).copied()
     }
 
     /// Gives the counterpart of a tensor of this many bytes, unless it has another shape or size.
@@ -187,16 +184,16 @@ impl Base {
         bytes: u64,
     ) -> Option<usize> {
         self.counterpart(file, tensor.names()).filter(|&number| {
-            let own = &self.opened.tensors[number];
+            let own = &self.opened.runs[number];
             own.shape.as_ref() == Some(&tensor.shape) && own.bytes.end - own.bytes.start == bytes
         })
     }
 
-    /// Gives some bytes of a tensor, if it has them.
-    pub(super) fn range(&self, tensor: usize, offset: u64, length: u64) -> Option<BaseRange> {
-        let all = &self.opened.tensors[tensor].bytes;
-        (offset + length <= all.end - all.start)
-            .then(|| BaseRange { tensor, bytes: all.start + offset..all.start + offset + length })
+    /// Gives some bytes of a run, if it has them.
+    pub(super) fn range(&self, run: usize, offset: u64, length: u64) -> Option<BaseRange> {
+        let Run { file, bytes: all, .. } = &self.opened.runs[run];
+        let bytes = all.start + offset..all.start + offset + length;
+        (bytes.end <= all.end).then_some(BaseRange { file: *file, bytes })
     }
 
     /// Gives the byte of the file at which a range starts, if the base is one file that is not compressed.
@@ -208,34 +205,31 @@ impl Base {
     /// Fills `output`, which has the range's length.
     #[doc(hidden)]
     pub fn read(&self, range: &BaseRange, output: &mut [u8]) -> Result<()> {
-        let Opened { tensors, files, archive, .. } = &**self.opened;
-        let holder = tensors[range.tensor].holder;
+        let BaseRange { file, bytes } = range;
+        let Opened { files, archive, .. } = &**self.opened;
         let read = match archive {
-            None => files[holder].read_exact_at(range.bytes.start, output).map_err(cannot("read")),
-            Some(contents) => self.decode(contents, holder, &range.bytes, output),
+            None => files[*file].read_exact_at(bytes.start, output).map_err(cannot("read")),
+            Some(contents) => self.decode(contents, bytes, output),
         };
         read.map_err(|error| error.within(self))
     }
 
-    /// Decodes some bytes of a part. The strong hash of its own base is not checked, as the archive that is being
+    /// Decodes some bytes of an archive's original. The strong hash of its own base is not checked, as the archive that is being
     /// written or read has such a hash of the result.
-    fn decode(
-        &self,
-        contents: &Contents,
-        part: usize,
-        wanted: &Range<u64>,
-        output: &mut [u8],
-    ) -> Result<()> {
+    fn decode(&self, contents: &Contents, wanted: &Range<u64>, output: &mut [u8]) -> Result<()> {
         let decoder = Decoder::new(Backend::Cpu)?.with_limits(self.opened.limits);
         let own_base = self.own_base.as_deref();
-        for array in
-            contents.arrays_from(part, wanted.start).take_while(|array| array.offset < wanted.end)
-        {
+        let starts = &self.opened.part_starts;
+        let first_part = starts.partition_point(|&start| start <= wanted.start) - 1;
+        let parts = (first_part..starts.len() - 1).take_while(|&part| starts[part] < wanted.end);
+        let arrays = parts.flat_map(|part| {
+            let arrays = contents.arrays_from(part, wanted.start.saturating_sub(starts[part]));
+            arrays.map(move |array| (starts[part] + array.offset, array))
+        });
+        for (at, array) in arrays.take_while(|(at, _)| *at < wanted.end) {
             let array = contents.find_base(array, own_base)?;
-            let (start, end) = (
-                wanted.start.max(array.offset),
-                wanted.end.min(array.offset + array.entry.decoded_bytes),
-            );
+            let (start, end) =
+                (wanted.start.max(at), wanted.end.min(at + array.entry.decoded_bytes));
             let decode = |raw: &mut [u8]| {
                 let mut file = Positioned::new(&self.opened.files[0]);
                 let coded = self.opened.blocks.fetch(&mut file, &array, (&decoder, None), raw)?;
@@ -254,7 +248,7 @@ impl Base {
             } else {
                 let mut whole = zeroed_bytes(array.entry.decoded_bytes as usize)?;
                 decode(&mut whole)?;
-                output.copy_from_slice(&whole[(start - array.offset) as usize..][..output.len()]);
+                output.copy_from_slice(&whole[(start - at) as usize..][..output.len()]);
             }
         }
         Ok(())
@@ -277,17 +271,49 @@ impl Base {
     }
 }
 
+/// These add the runs of the file that is about to join `files`.
 impl Opened {
-    fn add<'a>(
+    fn add_tensor<'a>(
         &mut self,
-        file: Option<&str>,
+        path: Option<&str>,
         names: impl IntoIterator<Item = &'a String>,
-        tensor: BaseTensor,
+        shape: &[u64],
+        bytes: Range<u64>,
     ) {
         for name in names {
-            self.names.insert(file, name, self.tensors.len());
+            self.names.insert(path, name, self.runs.len());
         }
-        self.tensors.push(tensor);
+        self.runs.push(Run { shape: Some(shape.into()), file: self.files.len(), bytes });
+    }
+
+    fn add_whole_file(&mut self, path: Option<String>, bytes: Range<u64>) {
+        self.whole_files.insert(path, self.runs.len());
+        self.runs.push(Run { shape: None, file: self.files.len(), bytes });
+    }
+
+    fn add_archive(&mut self, contents: Contents) {
+        let Directory { members, parts, .. } = &contents.directory;
+        let mut starts = vec![0];
+        for (number, part) in parts.iter().enumerate() {
+            let bytes: u64 = part.arrays.iter().map(|entry| entry.decoded_bytes).sum();
+            starts.push(starts[number] + bytes);
+            if let Some(tensor) = &part.tensor {
+                let (path, names) = contents.names_of(number);
+                self.add_tensor(path, names, &tensor.shape, starts[number]..starts[number + 1]);
+            }
+        }
+        if members.is_empty() {
+            self.add_whole_file(None, 0..starts[parts.len()]);
+        }
+        let mut first = 0;
+        for member in members.iter().filter(|member| !member.is_folder) {
+            self.add_whole_file(
+                Some(member.path.clone()),
+                starts[first]..starts[first + member.parts],
+            );
+            first += member.parts;
+        }
+        (self.archive, self.part_starts) = (Some(contents), starts);
     }
 }
 

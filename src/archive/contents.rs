@@ -49,8 +49,10 @@ struct PartPlace {
     last_based: Option<usize>,
     /// In a folder, the part belongs to the member with this number.
     member: Option<usize>,
-    /// The part has these names within its file. A file without tensors is one part, with the empty name.
+    /// A tensor has these names within its file.
     names: Vec<String>,
+    /// Whether it is no tensor, and its file's only part.
+    is_whole_file: bool,
 }
 
 /// One array, with all that is needed to decode it.
@@ -122,7 +124,7 @@ impl Contents {
         for (number, part) in parts.iter().enumerate() {
             let member = owners.next();
             let file = member.map(|member| &members[member].path[..]);
-            let mut names: Vec<_> =
+            let names: Vec<_> =
                 part.tensor.iter().flat_map(|tensor| tensor.names().cloned()).collect();
             // In a folder, odd names of files may give two tensors the same full name. The first then has it.
             if names.iter().filter(|name| !self.names.insert(file, name, number)).count() > 0
@@ -130,11 +132,10 @@ impl Contents {
             {
                 return Err(damaged());
             }
-            if names.is_empty() && member.map_or(count, |member| members[member].parts) == 1 {
-                names.push(String::new());
-            }
+            let is_whole_file =
+                names.is_empty() && member.map_or(count, |member| members[member].parts) == 1;
             let last_based = part.arrays.iter().rposition(|entry| entry.coder.needs_base());
-            self.places.push(PartPlace { first_array, last_based, member, names });
+            self.places.push(PartPlace { first_array, last_based, member, names, is_whole_file });
             first_array += part.arrays.len();
         }
         for (tensor, place) in parts
@@ -218,10 +219,11 @@ impl Contents {
             ))
         })?;
         let (file, names) = self.names_of(array.part);
-        match base
-            .counterpart(file, names)
-            .and_then(|tensor| base.range(tensor, array.offset, array.entry.decoded_bytes))
-        {
+        let counterpart = match self.places[array.part].is_whole_file {
+            true => base.whole_file(file),
+            false => base.counterpart(file, names),
+        };
+        match counterpart.and_then(|run| base.range(run, array.offset, array.entry.decoded_bytes)) {
             None => Err(self.blame(
                 &array,
                 Some(base),

@@ -3,10 +3,12 @@
 use super::directory::Member;
 use super::stream::cannot;
 use crate::error::{Error, Result};
-use crate::files::{Outputs, UNFINISHED, flush_file, flush_folder, folder_of, resolve_name};
+use crate::files::{
+    Outputs, UNFINISHED, flush_file, flush_folder, folder_of, is_plain_name, resolve_name,
+};
 use std::fs::{self, File, Metadata};
 use std::io::{self, Write};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 
 /// A member as it lies on the disk.
@@ -70,14 +72,9 @@ fn set_mode(_: &Path, _: u32) {}
 
 /// Gives a member's path within `root`. It fails if the path could lead anywhere else on this system.
 fn path_of(root: &Path, member: &Member) -> Result<PathBuf> {
-    let is_plain = |name: &str| {
-        let is_whole = Path::new(name).components().eq([Component::Normal(name.as_ref())]);
-        // Windows takes what follows a colon for a hidden stream of another file.
-        is_whole && !(cfg!(windows) && name.contains(':'))
-    };
     match &member.path[..] {
         "" if member.is_folder => Ok(root.into()),
-        path if path.split('/').all(is_plain) => Ok(root.join(path)),
+        path if path.split('/').all(is_plain_name) => Ok(root.join(path)),
         path => {
             Err(Error::unsupported(format!("the path {path:?} is not allowed within a folder")))
         }

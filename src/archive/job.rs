@@ -46,11 +46,7 @@ impl Job<'_> {
         let mut finish = |(array, raw, outcome): (_, _, Result<_>)| {
             // What is wrong within the base names its own place.
             self.conclude(&mut hasher, array, outcome?)?;
-            take(array, raw)?;
-            // A learned array was reported while its block was decoded.
-            let listener =
-                self.state.listener.as_ref().filter(|_| array.entry.coder != Coder::Learned);
-            listener.map_or(Ok(()), |listener| listener.report(array.entry.decoded_bytes))
+            take(array, raw)
         };
         with_scope(arrays.iter().map(|array| array.entry.decoded_bytes).sum(), |scope| {
             let mut tasks = OrderedTasks::new(scope);
@@ -97,6 +93,7 @@ impl Job<'_> {
         })
     }
 
+    /// Checks an array's outcome, and reports its progress.
     pub fn conclude(
         self,
         hasher: &mut Hasher,
@@ -106,6 +103,10 @@ impl Job<'_> {
         let checked = outcome.and_then(|hash| {
             hash.map_or(Ok(()), |hash| self.state.contents.check_base(hasher, array, hash))
         });
-        checked.map_err(|error| self.state.contents.blame(array, self.state.base.as_ref(), error))
+        checked
+            .map_err(|error| self.state.contents.blame(array, self.state.base.as_ref(), error))?;
+        // A learned array was reported while its block was decoded.
+        let listener = self.state.listener.as_ref().filter(|_| array.entry.coder != Coder::Learned);
+        listener.map_or(Ok(()), |listener| listener.report(array.entry.decoded_bytes))
     }
 }

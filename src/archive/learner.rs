@@ -154,13 +154,8 @@ impl Learner {
             self.close_tensor(sink)?;
         }
         if !learns {
-            return pass(
-                &mut self.outside,
-                &self.setting,
-                ReadyArray { cut, encoded, coded: coded.to_vec() },
-                sink,
-            )
-            .map(|()| false);
+            return pass(&mut self.outside, &self.setting, (cut, encoded, coded), sink)
+                .map(|()| false);
         }
         if cut.tensor().is_none() && !self.outside.has_room_for(&cut) {
             close_outside(&mut self.outside, &self.setting, sink)?;
@@ -178,7 +173,9 @@ impl Learner {
 
     fn close_tensor(&mut self, sink: Sink) -> Result<()> {
         let Self { setting, in_tensor, outside, .. } = self;
-        std::mem::take(in_tensor).close(setting, |array| pass(outside, setting, array, sink))
+        std::mem::take(in_tensor).close(setting, |array| {
+            pass(outside, setting, (array.cut, array.encoded, &array.coded), sink)
+        })
     }
 }
 
@@ -187,13 +184,18 @@ fn close_outside(outside: &mut OpenBlock, setting: &Setting, sink: Sink) -> Resu
 }
 
 /// Writes a finished array, unless it has to wait behind the block of the bytes outside the tensors.
-fn pass(outside: &mut OpenBlock, setting: &Setting, array: ReadyArray, sink: Sink) -> Result<()> {
-    if !outside.can_hold(array.coded.len()) {
+fn pass(
+    outside: &mut OpenBlock,
+    setting: &Setting,
+    (cut, encoded, coded): (Cut, Encoded, &[u8]),
+    sink: Sink,
+) -> Result<()> {
+    if !outside.can_hold(coded.len()) {
         close_outside(outside, setting, sink)?;
     }
     match outside.is_empty() {
-        true => sink(&array.cut, array.encoded, &array.coded)?,
-        false => outside.hold(array),
+        true => sink(&cut, encoded, coded)?,
+        false => outside.hold(ReadyArray { cut, encoded, coded: coded.to_vec() }),
     }
     Ok(())
 }

@@ -133,8 +133,10 @@ impl Ledger {
             self.note_flaw(file, note);
         }
         let (base, mut spans, mut end) = (self.base.as_ref(), Vec::new(), 0);
-        let nameless = base.filter(|_| survey.tensors.is_empty()).and_then(|base| {
-            base.counterpart(file, [&String::new()]).filter(|&own| {
+        // A `.safetensors` header never needs the base, because a base in Python's memory has another header.
+        let is_plain = survey.tensors.is_empty() && survey.source != Source::Safetensors;
+        let whole_file = base.filter(|_| is_plain).and_then(|base| {
+            base.whole_file(file).filter(|&own| {
                 file.is_none() || base.range(own, 0, LEAST_BASED_FILE_BYTES).is_some()
             })
         });
@@ -145,7 +147,7 @@ impl Ledger {
             spans.push(Span { tensor: Some(tensor), dtype, bytes: length, counterpart });
             end = bytes.end;
         }
-        spans.push(Span { tensor: None, dtype, bytes: u64::MAX, counterpart: nameless });
+        spans.push(Span { tensor: None, dtype, bytes: u64::MAX, counterpart: whole_file });
         spans
     }
 

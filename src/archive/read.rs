@@ -91,12 +91,6 @@ impl<R: Read + Seek, D: Borrow<Decoder>> Archive<R, D> {
         self.state.contents.directory.arrays().map(|entry| entry.decoded_bytes).sum()
     }
 
-    /// How many of the original's bytes [learned mode](super::CompressMode::Learned) has coded. They are slow to decode.
-    pub fn learned_bytes(&self) -> u64 {
-        let arrays = self.state.contents.directory.arrays();
-        arrays.filter(|entry| entry.coder == Coder::Learned).map(|entry| entry.decoded_bytes).sum()
-    }
-
     /// The files and folders of a compressed folder, each folder before what it holds. A compressed file has none.
     pub fn members(&self) -> &[Member] {
         &self.state.contents.directory.members
@@ -237,32 +231,6 @@ impl<R: Read + Seek, D: Borrow<Decoder>> Archive<R, D> {
         listed_type(&array.entry, &array.read_coded(&mut self.reader)?)
     }
 
-    /// Returns the bytes before the first tensor, which are the header of a `.safetensors` or `.npy` file.
-    /// They are decoded on the CPU, and the decoder's limit on metadata applies to them.
-    pub fn read_header(&mut self) -> Result<Vec<u8>> {
-        let parts = self
-            .state
-            .contents
-            .directory
-            .parts
-            .iter()
-            .take_while(|part| part.tensor.is_none())
-            .count();
-        let arrays = self.state.contents.arrays(0..parts, self.state.base.as_ref())?;
-        let length = arrays.iter().map(|array| array.entry.decoded_bytes).sum();
-        self.decoder.borrow().limits.check_metadata(length)?;
-        // The limit on an array must not refuse the header's own arrays, but it still bounds a learned block's tables.
-        let limits = self.decoder.borrow().limits;
-        let limits = limits.max_array_bytes(limits.array_bytes.max(length));
-        let (mut header, decoder) = (Vec::new(), Decoder::new(Backend::Cpu)?.with_limits(limits));
-        let job = self.state.job(&decoder);
-        let read = job.run(&mut self.reader, &arrays, zeroed_bytes, |_, raw| {
-            header.extend(raw);
-            Ok(())
-        });
-        read.map(|()| header).map_err(|error| error.within("the original's header"))
-    }
-
     fn find(&self, name: &str) -> Result<(usize, &Tensor)> {
         let part = self.state.contents.names.find(name).ok_or_else(|| {
             match self.state.contents.names.is_shared(name) {
@@ -307,9 +275,41 @@ impl<R: Read + Seek, D: Borrow<Decoder>> Archive<R, D> {
     }
 }
 
-/// These serve a front end that puts the tensors into memory of its own. They are not part of the public API.
+/// These serve the command and the Python package. They are not part of the public API.
 #[doc(hidden)]
 impl<R: Read + Seek, D: Borrow<Decoder>> Archive<R, D> {
+    /// How many of the original's bytes [learned mode](super::CompressMode::Learned) has coded. They are slow to decode.
+    pub fn learned_bytes(&self) -> u64 {
+        let arrays = self.state.contents.directory.arrays();
+        arrays.filter(|entry| entry.coder == Coder::Learned).map(|entry| entry.decoded_bytes).sum()
+    }
+
+    /// Returns the bytes before the first tensor, which are the header of a `.safetensors` or `.npy` file.
+    /// They are decoded on the CPU, and the decoder's limit on metadata applies to them.
+    pub fn read_header(&mut self) -> Result<Vec<u8>> {
+        let parts = self
+            .state
+            .contents
+            .directory
+            .parts
+            .iter()
+            .take_while(|part| part.tensor.is_none())
+            .count();
+        let arrays = self.state.contents.arrays(0..parts, self.state.base.as_ref())?;
+        let length = arrays.iter().map(|array| array.entry.decoded_bytes).sum();
+        self.decoder.borrow().limits.check_metadata(length)?;
+        // The limit on an array must not refuse the header's own arrays, but it still bounds a learned block's tables.
+        let limits = self.decoder.borrow().limits;
+        let limits = limits.max_array_bytes(limits.array_bytes.max(length));
+        let (mut header, decoder) = (Vec::new(), Decoder::new(Backend::Cpu)?.with_limits(limits));
+        let job = self.state.job(&decoder);
+        let read = job.run(&mut self.reader, &arrays, zeroed_bytes, |_, raw| {
+            header.extend(raw);
+            Ok(())
+        });
+        read.map(|()| header).map_err(|error| error.within("the original's header"))
+    }
+
     /// Decodes arrays straight into the outputs, which they fill exactly and in order.
     pub fn decode_into<'a>(
         &mut self,

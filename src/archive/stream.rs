@@ -1,8 +1,8 @@
 //! What the reader and the writer share about the streams that they work on.
 
-use crate::container::ReadAt;
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::zeroed_bytes;
+use crate::read_at::ReadAt;
 use std::io::{self, Read, Seek, SeekFrom};
 
 /// Makes a function that turns an I/O error into "cannot `verb`: ...", and keeps it as the source.

@@ -4,8 +4,7 @@ use anyhow::{Result, anyhow, bail};
 use l3_codec::ReadAt;
 use l3_codec::dataset::is_packed;
 use l3_codec::files::{
-    RandomInput, UNFINISHED, head, holds_tensors, is_apple_double, is_named, is_named_as_image,
-    is_other_image,
+    RandomInput, UNFINISHED, head, is_apple_double, is_named, is_named_as_image, is_other_image,
 };
 use l3_codec::magic::FileKind;
 use std::collections::HashSet;
@@ -65,7 +64,7 @@ pub fn is_coded_array(path: &Path) -> bool {
 
 /// Tells whether a file holds tensors, compressed or not.
 pub fn is_tensors(path: &Path) -> bool {
-    is_compressed(path) || holds_tensors(&head(path))
+    is_compressed(path) || crate::archive::recognise(&head(path)).is_some()
 }
 
 /// Tells whether a path stands for standard input or output.

@@ -5,13 +5,14 @@ mod bench;
 mod check;
 mod commands;
 mod console;
+mod decoding;
 mod inputs;
 mod outputs;
 mod runner;
 
 use args::{Cli, Command};
 use clap::Parser;
-use commands::{completions, devices, images, info, shards, tensors, verify};
+use commands::{archives, completions, devices, images, info, shards, verify};
 use std::ffi::OsString;
 use std::process::ExitCode;
 
@@ -29,8 +30,8 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Pack(args) => shards::pack(&args, limits),
         Command::Unpack(args) => shards::unpack(&args, limits),
         Command::Index(args) => shards::index(&args),
-        Command::Compress(args) => tensors::compress(&args, limits),
-        Command::Decompress(args) => tensors::decompress(&args, limits),
+        Command::Compress(args) => archives::compress(&args, limits),
+        Command::Decompress(args) => archives::decompress(&args, limits),
         Command::Devices(args) => devices::run(&args),
         Command::Bench(args) => commands::bench::run(&args, limits),
         Command::Completions { shell } => completions::run(shell),

@@ -3,6 +3,7 @@
 //! To add an image mode, add a variant to [`Mode`] and a folder that implements [`ImageCodec`]. The compiler
 //! then asks for a line in the table below, and for each method that is missing.
 
+pub(crate) mod array;
 pub(crate) mod bits;
 pub(crate) mod delta;
 pub(crate) mod dense;

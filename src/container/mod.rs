@@ -16,7 +16,6 @@ pub(crate) use directory::{ENTRY_BYTES, entry_for, parse_entry};
 pub(crate) use head::{Head, PartId};
 pub(crate) use header::{HEADER_BYTES, Header};
 pub(crate) use ranged::RangedFile;
-pub use ranged::ReadAt;
 pub(crate) use read::{Body, CodedImage};
 pub(crate) use verify::Verifier;
 pub(crate) use write::{FileWriter, StreamWriter, rewrite_start};

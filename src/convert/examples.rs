@@ -1,8 +1,8 @@
 //! Picks and reads the files that a reused fit is made from. For the front ends, and not part of the public API.
 
 use super::open::open;
+use crate::codec::learned::Fit;
 use crate::decoder::{Backend, Decoder};
-use crate::encoder::Fit;
 use crate::error::Result;
 use crate::image::{Image, RowPosition, RowSource};
 use crate::layout::View;

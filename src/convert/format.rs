@@ -73,7 +73,7 @@ impl Format {
         if file.starts_with(b"II+\0") || file.starts_with(b"MM\0+") {
             return Ok(Self::Tiff);
         }
-        if file.starts_with(b"\x93NUMPY") {
+        if file.starts_with(crate::magic::NPY_MAGIC) {
             return Ok(Self::Npy);
         }
         if matches!(file, [b'P', b'f' | b'F', space, ..] if space.is_ascii_whitespace()) {

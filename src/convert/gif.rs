@@ -1,6 +1,7 @@
 //! GIF, through the `gif` crate, since `image` would turn its indices into colours.
 
-use super::generic::{self, xmp_chunk};
+use super::carried::xmp_chunk;
+use super::generic;
 use super::input::io_error;
 use super::inventory::Inventory;
 use crate::error::{Error, Result};

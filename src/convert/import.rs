@@ -3,60 +3,31 @@
 use super::format::Format;
 use super::input::Input;
 use super::inventory::LostSamples;
-use super::open::{Opened, open, refusal};
+use super::open::{Opened, refusal};
 use super::tiff;
 use crate::error::{Error, Result};
 use crate::image::{Image, Raster, RasterSpec, RowSource};
 use crate::limits::Limits;
 use std::io::Cursor;
 
-/// An image that was read from another format, and what the file holds beyond it.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Imported {
-    /// The samples, and the metadata that an L3 image can carry.
-    pub image: Image,
-    /// All that will not come back when the image is written out again, a phrase each, such as "its
-    /// comments". How the samples were compressed does not count.
-    pub left_out: Vec<String>,
-    /// Whether the file's compression is lossy, so that its exact pixels take more room than it does.
-    pub is_lossy: bool,
-}
-
-/// Reads an image that is to take its file's place, and accounts for everything in that file.
-///
-/// It refuses what [`read`] refuses, and any file with samples beyond its image, such as a JPEG with a
-/// second picture.
-///
-/// ```
-/// let imported = l3_codec::convert::import(b"P5 # by hand\n1 1 255\n\x07", &Default::default())?;
-/// assert_eq!(imported.left_out, ["the comments in its header"]);
-/// # Ok::<(), l3_codec::Error>(())
-/// ```
-pub fn import(file: &[u8], limits: &Limits) -> Result<Imported> {
-    let opened = open(Cursor::new(file), limits)?;
-    let (left_out, is_lossy) = (opened.left_out().to_vec(), opened.is_lossy());
-    Ok(Imported { image: into_image(opened)?, left_out, is_lossy })
-}
-
 /// Reads an image as it is stored, telling its format by its content.
 ///
 /// A palette image gives its indices and palette, and a 1, 2 or 4-bit image keeps its depth. Float
-/// samples, several pages, CMYK and all else that an [`Image`] would misrepresent are refused; [`open`] reads
-/// those. To learn what else the file holds, as you should before you delete it, call [`import`].
+/// samples, several pages, CMYK and all else that an [`Image`] would misrepresent are refused; [`open`](super::open()) reads
+/// those. It also tells what else a file holds, which you should know before you delete the file.
 pub fn read(file: &[u8], limits: &Limits) -> Result<Image> {
     let opened = open_quickly(file, limits)?;
     match opened.lost_samples {
         Some(lost @ LostSamples::Cmyk) => Err(refusal(lost)),
         // The file may have been cut short, and this call has no way to give a note.
         _ if opened.lacks_pages => Err(Error::unsupported(
-            "the file describes several pages and holds only one; `import` reads that one",
+            "the file describes several pages and holds only one; `open` reads that one",
         )),
         _ => into_image(opened),
     }
 }
 
-/// Reads a raster as a loader takes it. Unlike [`open`], it ignores further samples in the file, and a CMYK JPEG
+/// Reads a raster as a loader takes it. Unlike [`open`](super::open()), it ignores further samples in the file, and a CMYK JPEG
 /// gives RGB, as it does in Pillow.
 pub(crate) fn raster_to_load(file: &[u8], limits: &Limits) -> Result<Raster> {
     open_quickly(file, limits)?.into_raster()

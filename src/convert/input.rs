@@ -2,14 +2,11 @@
 
 use crate::error::{Error, Result};
 use crate::memory::zeroed_bytes;
+use crate::read_at::ReadSeek;
 use std::cell::RefCell;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::rc::Rc;
-
-pub(super) trait ReadSeek: Read + Seek {}
-
-impl<T: Read + Seek> ReadSeek for T {}
 
 /// Whether a decoder failed because the system did, and not because of what the file holds.
 pub(super) fn is_system_fault(error: &io::Error) -> bool {

@@ -3,7 +3,7 @@
 //! What cannot be done without losing samples is refused, with the reason. Readers and writers also name
 //! whatever else they leave out.
 //!
-//! [`read`], [`import()`] and [`write()`] work on an [`Image`](crate::Image) in memory:
+//! [`read`] and [`write()`] work on an [`Image`](crate::Image) in memory:
 //!
 //! ```
 //! use l3_codec::convert::{self, Format};
@@ -29,6 +29,7 @@
 //! ```
 
 mod bmp;
+mod carried;
 mod examples;
 mod export;
 mod exr;
@@ -58,7 +59,7 @@ pub use exr::band_names;
 pub use format::{Format, Written};
 pub(crate) use format::{HEAD_BYTES, foreign_format};
 pub(crate) use import::raster_to_load;
-pub use import::{Imported, import, read};
+pub use import::read;
 pub(crate) use npy::holds_picture;
 pub(crate) use open::survey;
 pub use open::{Opened, open};

@@ -1,16 +1,18 @@
 //! NumPy's `.npy`. The `npyz` crate reads the header, and bare samples follow it.
 
-use super::generic::{put_text, take_text};
+use super::carried::{put_text, take_text};
 use super::input::{Input, io_error};
 use super::inventory::Inventory;
 use super::rows::{BareRows, Rows};
-use super::samples::{for_each_batch, maximum_of, set_maximum, swap_bytes, value_of};
+use super::samples::{for_each_batch, maximum_of, set_maximum, swap_bytes};
 use crate::error::{Error, Result};
 use crate::image::{Element, Metadata, Raster, RasterSpec, RowSource};
 use crate::limits::Limits;
+use crate::magic::npy_text;
 use crate::memory::zeroed_bytes;
 use npyz::{DType, Endianness, NpyHeader, Order, TypeChar};
 use std::io::Write;
+use std::ops::Range;
 
 /// The header of an array of numbers is far shorter than this.
 const LONGEST_HEADER: u64 = 4096;
@@ -41,10 +43,12 @@ fn fewest_axes(spec: &RasterSpec) -> usize {
 fn parse_header(head: &[u8]) -> Result<Header> {
     let truncated = || Error::corrupt("the .npy file is truncated");
     // The crate allocates the length that the header states, and its parser recurses at each bracket.
-    let text_at = if head.get(6) == Some(&1) { 10 } else { 12 };
-    let bytes = text_at as u64 + value_of(head.get(8..text_at).ok_or_else(truncated)?);
-    let brackets =
-        head.iter().take(bytes as usize).skip(text_at).filter(|byte| b"([{".contains(byte));
+    let Range { start: text_at, end: bytes } = npy_text(head).ok_or_else(truncated)?;
+    let brackets = head
+        .iter()
+        .take(bytes as usize)
+        .skip(text_at as usize)
+        .filter(|byte| b"([{".contains(byte));
     if bytes > LONGEST_HEADER || brackets.count() > 2 {
         return Err(not_a_raster("records with fields"));
     }

@@ -2,8 +2,8 @@
 //!
 //! `image` does not read it. `zune-ppm` does, but skips a first sample that starts like white space.
 
+use super::carried::{put_text, take_text};
 use super::format::HEAD_BYTES;
-use super::generic::{put_text, take_text};
 use super::input::Input;
 use super::inventory::Inventory;
 use super::rows::{BareRows, Rows};

@@ -2,11 +2,12 @@
 //! takes an array's short last one.
 
 use super::tasks::{BLOCKS_PER_TASK, first_error};
+use crate::codec::array::DType;
 use crate::codec::payload::Pieces;
 use crate::codec::rans::reference;
 use crate::codec::rans::simd::encode_sparse::SparseEncoder;
 use crate::codec::rans::simd::{count, decode, encode};
-use crate::codec::rans::syntax::{ArrayWriter, CodedArray, Coding, Counts, DType, Model};
+use crate::codec::rans::syntax::{ArrayWriter, CodedArray, Coding, Counts, Model};
 use crate::codec::simd::{Level, on_level};
 use crate::error::{Error, Result};
 use rayon::prelude::*;
@@ -14,19 +15,9 @@ use rayon::prelude::*;
 /// Evaluates `$body` with a size in bytes as the constant `$size`.
 macro_rules! on_size {
     ($value:expr, $size:ident => $body:expr) => {
-        on_size!($value, $size => $body, 1 2 4 8)
-    };
-    ($value:expr, $size:ident => $body:expr, $($bytes:literal)*) => {
-        match $value {
-            $($bytes => {
-                const $size: usize = $bytes;
-                $body
-            })*
-            _ => unreachable!("no other size of element"),
-        }
+        $crate::codec::simd::with_constant!($value, $size => $body; 1 2 4 8)
     };
 }
-pub(super) use on_size;
 
 /// One task takes a run of this many blocks.
 const RUN: usize = 16;

@@ -1,13 +1,12 @@
 //! Deltas, with a task for each run of blocks. The vector code takes whole blocks, and the reference takes a short last one.
 
-use super::array::on_size;
 use super::tasks::{BLOCKS_PER_TASK, first_error};
+use crate::codec::array::DType;
 use crate::codec::delta::reference;
 use crate::codec::delta::simd::Scratch;
 use crate::codec::delta::syntax::{CodedDelta, Unit, write_delta};
 use crate::codec::payload::Pieces;
-use crate::codec::rans::syntax::DType;
-use crate::codec::simd::{Level, on_level};
+use crate::codec::simd::{Level, on_level, with_constant};
 use crate::error::{Error, Result};
 use rayon::prelude::*;
 
@@ -30,11 +29,11 @@ pub(crate) fn encode(level: Level, dtype: DType, new: &[u8], base: &[u8]) -> Res
         {
             let level = if new.len() == size { level } else { Level::Scalar };
             blocks.push(|output| {
-                on_size!(unit.bytes, SIZE => on_level!(
+                with_constant!(unit.bytes, SIZE => on_level!(
                     level,
                     simd => scratch.encode::<_, SIZE>(simd, unit, number, [new, base], output),
                     reference::encode_block(unit, number, new, base, output)
-                ), 1 2 4)
+                ); 1 2 4)
             });
         }
         blocks
@@ -56,11 +55,11 @@ pub(crate) fn apply(level: Level, delta: &CodedDelta, array: &mut [u8]) -> Resul
     let shares = array.par_chunks_mut(unit.block_bytes()).zip(blocks).with_min_len(BLOCKS_PER_TASK);
     first_error(shares.enumerate().map_init(Scratch::new, |scratch, (number, (share, block))| {
         let level = if share.len() == unit.block_bytes() { level } else { Level::Scalar };
-        let applied = on_size!(unit.bytes, SIZE => on_level!(
+        let applied = with_constant!(unit.bytes, SIZE => on_level!(
             level,
             simd => scratch.apply::<_, SIZE>(simd, unit, &block, share),
             reference::apply_block(unit, &block, share)
-        ), 1 2 4);
+        ); 1 2 4);
         applied.map_err(|_| Error::damaged_block(number))
     }))
 }

@@ -1,12 +1,29 @@
-//! Decodes a dataset's images, whatever their format, for both packing and loading.
+//! Tells which of a dataset's files are images, and decodes them, for both packing and loading.
 
 use crate::convert::{self, Format};
 use crate::decoder::{Backend, Decoder};
 use crate::error::{Error, Result};
+use crate::files;
 use crate::image::Raster;
 use crate::layout::View;
 use crate::limits::Limits;
-use crate::magic::is_l3;
+use crate::magic::{NPY_MAGIC, is_l3};
+use std::path::Path;
+
+/// The name of the only field, if no patterns are given.
+pub(super) const DEFAULT_FIELD: &str = "image";
+
+/// Whether a field's file with these first bytes is surely an image. A NumPy array is one only in the default field.
+/// Elsewhere it is a label or an embedding, which programs expect to get as its bytes.
+pub(super) fn starts_as_image(field: &str, head: &[u8]) -> bool {
+    is_l3(head)
+        || (files::is_other_image(head) && (field == DEFAULT_FIELD || !head.starts_with(NPY_MAGIC)))
+}
+
+/// Whether a field's file is named as an image that can be read, or else starts as one.
+pub(super) fn is_image(field: &str, path: &Path) -> bool {
+    files::is_named_as_image(path) || starts_as_image(field, &files::head(path))
+}
 
 /// Tells the format of a file that should be an image. A file in no known format counts as damaged.
 pub(super) fn format_of(file: &[u8]) -> Result<Format> {

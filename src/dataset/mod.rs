@@ -34,11 +34,12 @@
 //!
 //! `GpuDecoder::loader` gives the same batches in GPU buffers.
 
-// The four parts are `storage`, `shard`, `pack` and `loader`, and each imports only from those before it.
+// The parts are `storage`, `pairing`, `shard`, `pack` and `loader`, and each imports only from those before it.
 // They share `images` and `pipeline`.
 mod images;
 pub(crate) mod loader;
 mod pack;
+mod pairing;
 pub(crate) mod pipeline;
 pub(crate) mod shard;
 mod storage;
@@ -57,5 +58,5 @@ pub use pack::progress::{Event, Report};
 pub use pack::run::pack;
 pub use pack::staging::{is_packed, reindex};
 pub use pack::unpack::{unpack, verify};
-pub use storage::fields::Fields;
+pub use pairing::fields::Fields;
 pub use storage::remote::{RemoteOptions, Store};

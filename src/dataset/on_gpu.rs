@@ -12,7 +12,7 @@ use crate::dataset::loader::options::LoaderOptions;
 use crate::dataset::loader::resident;
 use crate::dataset::loader::selection::Selection;
 use crate::dataset::pipeline;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::gpu_plan::results::borrowed;
 use rayon::ThreadPool;
 use rayon::prelude::*;
@@ -124,8 +124,7 @@ where
         let (mut buffers, mut targets) = (Vec::new(), Vec::new());
         for FieldRequest { slots, layout, .. } in fields {
             let bytes = layout.bytes_for(slots.len())?.max(1).next_multiple_of(4);
-            let buffer =
-                (self.allocate)(bytes).map_err(|error| Error::new(ErrorKind::Gpu, error))?;
+            let buffer = (self.allocate)(bytes).map_err(Error::gpu)?;
             targets.push(Target::buffer(buffer.borrow(), 0, layout)?);
             buffers.push(buffer);
         }

@@ -1,9 +1,10 @@
 //! Decodes arrays to host memory.
 
-use super::backend::{Decoder, Engine};
+use super::backend::Decoder;
+#[cfg(feature = "wgpu-31-bare")]
+use super::backend::Engine;
 use crate::codec::delta::syntax::CodedDelta;
 use crate::codec::rans::syntax::CodedArray;
-use crate::codec::simd::Level;
 use crate::cpu;
 use crate::error::Result;
 use crate::memory::zeroed_bytes;
@@ -63,15 +64,6 @@ impl Decoder {
             return crate::gpu::array::host::apply_delta(&gpu.context, &delta, array);
         }
         cpu::delta::apply(self.cpu_level(), &delta, array)
-    }
-
-    pub(super) fn cpu_level(&self) -> Level {
-        match &self.engine {
-            #[cfg(feature = "wgpu-31-bare")]
-            Engine::Gpu { .. } => Level::best(),
-            Engine::Cpu { level, .. } => *level,
-            Engine::Reference => Level::Scalar,
-        }
     }
 
     fn read_arrays(&self, reads: Vec<(&CodedArray, u64, &mut [u8])>) -> Vec<Result<()>> {

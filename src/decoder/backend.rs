@@ -1,5 +1,6 @@
 //! Opens a decoder, and chooses where it runs.
 
+use super::blocks::BlockState;
 #[cfg(feature = "wgpu-31-bare")]
 use super::fallback::Fallback;
 use crate::codec::simd::Level;
@@ -8,7 +9,6 @@ use crate::error::{Error, Result};
 use crate::gpu::{self, GpuDecoder};
 use crate::limits::Limits;
 use std::fmt;
-use std::sync::OnceLock;
 
 /// With more threads than this, the CPU decodes an image about as soon as a GPU can fetch the coded bytes
 /// and send back the pixels.
@@ -65,10 +65,7 @@ pub(super) enum Engine {
 pub struct Decoder {
     pub(super) engine: Engine,
     pub(crate) limits: Limits,
-    /// `Backend::Auto` has this if it did not look for a GPU. It looks when the first large learned block comes.
-    late: Option<OnceLock<Box<Decoder>>>,
-    /// This tells whether the GPU has coded the sample blocks correctly.
-    pub(super) is_sound: OnceLock<Result<()>>,
+    pub(super) blocks: BlockState,
 }
 
 impl Decoder {
@@ -83,7 +80,7 @@ impl Decoder {
             #[cfg(not(feature = "wgpu-31-bare"))]
             Backend::Auto | Backend::Gpu => {
                 let cause = "l3-codec was built without its `gpu` feature";
-                Self::without_gpu(backend, Error::new(crate::error::ErrorKind::Gpu, cause))
+                Self::without_gpu(backend, Error::gpu(cause))
             }
         }
     }
@@ -117,22 +114,11 @@ impl Decoder {
     }
 
     fn with(engine: Engine) -> Self {
-        Self { engine, limits: Limits::default(), late: None, is_sound: OnceLock::new() }
+        Self { engine, limits: Limits::default(), blocks: BlockState::default() }
     }
 
     fn with_late_gpu(why: Option<String>) -> Self {
-        Self { late: Some(OnceLock::new()), ..Self::on_cpu(Level::best(), why) }
-    }
-
-    pub(super) fn for_large_blocks(&self) -> &Self {
-        #[cfg(feature = "wgpu-31-bare")]
-        let open = || match GpuDecoder::on_hardware() {
-            Ok(gpu) => Self::on_gpu(gpu, true),
-            Err(cause) => Self::on_cpu(Level::best(), Some(cause.to_string())),
-        };
-        #[cfg(not(feature = "wgpu-31-bare"))]
-        let open = || Self::new(Backend::Auto).expect("it has the CPU");
-        self.late.as_ref().map_or(self, |late| late.get_or_init(|| Box::new(open())))
+        Self { blocks: BlockState::with_late_gpu(), ..Self::on_cpu(Level::best(), why) }
     }
 
     pub(crate) fn on_cpu(level: Level, why: Option<String>) -> Self {
@@ -143,6 +129,16 @@ impl Decoder {
     pub(crate) fn on_gpu(gpu: GpuDecoder, falls_back: bool) -> Self {
         let fallback = falls_back.then(Fallback::default);
         Self::with(Engine::Gpu { gpu: Box::new(gpu), fallback })
+    }
+
+    /// Gives the vector instructions for any work that this decoder does on the CPU.
+    pub(super) fn cpu_level(&self) -> Level {
+        match &self.engine {
+            #[cfg(feature = "wgpu-31-bare")]
+            Engine::Gpu { .. } => Level::best(),
+            Engine::Cpu { level, .. } => *level,
+            Engine::Reference => Level::Scalar,
+        }
     }
 
     fn without_gpu(backend: Backend, cause: Error) -> Result<Self> {
@@ -178,7 +174,7 @@ impl Decoder {
 impl fmt::Display for Decoder {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         // The large blocks take nearly all of the time.
-        if let Some(late) = self.late.as_ref().and_then(OnceLock::get) {
+        if let Some(late) = self.blocks.late_decoder() {
             return late.fmt(formatter);
         }
         match &self.engine {

@@ -11,9 +11,30 @@ use crate::error::{Error, Result};
 use crate::gpu::{self, GpuDecoder};
 use crate::memory::check_available;
 use crate::options::Listener;
+use std::sync::OnceLock;
 
 /// The CPU codes a smaller block in about the time that it takes to open a GPU and compile the shader.
 const LEAST_GPU_BYTES: usize = 1 << 20;
+
+/// What a decoder keeps for learned blocks alone.
+#[derive(Default)]
+pub(super) struct BlockState {
+    /// `Backend::Auto` has this if it did not look for a GPU. It looks when the first large block comes.
+    late: Option<OnceLock<Box<Decoder>>>,
+    /// This tells whether the GPU has coded the sample blocks correctly.
+    is_sound: OnceLock<Result<()>>,
+}
+
+impl BlockState {
+    pub fn with_late_gpu() -> Self {
+        Self { late: Some(OnceLock::new()), ..Self::default() }
+    }
+
+    /// Gives the decoder that was opened for large blocks, if one was.
+    pub fn late_decoder(&self) -> Option<&Decoder> {
+        self.late.as_ref()?.get().map(Box::as_ref)
+    }
+}
 
 /// Turns the steps that are done into bytes for a listener. If the CPU has to start again, it reports nothing twice.
 fn reporter(shape: &Shape, listener: Option<&Listener>) -> impl FnMut(usize) -> Result<()> {
@@ -101,6 +122,17 @@ impl Decoder {
         Ok(plain)
     }
 
+    fn for_large_blocks(&self) -> &Self {
+        #[cfg(feature = "wgpu-31-bare")]
+        let open = || match GpuDecoder::on_hardware() {
+            Ok(gpu) => Self::on_gpu(gpu, true),
+            Err(cause) => Self::on_cpu(Level::best(), Some(cause.to_string())),
+        };
+        #[cfg(not(feature = "wgpu-31-bare"))]
+        let open = || Self::new(super::Backend::Auto).expect("it has the CPU");
+        self.blocks.late.as_ref().map_or(self, |late| late.get_or_init(|| Box::new(open())))
+    }
+
     fn run(
         &self,
         shape: &Shape,
@@ -118,7 +150,7 @@ impl Decoder {
                 // A wrong decoding is caught by the checksums anyway, but only this lets the CPU take over.
                 let checked = match (&task, fallback) {
                     (Task::Decode(_), None) => Ok(()),
-                    _ => decoder.is_sound.get_or_init(|| check(gpu)).clone(),
+                    _ => decoder.blocks.is_sound.get_or_init(|| check(gpu)).clone(),
                 };
                 let result = checked.and_then(|()| task.on_gpu(gpu, plain, progress));
                 match fallback {
@@ -150,9 +182,7 @@ fn check(gpu: &GpuDecoder) -> Result<()> {
         let mut decoded = block.stored_bytes()?;
         Task::Decode(&block).on_gpu(gpu, &mut decoded, ignore)?;
         if decoded != plain || Task::Encode(&shape).on_gpu(gpu, &mut plain, ignore)? != expected {
-            return Err(crate::gpu_plan::results::gpu_error(format!(
-                "{gpu} codes a learned block wrongly"
-            )));
+            return Err(Error::gpu(format!("{gpu} codes a learned block wrongly")));
         }
     }
     Ok(())

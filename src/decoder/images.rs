@@ -56,8 +56,7 @@ impl Decoder {
             Engine::Gpu { gpu, fallback: Some(fallback) } => {
                 fallback.retry(gpu.decode(file), || self.decode_on_cpu(Level::best(), file))
             }
-            Engine::Cpu { level, .. } => self.decode_on_cpu(*level, file),
-            Engine::Reference => self.decode_on_cpu(Level::Scalar, file),
+            Engine::Cpu { .. } | Engine::Reference => self.decode_on_cpu(self.cpu_level(), file),
         }
     }
 

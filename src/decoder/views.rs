@@ -94,8 +94,7 @@ impl Decoder {
                 let results = gpu.decode_batch_into(views, layout, output)?;
                 return self.retry_views(results, views, layout, output);
             }
-            Engine::Cpu { level, .. } => *level,
-            Engine::Reference => Level::Scalar,
+            Engine::Cpu { .. } | Engine::Reference => self.cpu_level(),
         };
         let shape = layout.shape()?;
         let slots = views.par_iter().zip(shape.slots(views.len(), output)?);

@@ -2,10 +2,7 @@
 
 use crate::codec::learned::fit::Schedule;
 use crate::codec::learned::{RankedPixels, SIZES, Shape};
-use std::ops::RangeInclusive;
-
-pub(crate) const EFFORTS: RangeInclusive<u8> = 1..=9;
-pub(crate) const DEFAULT_EFFORT: u8 = 5;
+use crate::options::EFFORTS;
 
 const fn row(size: usize, steps: usize, blocks_per_step: usize, most_blocks: usize) -> Schedule {
     Schedule { size, steps, blocks_per_step, most_blocks }

@@ -1,51 +1,17 @@
-//! Networks that are fitted once, and used for many images.
+//! Fits networks once for many images, and chooses where they run.
 
 use super::effort::schedule;
 use super::learned::Candidate;
-use crate::codec::learned::Network;
 use crate::codec::learned::fit::{Schedule, fit};
+use crate::codec::learned::reuse::{Fit, ImageCoder, ReusedNetwork};
 use crate::codec::simd::Level;
 use crate::decoder::Backend;
-use crate::error::{ErrorKind, Result};
-use crate::image::{Image, PixelType};
+use crate::error::Result;
+use crate::image::Image;
 use crate::mode::Mode;
 use crate::options::EncodeOptions;
 use rayon::prelude::*;
-use std::fmt;
 use std::sync::Arc;
-
-/// Networks for [`Mode::Learned`] that were fitted to some images, so that images like them need no fit of their own.
-///
-/// Pass it to [`EncodeOptions::reuse`]. Each file still carries its network, and decodes without this. Clones are cheap.
-///
-/// ```no_run
-/// # fn pack(frames: &[l3_codec::Image]) -> l3_codec::Result<()> {
-/// use l3_codec::{Backend, EncodeOptions, Fit, Mode};
-///
-/// let options = EncodeOptions::default().mode(Mode::Learned);
-/// let fit = Fit::new(&frames[..16], &options)?.backend(Backend::Auto)?;
-/// let options = options.reuse(&fit);
-/// for frame in frames {
-///     let file = l3_codec::encode(frame, &options)?;
-/// }
-/// # Ok(()) }
-/// ```
-#[derive(Clone)]
-pub struct Fit {
-    networks: Arc<[ReusedNetwork]>,
-    /// The flag is set if the CPU takes over when the GPU fails.
-    gpu: Option<(Arc<ImageCoder>, bool)>,
-}
-
-/// Encodes an image that is in host memory, as a `GpuEncoder` does.
-pub(crate) type ImageCoder = dyn Fn(&Image<&[u8]>, &EncodeOptions) -> Result<Vec<u8>> + Send + Sync;
-
-pub(crate) struct ReusedNetwork {
-    pixel_type: PixelType,
-    pub network: Arc<Network>,
-    /// It saved this share of `dense` mode's bytes, on the images that it was fitted to.
-    pub saving: f64,
-}
 
 impl Fit {
     /// Fits a network for each pixel type among the images, with the options' effort. A dozen images from all over a
@@ -108,23 +74,12 @@ impl Fit {
         Ok(Self { gpu, ..self })
     }
 
-    /// Tells whether it has a network for images of this type. It has none if `dense` mode suited all that it was shown.
-    pub fn has_network(&self, pixel_type: PixelType) -> bool {
-        self.network_for(pixel_type).is_some()
-    }
-
-    pub(crate) fn network_for(&self, pixel_type: PixelType) -> Option<&ReusedNetwork> {
-        self.networks.iter().find(|network| network.pixel_type == pixel_type)
-    }
-
     /// Gives nothing if the CPU is to code the image.
     pub(super) fn code_on_gpu(&self, image: &Image<&[u8]>) -> Result<Option<Vec<u8>>> {
         let Some((coder, falls_back)) = &self.gpu else { return Ok(None) };
         match coder(image, &EncodeOptions::default().mode(Mode::Learned).reuse(self)) {
-            Err(cause)
-                if *falls_back && matches!(cause.kind(), ErrorKind::Gpu | ErrorKind::TooLarge) =>
-            {
-                log::warn!("encoding on the CPU: {cause}");
+            Err(cause) if *falls_back && cause.is_particular_to_the_gpu() => {
+                log::info!("encoding on the CPU: {cause}");
                 Ok(None)
             }
             result => result.map(Some),
@@ -143,25 +98,5 @@ fn open_gpu(allows_software: bool) -> Result<Arc<ImageCoder>> {
 #[cfg(not(all(feature = "wgpu-31-bare", not(target_family = "wasm"))))]
 fn open_gpu(_: bool) -> Result<Arc<ImageCoder>> {
     let cause = "l3-codec was built without its `gpu` feature, or for a browser";
-    Err(crate::error::Error::new(ErrorKind::Gpu, cause))
-}
-
-/// Two fits are equal if one is a clone of the other.
-impl PartialEq for Fit {
-    fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.networks, &other.networks)
-    }
-}
-
-impl Eq for Fit {}
-
-// Nothing in it changes, except for a GPU's spare buffers, which are under locks.
-impl std::panic::UnwindSafe for Fit {}
-impl std::panic::RefUnwindSafe for Fit {}
-
-impl fmt::Debug for Fit {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let types: Vec<_> = self.networks.iter().map(|network| network.pixel_type).collect();
-        formatter.debug_struct("Fit").field("pixel_types", &types).finish_non_exhaustive()
-    }
+    Err(crate::error::Error::gpu(cause))
 }

@@ -1,7 +1,7 @@
 //! Reads a file, and fails if it changes meanwhile.
 
-use crate::container::ReadAt;
 use crate::memory;
+use crate::read_at::{ReadAt, ReadSeek};
 use std::fs::{File, Metadata};
 use std::io::{self, Cursor, Read, Seek, SeekFrom};
 use std::time::{Duration, SystemTime};
@@ -117,11 +117,6 @@ enum Content {
         checksum: Option<u32>,
     },
 }
-
-/// What [`RandomInput::reader`] gives.
-pub trait ReadSeek: Read + Seek {}
-
-impl<T: Read + Seek> ReadSeek for T {}
 
 impl RandomInput {
     /// A file of up to this many bytes is held in memory.

@@ -1,7 +1,6 @@
 //! Tells a file's kind from its name and its first bytes.
 
 use crate::convert::{Format, HEAD_BYTES, holds_picture};
-use crate::magic::is_l3;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -31,12 +30,6 @@ pub fn is_named(path: &Path, extension: &str) -> bool {
     path.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension))
 }
 
-/// Whether a file with these first bytes is a `.npy` or `.safetensors` file.
-#[cfg(feature = "cli")]
-pub fn holds_tensors(head: &[u8]) -> bool {
-    crate::archive::recognise(head).is_some()
-}
-
 /// Whether a file with these first bytes is the `._NAME` in which macOS keeps another file's attributes.
 pub fn is_apple_double(head: &[u8]) -> bool {
     head.starts_with(&[0, 5, 0x16, 7])
@@ -45,14 +38,4 @@ pub fn is_apple_double(head: &[u8]) -> bool {
 /// Whether a file has the extension of an image format that can be read. Many `.npy` files are no images.
 pub fn is_named_as_image(path: &Path) -> bool {
     is_named(path, "l3") || Format::from_path(path).is_some_and(|format| format != Format::Npy)
-}
-
-/// Whether a file with these first bytes is surely an image in a format that can be read.
-pub(crate) fn starts_as_image(head: &[u8]) -> bool {
-    is_l3(head) || is_other_image(head)
-}
-
-/// Whether a file is named as an image that can be read, or else starts as one.
-pub(crate) fn is_image(path: &Path) -> bool {
-    is_named_as_image(path) || starts_as_image(&head(path))
 }

@@ -207,3 +207,10 @@ pub fn write_whole(
     outputs.write(path, fill)?;
     outputs.finish()
 }
+
+/// Whether a name from an archive or a shard stays within the folder that it is joined to, on this system.
+pub(crate) fn is_plain_name(name: &str) -> bool {
+    let is_whole = Path::new(name).components().eq([std::path::Component::Normal(name.as_ref())]);
+    // Windows takes what follows a colon for a hidden stream of another file.
+    is_whole && !(cfg!(windows) && name.contains(':'))
+}

@@ -15,9 +15,10 @@ use std::fmt;
 /// Encodes frames that are already on the GPU, such as captured or rendered ones. It also encodes
 /// [arrays](Self::record_arrays).
 ///
-/// It gives the same bytes as [`encode`](crate::encode), with one exception: it writes no value table in `dense` mode.
+/// In `dense` and `paeth` mode it gives the same bytes as [`encode`](crate::encode), except that it writes no value table.
 /// So an image that uses few distinct values, such as 8-bit data that is scaled to 16 bits, can be three times as large
-/// as on the CPU. Options that ask for overviews are refused.
+/// as on the CPU. In `learned` mode it needs a [`Fit`](crate::Fit), and always uses that fit's network, even where `dense`
+/// would be smaller. Options that ask for overviews are refused.
 ///
 /// ```no_run
 /// # fn save(device: wgpu::Device, queue: wgpu::Queue, texture: &wgpu::Texture) -> l3_codec::Result<()> {

@@ -47,7 +47,7 @@ impl Kernel {
             Self::Resample(kernel) => kernel.bindings(),
             Self::EncodeFrame(kernel) => kernel.bindings(),
             Self::Array(kernel) => kernel.bindings(),
-            Self::Pac => [&[Binding::Uniform][..], &[Binding::WrittenBuffer; 8]].concat(),
+            Self::Pac => super::pac::bindings(),
         }
     }
 

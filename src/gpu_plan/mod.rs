@@ -10,6 +10,7 @@ pub(crate) mod device;
 pub(crate) mod frame;
 pub(crate) mod image;
 pub(crate) mod kernel;
+pub(crate) mod pac;
 pub(crate) mod results;
 #[cfg(test)]
 pub(crate) mod sabotage;

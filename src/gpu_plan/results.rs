@@ -7,8 +7,7 @@
 //! that an earlier batch left in the buffer prove nothing.
 
 use crate::bytes::word_at;
-use crate::error::{Error, ErrorKind, Result};
-use std::fmt;
+use crate::error::{Error, Result};
 use std::ops::Deref;
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -59,12 +58,8 @@ impl BatchResults {
     }
 }
 
-pub(crate) fn gpu_error(message: impl fmt::Display) -> Error {
-    Error::new(ErrorKind::Gpu, message)
-}
-
 pub(crate) fn not_finished() -> Error {
-    gpu_error(
+    Error::gpu(
         "the kernels did not run to their end: the driver stopped them, or their encoder was invalid",
     )
 }

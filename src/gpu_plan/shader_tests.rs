@@ -130,6 +130,20 @@ fn image_kernels_fit_the_downlevel_limits_and_the_others_the_default_ones() {
     }
 }
 
+#[test]
+fn the_buffers_of_a_learned_block_have_the_sizes_of_its_structures() {
+    use crate::codec::pac::{syntax::Shape, wgsl};
+    let (module, _) = validated(Kernel::Pac, &Kernel::Pac.source());
+    let size_of = |name: &str| {
+        let found = module.types.iter().find(|(_, own)| own.name.as_deref() == Some(name));
+        found.unwrap().1.inner.size(module.to_ctx()) as usize
+    };
+    let shape = Shape::suiting(&[0; 100]);
+    let [.., streams, sums] = wgsl::zeroed_buffers(&shape);
+    assert_eq!(streams, shape.streams() * size_of("Stream"));
+    assert_eq!((sums, 4 * wgsl::first_network().len()), (size_of("Sums"), size_of("Network")));
+}
+
 /// Gives each module-scope declaration of a part as its words, without comments and attributes. Members after a `.`
 /// are left out, and a word keeps a `:` that follows it.
 fn declarations(text: &str) -> Vec<Vec<&str>> {

@@ -43,6 +43,31 @@ impl Metadata {
         self.palette.is_some() || self.tiff_tags.iter().any(|tag| tag.number == COLOR_MAP)
     }
 
+    /// Names the colour model that a TIFF's tag states, if the samples would look wrong as gray or RGB.
+    pub(crate) fn foreign_color_model(&self) -> Option<&'static str> {
+        const PHOTOMETRIC: u16 = 262;
+        let tags = self.tiff_tags.iter().filter(|tag| tag.number == PHOTOMETRIC);
+        tags.flat_map(TiffTag::integers).find_map(|photometric| match photometric {
+            0 | 3 if self.palette.is_some() => None,
+            0 => Some("gray in which 0 is white"),
+            3 => Some("a palette of over 256 colours, or one for each page"),
+            5 => Some("CMYK colour"),
+            6 => Some("YCbCr colour"),
+            8..=10 => Some("Lab colour"),
+            _ => None,
+        })
+    }
+
+    /// Fails if the samples cannot be given as colours. For the front ends, and not part of the public API.
+    #[doc(hidden)]
+    pub fn check_colors(&self) -> crate::Result<()> {
+        self.foreign_color_model().map_or(Ok(()), |model| {
+            Err(crate::Error::invalid(format!(
+                "this image needs stored channels, because it has {model}"
+            )))
+        })
+    }
+
     /// Says what, if anything, does not suit pixels of this type. Those that an image cannot hold have no type.
     pub(crate) fn check(&self, pixel: Option<PixelType>) -> Result<(), String> {
         let channels = pixel.map_or(0, PixelType::channels);

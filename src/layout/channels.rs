@@ -4,7 +4,8 @@
 ///
 /// `Gray`, `Rgb` and `Rgba` give colours. Unsigned samples of up to 16 bits are scaled to span the element's
 /// range: 0 to 255, 0 to 65535, or 0 to 1 in a float. Other samples have no such range, so they keep their values,
-/// and need a float element. Gamma, ICC profiles and a transparent colour are never applied.
+/// and need a float element. Gamma, ICC profiles and a transparent colour are never applied. A TIFF's other
+/// colour models, such as CMYK, are refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Channels {

@@ -48,6 +48,9 @@ impl Layout {
         let (bands, outputs) =
             (chosen.map_or(spec.bands as usize, <[_]>::len), self.channels.bands());
         let is_color = !self.channels.is_stored();
+        if is_color && chosen.is_none() {
+            spec.metadata.check_colors()?;
+        }
         let has_palette = is_color && spec.metadata.palette.is_some();
         let holds_values = match (self.element.range(), spec.sample_range()) {
             (Some(room), Some(values)) => room.0 <= values.0 && values.1 <= room.1,

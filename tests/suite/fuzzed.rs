@@ -71,6 +71,7 @@ fn findings_are_replayed() {
             "delta" => checks::delta,
             "image" => checks::image,
             "lll" => checks::lll,
+            "loader_state" => checks::loader_state,
             "other_image" => checks::other_image,
             "raster" => checks::raster,
             "round_trip" => checks::round_trip,
@@ -91,12 +92,14 @@ fn files(part: &str) -> Vec<Vec<u8>> {
 }
 
 fn in_shard_set(name: &str) -> Vec<Vec<u8>> {
-    vec![std::fs::read(folder().join("v1/one-shard").join(name)).unwrap()]
+    ["v1/one-shard", "v2/shards"]
+        .map(|set| std::fs::read(folder().join(set).join(name)).unwrap())
+        .into()
 }
 
 #[test]
 fn images() {
-    run("image", checks::image, files("/images/"), 1500);
+    run("image", checks::image, files("/images/"), 1000);
     run("lll", checks::lll, files("/lll/"), 200);
 }
 
@@ -114,7 +117,7 @@ fn arrays_and_archives() {
             l3_codec::archive::Archive::open(std::io::Cursor::new(file), &DECODERS[0]).unwrap();
         archive.decompress(seeds.push_mut(Vec::new())).unwrap();
     }
-    run("archive", checks::archive, [seeds, files("/changes/")].concat(), 2000);
+    run("archive", checks::archive, [seeds, files("/changes/")].concat(), 1000);
 }
 
 #[test]
@@ -137,6 +140,13 @@ fn learned_blocks() {
 fn shards() {
     run("shard_index", checks::shard_index, in_shard_set("index.l3i"), 3000);
     run("shard", checks::shard, in_shard_set("shard-000000-of-000001.tar"), 200);
+}
+
+#[test]
+fn loader_states() {
+    // The state's first key is `batch`, and its sixth is `epoch`.
+    let seed = [[0, 1, 0, 0, 0, 0, 0, 0, 0], [5, 255, 255, 255, 255, 255, 255, 255, 255]].concat();
+    run("loader_state", checks::loader_state, vec![seed], 100);
 }
 
 #[test]

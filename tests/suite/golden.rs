@@ -156,7 +156,7 @@ fn archives_give_back_their_files_and_name_their_tensors() {
 #[cfg(feature = "dataset")]
 #[test]
 fn shards_open_verify_and_unpack() {
-    use crate::datasets::{Tree, go_on};
+    use crate::dataset::{Tree, go_on};
     use l3_codec::dataset::{self, Dataset};
     let pixels = |sample: u8| Vec::from_iter((0..12).map(|at| 20 * sample + at));
     for set in ["v1/shards", "v1/one-shard"] {
@@ -194,7 +194,7 @@ fn shards_open_verify_and_unpack() {
 #[cfg(feature = "dataset")]
 #[test]
 fn shards_with_fixed_class_names_open_and_unpack() {
-    use crate::datasets::{Tree, go_on};
+    use crate::dataset::{Tree, go_on};
     use l3_codec::dataset::{self, Dataset};
     let (shards, tree) = (folder().join("v2/shards"), Tree::new());
     let dataset = Dataset::open(&shards).unwrap();
@@ -212,7 +212,7 @@ fn shards_with_fixed_class_names_open_and_unpack() {
 #[cfg(feature = "dataset")]
 #[test]
 fn saved_loader_states_go_on_with_the_same_samples_crops_and_flips() {
-    use crate::datasets::{Tree, street_options};
+    use crate::dataset::{Tree, street_options};
     use l3_codec::dataset::{Fit, Loader, Placement, State};
     let tree = Tree::of_streets(10);
     let dataset = tree.pack();

@@ -1,35 +1,21 @@
 //! The integration tests, as one program: they share a GPU device, and link once.
 
-#[cfg(feature = "dataset")]
-mod accounting;
 #[cfg(feature = "archive")]
-mod archive_bases;
-#[cfg(feature = "archive")]
-mod archive_folders;
-#[cfg(feature = "archive")]
-mod archive_learned;
-#[cfg(feature = "archive")]
-mod archives;
+mod archive;
 mod arrays;
 mod blocks;
 #[cfg(feature = "cli")]
 mod cli;
-#[cfg(feature = "cli")]
-mod cli_learned;
-#[cfg(feature = "cli")]
-mod cli_tensors;
 #[cfg(feature = "image")]
 mod convert;
 #[cfg(feature = "image")]
 mod corpus;
 mod damage;
 #[cfg(feature = "dataset")]
-mod datasets;
+mod dataset;
 mod deltas;
 mod dense;
 mod diagnostics;
-#[cfg(all(unix, feature = "cli"))]
-mod faults;
 #[cfg(all(feature = "archive", feature = "dataset"))]
 mod fuzzed;
 mod golden;
@@ -38,30 +24,12 @@ mod image_rs;
 mod layouts;
 mod learned;
 mod lll;
-#[cfg(feature = "dataset")]
-mod loader;
-#[cfg(feature = "dataset")]
-mod loader_order;
-#[cfg(feature = "dataset")]
-mod loader_regions;
-#[cfg(feature = "dataset")]
-mod loader_remote;
 mod oracle;
-#[cfg(all(unix, feature = "cli"))]
-mod outputs;
 mod random_streams;
-#[cfg(feature = "cli")]
-mod raster_files;
 mod raster_oracle;
 mod rasters;
 mod reader;
 mod round_trip;
-#[cfg(feature = "dataset")]
-mod shard_damage;
-#[cfg(feature = "dataset")]
-mod shard_options;
-#[cfg(feature = "dataset")]
-mod shards;
 mod support;
 
 /// Defines `TEXTURE`, which the tests' textures start from. Its fields differ between wgpu's versions.

@@ -3,24 +3,20 @@
 //! PyTorch's memory cannot be shared, so the arrays pass through slabs, a *round* of them at a time. CUDA copies a round in,
 //! Vulkan codes it, and CUDA copies it out. The host waits after each of the three.
 
-use super::buffers::{Gpu, Slab, is_forked};
+use super::coder::Cuda;
 use super::copies::{Address, Copies};
-use super::vulkan::allocation_size;
 use crate::archive::{Archive, Base};
-use crate::error::GpuError;
 use crate::segments::Segments;
 use crate::threads::Listener;
 use l3_codec::archive::Summary;
 use l3_codec::archive::internals::{BaseRange, Coder, Hasher, Ledger, Positioned, StoredArray};
 use l3_codec::gpu::round::{self, gpu_error};
-use l3_codec::gpu::{GpuEncoder, wgpu};
 use l3_codec::memory::zeroed_bytes;
 use l3_codec::{Error, ReadAt, Result};
 use pyo3::prelude::*;
 use std::io::{self, Write};
 use std::ops::RangeInclusive;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, PoisonError};
+use std::sync::atomic::Ordering;
 
 /// A round has this many plain bytes if its coded bytes cross to the host, which then sets the pace. With a base, the
 /// slabs and the encoder's scratch take 5.6 times as much.
@@ -28,8 +24,6 @@ const SMALL_ROUND_BYTES: u64 = 48 << 20;
 /// If all stays on the GPU, the waits would take most of a small round's time. A round then has a 32nd of the free memory,
 /// within these bounds.
 const LARGE_ROUND_BYTES: RangeInclusive<u64> = 256 << 20..=1 << 30;
-/// Beside a new slab, Vulkan may need as much again for scratch, and this many bytes for its small buffers.
-const SPARE_BYTES: u64 = 512 << 20;
 /// An array counts for at least this many bytes of a round, which bounds the records that the kernels keep.
 const LEAST_ARRAY_BYTES: u64 = 16 << 10;
 /// The kernels are fastest on arrays that start at a multiple of this many bytes.
@@ -61,111 +55,10 @@ fn lay_out(sizes: impl Iterator<Item = u64>, alignment: u64) -> (Vec<u64>, u64) 
     (starts, end)
 }
 
-#[pyclass(frozen, module = "l3codec._native")]
-pub struct Cuda {
-    gpu: Gpu,
-    encoder: GpuEncoder,
-    /// These are kept between calls. A call takes them away while it works, so one beside it makes its own.
-    slabs: Mutex<Slabs>,
-    /// It has coded this many plain bytes. The tests tell by it that the CPU did not do the work.
-    plain_bytes: AtomicU64,
-}
-
-/// These are the slabs for the plain arrays, their bases and the coded bytes.
-type Slabs = [Option<Slab>; 3];
-
-/// The slabs that a call works with. They go back even if it fails, because freeing one waits for all of CUDA's streams.
-struct Taken<'a>(Slabs, &'a Cuda);
-
-impl Drop for Taken<'_> {
-    fn drop(&mut self) {
-        self.1.swap_slabs(std::mem::take(&mut self.0));
-    }
-}
-
 /// Some bytes of an archive, as their address and their length.
 type Piece = (Address, u64);
 
-#[pymethods]
 impl Cuda {
-    #[new]
-    fn new(python: Python, ordinal: i32) -> PyResult<Py<Self>> {
-        let gpu = Gpu::shared(python, ordinal).map_err(GpuError::new_err)?;
-        let encoder =
-            GpuEncoder::from_device(gpu.decoder.device().clone(), gpu.decoder.queue().clone());
-        let coder =
-            Py::new(python, Self { gpu, encoder, slabs: Mutex::default(), plain_bytes: 0.into() })?;
-        // It is never dropped, because a forked process must not call the drivers when its interpreter ends.
-        std::mem::forget(coder.clone_ref(python));
-        Ok(coder)
-    }
-
-    fn _plain_bytes(&self) -> u64 {
-        self.plain_bytes.load(Ordering::Relaxed)
-    }
-
-    fn __str__(&self) -> String {
-        self.encoder.to_string()
-    }
-
-    fn release_memory(&self, python: Python) {
-        if is_forked() {
-            return;
-        }
-        python.detach(|| {
-            drop(self.swap_slabs(Slabs::default()));
-            self.encoder.release_memory();
-            self.gpu.decoder.release_memory();
-            self.gpu.wait_until_idle();
-        });
-    }
-}
-
-impl Cuda {
-    fn swap_slabs(&self, slabs: Slabs) -> Slabs {
-        std::mem::replace(&mut self.slabs.lock().unwrap_or_else(PoisonError::into_inner), slabs)
-    }
-
-    fn take_slabs(&self) -> Taken<'_> {
-        Taken(self.swap_slabs(Slabs::default()), self)
-    }
-
-    fn copies(&self, stream: usize) -> Copies<'_> {
-        Copies::new(&self.gpu.context, stream)
-    }
-
-    /// Gives a slab of at least this size, and its address. One that is too small is freed first.
-    fn grown<'a>(
-        &self,
-        slab: &'a mut Option<Slab>,
-        bytes: u64,
-    ) -> Result<(&'a wgpu::Buffer, Address)> {
-        if slab.take_if(|slab| slab.buffer.size() < bytes).is_some() {
-            self.gpu.wait_until_idle();
-        }
-        let slab = match slab {
-            Some(slab) => slab,
-            None => slab.insert(self.new_slab(allocation_size(bytes.max(1)))?),
-        };
-        Ok((&slab.buffer, Address::start_of(slab.address())))
-    }
-
-    /// In training, PyTorch's cache often has all the free memory. It is emptied before the allocation and not after a
-    /// failure, because NVIDIA's Vulkan driver goes on refusing once it has run out, until it frees some memory itself.
-    fn new_slab(&self, bytes: u64) -> Result<Slab> {
-        if self.free_bytes()? < 2 * bytes + SPARE_BYTES {
-            Python::attach(|python| {
-                python.import("torch.cuda")?.call_method0("empty_cache").map(drop)
-            })
-            .map_err(python_error)?;
-        }
-        self.gpu.new_slab(bytes).map_err(gpu_error)
-    }
-
-    fn free_bytes(&self) -> Result<u64> {
-        self.gpu.context.free_bytes().map_err(gpu_error)
-    }
-
     fn large_round_bytes(&self) -> Result<u64> {
         let (least, most) = LARGE_ROUND_BYTES.into_inner();
         // A power of two keeps the slabs from growing whenever a little memory is freed.
@@ -412,7 +305,7 @@ fn length_of(pieces: &[Piece]) -> u64 {
 }
 
 /// Wraps an exception, which `to_exception` raises as it is.
-fn python_error(exception: PyErr) -> Error {
+pub(super) fn python_error(exception: PyErr) -> Error {
     Error::from_io(io::Error::other(exception))
 }
 

@@ -11,9 +11,10 @@
 
 mod archive;
 mod buffers;
+mod coder;
 mod copies;
 mod driver;
 mod vulkan;
 
-pub use archive::Cuda;
 pub use buffers::{Gpu, Lease, Recycler};
+pub use coder::Cuda;

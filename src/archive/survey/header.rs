@@ -3,6 +3,7 @@
 use super::super::directory::{Source, Tensor};
 use super::super::json::RawObject;
 use super::LocatedTensor;
+use crate::magic::{NPY_MAGIC, npy_text};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
@@ -10,20 +11,15 @@ use std::collections::{BTreeMap, HashSet};
 use std::io::{self, Read};
 use std::ops::Range;
 
-const NPY_MAGIC: &[u8] = b"\x93NUMPY";
 /// This is enough for about 300,000 tensors, and bounds the memory that their descriptions take.
 const MAX_HEADER_BYTES: u64 = 32 << 20;
 
 /// Tells the kind of a file from its first 12 bytes, and the byte range of its header's text.
 pub(crate) fn recognise(head: &[u8]) -> Option<(Source, Range<u64>)> {
-    let number = |bytes: Range<usize>| {
-        Some(head.get(bytes)?.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte)))
-    };
     if head.starts_with(NPY_MAGIC) {
-        let start = if head.get(6) == Some(&1) { 10 } else { 12 };
-        return Some((Source::Npy, start as u64..start as u64 + number(8..start)?));
+        return Some((Source::Npy, npy_text(head)?));
     }
-    let length = number(0..8)?;
+    let length = u64::from_le_bytes(*head.first_chunk()?);
     let is_safetensors = (2..1 << 32).contains(&length) && head.get(8) == Some(&b'{');
     is_safetensors.then(|| (Source::Safetensors, 8..8 + length))
 }

@@ -37,7 +37,7 @@ impl Workload {
         let is_image = l3_codec::is_l3(&file) || Format::from_content(&file).is_ok();
         ensure!(
             is_image,
-            "not an image or a file of tensors; give --dtype to measure it as raw elements"
+            "not an image, a .npy file or a .safetensors file; give --dtype to measure it as raw elements"
         );
         self.images.push(BenchImage::from_file(file, limits)?);
         self.names.push(path.display().to_string());

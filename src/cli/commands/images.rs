@@ -1,7 +1,8 @@
 //! `encode` and `decode`.
 
-use crate::cli::args::{self, BackendName, DownsamplingName, wrong_usage};
+use crate::cli::args::{self, DownsamplingName, wrong_usage};
 use crate::cli::console;
+use crate::cli::decoding::{lll_note, open_decoder};
 use crate::cli::inputs::{self, Found, InputFile, Search};
 use crate::cli::outputs::{self, Conversion, WatchedWriter};
 use crate::cli::runner::{self, FileProgress, FileReport, Totals};
@@ -70,13 +71,6 @@ fn convert_all(
         })?;
     outputs.finish()?;
     Ok(totals)
-}
-
-/// Returns a warning if the file is an `LLL.` file.
-pub fn lll_note(file: &[u8]) -> Option<String> {
-    let note =
-        "an LLL. file has no checksum, and the prototype's encoder can damage one unnoticeably";
-    (FileKind::of(file) == Some(FileKind::Lll)).then(|| note.into())
 }
 
 pub fn encode(args: &args::EncodeArgs, limits: Limits) -> Result<ExitCode> {
@@ -246,28 +240,4 @@ pub fn decode(args: &args::DecodeArgs, limits: Limits) -> Result<ExitCode> {
         return Ok(totals.status());
     }
     totals.report("decoded", &format!(" on {decoder}{remark}"), passed_over)
-}
-
-/// The CPU decodes fewer bytes than this before a GPU driver has started, so `auto` starts none for them.
-const BYTES_WORTH_A_GPU: u64 = 64 << 20;
-
-/// Opens a decoder for these inputs. The second value is a remark to print after the name of its device.
-pub fn open_decoder(
-    backend: BackendName,
-    inputs: &[Result<InputFile>],
-) -> Result<(Decoder, &'static str)> {
-    let paths = || inputs.iter().flatten().map(|input| &input.path);
-    let images = paths().filter(|path| !inputs::is_compressed(path));
-    let bytes: u64 = images.flat_map(|path| path.metadata()).map(|file| file.len()).sum();
-    if backend == BackendName::Auto && bytes < BYTES_WORTH_A_GPU {
-        // A large learned block may still start one.
-        let remark = if paths().all(|path| inputs::is_compressed(path)) {
-            ""
-        } else {
-            " (too little work to start a GPU for)"
-        };
-        return Ok((Decoder::for_archives(Backend::Auto)?, remark));
-    }
-    let first = paths().next().map_or("--backend gpu".into(), |path| path.display().to_string());
-    Ok((Decoder::new(backend.into()).context(first)?, ""))
 }

@@ -106,7 +106,6 @@ fn describe_image(path: &Path) -> Result<Description> {
         "band_names": band_names,
         "dtype": info.element.to_string(),
         "pages": info.pages,
-        "levels": spec.levels().count(),
         "overviews": info.overviews,
         "max_sample": info.metadata.max_sample,
         "patch_width": info.patch_width,

@@ -1,8 +1,8 @@
 //! `verify`.
 
-use super::images::{lll_note, open_decoder};
-use super::{shards, tensors};
+use super::shards;
 use crate::cli::args;
+use crate::cli::decoding::{lll_note, open_archive, open_base, open_decoder};
 use crate::cli::inputs::{self, Found, InputFile, Search};
 use crate::cli::runner::{self, FileReport};
 use anyhow::{Context, Result, ensure};
@@ -19,7 +19,7 @@ pub fn run(args: &args::VerifyArgs, limits: Limits) -> Result<ExitCode> {
     }
     let (decoder, remark) = open_decoder(args.backend, &files)?;
     let decoder = decoder.with_limits(limits);
-    let base = tensors::open_base(&args.base, &limits)?;
+    let base = open_base(&args.base, &limits)?;
     let totals = runner::run(files, |InputFile { path, .. }| {
         verify_file(&path, &decoder, base.as_ref(), &limits)
             .with_context(|| path.display().to_string())
@@ -36,7 +36,7 @@ fn verify_file(
 ) -> Result<FileReport> {
     let mut report = FileReport::default();
     if inputs::is_compressed(path) {
-        let note = tensors::verify(path, decoder, base)?;
+        let note = verify_compressed(path, decoder, base)?;
         report.notes.extend(note.map(|note| format!("{}: note: {note}", path.display())));
         return Ok(report);
     }
@@ -53,4 +53,22 @@ fn verify_file(
         report.notes.push(format!("{}: note: {note}", path.display()));
     }
     Ok(report)
+}
+
+/// Verifies an archive or a coded array. Gives a note if some of it could not be checked.
+fn verify_compressed(
+    path: &Path,
+    decoder: &Decoder,
+    base: Option<&Base>,
+) -> Result<Option<String>> {
+    if inputs::is_coded_array(path) {
+        return Ok(decoder.decode_array(&inputs::read(path)?).map(|_| None)?);
+    }
+    let mut archive = open_archive(path, decoder, base)?;
+    archive.verify()?;
+    let unchecked = archive.needed_base().filter(|_| base.is_none());
+    Ok(unchecked.map(|_| {
+        "it is undamaged, but holds only changes; --base also checks that they fit their base"
+            .into()
+    }))
 }

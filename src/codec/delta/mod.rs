@@ -6,6 +6,7 @@
 
 pub(crate) mod choice;
 pub(crate) mod code;
+mod list;
 pub(crate) mod reference;
 pub(crate) mod simd;
 pub(crate) mod syntax;

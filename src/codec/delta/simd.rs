@@ -2,7 +2,7 @@
 
 use super::choice::{Counts, SAMPLING, shift_of};
 use super::code;
-use super::reference::ListReader;
+use super::list::ListReader;
 use super::syntax::{BLOCK_UNITS, Block, Parameters, Unit, difference};
 use crate::codec::bits::Damaged;
 use fearless_simd::prelude::*;

@@ -1,8 +1,8 @@
 //! What every coder of deltas must agree on: the head, the index, and the frame of a block.
 
 use crate::bytes::{long_at, require_exactly, require_length, word_at};
+use crate::codec::array::{ArrayInfo, DType, checksum, verified};
 use crate::codec::bits::{signed, unzigzag, zigzag};
-use crate::codec::rans::syntax::{ArrayInfo, DType, checksum, verified};
 use crate::error::{Error, Result};
 use crate::magic::FileKind;
 use crate::memory::reserve;
@@ -221,8 +221,7 @@ impl<'a> CodedDelta<'a> {
         require_length(bytes.len() as u64, 4 * HEAD_WORDS as u64)?;
         verified(0, &bytes[..4 * HEAD_WORDS])
             .ok_or_else(|| Error::corrupt("checksum mismatch in the delta's header"))?;
-        let dtype = *(DType::ALL.get(usize::from(bytes[5])))
-            .ok_or_else(|| Error::unknown(format_args!("element type {}", bytes[5])))?;
+        let dtype = DType::from_code(bytes[5])?;
         let (elements, words) = (long_at(bytes, 8), word_at(bytes, 16));
         require_exactly(bytes.len() as u64, 4 * u64::from(words), "delta")?;
 

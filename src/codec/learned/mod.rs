@@ -7,11 +7,13 @@ mod mixture;
 mod network;
 mod on_gpu;
 mod reference;
+pub(crate) mod reuse;
 mod simd;
 mod stream;
 
 pub(crate) use context::SIDE;
 pub(crate) use network::{Network, SIZES, Shape};
+pub use reuse::Fit;
 
 use super::bits::Damaged;
 use super::grid::Grid;

@@ -1,8 +1,9 @@
 //! The scalar rANS coder, which takes an element at a time. Every faster one must equal it.
 
+use crate::codec::array::DType;
 use crate::codec::rans::syntax::{
-    Block, CodedArray, Coding, Counts, DType, LEAST_STATE, Model, Parts, SLOT_BITS, SLOTS, STREAMS,
-    Span, VECTOR_BYTES, ZERO, join, split, write_block,
+    Block, CodedArray, Coding, Counts, LEAST_STATE, Model, Parts, SLOT_BITS, SLOTS, STREAMS, Span,
+    VECTOR_BYTES, ZERO, join, split, write_block,
 };
 use crate::error::{Error, Result};
 

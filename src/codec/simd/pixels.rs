@@ -163,16 +163,7 @@ pub(crate) fn load<S: Simd, D: Depth, const CHANNELS: usize>(
 /// Evaluates an expression with the number of channels as a constant, so that loops over them unroll.
 macro_rules! with_channels {
     ($channels:expr, $name:ident => $body:expr) => {
-        with_channels!($channels, $name => $body; 1 2 3 4)
-    };
-    ($channels:expr, $name:ident => $body:expr; $($count:literal)*) => {
-        match $channels {
-            $($count => {
-                const $name: usize = $count;
-                $body
-            })*
-            _ => unreachable!("an image has 1 to 4 channels"),
-        }
+        $crate::codec::simd::with_constant!($channels, $name => $body; 1 2 3 4)
     };
 }
 pub(crate) use with_channels;

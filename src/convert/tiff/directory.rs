@@ -1,10 +1,11 @@
 //! A TIFF's directory of tags, in memory.
 
-use crate::convert::input::{ReadSeek, io_error};
+use crate::convert::input::io_error;
 use crate::convert::samples::swap_bytes;
 use crate::error::{Error, Result};
 use crate::image::TiffTag;
 use crate::image::tags::{LONG, LONG8, RATIONAL, SHORT, SIGNED_RATIONAL};
+use crate::read_at::ReadSeek;
 use std::collections::BTreeMap;
 use std::io::Cursor;
 use tiff::TiffError;

@@ -1,9 +1,9 @@
 //! TIFF, through the `tiff` crate.
 //!
-//! The crate parses directories, and decompresses *chunks*, which are strips or tiles. But it accepts only an
-//! image whose colours it understands, and drops or inverts some samples. So it is never shown the file's own
-//! image. It is opened on a small stand-in before it reads the directories, and it gets each chunk as a gray
-//! image of its own.
+//! The crate parses directories, and undoes the predictors of *chunks*, which are strips or tiles. It also undoes the
+//! compressions that `stream.rs` and `chunk.rs` do not hand to another library. But it accepts only an image whose
+//! colours it understands, and drops or inverts some samples. So it is never shown the file's own image. It is opened on
+//! a small stand-in before it reads the directories, and it gets each chunk as a gray image of its own.
 
 mod chunk;
 mod directory;

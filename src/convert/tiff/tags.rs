@@ -6,7 +6,7 @@
 use super::directory::*;
 use super::layout::Layout;
 use super::pages::{Level, Part};
-use crate::convert::generic::{XMP_KEYWORD, exif_with_orientation, put_text, take_text, xmp_chunk};
+use crate::convert::carried::{XMP_KEYWORD, exif_with_orientation, put_text, take_text, xmp_chunk};
 use crate::convert::inventory::Inventory;
 use crate::image::tags::{ASCII, BYTE, DIRECTORY, DIRECTORY8, RATIONAL, UNDEFINED, split_shape};
 use crate::image::{Metadata, RasterSpec, TiffTag};
@@ -331,15 +331,7 @@ fn carried(spec: &RasterSpec, number: u16) -> impl Iterator<Item = u64> {
 
 /// Names the colour model of a raster that would look wrong as gray or RGB.
 pub(in crate::convert) fn foreign_colors(spec: &RasterSpec) -> Option<&'static str> {
-    let model = carried(spec, PHOTOMETRIC).find_map(|photometric| match photometric {
-        WHITE_IS_ZERO | PALETTE if spec.metadata.palette.is_some() => None,
-        WHITE_IS_ZERO => Some("gray in which 0 is white"),
-        PALETTE => Some("a palette of over 256 colours, or one for each page"),
-        5 => Some("CMYK colour"),
-        YCBCR => Some("YCbCr colour"),
-        8..=10 => Some("Lab colour"),
-        _ => None,
-    });
+    let model = spec.metadata.foreign_color_model();
     model.or(carried(spec, EXTRA_SAMPLES).any(|kind| kind == 1).then_some("premultiplied alpha"))
 }
 

@@ -1,8 +1,8 @@
 //! One folder or one set of shards. A dataset has one or more such collections.
 
+use crate::dataset::pairing::catalog::Catalog;
+use crate::dataset::pairing::classes::Classes;
 use crate::dataset::shard::index::Index;
-use crate::dataset::storage::catalog::Catalog;
-use crate::dataset::storage::classes::Classes;
 use crate::dataset::storage::ranged::Storage;
 use crate::dataset::storage::remote::Remote;
 use crate::error::{Error, Result};

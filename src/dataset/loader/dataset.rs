@@ -3,10 +3,10 @@
 use super::collection::{Collection, Listing};
 use super::sample_reader::SampleReader;
 use crate::dataset::pack::staging::is_packed;
+use crate::dataset::pairing::catalog::Catalog;
+use crate::dataset::pairing::classes::Classes;
+use crate::dataset::pairing::fields::Fields;
 use crate::dataset::shard::index::{self, Index};
-use crate::dataset::storage::catalog::Catalog;
-use crate::dataset::storage::classes::Classes;
-use crate::dataset::storage::fields::Fields;
 use crate::dataset::storage::local::LocalFolder;
 use crate::dataset::storage::ranged::{Storage, io_error_at};
 use crate::dataset::storage::remote::{Remote, RemoteOptions, Store};

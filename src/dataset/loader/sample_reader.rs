@@ -2,8 +2,7 @@
 
 use super::collection::{Collection, Listing};
 use super::fetch::{self, RemoteFile};
-use crate::container::ReadAt;
-use crate::dataset::images::load_raster;
+use crate::dataset::images::{load_raster, starts_as_image};
 use crate::dataset::shard::entry::EntryReader;
 use crate::dataset::shard::index::Index;
 use crate::dataset::shard::member::Origin;
@@ -13,6 +12,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::image::Raster;
 use crate::limits::Limits;
 use crate::magic::FileKind;
+use crate::read_at::ReadAt;
 use crate::{convert, files};
 use std::io;
 use std::sync::Arc;
@@ -111,7 +111,7 @@ impl<'a> SampleReader<'a> {
     pub fn decode(&mut self, field: &str, file: &[u8], limits: &Limits) -> Result<Option<Raster>> {
         let number = self.collection.field_number(field)?;
         let mut decode = || {
-            if files::starts_as_image(file) || self.is_named_as_image(number)? {
+            if starts_as_image(field, file) || self.is_named_as_image(number)? {
                 return load_raster(file, limits).map(Some);
             }
             // Many text files start as a BMP or a Netpbm file does, so a failure here means "not an image".

@@ -1,6 +1,6 @@
 //! The options of packing and unpacking.
 
-use crate::dataset::storage::fields::Fields;
+use crate::dataset::pairing::fields::Fields;
 use crate::decoder::Backend;
 use crate::error::{Error, Result};
 use crate::limits::Limits;

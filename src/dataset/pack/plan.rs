@@ -4,13 +4,13 @@ use super::options::PackOptions;
 use super::prepare::{PreparedFile, Remark};
 use super::progress::{Event, Progress};
 use crate::convert::Format;
+use crate::dataset::pairing::catalog::Catalog;
+use crate::dataset::pairing::fields;
 use crate::dataset::shard::manifest::{Manifest, ShardVersion};
 use crate::dataset::shard::member::{Member, Origin};
 use crate::dataset::shard::salvage::{self, Contents};
 use crate::dataset::shard::writer::ShardWriter;
 use crate::dataset::shard::{index, names};
-use crate::dataset::storage::catalog::Catalog;
-use crate::dataset::storage::fields;
 use crate::dataset::storage::ranged::{Storage, io_error_at};
 use crate::error::{Error, Result};
 use crate::mode::Mode;
@@ -154,8 +154,9 @@ impl PackPlan {
     pub fn prepare(&self, number: usize) -> Result<PreparedFile> {
         let path = self.path(number);
         let PackOptions { encode, limits, .. } = &self.options;
-        PreparedFile::of(&path, number < self.catalog.paired(), encode, limits)
-            .map_err(|error| error.within(path.display()))
+        let fields = &self.catalog.fields;
+        let field = (number < self.catalog.paired()).then(|| &fields[number % fields.len()][..]);
+        PreparedFile::of(&path, field, encode, limits).map_err(|error| error.within(path.display()))
     }
 
     pub fn modified_seconds(&self, number: usize) -> u64 {

@@ -1,7 +1,7 @@
 //! Decides what a file becomes in a shard: a verified L3 image, or else its own bytes.
 
 use crate::convert::{self, Format};
-use crate::dataset::images::{cpu_decoder, format_of, load_raster};
+use crate::dataset::images::{cpu_decoder, format_of, is_image, load_raster};
 use crate::encoder::encode_raster;
 use crate::error::{Error, ErrorKind, Result};
 use crate::files;
@@ -47,18 +47,18 @@ impl From<Error> for Remark {
 }
 
 impl PreparedFile {
-    /// Reads a file, and converts it if it is an image in a sample.
+    /// Reads a file, and converts it if it is an image in a sample. Only a sample's file has a `field`.
     pub fn of(
         path: &Path,
-        is_in_sample: bool,
+        field: Option<&str>,
         options: &EncodeOptions,
         limits: &Limits,
     ) -> Result<Self> {
         let file = File::open(path).map_err(Error::from_io)?;
         let length = file.metadata().map_err(Error::from_io)?.len();
-        let is_image = is_in_sample && files::is_image(path);
+        let is_image = field.is_some_and(|field| is_image(field, path));
         let (mut format, mut remark) = (None, None);
-        if is_in_sample && !is_image {
+        if field.is_some() && !is_image {
             remark = foreign_image(path).map(Remark::Unreadable);
         }
         if !is_image && length > MAX_BUFFERED_BYTES {

@@ -6,13 +6,13 @@ use crate::dataset::shard::index::Index;
 use crate::dataset::shard::member::Member;
 use crate::dataset::storage::ranged::OpenFile;
 use crate::error::{Error, ErrorKind, Result};
-use crate::files::Outputs;
+use crate::files::{Outputs, is_plain_name};
 use crate::layout::View;
 use crate::limits::Limits;
 use crate::magic::FileKind;
 use crate::reader::Reader;
 use std::io;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 #[derive(Default)]
 pub(super) struct Restored {
@@ -91,7 +91,7 @@ pub(super) fn restore_member(
 fn path_within(output: &Path, name: &str) -> Result<PathBuf> {
     let mut path = output.to_owned();
     for (depth, part) in name.split('/').enumerate() {
-        if !matches!(Path::new(part).components().collect::<Vec<_>>()[..], [Component::Normal(_)]) {
+        if !is_plain_name(part) {
             return Err(Error::corrupt("the name leads out of the folder"));
         }
         if depth > 0 && path.is_symlink() {

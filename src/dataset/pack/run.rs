@@ -5,7 +5,7 @@ use super::plan::PackPlan;
 use super::progress::{Event, Progress, Report};
 use super::staging::{self, StagingFolder};
 use crate::container::Header;
-use crate::dataset::storage::catalog::Catalog;
+use crate::dataset::pairing::catalog::Catalog;
 use crate::dataset::storage::ranged::io_error_at;
 use crate::error::{Error, Result};
 use crate::files;

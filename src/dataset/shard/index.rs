@@ -4,9 +4,9 @@ use super::manifest::Manifest;
 use super::member::Span;
 use super::salvage::Contents;
 use super::{names, salvage};
-use crate::bytes::word_at;
-use crate::dataset::storage::classes::Classes;
-use crate::dataset::storage::fields;
+use crate::bytes::{long_at, word_at};
+use crate::dataset::pairing::classes::Classes;
+use crate::dataset::pairing::fields;
 use crate::dataset::storage::ranged::{Storage, io_error_at};
 use crate::error::{Error, Result};
 
@@ -50,10 +50,6 @@ pub(crate) struct Index {
     records_at: usize,
     /// The keys, the names of the fields, and in version 2 those of the classes.
     text: String,
-}
-
-fn long_at(bytes: &[u8], at: usize) -> u64 {
-    u64::from(word_at(bytes, at)) | u64::from(word_at(bytes, at + 4)) << 32
 }
 
 fn span_at(bytes: &[u8], at: usize) -> Span {

@@ -1,6 +1,6 @@
 //! The manifest, a JSON object that is a shard's first member.
 
-use crate::dataset::storage::fields;
+use crate::dataset::pairing::fields;
 use crate::error::{Error, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;

@@ -9,7 +9,7 @@ use super::entry::{BLOCK, Entry, EntryReader, MAX_HEADER_BYTES};
 use super::manifest::Manifest;
 use super::member::{Member, Origin, Span};
 use super::names::{self, CLASS_NAMES, is_manifest};
-use crate::dataset::storage::fields::CLASS;
+use crate::dataset::pairing::fields::CLASS;
 use crate::dataset::storage::ranged::{Storage, io_error_at};
 use crate::error::{Error, ErrorKind, Result};
 

@@ -1,8 +1,8 @@
 //! The interface through which shards and samples are read.
 
-use crate::container::ReadAt;
 use crate::error::{Error, Result};
 use crate::memory;
+use crate::read_at::ReadAt;
 use std::panic::RefUnwindSafe;
 use std::{fmt, io};
 

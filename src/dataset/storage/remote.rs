@@ -2,9 +2,9 @@
 
 use super::cache::Cache;
 use super::ranged::{OpenFile, Storage};
-use crate::container::ReadAt;
 use crate::dataset::pipeline;
 use crate::error::{Error, Result};
+use crate::read_at::ReadAt;
 use rayon::ThreadPool;
 use rayon::prelude::*;
 use std::hash::{BuildHasher, RandomState};

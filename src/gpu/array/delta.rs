@@ -4,7 +4,7 @@ use super::super::device::buffers::BufferTable;
 use super::super::device::context::DeviceContext;
 use super::super::device::work::Work;
 use super::encode::PreparedArrays;
-use super::launch::launch;
+use super::launch::{launch, launch_with_status};
 use super::types::{GpuArray, ResidentArray};
 use crate::error::Result;
 use crate::gpu_plan::array::delta::DeltaPlan;
@@ -39,9 +39,5 @@ pub(crate) fn prepare_applying(
         .map(|(coded, base)| (coded.span(&mut buffers), base.span(&mut buffers)))
         .collect();
     let DeltaPlan { jobs, results } = DeltaPlan::applying(context.limits, &spans)?;
-    let mut work = Work::new(context, Vec::new(), results)?;
-    let (plans, passes) =
-        launch(context, &jobs, work.batch.token, &buffers, 2, &[&work.status.device])?;
-    (work.uploads, work.passes) = (vec![plans], passes);
-    Ok(work)
+    launch_with_status(context, (&jobs, results), &buffers, 2, &[])
 }

@@ -4,10 +4,12 @@ use super::super::device::buffers::{BufferTable, bind_range};
 use super::super::device::context::DeviceContext;
 use super::super::device::passes::Passes;
 use super::super::device::staging::StagingBuffer;
+use super::super::device::work::Work;
 use super::super::wgpu;
 use crate::error::Result;
 use crate::gpu_plan::array::dispatch::{ArrayPlan, PlanWords};
 use crate::gpu_plan::kernel::Kernel;
+use crate::gpu_plan::results::BatchResults;
 
 /// Gives the buffer that holds the plan, and the passes. The kernels bind the plan, the CRC factors, this many of
 /// their `windows`, and then the `others` whole.
@@ -50,4 +52,19 @@ pub(super) fn launch(
         passes.launch(&context.limits, launch);
     }
     Ok((staging, passes))
+}
+
+/// Does what [`launch`] does, for kernels that bind the status of these results after all `others`.
+pub(super) fn launch_with_status(
+    context: &DeviceContext,
+    (plan, results): (&ArrayPlan, BatchResults),
+    buffers: &BufferTable,
+    windows: usize,
+    others: &[&wgpu::Buffer],
+) -> Result<Work> {
+    let mut work = Work::new(context, Vec::new(), results)?;
+    let others = [others, &[&work.status.device]].concat();
+    let (plans, passes) = launch(context, plan, work.batch.token, buffers, windows, &others)?;
+    (work.uploads, work.passes) = (vec![plans], passes);
+    Ok(work)
 }

@@ -1,4 +1,5 @@
 //! Encoding, decoding and verifying rANS-coded arrays of bytes and floats, and deltas between them.
+//! `round.rs` does that for many arrays of an archive at once.
 
 pub(crate) mod delta;
 pub(crate) mod encode;

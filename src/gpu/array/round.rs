@@ -1,29 +1,30 @@
 //! Codes many arrays of an archive at once, between buffers that a front end fills and empties. Not part of the public API.
 //!
-//! The results equal those of `archive::coder` on the CPU. Only sizes, checksums and hashes cross to the host.
+//! The coded bytes equal those of `archive::coder` on the CPU. An array's `identity` does not, so one ledger must not take
+//! arrays from both. Only sizes, checksums and hashes cross to the host.
 
 use super::super::device::buffers::BufferTable;
 use super::super::device::context::DeviceContext;
 use super::super::device::staging::Downloaded;
 use super::super::device::status::Status;
 use super::super::device::submission::Download;
-use super::super::device::work::Work;
 use super::super::{GpuDecoder, GpuEncoder, wgpu};
-use super::launch::launch;
+use super::launch::launch_with_status;
 use super::types::{ArrayRead, GpuArray, ResidentArray};
 use crate::archive::internals::{ArrayEntry, Coder, Cut, Encoded, Hash, StoredArray};
 use crate::archive::{is_small_delta, mismatch};
 use crate::bytes::word_at;
-use crate::codec::delta::syntax::unchanged_bytes;
+use crate::codec::array::DType;
+use crate::codec::delta::syntax::{max_delta_bytes, unchanged_bytes};
+use crate::codec::rans::syntax::max_coded_bytes;
 use crate::error::Result;
 use crate::gpu_plan::array::digest::{DigestPlan, join_checksums, join_hashes};
 use crate::gpu_plan::array::kernel::ArrayTask;
-use crate::tensor::{DType, max_coded_bytes, max_delta_bytes};
 use std::ops::Range;
 
 /// Makes the error for a failure of the front end's own use of the GPU.
 pub fn gpu_error(message: impl std::fmt::Display) -> crate::Error {
-    crate::gpu_plan::results::gpu_error(message)
+    crate::Error::gpu(message)
 }
 
 /// The buffers of a round. Each has the usage `STORAGE`.
@@ -64,16 +65,7 @@ impl Digests {
         let spans: Vec<_> = arrays.iter().map(|array| array.span(&mut buffers)).collect();
         let DigestPlan { jobs, results, records } = DigestPlan::new(context.limits, task, &spans)?;
         let download = small_buffer(context, records.last().map_or(0, |last| last.end as u64))?;
-        let mut work = Work::new(context, Vec::new(), results)?;
-        let (plans, passes) = launch(
-            context,
-            &jobs,
-            work.batch.token,
-            &buffers,
-            1,
-            &[&download.buffer, &work.status.device],
-        )?;
-        (work.uploads, work.passes) = (vec![plans], passes);
+        let work = launch_with_status(context, (&jobs, results), &buffers, 1, &[&download.buffer])?;
         Ok(Self { status: work.record(encoder), records, download })
     }
 

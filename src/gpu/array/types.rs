@@ -2,7 +2,8 @@
 
 use super::super::device::buffers::BufferTable;
 use super::super::wgpu;
-use crate::codec::rans::syntax::{DType, max_coded_bytes};
+use crate::codec::array::DType;
+use crate::codec::rans::syntax::max_coded_bytes;
 use crate::error::{Error, Result};
 use crate::gpu_plan::array::read::ElementSelection;
 use crate::gpu_plan::array::types::{

@@ -1,8 +1,7 @@
 //! Finding an adapter and opening a device on it.
 
 use super::super::wgpu;
-use crate::error::Result;
-use crate::gpu_plan::results::gpu_error;
+use crate::error::{Error, Result};
 use std::sync::LazyLock;
 use wgpu::DeviceType;
 
@@ -84,7 +83,7 @@ pub(crate) async fn open(allow_software: bool) -> Result<(wgpu::Device, wgpu::Qu
             Err(error) => _ = failure.get_or_insert(format!("{} did not open: {error}", info.name)),
         }
     }
-    Err(gpu_error(failure.unwrap_or_else(|| match std::env::var("WGPU_ADAPTER_NAME") {
+    Err(Error::gpu(failure.unwrap_or_else(|| match std::env::var("WGPU_ADAPTER_NAME") {
         Ok(name) => format!("no GPU adapter matches WGPU_ADAPTER_NAME={name}"),
         Err(_) => "no GPU adapter was found".into(),
     })))

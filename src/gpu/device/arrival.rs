@@ -5,7 +5,6 @@ use super::errors::device_lost;
 use super::staging::{Filled, StagingBuffer};
 use super::wait::poll;
 use crate::error::{Error, Result};
-use crate::gpu_plan::results::gpu_error;
 use futures::channel::oneshot;
 use std::time::{Duration, Instant};
 
@@ -96,5 +95,5 @@ impl<T: Send + 'static> Arrival<T> {
 }
 
 fn not_run() -> Error {
-    gpu_error("the commands did not run: their encoder was not submitted, or was invalid")
+    Error::gpu("the commands did not run: their encoder was not submitted, or was invalid")
 }

@@ -9,10 +9,9 @@ use super::pipelines::{CompiledKernel, PipelineCache};
 use super::staging::{Direction, Downloaded, StagingBuffer, StagingRing};
 use super::submission::{Download, Submission};
 use super::wait::check_can_block;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::gpu_plan::device::DeviceLimits;
 use crate::gpu_plan::kernel::Kernel;
-use crate::gpu_plan::results::gpu_error;
 use std::fmt;
 use std::sync::{Mutex, PoisonError};
 
@@ -85,7 +84,7 @@ impl DeviceContext {
     /// Fails on a device that cannot run the kernels at all, such as one on WebGL 2.
     pub fn check_compute(&self) -> Result<()> {
         if !self.has_compute {
-            return Err(gpu_error(format!(
+            return Err(Error::gpu(format!(
                 "{self} was opened without compute shaders; use the CPU"
             )));
         }

@@ -3,7 +3,6 @@
 
 use super::super::wgpu::{self, ErrorFilter};
 use crate::error::{Error, Result};
-use crate::gpu_plan::results::gpu_error;
 use futures::FutureExt;
 
 /// Runs `work` within error scopes, and gives its value and the first error that they caught. The scopes belong
@@ -20,7 +19,7 @@ pub(super) fn scoped<T, F: FnOnce() -> T>(
     let caught = async {
         for error in errors {
             if let Some(error) = error.await {
-                return Err(gpu_error(format!("the GPU failed: {error}")));
+                return Err(Error::gpu(format!("the GPU failed: {error}")));
             }
         }
         Ok(())
@@ -37,5 +36,5 @@ pub(super) fn catch_errors<T>(device: &wgpu::Device, work: impl FnOnce() -> T) -
 }
 
 pub(super) fn device_lost(cause: impl std::fmt::Display) -> Error {
-    gpu_error(format!("the GPU stopped answering: {cause}"))
+    Error::gpu(format!("the GPU stopped answering: {cause}"))
 }

@@ -2,14 +2,13 @@
 
 use super::super::wgpu;
 use super::errors::device_lost;
-use crate::error::Result;
-use crate::gpu_plan::results::gpu_error;
+use crate::error::{Error, Result};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 /// Fails in a browser, where no thread may block. Every blocking call starts with it.
 pub(crate) fn check_can_block() -> Result<()> {
     if cfg!(target_family = "wasm") {
-        return Err(gpu_error("a browser cannot wait for the GPU; use the async call"));
+        return Err(Error::gpu("a browser cannot wait for the GPU; use the async call"));
     }
     Ok(())
 }

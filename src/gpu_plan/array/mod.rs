@@ -1,4 +1,4 @@
-//! Plans for encoding, decoding and verifying rANS-coded arrays and deltas.
+//! Plans for encoding, decoding and verifying rANS-coded arrays and deltas, and for their digests.
 
 mod crc;
 pub(crate) mod delta;

@@ -1,6 +1,7 @@
 //! Arrays in buffers, as a plan sees them, and the checks on their places.
 
-use crate::codec::rans::syntax::{DType, max_coded_bytes};
+use crate::codec::array::DType;
+use crate::codec::rans::syntax::max_coded_bytes;
 use crate::error::{Error, Result};
 use crate::gpu_plan::device::BufferId;
 use std::ops::Range;

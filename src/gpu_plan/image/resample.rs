@@ -7,7 +7,7 @@ use super::dispatch::BoundOutput;
 use super::job::{JOBS_AT, TOKEN_AT};
 use super::numbers;
 use crate::codec::wgsl::{Library, shared_struct};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::gpu_plan::device::{ALIGNMENT, Binding, BufferId, BufferRange, DeviceLimits};
 use crate::image::Element;
 use crate::layout::{Conversion, Filter, Resampling, Shape, Taps, WEIGHT_BITS};
@@ -141,14 +141,11 @@ impl ScratchPlaces {
             + 260 * recipe.outputs.len();
         if region.max(plan_bytes(1, words)) > room || rows.max(slot.image_stride) > most_written {
             let (width, height) = recipe.scratch.size();
-            return Err(Error::new(
-                ErrorKind::Gpu,
-                format!(
-                    "resampling {width}x{height} pixels to {}x{} needs more than the {most_written} bytes that \
+            return Err(Error::gpu(format!(
+                "resampling {width}x{height} pixels to {}x{} needs more than the {most_written} bytes that \
                      the GPU handles at once; take a smaller region, or load on the CPU",
-                    slot.width, slot.height
-                ),
-            ));
+                slot.width, slot.height
+            )));
         }
         let ScratchPlace { round, region_at, rows_at } = self.next;
         let is_full = (region_at + region).max(rows_at + rows) > room.min(LARGEST_SCRATCH);

@@ -2,8 +2,8 @@
 
 use super::api::wgpu;
 use super::device::*;
-use crate::datasets::*;
-use crate::loader_regions::{folder_of_rasters, random_recipe};
+use crate::dataset::loader_regions::{folder_of_rasters, random_recipe};
+use crate::dataset::*;
 use fastrand::Rng;
 use l3_codec::dataset::{Dataset, Fit, ImageField, Interpolation, Loader, LoaderOptions};
 use l3_codec::{Channels, Element, Layout};

@@ -1,20 +1,10 @@
 //! Multiplies a layer's weights with its inputs. A lane holds two 16-bit inputs, which one instruction multiplies and adds.
 
 use crate::codec::learned::network::Unit;
+use crate::codec::simd::pairs::dot_pairs;
+use fearless_simd::i32x16;
 use fearless_simd::prelude::*;
-use fearless_simd::{i16x32, i32x16};
 use std::ops::Range;
-
-#[inline(always)]
-pub(super) fn pair<S: Simd>(low: i32x16<S>, high: i32x16<S>) -> i32x16<S> {
-    (low & 0xffff) | (high << 16)
-}
-
-/// Multiplies the halves of each lane with those of the other vector, and adds the two products.
-#[inline(always)]
-pub(super) fn dot_pairs<S: Simd>(one: i32x16<S>, other: i32x16<S>) -> i32x16<S> {
-    one.simd.pairwise_dot_product_i16x32(one.bitcast::<i16x32<S>>(), other.bitcast())
-}
 
 /// Some weights of `N` units, whose sums all fit in registers.
 pub(super) struct Group<const N: usize> {

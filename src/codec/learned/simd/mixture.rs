@@ -1,7 +1,7 @@
 //! Does what the scalar `mixture` does, for 16 samples.
 
-use super::layer::dot_pairs;
 use crate::codec::learned::mixture::{ALL_MASS, LOGISTIC_TOP, LOWER_HALF, REACH, SEGMENT, scaled};
+use crate::codec::simd::pairs::dot_pairs;
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x16, i32x16, u8x16, u8x64, u32x16};
 

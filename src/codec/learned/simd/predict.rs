@@ -1,12 +1,13 @@
 //! Does what `Context::new` and the reference's `code_pixel` do, for 16 pixels.
 
 use super::LANES;
-use super::layer::{Group, dot_pairs, pair};
+use super::layer::Group;
 use super::mixture::{Mixture, Scale, logistic};
 use crate::codec::learned::context::Samples;
 use crate::codec::learned::mixture::SCALES;
 use crate::codec::learned::network::{Network, OUTPUTS, SIZES, TAPS, Unit};
 use crate::codec::learned::reference::{FARTHEST_MEAN, LARGEST_RESIDUAL};
+use crate::codec::simd::pairs::{dot_pairs, pair};
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x16, i32x16};
 

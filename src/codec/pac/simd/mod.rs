@@ -12,7 +12,7 @@ use super::network::{ROWS, Row};
 use super::range::RangeCoder;
 use super::reference;
 use super::syntax::Shape;
-use crate::codec::simd::{Level, on_level};
+use crate::codec::simd::{Level, on_level, prefetch_line};
 use crate::error::Result;
 use crate::memory::zeroed_bytes;
 use network::Network;
@@ -55,13 +55,7 @@ struct Writes {
 /// Starts to load a cache line. Nearly every access to the tables misses the cache, and this lets many overlap.
 #[inline(always)]
 fn prefetch<T: Copy>(value: &T) {
-    // SAFETY: every x86-64 processor has SSE, and the instruction changes nothing that a program can see.
-    #[cfg(target_arch = "x86_64")]
-    #[allow(unsafe_code)]
-    unsafe {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(value).cast());
-    }
+    prefetch_line(value, true);
     #[cfg(not(target_arch = "x86_64"))]
     std::hint::black_box(*value);
 }
@@ -75,6 +69,7 @@ pub(crate) fn run(
     coders: &mut [RangeCoder],
     progress: Progress,
 ) -> Result<()> {
+    // The unit tests are compiled without vector code; see `on_level`.
     if cfg!(test) || matches!(level, Level::Scalar) {
         return reference::run(shape, plain, coders, progress);
     }

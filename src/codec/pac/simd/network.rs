@@ -7,6 +7,7 @@ use super::sources::Sources;
 use crate::codec::pac::contexts::History;
 use crate::codec::pac::network::*;
 use crate::codec::pac::range::Bounds;
+use crate::codec::simd::pairs::{dot_pairs, pair};
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x16, i16x32, i32x16};
 
@@ -52,14 +53,16 @@ fn row<S: Simd>(simd: S, row: &Row) -> i32x16<S> {
 
 #[inline(always)]
 fn pairs_of<S: Simd>(low: i32x16<S>, high: i32x16<S>) -> Pairs {
-    ((low & 0xffff) | (high << 16)).bitcast::<i16x32<S>>().to_array()
+    pair(low, high).bitcast::<i16x32<S>>().to_array()
 }
 
 /// Multiplies the two rows by the two factors, and adds them.
 #[inline(always)]
 fn scaled<S: Simd>(simd: S, rows: &Pairs, factors: [i16; 2]) -> i32x16<S> {
-    let factors: i16x32<S> = i32x16::splat(simd, bytemuck::cast(factors)).bitcast();
-    i16x32::load_array_ref(simd, rows).pairwise_dot_product(factors)
+    dot_pairs(
+        i16x32::load_array_ref(simd, rows).bitcast(),
+        i32x16::splat(simd, bytemuck::cast(factors)),
+    )
 }
 
 /// Multiplies a matrix by a vector.

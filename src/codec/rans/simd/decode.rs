@@ -174,14 +174,8 @@ fn start<'a>(blocks: &[Block], pairs: &'a mut Vec<u32>) -> (Readers<'a>, PerLane
 #[inline(always)]
 fn prefetch(bytes: &[u8], part: usize, parts: usize) {
     let lines = bytes.len().div_ceil(64 * parts);
-    for _byte in bytes.iter().step_by(64).skip(part * lines).take(lines) {
-        // SAFETY: every x86-64 CPU has the instruction, and it neither reads nor writes.
-        #[cfg(target_arch = "x86_64")]
-        #[allow(unsafe_code)]
-        unsafe {
-            use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-            _mm_prefetch::<_MM_HINT_T1>(std::ptr::from_ref(_byte).cast());
-        }
+    for byte in bytes.iter().step_by(64).skip(part * lines).take(lines) {
+        crate::codec::simd::prefetch_line(byte, false);
     }
 }
 

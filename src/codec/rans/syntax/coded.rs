@@ -2,9 +2,9 @@
 
 use super::block::Block;
 use super::constants::{BLOCK_ELEMENTS, STREAMS, VECTOR_BYTES};
-use super::dtype::DType;
 use super::model::{Coding, Model};
-use crate::bytes::{require_exactly, require_length, word_at};
+use crate::bytes::{long_at, require_exactly, require_length, word_at};
+use crate::codec::array::{ArrayInfo, DType, checksum, verified};
 use crate::error::{Error, Result};
 use crate::limits::Limits;
 use crate::magic::FileKind;
@@ -15,25 +15,6 @@ const VERSION: u8 = 1;
 pub(crate) const HEADER_WORDS: usize = 6;
 /// A coded block takes at least a word of the index, the lengths, a state for each stream, and the checksum.
 const LEAST_BLOCK_WORDS: u64 = (1 + STREAMS / 2 + STREAMS + 1) as u64;
-
-/// What a coded array holds, read without decoding it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct ArrayInfo {
-    /// The version of the format that it is written in.
-    pub version: u8,
-    /// The type of its elements.
-    pub dtype: DType,
-    /// Their number.
-    pub elements: u64,
-}
-
-impl ArrayInfo {
-    /// The bytes that the decoded elements take.
-    pub fn decoded_bytes(&self) -> u64 {
-        self.elements * self.dtype.bytes() as u64
-    }
-}
 
 /// An array whose head and length are valid. Its blocks are verified as they are read.
 pub(crate) struct CodedArray<'a> {
@@ -58,19 +39,6 @@ pub fn max_coded_bytes(dtype: DType, elements: u64) -> u64 {
     stored_words(dtype, elements).saturating_mul(4)
 }
 
-/// The checksum is seeded with the piece's number, so that a valid block in the wrong place fails it.
-pub(crate) fn checksum(piece: usize, bytes: &[u8]) -> [u8; 4] {
-    let mut checksum = crc32fast::Hasher::new_with_initial(piece as u32);
-    checksum.update(bytes);
-    checksum.finalize().to_le_bytes()
-}
-
-/// Gives a piece without its last word, if that word is its checksum.
-pub(crate) fn verified(piece: usize, bytes: &[u8]) -> Option<&[u8]> {
-    let (content, stated) = bytes.split_last_chunk()?;
-    (checksum(piece, content) == *stated).then_some(content)
-}
-
 impl<'a> CodedArray<'a> {
     pub fn parse(bytes: &'a [u8], limits: &Limits) -> Result<Self> {
         match FileKind::Array.version_of(bytes)? {
@@ -89,13 +57,12 @@ impl<'a> CodedArray<'a> {
 
         let codings = [Coding::Stored, Coding::Split, Coding::Sparse];
         let code = u16::from_le_bytes([bytes[6], bytes[7]]);
-        let dtype = *(DType::ALL.get(usize::from(bytes[5])))
-            .ok_or_else(|| Error::unknown(format_args!("element type {}", bytes[5])))?;
+        let dtype = DType::from_code(bytes[5])?;
         let coding = *(codings.get(usize::from(code)))
             .ok_or_else(|| Error::unknown(format_args!("coding {code}")))?;
         let model = Model::parse(dtype, coding, widths, &head[4 * HEADER_WORDS..])?;
 
-        let elements = u64::from(word_at(bytes, 8)) | u64::from(word_at(bytes, 12)) << 32;
+        let elements = long_at(bytes, 8);
         let words = u64::from(word_at(bytes, 20));
         require_exactly(bytes.len() as u64, 4 * words, "array")?;
         let blocks = elements.div_ceil(BLOCK_ELEMENTS as u64);

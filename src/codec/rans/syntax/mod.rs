@@ -5,15 +5,14 @@
 mod block;
 mod coded;
 mod constants;
-mod dtype;
+mod element;
 mod model;
 mod writer;
 
 pub(crate) use block::{Block, write_block};
-pub use coded::{ArrayInfo, max_coded_bytes};
-pub(crate) use coded::{CodedArray, HEADER_WORDS, checksum, verified};
+pub use coded::max_coded_bytes;
+pub(crate) use coded::{CodedArray, HEADER_WORDS};
 pub(crate) use constants::*;
-pub use dtype::DType;
-pub(crate) use dtype::{Parts, join, split};
+pub(crate) use element::{Parts, join, split};
 pub(crate) use model::{COUNT_BITS, Coding, Counts, Model, SPARSE_FROM, Span};
 pub(crate) use writer::ArrayWriter;

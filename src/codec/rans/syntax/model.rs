@@ -1,8 +1,9 @@
 //! What all blocks of an array are coded with, and how an encoder chooses it.
 
 use super::constants::{SLOTS, SYMBOLS, VECTOR_BYTES, ZERO};
-use super::dtype::{DType, sign_place};
+use super::element::sign_place;
 use crate::bytes::word_at;
+use crate::codec::array::DType;
 use crate::error::{Error, Result};
 
 /// How an array's blocks are written. The variants are in the order of their codes in the format.

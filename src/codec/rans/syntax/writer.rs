@@ -1,8 +1,9 @@
 //! Builds a coded array as its blocks arrive.
 
-use super::coded::{HEADER_WORDS, checksum, stored_words, write_head};
+use super::coded::{HEADER_WORDS, stored_words, write_head};
 use super::constants::VECTOR_BYTES;
 use super::model::Model;
+use crate::codec::array::checksum;
 use crate::error::{Error, Result};
 use crate::memory::zeroed_bytes;
 

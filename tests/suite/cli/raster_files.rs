@@ -229,8 +229,9 @@ fn a_folder_of_rasters_is_encoded_described_and_decoded_to_formats_that_hold_the
     assert!(folder.succeed("verify coded").contains("verified 2 files"));
     assert!(folder.succeed("info coded/a.l3").contains("40x20, 7 bands of float64"));
     let info: Value = serde_json::from_str(&folder.succeed("info coded/a.l3 --json")).unwrap();
-    let found = ["version", "channels", "depth", "dtype", "pages", "levels"].map(|key| &info[key]);
-    assert_eq!(json!(found), json!([2, 7, 64, "float64", 2, 6]));
+    let found = ["version", "channels", "depth", "dtype", "pages"].map(|key| &info[key]);
+    assert_eq!(json!(found), json!([2, 7, 64, "float64", 2]));
+    assert_eq!(info["overviews"].as_array().unwrap().len(), 5);
     folder.succeed("decode coded -o out --level 0");
     assert_eq!(read(&folder.read("out/a.tif")), Ok(stack));
     assert_eq!(read(&folder.read("out/b.exr")), read(&folder.read("in/b.exr")));
@@ -290,7 +291,9 @@ fn rasters_are_packed_and_unpacked() {
         ("in/e.npy", &boxes),
     ];
     let folder = with_files(&files);
-    assert_unpacks_the_same(&folder, 4);
+    // An array is a sample only where there are no other images.
+    assert_unpacks_the_same(&with_files(&files[3..]), 1);
+    assert_unpacks_the_same(&folder, 3);
     assert_eq!(read(&folder.read("out/a.tif")), Ok(planar));
     folder.succeed("verify shards");
 }

@@ -1,6 +1,6 @@
 //! The loader's resizing, flips and turns, against a reference that works out one number at a time.
 
-use crate::datasets::*;
+use crate::dataset::*;
 use crate::raster_oracle::{in_strips, random_raster};
 use crate::support::*;
 use fastrand::Rng;

@@ -1,47 +1,9 @@
-//! Element types, and how an element splits into a symbol and a mantissa.
+//! How an element splits into a symbol and a mantissa.
 
 use super::constants::BLOCK_ELEMENTS;
-use crate::error::{Error, Result};
-use std::fmt;
-
-/// The type of an array's elements, which are little-endian. It displays as, and parses from, its
-/// name in lower case.
-///
-/// Any bytes can be coded as any type and come back the same. The right type makes them smaller.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum DType {
-    /// Bytes; also for integers of any width, and booleans.
-    U8,
-    /// 8-bit floats with 4 bits of exponent.
-    F8E4M3,
-    /// 8-bit floats with 5 bits of exponent.
-    F8E5M2,
-    /// IEEE half precision.
-    F16,
-    /// bfloat16.
-    BF16,
-    /// IEEE single precision.
-    F32,
-    /// IEEE double precision.
-    F64,
-}
+use crate::codec::array::DType;
 
 impl DType {
-    /// They are in the order of their codes in the format.
-    pub(crate) const ALL: [Self; 7] =
-        [Self::U8, Self::F8E4M3, Self::F8E5M2, Self::F16, Self::BF16, Self::F32, Self::F64];
-
-    /// The bytes of one element.
-    pub fn bytes(self) -> usize {
-        match self {
-            Self::U8 | Self::F8E4M3 | Self::F8E5M2 => 1,
-            Self::F16 | Self::BF16 => 2,
-            Self::F32 => 4,
-            Self::F64 => 8,
-        }
-    }
-
     pub(crate) fn block_bytes(self) -> usize {
         BLOCK_ELEMENTS * self.bytes()
     }
@@ -49,35 +11,6 @@ impl DType {
     /// The bits of an element that are not its symbol.
     pub(crate) fn mantissa_bits(self) -> u32 {
         8 * (self.bytes() as u32 - 1)
-    }
-
-    /// Counts the elements in `bytes` bytes. It fails unless that is a whole number.
-    pub(crate) fn elements_in(self, bytes: usize) -> Result<u64> {
-        if !bytes.is_multiple_of(self.bytes()) {
-            return Err(Error::invalid(format!(
-                "{bytes} bytes are not a whole number of {self} elements"
-            )));
-        }
-        Ok((bytes / self.bytes()) as u64)
-    }
-}
-
-impl fmt::Display for DType {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.pad(["u8", "f8e4m3", "f8e5m2", "f16", "bf16", "f32", "f64"][*self as usize])
-    }
-}
-
-impl std::str::FromStr for DType {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        let found =
-            Self::ALL.into_iter().find(|known| known.to_string().eq_ignore_ascii_case(name));
-        found.ok_or_else(|| {
-            let known = Self::ALL.map(|known| known.to_string()).join(", ");
-            Error::invalid(format!("the type {name:?} is none of {known}"))
-        })
     }
 }
 

@@ -1,14 +1,22 @@
 //! A conversion accounts for all that its source holds: it comes back, or is named, or the file is refused.
 
-use crate::datasets::{Tree, go_on};
-use crate::shards::{heard, unpack};
+use crate::dataset::shards::{heard, unpack};
+use crate::dataset::{Tree, go_on};
 use crate::support::image_from;
-use l3_codec::convert::{self, Format, Imported};
+use l3_codec::convert::{self, Format};
 use l3_codec::dataset::{self, Dataset};
 use l3_codec::{ErrorKind, Image, PixelType};
 
+#[derive(Debug)]
+struct Imported {
+    image: Image,
+    left_out: Vec<String>,
+}
+
 fn import(file: &[u8]) -> l3_codec::Result<Imported> {
-    convert::import(file, &Default::default())
+    let opened = convert::open(std::io::Cursor::new(file), &Default::default())?;
+    let left_out = opened.left_out().to_vec();
+    Ok(Imported { image: opened.into_raster()?.into_image()?, left_out })
 }
 
 fn picture() -> Image {
@@ -194,7 +202,8 @@ fn a_stack_under_one_directory_gives_all_of_its_planes() {
         let open = |file| convert::open(std::io::Cursor::new(file), &Default::default());
         let raster = open(file.clone()).unwrap().into_raster().unwrap();
         assert_eq!((raster.spec().pages, raster.samples()), (3, &planes[..]));
-        assert!(import(&file).unwrap_err().to_string().contains("several pages"));
+        let as_image = convert::read(&file, &Default::default());
+        assert!(as_image.unwrap_err().to_string().contains("several pages"));
         assert_eq!(
             open(tiff(50, 40, &planes[..3000], &tags)).unwrap_err().kind(),
             ErrorKind::Corrupt
@@ -263,7 +272,7 @@ fn a_short_palette_leaves_the_pixels_alone() {
     let header =
         [&b"BM\0\0\0\0\0\0\0\0\x20\0\0\0"[..], &[12, 0, 0, 0, 4, 0, 2, 0, 1, 0, 8, 0]].concat();
     let file = [&header[..], &[1, 2, 3, 4, 5, 6], &[1, 1, 0, 1], &[0, 0, 1, 0]].concat();
-    let Imported { image, left_out, .. } = import(&file).unwrap();
+    let Imported { image, left_out } = import(&file).unwrap();
     assert_eq!((image.pixels(), left_out), (&[0, 0, 1, 0, 1, 1, 0, 1][..], vec![]));
     assert_eq!(image.metadata().palette, Some(vec![[3, 2, 1], [6, 5, 4]]));
 }

@@ -2,11 +2,12 @@
 
 use crate::cli::args::{self, wrong_usage};
 use crate::cli::console::{byte_progress, printable, say, warn};
+use crate::cli::decoding::{open_archive, open_base};
 use crate::cli::inputs::{self, ARCHIVE_EXTENSION, is_dash};
 use crate::cli::outputs::{self, write_stream};
 use anyhow::{Context, Result, anyhow, ensure};
 use indicatif::DecimalBytes;
-use l3_codec::archive::{self, Archive, Base, CompressOptions, Source};
+use l3_codec::archive::{self, CompressOptions, Source};
 use l3_codec::files::{is_named, resolve, resolve_name};
 use l3_codec::{Decoder, ErrorKind, Limits};
 use std::fs::File;
@@ -31,14 +32,6 @@ fn output_path(input: &Path, output: Option<&Path>, name: impl FnOnce() -> PathB
         Some(file) => file.into(),
         None => input.with_file_name(name()),
     }
-}
-
-/// Opens the values of `--base`, each of which is the base of the one before it.
-pub fn open_base(paths: &[PathBuf], limits: &Limits) -> Result<Option<Base>> {
-    paths.iter().try_rfold(None, |own_base: Option<Base>, path| {
-        let base = Base::open(path, limits)?;
-        Ok(Some(own_base.iter().fold(base, Base::with_base)))
-    })
 }
 
 /// Fails if the output would change a folder that is being read.
@@ -191,26 +184,4 @@ fn with_advice(error: anyhow::Error, bases: &[PathBuf]) -> anyhow::Error {
         }
         _ => error,
     }
-}
-
-fn open_archive<'a>(
-    path: &Path,
-    decoder: &'a Decoder,
-    base: Option<&Base>,
-) -> Result<Archive<File, &'a Decoder>> {
-    Ok(base.into_iter().fold(Archive::open(inputs::open(path)?, decoder)?, Archive::with_base))
-}
-
-/// Verifies an archive or a coded array. Gives a note if some of it could not be checked.
-pub fn verify(path: &Path, decoder: &Decoder, base: Option<&Base>) -> Result<Option<String>> {
-    if inputs::is_coded_array(path) {
-        return Ok(decoder.decode_array(&inputs::read(path)?).map(|_| None)?);
-    }
-    let mut archive = open_archive(path, decoder, base)?;
-    archive.verify()?;
-    let unchecked = archive.needed_base().filter(|_| base.is_none());
-    Ok(unchecked.map(|_| {
-        "it is undamaged, but holds only changes; --base also checks that they fit their base"
-            .into()
-    }))
 }

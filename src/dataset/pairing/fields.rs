@@ -3,8 +3,6 @@
 use crate::error::{Error, Result};
 use std::ops::Range;
 
-/// The name of the only field, if no patterns are given.
-pub(crate) const DEFAULT_FIELD: &str = "image";
 /// The suffix of the shard member that holds a sample's class number, as in `KEY.cls`.
 pub(crate) const CLASS: &str = "cls";
 pub(crate) const MAX_FIELDS: usize = 64;

@@ -1,6 +1,6 @@
 //! Packing only samples, with fixed class names, and in parts.
 
-use crate::datasets::*;
+use crate::dataset::*;
 use l3_codec::dataset::{self, Dataset, Fields, PackOptions, Report};
 
 fn pack(tree: &Tree, output: &str, options: &PackOptions) -> l3_codec::Result<Report> {

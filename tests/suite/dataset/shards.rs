@@ -1,6 +1,6 @@
 //! Pairing, packing, indexing and unpacking.
 
-use crate::datasets::*;
+use crate::dataset::*;
 use crate::support::*;
 use l3_codec::convert::{self, Format};
 use l3_codec::dataset::{self, Dataset, Event, Fields, PackOptions, Report, UnpackOptions};

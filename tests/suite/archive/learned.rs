@@ -1,8 +1,8 @@
 //! Archives in learned mode.
 
-use crate::archive_bases::base_of;
-use crate::archive_folders::{compress, contents, with_directory, write};
-use crate::archives::{compressed, safetensors, tensors};
+use crate::archive::bases::base_of;
+use crate::archive::files::{compressed, safetensors, tensors};
+use crate::archive::folders::{compress, contents, with_directory, write};
 use crate::blocks::prose;
 use crate::support::{counting_listener, decoders, gpu_decoder};
 use fastrand::Rng;

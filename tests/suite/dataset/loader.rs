@@ -1,6 +1,6 @@
 //! The loader on the CPU: order, ranks, crops, resuming and bad samples.
 
-use crate::datasets::*;
+use crate::dataset::*;
 use crate::oracle::{Case, Spec};
 use l3_codec::dataset::{Batch, Dataset, Fit, Loader, LoaderOptions, State};
 use l3_codec::{Channels, Element, ErrorKind, Layout};

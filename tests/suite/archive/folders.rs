@@ -1,7 +1,7 @@
 //! Compressed folders, and the files whose tensors only a seek can find.
 
-use crate::archive_bases::two_steps;
-use crate::archives::{safetensors, tensors};
+use crate::archive::bases::two_steps;
+use crate::archive::files::{safetensors, tensors};
 use crate::golden::golden;
 use crate::support::{counting_listener, decoders};
 use l3_codec::archive::{self, Archive, Base, CompressOptions, Source, Summary};

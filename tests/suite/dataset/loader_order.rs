@@ -1,6 +1,6 @@
 //! Chosen samples, joined datasets, repeats, and resuming with other ranks.
 
-use crate::datasets::*;
+use crate::dataset::*;
 use fastrand::Rng;
 use l3_codec::dataset::{Dataset, Fields, Loader, LoaderOptions, Placement, SavedState};
 

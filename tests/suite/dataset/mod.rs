@@ -1,5 +1,14 @@
 //! Generated datasets on disk.
 
+mod accounting;
+mod loader;
+mod loader_order;
+pub mod loader_regions;
+mod loader_remote;
+mod shard_damage;
+mod shard_options;
+mod shards;
+
 use crate::support::*;
 use l3_codec::convert::{self, Format};
 use l3_codec::dataset::{self, Dataset, Event, Fields, Fit, LoaderOptions, PackOptions};

@@ -1,7 +1,7 @@
 //! What damage to a shard costs: never a wrong file, and no more than the files that it touches.
 
-use crate::datasets::*;
-use crate::shards::{heard, unpack};
+use crate::dataset::shards::{heard, unpack};
+use crate::dataset::*;
 use l3_codec::dataset::{self, Dataset, Fields, PackOptions, UnpackOptions};
 use std::fs;
 use std::path::Path;

@@ -1,8 +1,9 @@
 //! The files under a folder, paired into samples.
 
 use super::classes::Classes;
-use super::fields::{self, DEFAULT_FIELD, Fields, Pattern};
-use super::ranged::io_error_at;
+use super::fields::{self, Fields, Pattern};
+use crate::dataset::images::{DEFAULT_FIELD, is_image};
+use crate::dataset::storage::ranged::io_error_at;
 use crate::error::{Error, ErrorKind, Result};
 use crate::files;
 use std::collections::BTreeSet;
@@ -74,7 +75,10 @@ impl Catalog {
                 class_folders.extend(class_named_by(root, entry.path(), &patterns));
             }
         }
-        catalog.pair(fields.classes);
+        if patterns.is_empty() {
+            catalog.pass_over_arrays_beside_images();
+        }
+        catalog.pair(fields.classes, !patterns.is_empty());
         if catalog.samples == 0 {
             return Err(catalog.why_empty(fields).within(root.display()));
         }
@@ -136,12 +140,29 @@ impl Catalog {
         Ok(())
     }
 
+    fn is_named(&self, file: &CatalogFile, extension: &str) -> bool {
+        files::is_named(self.path(file).as_ref(), extension)
+    }
+
+    /// Arrays that lie among other images are their annotations, and not samples of their own.
+    fn pass_over_arrays_beside_images(&mut self) {
+        let mut files = std::mem::take(&mut self.files);
+        if files.iter().any(|file| file.field.is_some() && !self.is_named(file, "npy")) {
+            let arrays = files.iter_mut().filter(|file| self.is_named(file, "npy"));
+            arrays.for_each(|file| (file.field, file.key) = (None, [0; 2]));
+        }
+        self.files = files;
+    }
+
     /// Groups the files into samples. If several match one field of a sample, an `.l3` file is preferred,
     /// and then the first by name.
-    fn pair(&mut self, needs_class: bool) {
+    fn pair(&mut self, needs_class: bool, has_patterns: bool) {
         let mut files = std::mem::take(&mut self.files);
         let preference = |file: &CatalogFile| {
-            (!files::is_named(self.path(file).as_ref(), "l3"), self.path(file))
+            // Beside a photograph of the same name, such a file is its depth map or its mask.
+            let is_companion =
+                !has_patterns && ["exr", "gif", "pfm"].iter().any(|end| self.is_named(file, end));
+            (!self.is_named(file, "l3"), is_companion, self.path(file))
         };
         files.sort_unstable_by(|a, b| {
             let place = |file| (self.key(file), file.field);
@@ -220,7 +241,8 @@ fn walk_error(error: walkdir::Error) -> Error {
 /// Finds a file's field, and where its key lies in `path`.
 fn field_of(full: &Path, path: &str, patterns: &[Pattern]) -> Option<(usize, Range<usize>)> {
     if patterns.is_empty() {
-        return files::is_image(full).then(|| (0, 0..fields::split_extension(path).0.len()));
+        return is_image(DEFAULT_FIELD, full)
+            .then(|| (0, 0..fields::split_extension(path).0.len()));
     }
     let matches = patterns
         .iter()

@@ -1,6 +1,6 @@
 //! Archives that hold only the changes from a base.
 
-use crate::archives::{Tensors, compressed, safetensors};
+use crate::archive::files::{Tensors, compressed, safetensors};
 use crate::arrays::gaussian;
 use crate::deltas::{nudged, stepped};
 use crate::support::decoders;
@@ -184,5 +184,24 @@ fn a_file_that_is_cut_short_still_comes_back() {
             .unwrap();
         let mut archive = open(&bytes).with_base(&base);
         assert!(archive.read_original().unwrap() == file[..length] && !archive.is_complete());
+    }
+}
+
+/// A release that finds no tensors in a file's format codes it as plain bytes, as `dtype` does here.
+#[test]
+fn plain_bytes_find_their_base_whether_or_not_it_has_tensors() {
+    let [old, new] = two_steps(400_001).map(|tensors| safetensors(&tensors));
+    let mut changed = old.clone();
+    changed[old.len() / 2..][..100].copy_from_slice(&new[..100]);
+    let as_bytes = CompressOptions::default().dtype(DType::U8);
+    let forms = [compressed(&old, &as_bytes).0, compressed(&old, &Default::default()).0, old];
+    let bases = forms.map(base_of);
+    let archives =
+        bases.each_ref().map(|base| compressed(&changed, &as_bytes.clone().base(base)).0);
+    assert!(
+        archives[0].len() < changed.len() / 50 && archives.iter().all(|one| *one == archives[0])
+    );
+    for base in &bases {
+        assert!(open(&archives[0]).with_base(base).read_original().unwrap() == changed);
     }
 }

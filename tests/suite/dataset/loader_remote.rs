@@ -1,6 +1,6 @@
 //! Shards in an object store, which a local folder stands in for.
 
-use crate::datasets::*;
+use crate::dataset::*;
 use crate::support::*;
 use fastrand::Rng;
 use l3_codec::dataset::{self, Dataset, Loader, LoaderOptions, RemoteOptions, Store};

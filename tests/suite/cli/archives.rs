@@ -1,7 +1,7 @@
 //! The `l3` program on tensors and bytes.
 
-use crate::archive_bases::two_steps;
-use crate::archives::{safetensors, tensors};
+use crate::archive::bases::two_steps;
+use crate::archive::files::{safetensors, tensors};
 use crate::cli::Folder;
 use crate::support::gpu_decoder;
 use l3_codec::tensor::{self, DType};

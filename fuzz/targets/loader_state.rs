@@ -1,0 +1,2 @@
+#![no_main]
+l3_fuzz::target!(loader_state);
