@@ -196,8 +196,11 @@ fn plain_bytes_find_their_base_whether_or_not_it_has_tensors() {
     let as_bytes = CompressOptions::default().dtype(DType::U8);
     let forms = [compressed(&old, &as_bytes).0, compressed(&old, &Default::default()).0, old];
     let bases = forms.map(base_of);
-    let archives =
-        bases.each_ref().map(|base| compressed(&changed, &as_bytes.clone().base(base)).0);
+    let archives = bases.each_ref().map(|base| {
+        let mut bytes = Vec::new();
+        archive::compress(&changed[..], &mut bytes, &as_bytes.clone().base(base)).unwrap();
+        bytes
+    });
     assert!(
         archives[0].len() < changed.len() / 50 && archives.iter().all(|one| *one == archives[0])
     );
