@@ -13,8 +13,6 @@ from ._native import DataError, read_head
 
 MAGIC = b"\x89L3\n"
 METRES_PER_INCH = 0.0254
-# This TIFF tag has a value above 3 for a colour model other than gray, RGB or a palette.
-PHOTOMETRIC_TAG = 262
 # These are the modes that hold each value exactly, by the type and number of bands.
 MODES = {("uint8", bands): mode for bands, mode in enumerate(["L", "LA", "RGB", "RGBA"], 1)}
 MODES |= {("uint16", 1): "I;16", ("int8", 1): "I", ("int16", 1): "I", ("int32", 1): "I"}
@@ -43,7 +41,7 @@ class FileBytes:
         return self._file.read(length)
 
 
-def head_of(file: Any) -> tuple[dict[str, Any], dict[str, Any], list[tuple[int, bytes]], list[str]]:
+def head_of(file: Any) -> tuple[dict[str, Any], dict[str, Any], str | None, list[str]]:
     try:
         return read_head([file])
     except DataError as error:
@@ -59,13 +57,13 @@ class L3ImageFile(ImageFile.ImageFile):
     def _open(self) -> None:
         assert self.fp is not None
         self._head = head_of(FileBytes(self.fp))
-        fields, metadata, tiff_tags, unread = self._head
+        fields, metadata, unusual_colors, unread = self._head
         self._info, self._coded = Info(**fields), b""
         dtype, bands = self._info.dtype, self._info.bands
         if (dtype, bands) not in MODES:
             raise OSError(f"Pillow has no mode for pixels of {bands} x {dtype}; use l3codec.decode")
-        if any(number == PHOTOMETRIC_TAG and values[:1] > b"\3" for number, values in tiff_tags):
-            raise OSError("this file's TIFF tags name a colour model such as CMYK; use l3codec.decode")
+        if unusual_colors:
+            raise OSError(f"this file has {unusual_colors}, which Pillow would misread; use l3codec.decode")
         self.n_frames, self.is_animated = self._info.pages, self._info.pages > 1
         self._palette = b"".join(metadata["palette"] or [])
         self._mode = "P" if self._palette else "1" if self._info.depth == 1 else MODES[dtype, bands]

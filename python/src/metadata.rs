@@ -36,16 +36,15 @@ impl Metadata {
     }
 }
 
-/// The number and the values of each of a file's TIFF tags.
-type TiffTags = Vec<(u16, Vec<u8>)>;
-
-/// Reads only a file's header and metadata. It also gives the TIFF tags, and names what else [`Metadata`] has no field for.
+/// Reads only a file's header and metadata. It also names any colours that are not plain, and what [`Metadata`] has no
+/// field for.
 #[pyfunction]
 pub fn read_head(
     python: Python,
     file: Segments,
-) -> PyResult<(Info, Metadata, TiffTags, Vec<&'static str>)> {
+) -> PyResult<(Info, Metadata, Option<&'static str>, Vec<&'static str>)> {
     let mut info = on_pool(python, || Ok(Reader::open_within(&file, &limits_of(None))?.info()))?;
+    let colors = l3_codec::convert::unusual_colors(&info.spec());
     let (described, mut metadata) = (Info::from(&info), Metadata::default());
     metadata.swap(&mut info.metadata);
     let rest = info.metadata;
@@ -55,10 +54,5 @@ pub fn read_head(
         (!rest.tiff_tags.is_empty(), "TIFF tags"),
     ];
     let names = names.into_iter().filter_map(|(is_there, name)| is_there.then_some(name)).collect();
-    Ok((
-        described,
-        metadata,
-        rest.tiff_tags.into_iter().map(|tag| (tag.number, tag.values)).collect(),
-        names,
-    ))
+    Ok((described, metadata, colors, names))
 }

@@ -243,7 +243,7 @@ def test_arrays_and_depth_maps_beside_photographs_do_not_become_the_samples(sour
     Image.fromarray(GRAY).save(source / "a.gif")
     for name in ("a.npy", "a_depth.npy"):
         np.save(source / name, depth)
-    with pytest.warns(UserWarning, match="a.gif"):
+    with pytest.warns(UserWarning, match="a.gif"), pytest.warns(UserWarning, match="2 .npy files are in no"):
         [sample] = l3codec.Dataset(source)
     assert np.array_equal(sample["image"], picture(0))
 

@@ -10,6 +10,7 @@ import datasets
 import imageio.v3 as imageio
 import numpy as np
 import pytest
+import tifffile
 import torchvision
 from PIL import Image, ImageSequence, PngImagePlugin
 
@@ -115,9 +116,11 @@ def test_what_pillow_cannot_hold_is_refused_or_named(tmp_path):
     picture("RGBA").save(tmp_path / "text.png", pnginfo=text)
     picture("RGB").convert("CMYK").save(tmp_path / "inks.tif")
     (tmp_path / "dim.pgm").write_bytes(b"P5 2 1 100\n\0\x64")
+    tifffile.imwrite(tmp_path / "faded.tif", np.asarray(picture("RGBA")), extrasamples=["assocalpha"])
     assert _native.command(["encode", str(tmp_path)]) == 0
-    with pytest.raises(OSError, match="CMYK"):
-        Image.open(tmp_path / "inks.l3")
+    for name, colors in [("inks", "CMYK"), ("faded", "premultiplied")]:
+        with pytest.raises(OSError, match=colors):
+            Image.open(tmp_path / f"{name}.l3")
     for name, unread in [("text", "PNG chunk tEXt"), ("dim", "maximum sample value")]:
         with pytest.warns(UserWarning, match=unread):
             Image.open(tmp_path / f"{name}.l3").load()

@@ -214,8 +214,8 @@ impl Base {
         read.map_err(|error| error.within(self))
     }
 
-    /// Decodes some bytes of an archive's original. The strong hash of its own base is not checked, as the archive that is being
-    /// written or read has such a hash of the result.
+    /// Decodes some bytes of an archive's original. If that archive has a base too, its hash is not checked here. A wrong
+    /// one gives wrong bytes, and the archive that needs these bytes checks them against its own hash.
     fn decode(&self, contents: &Contents, wanted: &Range<u64>, output: &mut [u8]) -> Result<()> {
         let decoder = Decoder::new(Backend::Cpu)?.with_limits(self.opened.limits);
         let own_base = self.own_base.as_deref();
@@ -271,7 +271,7 @@ impl Base {
     }
 }
 
-/// These add the runs of the file that is about to join `files`.
+/// Each of these records runs of the next file, so they are called before that file is pushed to `files`.
 impl Opened {
     fn add_tensor<'a>(
         &mut self,

@@ -10,6 +10,7 @@ use crate::bytes::{long_at, word_at};
 use crate::error::{Error, ErrorKind, Result};
 use crate::limits::Limits;
 use crate::magic::FileKind;
+use crate::memory::check_available;
 use crate::tensor::DType;
 use blake3::{Hash, Hasher};
 use std::io::{Read, Seek, SeekFrom};
@@ -105,8 +106,9 @@ impl Contents {
         if crc32fast::hash(&text) != word_at(&footer, 8) {
             return Err(Error::corrupt("checksum mismatch in the archive's directory"));
         }
+        check_available(Directory::memory_to_parse(&text))?;
         let directory = Directory::parse(&text, version)?;
-        limits.check_metadata(directory.full_name_bytes())?;
+        limits.check_metadata(directory.name_bytes())?;
         let arrays = place_arrays(&directory, text_at)?;
         let mut contents =
             Self { version, directory, names: Names::default(), places: Vec::new(), arrays };

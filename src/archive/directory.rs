@@ -8,6 +8,9 @@ pub(super) const HEADER_BYTES: u64 = 8;
 /// The footer holds the directory's length, its checksum, and the magic bytes again.
 pub(super) const FOOTER_BYTES: u64 = 16;
 
+/// An alias takes a few bytes of the directory, but about this many in the tables that find a tensor by its name.
+const ALIAS_BYTES: u64 = 256;
+
 /// The kind of file that was compressed. It displays as its name in lower case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -155,16 +158,24 @@ pub(super) struct Directory {
 }
 
 impl Directory {
-    /// Counts the bytes of the paths that a folder's tensors repeat in their full names. These could take far more memory
-    /// than the directory does.
-    pub fn full_name_bytes(&self) -> u64 {
-        let paths =
-            self.members.iter().flat_map(|member| std::iter::repeat_n(&member.path, member.parts));
-        let names = self
-            .parts
+    /// Bounds the bytes of memory that reading a directory takes, from the objects and the values in its text.
+    pub fn memory_to_parse(text: &[u8]) -> usize {
+        let count = |sign| text.iter().filter(|&&byte| byte == sign).count();
+        count(b'{').saturating_mul(512).saturating_add(count(b',').saturating_mul(128))
+    }
+
+    /// Counts the bytes that the tensors' names take beyond the directory's text, which could be far more than that text.
+    /// In a folder, each name repeats its file's path.
+    pub fn name_bytes(&self) -> u64 {
+        let paths = self
+            .members
             .iter()
-            .map(|part| part.tensor.as_ref().map_or(1, |tensor| tensor.names().count()));
-        paths.zip(names).map(|(path, names)| path.len() as u64 * names as u64).sum()
+            .flat_map(|member| std::iter::repeat_n(member.path.len(), member.parts));
+        let bytes_of = |(part, path): (&Part, usize)| {
+            let aliases = part.tensor.as_ref().map_or(0, |tensor| tensor.aliases.len() as u64);
+            path as u64 * (1 + aliases) + ALIAS_BYTES * aliases
+        };
+        self.parts.iter().zip(paths.chain(std::iter::repeat(0))).map(bytes_of).sum()
     }
 
     pub fn arrays(&self) -> impl Iterator<Item = &ArrayEntry> {

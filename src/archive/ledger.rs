@@ -16,7 +16,7 @@ use std::collections::HashMap;
 /// file's content changes.
 pub(super) const ARRAY_BYTES: u64 = 4 << 20;
 
-/// In a folder, a smaller file without tensors is stored whole, so that the archive does not depend on the base's settings.
+/// In a folder, a smaller file without tensors is stored whole, so that editing the base's configuration files cannot spoil the archive.
 const LEAST_BASED_FILE_BYTES: u64 = 64 << 10;
 
 /// What [`compress`](super::compress) did.
@@ -133,7 +133,8 @@ impl Ledger {
             self.note_flaw(file, note);
         }
         let (base, mut spans, mut end) = (self.base.as_ref(), Vec::new(), 0);
-        // A `.safetensors` header never needs the base, because a base in Python's memory has another header.
+        // Python lays out a base in memory as a `.safetensors` file, whose header differs from that of the saved base. So
+        // only the tensors of such a file may be relied on.
         let is_plain = survey.tensors.is_empty() && survey.source != Source::Safetensors;
         let whole_file = base.filter(|_| is_plain).and_then(|base| {
             base.whole_file(file).filter(|&own| {
@@ -227,7 +228,7 @@ impl Ledger {
                 self.directory.base_name = Some(base.name().into());
             } else {
                 let note = format!(
-                    "{base} has no similar tensor with the same name and shape, so it is not used"
+                    "{base} has no similar tensor or file of the same name and size, so it is not used"
                 );
                 self.summary.notes.push(note);
             }
@@ -235,7 +236,7 @@ impl Ledger {
         // Whatever is written must open, and under the default limits.
         place_arrays(&self.directory, self.summary.coded_bytes)?;
         let (name_bytes, text) =
-            (self.directory.full_name_bytes(), self.directory.into_json(self.version));
+            (self.directory.name_bytes(), self.directory.into_json(self.version));
         Limits::default().check_metadata(name_bytes.max(text.len() as u64))?;
         let (length, checksum) =
             ((text.len() as u64).to_le_bytes(), crc32fast::hash(&text).to_le_bytes());

@@ -435,7 +435,7 @@ pub fn compress_options(dtype: Option<DType>) -> CompressOptions {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum BackendName {
-    /// The CPU or a hardware GPU, whichever is faster for the job
+    /// The CPU, or a hardware GPU for a large job that suits one. `bench` measures both
     Auto,
     /// A GPU, or else a software adapter; fails if there is neither
     Gpu,

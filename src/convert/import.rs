@@ -59,10 +59,15 @@ fn beyond_an_image(spec: &RasterSpec) -> Option<String> {
         _ => {
             let maximum = spec.metadata.max_sample.filter(|_| spec.metadata.palette.is_none());
             let scaled = maximum.map(|maximum| format!("samples with a maximum of {maximum}"));
-            return scaled.or_else(|| {
-                Some(tiff::foreign_colors(spec).or(tiff::foreign_bands(spec))?.into())
-            });
+            return scaled.or_else(|| Some(unusual_colors(spec)?.into()));
         }
     };
     Some(what.into())
+}
+
+/// Names what keeps a raster's bands from being gray or RGB, with or without plain alpha. For the front ends, and not part
+/// of the public API.
+#[doc(hidden)]
+pub fn unusual_colors(spec: &RasterSpec) -> Option<&'static str> {
+    tiff::foreign_colors(spec).or(tiff::foreign_bands(spec))
 }

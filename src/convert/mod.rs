@@ -60,6 +60,8 @@ pub use format::{Format, Written};
 pub(crate) use format::{HEAD_BYTES, foreign_format};
 pub(crate) use import::raster_to_load;
 pub use import::read;
+#[doc(hidden)]
+pub use import::unusual_colors;
 pub(crate) use npy::holds_picture;
 pub(crate) use open::survey;
 pub use open::{Opened, open};

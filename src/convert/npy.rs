@@ -49,8 +49,10 @@ fn parse_header(head: &[u8]) -> Result<Header> {
         .take(bytes as usize)
         .skip(text_at as usize)
         .filter(|byte| b"([{".contains(byte));
-    if bytes > LONGEST_HEADER || brackets.count() > 2 {
+    if brackets.count() > 2 {
         return Err(not_a_raster("records with fields"));
+    } else if bytes > LONGEST_HEADER {
+        return Err(not_a_raster(format_args!("a header of {bytes} bytes")));
     }
     let header = NpyHeader::from_reader(head).map_err(|error| io_error(".npy file", error))?;
     let DType::Plain(kind) = header.dtype() else {

@@ -63,7 +63,7 @@ impl Metadata {
     pub fn check_colors(&self) -> crate::Result<()> {
         self.foreign_color_model().map_or(Ok(()), |model| {
             Err(crate::Error::invalid(format!(
-                "this image needs stored channels, because it has {model}"
+                "the image has {model}, which cannot be given as gray or RGB; take its samples as they are stored"
             )))
         })
     }

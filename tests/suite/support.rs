@@ -29,6 +29,12 @@ pub fn skip_gpu(cause: impl std::fmt::Display) {
     skip(&format!("the GPU part: {cause}"));
 }
 
+/// NVIDIA's driver can hang when devices are made and dropped on several threads at once. So a test opens its device under
+/// this lock, and leaves a clone here, which a later test drops. Keeping them all would exceed that driver's limit on devices.
+#[cfg(any(feature = "gpu", feature = "wgpu-30"))]
+pub static RECENT_DEVICES: std::sync::Mutex<std::collections::VecDeque<Box<dyn Send>>> =
+    std::sync::Mutex::new(std::collections::VecDeque::new());
+
 /// A decoder that runs the shaders, or nothing, reported as a skip.
 pub fn gpu_decoder() -> Option<&'static Decoder> {
     static GPU: LazyLock<l3_codec::Result<Decoder>> = LazyLock::new(|| Decoder::new(Backend::Gpu));

@@ -158,7 +158,7 @@ impl Dataset {
 
     /// Warnings about a dataset that still loads, one line each. They leave out what packing has reported.
     pub fn warnings(&self) -> Vec<String> {
-        let mut warnings: Vec<_> = self.catalogs().filter_map(Catalog::class_warning).collect();
+        let mut warnings: Vec<_> = self.catalogs().flat_map(Catalog::warnings).collect();
         let fields = self.0.collections.iter().flat_map(|collection| collection.fields());
         for field in BTreeSet::from_iter(fields.filter(|field| !self.fields().contains(field))) {
             warnings.push(format!(

@@ -83,8 +83,8 @@ fn checksum_of(numbers: impl IntoIterator<Item = u64>) -> u64 {
 
 /// All that decides which samples and regions an epoch's batches have.
 pub(super) struct Settings {
-    /// Saved states hold these by name, and in a checksum by position. So a new setting needs a new `VERSION`, must count
-    /// as 0 in earlier states, and must follow `sampler` and `start` in [`Self::values`].
+    /// A [`State`]'s checksum depends on the order of these, so they must not move. A new setting needs a new `VERSION`,
+    /// and a place at the end of [`Self::values`].
     list: Vec<Setting>,
     pub shares: Shares,
     /// The number of draws in an epoch, for all ranks together.

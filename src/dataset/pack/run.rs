@@ -67,7 +67,7 @@ pub fn pack(
         for path in &unpaired {
             progress.emit(Event::Unpaired(path))?;
         }
-        if let Some(warning) = catalog.class_warning() {
+        for warning in catalog.warnings() {
             progress.emit(Event::Note(&format!("{}: {warning}", source.display())))?;
         }
         progress.report.left_out = left_out;

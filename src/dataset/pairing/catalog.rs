@@ -37,6 +37,8 @@ pub(crate) struct Catalog {
     /// The class folders that hold no sample, and so get no number. Only those that sort before a class
     /// are listed, because only they shift another class's number.
     empty_classes: Vec<String>,
+    /// This many arrays are in no sample, because the folder also has other images.
+    arrays_passed_over: usize,
 }
 
 impl Catalog {
@@ -60,6 +62,7 @@ impl Catalog {
             fields: names,
             classes: Classes::default(),
             empty_classes: Vec::new(),
+            arrays_passed_over: 0,
         };
 
         std::fs::read_dir(root).map_err(io_error_at(root.display()))?;
@@ -98,8 +101,21 @@ impl Catalog {
         Ok(catalog)
     }
 
+    /// Gives a line for each thing about the samples that the user may not expect.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let Self { arrays_passed_over: arrays, samples, .. } = self;
+        // With one array for each image or fewer, they are surely annotations.
+        let of_arrays = (arrays > samples).then(|| {
+            format!(
+                "its {arrays} .npy files are in no sample, because it also holds other images; \
+                 to take them, give the field image the pattern *.npy"
+            )
+        });
+        self.class_warning().into_iter().chain(of_arrays)
+    }
+
     /// Warns if the class numbers differ from those of a split that has samples in every folder.
-    pub fn class_warning(&self) -> Option<String> {
+    fn class_warning(&self) -> Option<String> {
         let (first, others) = self.empty_classes.split_first()?;
         let others =
             if others.is_empty() { String::new() } else { format!(", like {} more", others.len()) };
@@ -148,8 +164,12 @@ impl Catalog {
     fn pass_over_arrays_beside_images(&mut self) {
         let mut files = std::mem::take(&mut self.files);
         if files.iter().any(|file| file.field.is_some() && !self.is_named(file, "npy")) {
-            let arrays = files.iter_mut().filter(|file| self.is_named(file, "npy"));
-            arrays.for_each(|file| (file.field, file.key) = (None, [0; 2]));
+            for file in &mut files {
+                if file.field.is_some() && self.is_named(file, "npy") {
+                    (file.field, file.key) = (None, [0; 2]);
+                    self.arrays_passed_over += 1;
+                }
+            }
         }
         self.files = files;
     }
@@ -159,7 +179,7 @@ impl Catalog {
     fn pair(&mut self, needs_class: bool, has_patterns: bool) {
         let mut files = std::mem::take(&mut self.files);
         let preference = |file: &CatalogFile| {
-            // Beside a photograph of the same name, such a file is its depth map or its mask.
+            // An OpenEXR, GIF or PFM file beside a photograph of the same name is its depth map or its mask.
             let is_companion =
                 !has_patterns && ["exr", "gif", "pfm"].iter().any(|end| self.is_named(file, end));
             (!self.is_named(file, "l3"), is_companion, self.path(file))

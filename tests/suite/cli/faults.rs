@@ -102,6 +102,23 @@ fn a_tiny_file_that_claims_much_is_refused_within_200_mb() {
     }
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn a_directory_of_countless_parts_or_names_is_refused_within_200_mb() {
+    let folder = Folder::with(&[]);
+    let aliases = Vec::from_iter((0..300_000).map(|number| format!("\"{number}\""))).join(",");
+    let tied = format!(r#"{{"arrays":[],"name":"","aliases":[{aliases}],"shape":[],"type":"U8"}}"#);
+    for (parts, cause) in
+        [(vec![r#"{"arrays":[]}"#; 2_000_000].join(","), "memory"), (tied, "limit")]
+    {
+        let text = format!(r#"{{"source":"raw","complete":true,"parts":[{parts}]}}"#).into_bytes();
+        let (length, checksum) = (text.len() as u64, crc32fast::hash(&text));
+        let footer = [&length.to_le_bytes()[..], &checksum.to_le_bytes(), b"\x89L3Z"].concat();
+        folder.write("a.l3z", &[&b"\x89L3Z\x01\0\0\0"[..], &text, &footer].concat());
+        assert_fails(&run_under(&folder, "ulimit -d 200000", "decompress a.l3z"), cause);
+    }
+}
+
 /// A software GPU's memory is its process's, so the test runs itself again with too little.
 #[cfg(target_os = "linux")]
 #[test]

@@ -2,7 +2,6 @@
 
 use super::api::{self, GpuDecoder, wgpu};
 use pollster::block_on;
-use std::sync::Mutex;
 
 /// Opens a decoder on a device with no features and exactly these limits.
 pub fn decoder_with(limits: wgpu::Limits) -> Option<GpuDecoder> {
@@ -11,9 +10,7 @@ pub fn decoder_with(limits: wgpu::Limits) -> Option<GpuDecoder> {
 
 /// The device has those of the features that the adapter has.
 pub fn open(required_limits: wgpu::Limits, features: wgpu::Features) -> Option<GpuDecoder> {
-    // NVIDIA's driver can hang when devices are made and dropped on several threads at once.
-    static DEVICES: Mutex<Vec<wgpu::Device>> = Mutex::new(Vec::new());
-    let mut devices = DEVICES.lock().unwrap();
+    let mut devices = crate::support::RECENT_DEVICES.lock().unwrap();
     let Some(adapter) = block_on(api::adapters()).into_iter().next() else {
         crate::support::skip_gpu("no GPU adapter was found");
         return None;
@@ -22,7 +19,8 @@ pub fn open(required_limits: wgpu::Limits, features: wgpu::Features) -> Option<G
     let descriptor =
         wgpu::DeviceDescriptor { required_limits, required_features, ..Default::default() };
     let (device, queue) = block_on(adapter.request_device(&descriptor)).unwrap();
-    devices.push(device.clone());
+    devices.push_front(Box::new(device.clone()));
+    devices.truncate(32);
     Some(GpuDecoder::from_device(device, queue))
 }
 
