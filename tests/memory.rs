@@ -22,16 +22,25 @@ fn resident() -> Option<u64> {
 }
 
 /// Warms up with a tenth as many rounds, then measures. A leak of 4 bytes a round fails 10,000 rounds.
+///
+/// Each thread keeps some scratch memory from its first task on, and with many cores that task can come after the warm-up.
+/// Such growth ends, where a leak goes on, so one flat measurement of four is enough.
 fn assert_flat(what: &str, rounds: usize, mut run: impl FnMut(usize)) {
     run(rounds / 10);
-    let before = resident();
-    let region = Region::new(ALLOCATOR);
-    run(rounds);
-    let heap = region.change();
-    let kept = heap.bytes_allocated as i64 - heap.bytes_deallocated as i64;
-    let growth = resident().zip(before).map_or(0, |(after, before)| after.saturating_sub(before));
-    println!("{what}, {rounds} rounds: the heap kept {kept} bytes, and the process {growth} kB");
-    assert!(kept < 40_000 && growth < 40_000, "{what}");
+    let is_flat = |_| {
+        let before = resident();
+        let region = Region::new(ALLOCATOR);
+        run(rounds);
+        let heap = region.change();
+        let kept = heap.bytes_allocated as i64 - heap.bytes_deallocated as i64;
+        let growth =
+            resident().zip(before).map_or(0, |(after, before)| after.saturating_sub(before));
+        println!(
+            "{what}, {rounds} rounds: the heap kept {kept} bytes, and the process {growth} kB"
+        );
+        kept < 40_000 && growth < 40_000
+    };
+    assert!((0..4).any(is_flat), "{what}");
 }
 
 fn sixteen_threads(decoder: &Decoder, rounds: usize, image: &Image) {

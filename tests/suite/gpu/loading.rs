@@ -134,6 +134,8 @@ fn a_lost_device_is_an_error_even_where_bad_samples_are_skipped() {
     let tree = Tree::of_streets(30);
     let mut loader = gpu.clone().loader(tree.pack(), street_options(1).skip_bad(true)).unwrap();
     loader.next().unwrap().unwrap();
+    // This stops the work ahead. wgpu panics if a device is destroyed while another thread reads a mapped buffer.
+    loader.restore(loader.state()).unwrap();
     gpu.device().destroy();
     assert_eq!(loader.find_map(Result::err).unwrap().kind(), l3_codec::ErrorKind::Gpu);
 }
