@@ -198,6 +198,10 @@ def base_of(tensors):
     return archive_decoder.Base(False, {"": archive_decoder.File(b"", found)})
 
 
+def assert_holds(archive, tensors):
+    assert archive.files[""].by_every_name() == {name: raw(tensor) for name, tensor in tensors.items()}
+
+
 def coders(file):
     """The coders of each tensor's arrays."""
     parts = archive_decoder.read_directory(file)[2]["parts"]
@@ -240,7 +244,7 @@ def test_fresh_changes(dtype, length):
     assert (used["small"], used["sparse"], used["unchanged"]) == (["delta"], ["delta"], ["base"])
     archive = archive_decoder.decode(file, base_of(old))
     assert archive.original == l3codec.decompress(file, as_bytes=True, base=old)
-    assert archive.as_base() == base_of(new)
+    assert_holds(archive, new)
 
 
 @pytest.mark.parametrize("dtype", [None, "bf16", "f64"])
@@ -261,7 +265,7 @@ def test_each_array_of_a_part_has_its_own_bytes_of_the_base():
     new["w"][-500:] *= 1.001
     file = l3codec.compress(new, base=old)
     assert coders(file) == {"w": ["base", "base", "delta"]}
-    assert archive_decoder.decode(file, base_of(old)).as_base() == base_of(new)
+    assert_holds(archive_decoder.decode(file, base_of(old)), new)
 
 
 def test_a_counterpart_is_found_under_an_alias():
@@ -271,7 +275,7 @@ def test_a_counterpart_is_found_under_an_alias():
     new = {alias: l3codec.decompress(path, alias)}
     file = l3codec.compress(new, base=path)
     assert coders(file) == {alias: ["base"]}
-    assert archive_decoder.decode(file, base.as_base()).as_base() == base_of(new)
+    assert_holds(archive_decoder.decode(file, base.as_base()), new)
 
 
 def test_damaged_changes_and_wrong_bases_are_refused():
