@@ -157,6 +157,12 @@ impl Base {
         Ok(Self { opened: Arc::new(AssertUnwindSafe(opened)), own_base: None })
     }
 
+    /// Counts the bytes that lie in learned blocks, if it is an archive.
+    #[cfg(feature = "cli")]
+    pub(crate) fn learned_bytes(&self) -> u64 {
+        self.opened.archive.as_ref().map_or(0, |contents| contents.directory.learned_bytes())
+    }
+
     pub(super) fn name(&self) -> &str {
         &self.opened.name
     }

@@ -178,6 +178,11 @@ impl Directory {
         self.parts.iter().zip(paths.chain(std::iter::repeat(0))).map(bytes_of).sum()
     }
 
+    pub fn learned_bytes(&self) -> u64 {
+        let learned = self.arrays().filter(|entry| entry.coder == Coder::Learned);
+        learned.map(|entry| entry.decoded_bytes).sum()
+    }
+
     pub fn arrays(&self) -> impl Iterator<Item = &ArrayEntry> {
         self.parts.iter().flat_map(|part| &part.arrays)
     }

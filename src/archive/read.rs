@@ -280,8 +280,7 @@ impl<R: Read + Seek, D: Borrow<Decoder>> Archive<R, D> {
 impl<R: Read + Seek, D: Borrow<Decoder>> Archive<R, D> {
     /// How many of the original's bytes [learned mode](super::CompressMode::Learned) has coded. They are slow to decode.
     pub fn learned_bytes(&self) -> u64 {
-        let arrays = self.state.contents.directory.arrays();
-        arrays.filter(|entry| entry.coder == Coder::Learned).map(|entry| entry.decoded_bytes).sum()
+        self.state.contents.directory.learned_bytes()
     }
 
     /// Returns the bytes before the first tensor, which are the header of a `.safetensors` or `.npy` file.

@@ -38,22 +38,14 @@ pub fn open_decoder(
 pub fn open_base(paths: &[PathBuf], limits: &Limits) -> Result<Option<Base>> {
     paths.iter().try_rfold(None, |own_base: Option<Base>, path| {
         let base = Base::open(path, limits)?;
-        warn_if_slow(path, limits)?;
-        Ok(Some(own_base.iter().fold(base, Base::with_base)))
-    })
-}
-
-/// A base's learned blocks take a second for each megabyte, and nothing shows their progress.
-fn warn_if_slow(base: &Path, limits: &Limits) -> Result<()> {
-    if FileKind::of(&l3_codec::files::head(base)) == Some(FileKind::Archive) {
-        let decoder = Decoder::new(Backend::Cpu)?.with_limits(*limits);
-        if open_archive(base, &decoder, None)?.learned_bytes() > 10_000_000 {
+        // A base's learned blocks take a second for each megabyte, and nothing shows their progress.
+        if base.learned_bytes() > 10_000_000 {
             let advice =
                 "a base in learned mode is decoded on one core; decompressing it first is faster";
-            warn(&format!("{}: note: {advice}", base.display()));
+            warn(&format!("{}: note: {advice}", path.display()));
         }
-    }
-    Ok(())
+        Ok(Some(own_base.iter().fold(base, Base::with_base)))
+    })
 }
 
 pub fn open_archive<'a>(
