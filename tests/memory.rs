@@ -9,6 +9,10 @@ use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 use std::alloc::System;
 use std::io::Write;
 use std::sync::Arc;
+use std::time::Duration;
+
+/// The samples of an epoch, each of which is a batch.
+const SAMPLES: usize = 200;
 
 #[global_allocator]
 static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
@@ -22,25 +26,20 @@ fn resident() -> Option<u64> {
 }
 
 /// Warms up with a tenth as many rounds, then measures. A leak of 4 bytes a round fails 10,000 rounds.
-///
-/// Each thread keeps some scratch memory from its first task on, and with many cores that task can come after the warm-up.
-/// Such growth ends, where a leak goes on, so one flat measurement of four is enough.
 fn assert_flat(what: &str, rounds: usize, mut run: impl FnMut(usize)) {
-    run(rounds / 10);
-    let is_flat = |_| {
-        let before = resident();
-        let region = Region::new(ALLOCATOR);
+    // An epoch's threads end soon after it, and free their scratch memory then. Nothing waits for them.
+    let mut run_and_rest = |rounds| {
         run(rounds);
-        let heap = region.change();
-        let kept = heap.bytes_allocated as i64 - heap.bytes_deallocated as i64;
-        let growth =
-            resident().zip(before).map_or(0, |(after, before)| after.saturating_sub(before));
-        println!(
-            "{what}, {rounds} rounds: the heap kept {kept} bytes, and the process {growth} kB"
-        );
-        kept < 40_000 && growth < 40_000
+        std::thread::sleep(Duration::from_secs(1));
     };
-    assert!((0..4).any(is_flat), "{what}");
+    run_and_rest(rounds / 10);
+    let (before, region) = (resident(), Region::new(ALLOCATOR));
+    run_and_rest(rounds);
+    let heap = region.change();
+    let kept = heap.bytes_allocated as i64 - heap.bytes_deallocated as i64;
+    let growth = resident().zip(before).map_or(0, |(after, before)| after.saturating_sub(before));
+    println!("{what}, {rounds} rounds: the heap kept {kept} bytes, and the process {growth} kB");
+    assert!(kept < 40_000 && growth < 40_000, "{what}");
 }
 
 fn sixteen_threads(decoder: &Decoder, rounds: usize, image: &Image) {
@@ -58,9 +57,9 @@ fn sixteen_threads(decoder: &Decoder, rounds: usize, image: &Image) {
 }
 
 fn batches<T: Send + 'static>(what: &str, rounds: usize, mut loader: Loader<T>) {
-    assert_flat(what, rounds, |mut left| {
-        while left > 0 {
-            left -= (&mut loader).take(left).map(Result::unwrap).count();
+    assert_flat(what, rounds, |rounds| {
+        for _ in 0..rounds / SAMPLES {
+            assert_eq!((&mut loader).map(Result::unwrap).count(), SAMPLES);
         }
     });
 }
@@ -72,7 +71,7 @@ fn threads_and_batches_hold_memory_flat() {
             .unwrap();
     let (folder, file) =
         (tempfile::tempdir().unwrap(), l3_codec::encode(&image, &Default::default()).unwrap());
-    (0..200).for_each(|sample| {
+    (0..SAMPLES).for_each(|sample| {
         std::fs::write(folder.path().join(format!("{sample}.l3")), &file).unwrap()
     });
     let dataset = Dataset::open(&folder).unwrap();
