@@ -45,7 +45,10 @@ async fn find() -> Vec<wgpu::Adapter> {
     }
     let instance =
         wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env());
-    instance.enumerate_adapters(wgpu::Backends::all()).await
+    let adapters = instance.enumerate_adapters(wgpu::Backends::all()).await;
+    #[cfg(target_os = "linux")]
+    super::nvidia::keep_driver_loaded();
+    adapters
 }
 
 /// Gives the optional features that help, of those that the adapter has. Timestamps serve benchmarks, and a

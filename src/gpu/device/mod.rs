@@ -5,6 +5,8 @@ pub(crate) mod arrival;
 pub(crate) mod buffers;
 pub(crate) mod context;
 mod errors;
+#[cfg(target_os = "linux")]
+mod nvidia;
 pub(crate) mod passes;
 pub(crate) mod pipelines;
 pub(crate) mod staging;
