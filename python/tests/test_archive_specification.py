@@ -66,6 +66,13 @@ def test_golden_changes(name, expected):
     assert describe(archive_decoder.decode(read(name), base)) == expected
 
 
+@golden("whole-files")
+def test_golden_changes_of_whole_files(name, expected):
+    expected_crc, base_name = expected.split()
+    base = archive_decoder.decode(read(base_name)).as_base()
+    assert crc(archive_decoder.decode(read(name), base).original) == expected_crc
+
+
 def test_the_golden_checkpoint():
     name = "v2/archives/checkpoint.l3z"
     found = archive_decoder.saved_object(archive_decoder.decode(read(name)))

@@ -153,6 +153,20 @@ fn archives_give_back_their_files_and_name_their_tensors() {
     }
 }
 
+#[cfg(feature = "archive")]
+#[test]
+fn a_file_without_tensors_is_restored_from_the_whole_of_its_base() {
+    use l3_codec::archive::{Archive, Base};
+    for (name, file, expected) in golden("/whole-files/") {
+        let (checksum, base) = expected.split_once(' ').unwrap();
+        let base = Base::open(folder().join(base), &Default::default()).unwrap();
+        let archive = Archive::open(std::io::Cursor::new(&file), decoders()[0]).unwrap();
+        let mut original = Vec::new();
+        archive.with_base(&base).decompress(&mut original).unwrap();
+        assert_eq!(format!("{:08x}", crc32fast::hash(&original)), checksum, "{name}");
+    }
+}
+
 #[cfg(feature = "dataset")]
 #[test]
 fn shards_open_verify_and_unpack() {
