@@ -291,7 +291,7 @@ pub struct CompressArgs {
     #[arg(short, long, value_name = "OUT")]
     pub output: Option<PathBuf>,
     /// Treat all of IN as elements of one type: u8, f8e4m3, f8e5m2, f16, bf16, f32 or f64 [default: each tensor's own type, and u8 for other files]
-    #[arg(long)]
+    #[arg(long, value_hint = clap::ValueHint::Other)]
     pub dtype: Option<DType>,
     /// Store only the changes from this file, folder or archive. If OLD itself needs a base, repeat the flag with that one
     #[arg(long, value_name = "OLD")]
@@ -402,7 +402,7 @@ pub struct BenchArgs {
     #[arg(short, long)]
     pub force: bool,
     /// Measure the files as raw arrays with elements of this type, such as bf16
-    #[arg(long)]
+    #[arg(long, value_hint = clap::ValueHint::Other)]
     pub dtype: Option<DType>,
 }
 
