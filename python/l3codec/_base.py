@@ -1,13 +1,10 @@
 """The earlier checkpoint that changes are stored against, in any form that a caller may give it."""
 
 import contextlib
-import functools
 import io
-import itertools
 import os
-import sys
+import warnings
 import zlib
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -15,9 +12,9 @@ import numpy as np
 import numpy.typing as npt
 
 from . import _native
-from ._devices import DeviceBytes, HostBytes, Segment, is_plain, segment_of
+from ._devices import DeviceBytes, HostBytes, Segment, segment_of
 from ._limits import Limits
-from ._safetensors import TYPE_NAMES, Entry, lay_out
+from ._safetensors import Entry, lay_out
 from ._storages import View
 from ._structure import Description
 
@@ -75,8 +72,8 @@ class Base:
         # These were left out, because the base has the very memory that `new` has.
         self.shared: list[str] = []
         # An object has entries and tensors by name. A path or a file has none.
-        self._entries: dict[str, Entry] | None = None
-        self._tensors: dict[str, View] = {}
+        self.entries: dict[str, Entry] | None = None
+        self.tensors: dict[str, View] = {}
         self._path: str | None = None
         self.segments: list[Segment] = []
         if isinstance(base, str | os.PathLike):
@@ -88,9 +85,11 @@ class Base:
             self.segments = [host_bytes(b"") if self._leaves_out("", base) else npy_file(base)]
         else:
             entries = self._find_entries(base).items()
-            self._entries = {name: own for name, own in entries if not self._leaves_out(name, own.segment)}
-            self.segments = lay_out(self._entries, {})
+            self.entries = {name: own for name, own in entries if not self._leaves_out(name, own.segment)}
+            self.segments = lay_out(self.entries, {})
         self.native = _native.Base(self.segments if self._path is None else self._path, limits)
+        if note := self.native.note():
+            warnings.warn(note, stacklevel=4)
 
     def _leaves_out(self, name: str, segment: Segment) -> bool:
         """Skips a base tensor that shares memory with the new one, since the next step would overwrite it."""
@@ -112,7 +111,7 @@ class Base:
         entries = description.storages
         for view in description.views:
             if not view.is_array:
-                self._tensors[view.name] = view
+                self.tensors[view.name] = view
             if view.name in entries:
                 continue
             if not view.is_array:
@@ -132,64 +131,9 @@ class Base:
     def _comes_from(self, path: str) -> bool:
         if self._path is not None:
             return _is_within(path, self._path)
-        if self._entries is not None:
-            return _equals_archive(self._entries, path)
+        if self.entries is not None:
+            return _equals_archive(self.entries, path)
         return _equals_file(self.segments[0], path)
-
-    def target_for(self, name: str, type_name: str, shape: list[int]) -> Segment | None:
-        """Returns the memory that an update in place writes a stored tensor to, if it has that order."""
-        if self._entries is None:
-            raise ValueError("in_place needs the base's tensors themselves, and not a file")
-        entry = self._entries.get(name)
-        if entry is None or (type_name, shape) not in (
-            entry.stored_as,
-            (TYPE_NAMES[entry.dtype], entry.shape),
-        ):
-            raise ValueError(f"in_place needs {name!r} in the base, as {type_name} of the shape {shape}")
-        segment = entry.segment
-        if isinstance(segment, DeviceBytes) and not is_plain(segment.tensor):
-            return None
-        if not isinstance(segment, DeviceBytes) and not segment.flags.writeable:
-            raise ValueError(f"in_place cannot write the base's {name!r}, which is read-only")
-        if name not in self._tensors and self._covered[name] < segment.nbytes:
-            raise ValueError(f"in_place cannot write {name!r}, which has memory outside the base's tensors")
-        return segment
-
-    @functools.cached_property
-    def _covered(self) -> Counter[str]:
-        """For each storage, the length of the prefix that its tensors cover without gaps."""
-        covered: Counter[str] = Counter()
-        for view in sorted(self._tensors.values(), key=lambda view: view.offset):
-            if view.offset <= covered[view.storage] and not view.has_gaps:
-                end = view.offset + view.bounds()[1] - view.start
-                covered[view.storage] = max(covered[view.storage], end)
-        return covered
-
-    def untied_from(self, result: object) -> dict[str, tuple[Any, Any]]:
-        """Pairs each tensor that an update in place would pass over with its new value in `result`.
-
-        These are the tensors that the archive ties to another and the base keeps apart, and those whose
-        elements have another order in the base's memory, as with `channels_last`.
-        """
-        pairs = {}
-        for new in Description(result, is_strict=False).views:
-            own = None if new.is_array else self._tensors.get(new.name)
-            if own is None or _layout_of(own.value) == _layout_of(new.value):
-                continue
-            if (own.value.dtype, own.value.shape) != (new.value.dtype, new.value.shape):
-                raise ValueError(
-                    f"in_place needs {new.name!r} in the base, as {new.value.dtype} "
-                    f"of the shape {list(new.value.shape)}"
-                )
-            if not own.is_dense:
-                raise ValueError(f"in_place cannot write the base's {new.name!r}, which has another layout")
-            pairs[new.name] = own.value, new.value
-        return pairs
-
-    def note_update(self) -> None:
-        """Tells autograd that the tensors have changed, as an operation in place does."""
-        if tensors := [view.value for view in self._tensors.values() if not view.value.is_inference()]:
-            sys.modules["torch"].autograd.graph.increment_version(tensors)
 
 
 def _is_within(path: str, root: str) -> bool:
@@ -224,19 +168,3 @@ def _equals_file(segment: Segment, path: str) -> bool:
 
 def _first_bytes(segment: Segment, length: int) -> memoryview:
     return (segment.read(0, length) if isinstance(segment, DeviceBytes) else segment[:length]).data
-
-
-def _layout_of(tensor: Any) -> tuple[object, ...]:
-    """Two tensors for which this is equal always have the same values."""
-    if tensor.numel() == 0:
-        return tensor.dtype, tensor.shape
-    strides = [stride for side, stride in zip(tensor.shape, tensor.stride(), strict=True) if side > 1]
-    flags = tensor.is_conj(), tensor.is_neg()
-    return tensor.dtype, tensor.shape, tensor.device, tensor.data_ptr(), strides, flags
-
-
-def check_apart(segments: Mapping[str, Segment]) -> None:
-    places = sorted((*place_of(segment), name) for name, segment in segments.items() if segment.nbytes)
-    for (device, _, end, name), (other_device, start, _, other) in itertools.pairwise(places):
-        if device == other_device and start < end:
-            raise ValueError(f"in_place cannot write the base's {name!r} and {other!r}, which overlap")

@@ -99,6 +99,7 @@ class Cuda:
 
 class Base:
     def __init__(self, location: _Path | _Segments, limits: Limits | None) -> None: ...
+    def note(self) -> str | None: ...
 
 def compress(
     file: _Segments,

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from . import _native
-from ._base import Base, check_apart, explaining_chains, host_bytes, place_of
+from ._base import Base, explaining_chains, host_bytes, place_of
 from ._devices import (
     DeviceBytes,
     Segment,
@@ -23,6 +23,7 @@ from ._devices import (
     wait_for,
 )
 from ._files import native_file
+from ._in_place import InPlace, check_apart
 from ._limits import Limits
 from ._safetensors import HINT, PAIRED_TYPE, TORCH_TYPES, TYPE_NAMES, extras_of
 from ._structure import Builder, tensor_storages
@@ -169,7 +170,8 @@ class Reader:
             raise ValueError(_NO_TENSORS)
         import torch
 
-        places = {own.name: base.target_for(own.name, own.type_name, own.shape) for own in wanted}
+        in_place = InPlace(base)
+        places = {own.name: in_place.target_for(own.name, own.type_name, own.shape) for own in wanted}
         targets = {name: place for name, place in places.items() if place is not None}
         # Tied tensors share their memory, and a second update of it would no longer find its base there.
         first_at: dict[tuple[str, int, int], str] = {}
@@ -181,13 +183,13 @@ class Reader:
         check_apart(written)
         # What is not written in place may need the base too, so it is decoded while that is unchanged.
         result = finish(targets)
-        untied = base.untied_from(result)
+        untied = in_place.untied_from(result)
         if clash := written.keys() & untied.keys():
             raise ValueError(f"in_place cannot write the base's {min(clash)!r}, which has another layout")
         check_apart(written | {name: segment_of(own) for name, (own, _) in untied.items()})
         gpu = choose_gpu([*targets.values(), *self._segments])
         self.archive.read_into(list(targets), None, gpu and gpu.native)
-        base.note_update()
+        in_place.note_update()
         self.archive.read_into(list(written), list(written.values()), gpu and gpu.native)
         # Only this mode may write to every kind of tensor.
         with torch.inference_mode():

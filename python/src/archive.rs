@@ -59,6 +59,10 @@ impl Base {
         });
         opened.map_err(to_exception)
     }
+
+    fn note(&self) -> Option<&'static str> {
+        self.base.note()
+    }
 }
 
 /// Where an archive goes.

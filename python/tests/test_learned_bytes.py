@@ -1,6 +1,8 @@
 """Learned mode of `compress` and `save`."""
 
+import struct
 import time
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +40,16 @@ def test_arrays_and_checkpoints_keep_their_types(path, device):
 def test_it_says_when_there_is_little_to_learn():
     with pytest.warns(UserWarning, match="floats"):
         l3codec.compress(torch.randn(100_000), mode="learned")
+
+
+def test_it_says_when_a_base_will_be_slow(path):
+    """The base only claims its size. It has no counterpart of the tensor, so it is never decoded."""
+    directory = b'{"source":"raw","complete":true,"parts":[{"arrays":[[10000001,4096,0,"learned"]]}]}'
+    trailer = struct.pack("<QI", len(directory), zlib.crc32(directory))
+    path.write_bytes(b"\x89L3Z\2\0\0\0" + bytes(4096) + directory + trailer + b"\x89L3Z")
+    archive = l3codec.compress({"weight": torch.ones(5)})
+    with pytest.warns(UserWarning, match="on one core"):
+        assert l3codec.decompress(archive, base=path)["weight"].sum() == 5
 
 
 def test_wrong_arguments_and_limits():

@@ -157,10 +157,14 @@ impl Base {
         Ok(Self { opened: Arc::new(AssertUnwindSafe(opened)), own_base: None })
     }
 
-    /// Counts the bytes that lie in learned blocks, if it is an archive.
-    #[cfg(feature = "cli")]
-    pub(crate) fn learned_bytes(&self) -> u64 {
-        self.opened.archive.as_ref().map_or(0, |contents| contents.directory.learned_bytes())
+    /// Gives advice if this base will be slow to read. For the front ends, and not part of the public API.
+    #[doc(hidden)]
+    pub fn note(&self) -> Option<&'static str> {
+        // A base's learned blocks take a second for each megabyte, and nothing shows their progress.
+        let learned_bytes = self.opened.archive.as_ref()?.directory.learned_bytes();
+        (learned_bytes > 10_000_000).then_some(
+            "a base in learned mode is decoded on one core; decompressing it first is faster",
+        )
     }
 
     pub(super) fn name(&self) -> &str {

@@ -38,10 +38,7 @@ pub fn open_decoder(
 pub fn open_base(paths: &[PathBuf], limits: &Limits) -> Result<Option<Base>> {
     paths.iter().try_rfold(None, |own_base: Option<Base>, path| {
         let base = Base::open(path, limits)?;
-        // A base's learned blocks take a second for each megabyte, and nothing shows their progress.
-        if base.learned_bytes() > 10_000_000 {
-            let advice =
-                "a base in learned mode is decoded on one core; decompressing it first is faster";
+        if let Some(advice) = base.note() {
             warn(&format!("{}: note: {advice}", path.display()));
         }
         Ok(Some(own_base.iter().fold(base, Base::with_base)))
