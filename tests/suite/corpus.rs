@@ -33,7 +33,9 @@ fn real_images_decode_exactly() {
         let mut cases = Vec::new();
         for ((_, png), other) in png_files(&[folder]).iter().zip(options.iter().cycle()) {
             let image = read(png);
-            for options in [&Default::default(), other] {
+            // The photos are so large that each gets only one set of options.
+            let sets = if folder == "photos" { 1 } else { 2 };
+            for options in [other, &Default::default()].into_iter().take(sets) {
                 cases.push((image.clone(), encode_everywhere(&image, options)));
             }
         }

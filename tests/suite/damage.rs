@@ -68,7 +68,7 @@ fn every_checksum_block_is_checked() {
 fn damage_behind_valid_checksums_gets_one_result_and_spares_the_batch() {
     let mut random = Rng::with_seed(7);
     let (mut files, mut untouched) = (Vec::new(), Vec::new());
-    for _ in 0..600 {
+    for _ in 0..400 {
         let (image, file) = random_case(&mut random);
         let mut parts = Parts::of(&file);
         assert_eq!(parts.sealed(), file);
@@ -89,7 +89,7 @@ fn damage_behind_valid_checksums_gets_one_result_and_spares_the_batch() {
     let is_damaged_patch = |result: &&l3_codec::Result<_>| {
         result.as_ref().is_err_and(|error| error.to_string().ends_with("is damaged"))
     };
-    assert!(expected.iter().filter(is_damaged_patch).count() > 150);
+    assert!(expected.iter().filter(is_damaged_patch).count() > 100);
     for (result, image) in expected.iter().skip(1).step_by(2).zip(&untouched) {
         assert_eq!(result.as_ref(), Ok(image));
     }

@@ -47,7 +47,7 @@ fn every_backend_writes_the_documented_numbers() {
         let (expected, reader) = (batch.expected(), Reader::open(&file).unwrap());
         for decoder in decoders() {
             // Each round compiles new shaders.
-            if decoder.backend() == Backend::Gpu && round >= 60 {
+            if decoder.backend() == Backend::Gpu && round >= 2 * Element::ALL.len() {
                 continue;
             }
             let mut output = vec![UNTOUCHED; expected.len()];

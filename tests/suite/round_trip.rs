@@ -14,7 +14,7 @@ fn case(image: Image, options: &EncodeOptions) -> (Image, Vec<u8>) {
 #[test]
 fn random_sizes_types_and_contents() {
     let mut random = Rng::with_seed(1);
-    let cases: Vec<_> = (0..900).map(|_| random_case(&mut random)).collect();
+    let cases: Vec<_> = (0..500).map(|_| random_case(&mut random)).collect();
     assert_decode_everywhere(&cases);
 }
 

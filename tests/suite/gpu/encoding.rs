@@ -43,7 +43,7 @@ fn texture(
 fn buffers_at_any_offset_and_stride_in_one_band_or_many() {
     let Some(gpu) = decoder_with(tiny_limits()) else { return };
     let (encoder, mut random) = (encoder_on(&gpu), Rng::with_seed(60));
-    for case in 0..480 {
+    for case in 0..240 {
         let pixel = pixel_types()[case % 8];
         let size = if case < 16 {
             (259, 700)

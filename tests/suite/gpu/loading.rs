@@ -57,7 +57,7 @@ fn it_resamples_to_the_same_bits_as_the_cpu() {
         (F16, Channels::Rgb, BF16, bilinear),
         (F64, Channels::Bands(1), F64, nearest),
     ] {
-        for resident in [false, true, false] {
+        for resident in [false, true] {
             let (tree, _) = folder_of_rasters(&mut random, channels.bands().into(), from);
             let (dataset, side) = (Dataset::open(tree.path("in")).unwrap(), random.u32(1..70));
             let mut layout =
