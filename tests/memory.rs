@@ -11,7 +11,7 @@ use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// The samples of an epoch, each of which is a batch.
+/// An epoch has this many samples, and a batch has one.
 const SAMPLES: usize = 200;
 
 #[global_allocator]
@@ -27,7 +27,7 @@ fn resident() -> Option<u64> {
 
 /// Warms up with a tenth as many rounds, then measures. A leak of 4 bytes a round fails 10,000 rounds.
 fn assert_flat(what: &str, rounds: usize, mut run: impl FnMut(usize)) {
-    // An epoch's threads end soon after it, and free their scratch memory then. Nothing waits for them.
+    // An epoch's threads end soon after it, and free their scratch memory then. The loader does not wait for that, so the test does.
     let mut run_and_rest = |rounds| {
         run(rounds);
         std::thread::sleep(Duration::from_secs(1));

@@ -66,8 +66,9 @@ class Base:
         *,
         is_for_npy: bool = False,
         new: Mapping[str, Segment] | None = None,
+        stacklevel: int = 3,
     ) -> None:
-        """`new` has the memory that is about to be compressed, by name."""
+        """`new` has the memory that is about to be compressed, by name. `stacklevel` is that of warnings."""
         self._new = new or {}
         # These were left out, because the base has the very memory that `new` has.
         self.shared: list[str] = []
@@ -89,7 +90,7 @@ class Base:
             self.segments = lay_out(self.entries, {})
         self.native = _native.Base(self.segments if self._path is None else self._path, limits)
         if note := self.native.note():
-            warnings.warn(note, stacklevel=4)
+            warnings.warn(note, stacklevel=stacklevel)
 
     def _leaves_out(self, name: str, segment: Segment) -> bool:
         """Skips a base tensor that shares memory with the new one, since the next step would overwrite it."""

@@ -22,7 +22,7 @@ class InPlace:
         self._entries, self._tensors = base.entries, base.tensors
 
     def target_for(self, name: str, type_name: str, shape: list[int]) -> Segment | None:
-        """Returns the memory that an update in place writes a stored tensor to, if it has that order."""
+        """Returns the memory to write a stored tensor to, or None if its elements are in another order."""
         entry = self._entries.get(name)
         if entry is None or (type_name, shape) not in (
             entry.stored_as,

@@ -43,13 +43,16 @@ def test_it_says_when_there_is_little_to_learn():
 
 
 def test_it_says_when_a_base_will_be_slow(path):
-    """The base only claims its size. It has no counterpart of the tensor, so it is never decoded."""
+    """The base is a fake whose directory claims 10 MB. It lacks the tensor, so it is never decoded."""
     directory = b'{"source":"raw","complete":true,"parts":[{"arrays":[[10000001,4096,0,"learned"]]}]}'
     trailer = struct.pack("<QI", len(directory), zlib.crc32(directory))
     path.write_bytes(b"\x89L3Z\2\0\0\0" + bytes(4096) + directory + trailer + b"\x89L3Z")
-    archive = l3codec.compress({"weight": torch.ones(5)})
-    with pytest.warns(UserWarning, match="on one core"):
+    with pytest.warns(UserWarning) as caught:
+        archive = l3codec.compress({"weight": torch.ones(5)}, base=path)
+        l3codec.save({"weight": torch.ones(5)}, path.with_name("new.l3z"), base=path)
         assert l3codec.decompress(archive, base=path)["weight"].sum() == 5
+        assert l3codec.load(path.with_name("new.l3z"), base=path)["weight"].sum() == 5
+    assert [own.filename for own in caught if "on one core" in str(own.message)] == [__file__] * 4
 
 
 def test_wrong_arguments_and_limits():

@@ -22,7 +22,9 @@ fn every_backend_writes_the_documented_numbers() {
         let cases = spec.random_cases(&mut random, pixel, 5);
         let expected = spec.expected(&cases);
         // Each round compiles new shaders.
-        let takes_part = |decoder: &&Decoder| decoder.backend() != Backend::Gpu || round < 11;
+        let is_first_of_its_type = round < pixel_types().len();
+        let takes_part =
+            |decoder: &&Decoder| decoder.backend() != Backend::Gpu || is_first_of_its_type;
         for decoder in decoders().into_iter().filter(takes_part) {
             assert_lays_out(decoder, &spec, &cases, &expected);
         }

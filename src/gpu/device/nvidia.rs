@@ -5,8 +5,8 @@ use std::ffi::CString;
 
 /// Keeps the driver's libraries in memory for good.
 ///
-/// If a device is still open when the process ends, the driver can unload its code while its own thread for that device
-/// runs it. A program that has done all its work then dies of a segmentation fault.
+/// If a device is still open when the process ends, the driver can unload its libraries while one of its threads still
+/// runs in them. A program that has done all its work then dies of a segmentation fault.
 pub(super) fn keep_driver_loaded() {
     let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
     let maps = String::from_utf8_lossy(&maps);

@@ -37,7 +37,8 @@ fn sum(@builtin(local_invocation_index) lane: u32) {
 fn gather(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
     let number = patch_number(id);
     let start = body[number];
-    // If a driver has stopped `sum`, the difference can wrap, and the loop would then never end.
+    // No valid patch is longer than `patch_words`. But if a driver has stopped `sum` early, the difference can wrap,
+    // and the loop would then never end.
     let length = min(body[number + 1u] - start, band.patch_words);
     for (var word = lane; word < length; word += LANES) {
         body[band.patches + 1u + start + word] = scratch[number * band.patch_words + word];
