@@ -26,6 +26,15 @@ jobs:
         env:
           CHROMIUM: /usr/bin/google-chrome
 
+  drivers:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup toolchain install ${{ env.RUSTUP_TOOLCHAIN }} --profile minimal
+      - run: sudo apt-get update && sudo apt-get install -y libegl-mesa0 libegl1 libgl1-mesa-dri libgles2 libvulkan1 mesa-vulkan-drivers
+      - run: .ci/drivers
+
   api:
     runs-on: ubuntu-24.04
     timeout-minutes: 60
