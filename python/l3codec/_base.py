@@ -68,7 +68,10 @@ class Base:
         new: Mapping[str, Segment] | None = None,
         stacklevel: int = 3,
     ) -> None:
-        """`new` has the memory that is about to be compressed, by name. `stacklevel` is that of warnings."""
+        """`new` has the memory that is about to be compressed, by name.
+
+        A warning names the line that is `stacklevel` frames up, as in `warnings.warn`.
+        """
         self._new = new or {}
         # These were left out, because the base has the very memory that `new` has.
         self.shared: list[str] = []

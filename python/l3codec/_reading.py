@@ -95,6 +95,7 @@ class Reader:
         is_for_npy = (
             isinstance(base, np.ndarray) and _native.Archive(location, limits, None).source() == "npy"
         )
+        # The user's call lies beyond Base, Reader, `opened`, contextlib and the public function.
         self._base = None if base is None else Base(base, limits, is_for_npy=is_for_npy, stacklevel=6)
         self._segments = own + (self._base.segments if self._base else [])
         self.archive = _native.Archive(location, limits, self._base.native if self._base else None, backend)
